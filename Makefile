@@ -1,0 +1,43 @@
+# Each target builds the virtual environment that it needs.
+PYTHON ?= python3
+
+.PHONY: test lint format demo bench bench-quick clean
+
+test: .venv/.dev
+	.venv/bin/pytest $(ARGS)
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+format: .venv/.dev
+	.venv/bin/ruff check --fix-only .
+	.venv/bin/ruff format .
+
+demo: .venv/.core
+	.venv/bin/python examples/stdlib_index.py
+
+bench: .venv-bench/.bench
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+bench-quick: .venv-bench/.bench
+	.venv-bench/bin/python -m benchmarks --quick $(ARGS)
+
+clean:
+	rm -rf .venv .venv-bench
+
+.venv/.core: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: .venv/.core
+	.venv/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-bench/.bench: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable '.[bench]'
+	touch $@

@@ -1,0 +1,1 @@
+"""The client, its futures, and ways to wait for them."""

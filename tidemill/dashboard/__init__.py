@@ -1,0 +1,1 @@
+"""The HTTP view of a scheduler. It is handed snapshots and knows no scheduler."""

@@ -1,0 +1,1 @@
+"""How peers talk: framing, authentication, serialisation and bulk transfer."""

@@ -1,0 +1,1 @@
+"""Event loops, background tasks and other process-wide plumbing."""

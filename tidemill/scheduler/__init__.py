@@ -1,0 +1,1 @@
+"""The task graph and placement (no I/O), and the asyncio server around them."""

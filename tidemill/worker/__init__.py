@@ -1,0 +1,1 @@
+"""A node's supervisor and the workers that run tasks under it."""
