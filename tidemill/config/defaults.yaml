@@ -1,0 +1,40 @@
+# The lowest layer of configuration. docs/configuration.md explains each key.
+
+adaptive:
+  interval: 250ms
+  minimum: 0
+  maximum: .inf
+  wait-count: null
+  target-duration: null
+
+scheduler:
+  allowed-failures: 3
+  worker-saturation: 1.1
+  unknown-task-duration: 500ms
+  default-task-durations: {}
+  worker-ttl: 5 minutes
+  inline-budget: 256 MiB
+  spill-directory: null
+  spill-quota: 100 GB
+
+worker:
+  resources: {}
+  memory:
+    target: 0.6
+  start-method: auto
+
+nanny:
+  environ: {}
+  pre-spawn-environ:
+    OMP_NUM_THREADS: 1
+    MKL_NUM_THREADS: 1
+    OPENBLAS_NUM_THREADS: 1
+
+comm:
+  timeouts:
+    connect: 30s
+
+dashboard:
+  link: "{scheme}://{host}:{port}/api/status"
+
+temporary-directory: null

@@ -1,0 +1,28 @@
+"""The keys that Tidemill acts on. A new key takes a line here and a line in defaults.yaml."""
+
+from tidemill.config import forms
+from tidemill.config.forms import Form, by_name, choice, optional
+
+FORMS: dict[str, Form] = {
+    "adaptive.interval": forms.PERIOD,
+    "adaptive.minimum": forms.COUNT,
+    "adaptive.maximum": forms.LIMIT,
+    "adaptive.wait-count": optional(forms.COUNT, "to have it measured"),
+    "adaptive.target-duration": optional(forms.PERIOD, "to have it measured"),
+    "scheduler.allowed-failures": forms.COUNT,
+    "scheduler.worker-saturation": forms.FACTOR,
+    "scheduler.unknown-task-duration": forms.DURATION,
+    "scheduler.default-task-durations": by_name(forms.DURATION),
+    "scheduler.worker-ttl": optional(forms.PERIOD, "for no limit"),
+    "scheduler.inline-budget": forms.SIZE,
+    "scheduler.spill-directory": optional(forms.FOLDER, "for temporary-directory"),
+    "scheduler.spill-quota": forms.SIZE,
+    "worker.resources": by_name(forms.AMOUNT),
+    "worker.memory.target": optional(forms.FRACTION, "to switch it off"),
+    "worker.start-method": choice("auto", "fork", "spawn"),
+    "nanny.environ": by_name(forms.VARIABLE),
+    "nanny.pre-spawn-environ": by_name(forms.VARIABLE),
+    "comm.timeouts.connect": forms.DURATION,
+    "dashboard.link": forms.TEMPLATE,
+    "temporary-directory": optional(forms.FOLDER, "for the system's"),
+}
