@@ -1,0 +1,1 @@
+"""The measurements. Each takes a `Trial`, runs in that trial's process, and returns `Readings`."""
