@@ -14,9 +14,12 @@ _MAX_NODES = 100_000
 _TAG = "tag:yaml.org,2002:"
 # YAML 1.1 would read 12:00:00 in base 60 and 010 in base 8.
 _MISREAD_NUMBER = re.compile(r".*:|[+-]?0[\d_]")
+# Pasting from a web page leaves no-break spaces, which YAML takes for letters.
+_LAYOUT = re.compile(r"^[ \xa0]*+(?:-\xa0|[\w.-]++:\xa0++)?", re.MULTILINE)
 
 
 def parse_yaml(text: str, path: str) -> list[Entry]:
+    text = _LAYOUT.sub(lambda layout: layout[0].replace("\xa0", " "), text)
     try:
         return list(_Reader(text, path).entries())
     except yaml.MarkedYAMLError as error:
