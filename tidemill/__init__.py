@@ -1,1 +1,81 @@
+"""Tidemill runs Python functions on a pool of workers that grows and shrinks with the work."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from builtins import TimeoutError
+
+    from tidemill import config
+    from tidemill.adaptive.controller import Adaptive
+    from tidemill.client.client import Client
+    from tidemill.client.completion import as_completed, fire_and_forget, wait
+    from tidemill.client.current import get_client
+    from tidemill.client.future import Future
+    from tidemill.cluster.base import Cluster
+    from tidemill.cluster.local import LocalCluster
+    from tidemill.cluster.spec import SpecCluster
+    from tidemill.model.errors import CancelledError, KilledWorker, Unschedulable
+    from tidemill.model.status import Status
+    from tidemill.scheduler.server import Scheduler
+    from tidemill.worker.context import get_worker
+    from tidemill.worker.inprocess import Worker
+
+__all__ = [
+    "Adaptive",
+    "CancelledError",
+    "Client",
+    "Cluster",
+    "Future",
+    "KilledWorker",
+    "LocalCluster",
+    "Scheduler",
+    "SpecCluster",
+    "Status",
+    "TimeoutError",
+    "Unschedulable",
+    "Worker",
+    "as_completed",
+    "config",
+    "fire_and_forget",
+    "get_client",
+    "get_worker",
+    "wait",
+]
+
+# Names are imported on first use, so that a worker's process loads only what it needs.
+_HOMES = {
+    "Adaptive": ".adaptive.controller",
+    "CancelledError": ".model.errors",
+    "Client": ".client.client",
+    "Cluster": ".cluster.base",
+    "Future": ".client.future",
+    "KilledWorker": ".model.errors",
+    "LocalCluster": ".cluster.local",
+    "Scheduler": ".scheduler.server",
+    "SpecCluster": ".cluster.spec",
+    "Status": ".model.status",
+    "TimeoutError": "builtins",
+    "Unschedulable": ".model.errors",
+    "Worker": ".worker.inprocess",
+    "as_completed": ".client.completion",
+    "fire_and_forget": ".client.completion",
+    "get_client": ".client.current",
+    "get_worker": ".worker.context",
+    "wait": ".client.completion",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "config":
+        return importlib.import_module(".config", __name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

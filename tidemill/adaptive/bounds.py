@@ -1,0 +1,41 @@
+"""Bounds given in workers, cores, memory or jobs, as a number of workers."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tidemill.model.shape import WorkerShape
+
+UNITS = ("cores", "memory", "jobs")
+
+
+def in_workers(unit: str, amount: Any, shape: Callable[[], WorkerShape], per_job: int) -> float:
+    if unit == "memory":
+        return shape().workers_for_memory(amount)
+    if isinstance(amount, bool) or not isinstance(amount, (int, float)) or not amount >= 0:
+        raise ValueError(f"A number of {unit} must be zero or more, not {amount!r}.")
+    if unit == "cores":
+        return shape().workers_for_cores(amount)
+    return float(amount * per_job if unit == "jobs" else amount)
+
+
+def tightest(
+    bounds: Mapping[str, Any], shape: Callable[[], WorkerShape], per_job: int
+) -> tuple[int | None, float | None]:
+    """Minimums round up and maximums down, to whole jobs. None where no bound was given."""
+
+    def jobs(side: str) -> list[float]:
+        given = {unit: bounds.get(f"{side}_{unit}") for unit in UNITS} | {"workers": bounds[side]}
+        return [
+            round(in_workers(unit, amount, shape, per_job) / per_job, 9)
+            for unit, amount in given.items()
+            if amount is not None
+        ]
+
+    least, most = max(jobs("minimum"), default=None), min(jobs("maximum"), default=None)
+    if least == math.inf:
+        raise ValueError("A minimum cannot be infinite.")
+    return (
+        None if least is None else math.ceil(least) * per_job,
+        most if most in (None, math.inf) else math.floor(most or 0) * per_job,
+    )

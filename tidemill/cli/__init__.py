@@ -1,0 +1,32 @@
+"""The ``tidemill`` command. Each subcommand is a module that defines ``command``."""
+
+import importlib
+import io
+import sys
+
+import click
+
+from tidemill import __version__
+
+_COMMANDS = ("config", "replay", "scheduler", "worker")
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run, which also keeps a worker's fork server small."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group("tidemill", cls=_Commands)
+@click.version_option(__version__, message="tidemill %(version)s")
+def main() -> None:
+    """Run tasks on workers that come and go with the work."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Users' names, in an ASCII locale.

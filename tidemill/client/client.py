@@ -1,0 +1,291 @@
+"""The client: submit work, and get results back."""
+
+import concurrent.futures
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from tidemill.client import results
+from tidemill.client.connection import Connection
+from tidemill.client.future import Future
+from tidemill.client.nesting import futures_in, replace_futures
+from tidemill.client.options import task_options, worker_names
+from tidemill.client.submitter import Submitter
+from tidemill.client.waiting import Patience
+from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.model.keys import Key
+from tidemill.protocol.failures import restore, serialization_failure
+from tidemill.protocol.pickling import dumps
+from tidemill.runtime.loops import running_loop
+
+_HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limit", "extensions")
+_UNSUPPORTED = ("security", "serializers", "deserializers")
+
+default_clients: list["Client"] = []  # The last that is still open is the default.
+
+
+class Client(Connection):
+    """Connects to a cluster or an address; given neither, it starts a ``LocalCluster``."""
+
+    def __init__(
+        self,
+        address: Any = None,
+        loop: Any = None,
+        timeout: Any = None,
+        set_as_default: bool = True,
+        scheduler_file: str | os.PathLike[str] | None = None,
+        *,
+        asynchronous: bool = False,
+        **options: Any,
+    ) -> None:
+        ours = {name: options.pop(name) for name in (*_HARMLESS, *_UNSUPPORTED) if name in options}
+        check_foreign_options("Client", ours, _HARMLESS, _UNSUPPORTED)
+        super().__init__(
+            address, scheduler_file, options, asynchronous=asynchronous, loop=loop, timeout=timeout
+        )
+        self._submitter = Submitter(self, self._session)
+        self._launch()
+        if set_as_default:
+            default_clients.append(self)
+
+    def submit(
+        self,
+        func: Callable[..., Any],
+        /,
+        *args: Any,
+        key: Key | None = None,
+        workers: Any = None,
+        resources: Any = None,
+        retries: int | None = None,
+        priority: float = 0,
+        allow_other_workers: bool = False,
+        pure: bool = True,
+        **kwargs: Any,
+    ) -> Future:
+        """Run ``func(*args, **kwargs)`` on a worker. Futures in the arguments become values."""
+        if not self._session.is_open:
+            self._require_open()
+        options: tuple[Any, ...] = ()
+        if priority or retries or allow_other_workers or not (workers is resources is None):
+            options = task_options(priority, retries, resources, workers, allow_other_workers)
+        return self._submitter.submit(func, args, kwargs, key, pure, options)
+
+    def map(
+        self,
+        func: Callable[..., Any],
+        /,
+        *iterables: Iterable[Any],
+        key: str | Iterable[Key] | None = None,
+        workers: Any = None,
+        resources: Any = None,
+        retries: int | None = None,
+        priority: float = 0,
+        allow_other_workers: bool = False,
+        pure: bool = True,
+        batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> list[Future]:
+        """Submit one call for each item. Batching is automatic, so ``batch_size`` has no effect."""
+        self._require_open()
+        if not iterables:
+            raise TypeError("map needs at least one iterable of arguments.")
+        options = task_options(priority, retries, resources, workers, allow_other_workers)
+        return self._submitter.map(func, zip(*iterables, strict=False), kwargs, key, pure, options)
+
+    def gather(
+        self,
+        futures: Any,
+        errors: str = "raise",
+        direct: bool | None = None,
+        asynchronous: bool | None = None,
+    ) -> Any:
+        """The results of a future, or of futures in nested collections, in the same shape."""
+        if errors not in ("raise", "skip"):
+            raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}.")
+        patience = self._patience(asynchronous)
+        return patience.run(_gather(futures, errors == "skip", patience))
+
+    def scatter(
+        self,
+        data: Any,
+        workers: Any = None,
+        broadcast: bool = False,
+        direct: bool | None = None,
+        hash: bool = True,
+        timeout: Any = None,
+        asynchronous: bool | None = None,
+    ) -> Any:
+        """Put a value, or each item of a list, tuple, set or dict, into the cluster."""
+        self._require_open()
+        names = worker_names(workers) or (() if broadcast else None)
+
+        def put(value: Any, name: Any = None) -> Future:
+            return self._submitter.scatter(value, name, hash, names)
+
+        if type(data) is dict:
+            shaped: Any = {name: put(value, name) for name, value in data.items()}
+        elif type(data) in (list, tuple, set, frozenset):
+            shaped = type(data)(map(put, data))
+        else:
+            shaped = list(map(put, data)) if isinstance(data, (range, Iterator)) else put(data)
+        keys = [future.key for future in futures_in(shaped)]
+        answer = self._session.ask("copies", keys)
+        return self._reply(answer, asynchronous, lambda _: shaped, timeout)
+
+    def cancel(
+        self,
+        futures: Any,
+        asynchronous: bool | None = None,
+        force: bool = False,
+        reason: str | None = None,
+        msg: str | None = None,
+    ) -> Any:
+        """Cancel futures and what depends on them; with ``force``, for other clients too."""
+        why = ", ".join(str(text) for text in (reason, msg) if text) or "cancel() was called"
+        entries = [future._entry for future in futures_in(futures)]
+        if self._session.ended:  # Whatever was pending has been cancelled.
+            answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
+            answer.set_result(None)
+        else:
+            answer = self._session.cancel(entries, bool(force), why)
+        return self._deliver(answer, asynchronous)
+
+    def retry(self, futures: Any, asynchronous: bool | None = None) -> Any:
+        """Run failed futures again, together with the failed tasks that they depend on."""
+        keys = [future.key for future in futures_in(futures)]
+        return self._deliver(self._ask("retry", keys), asynchronous)
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        workers: Any = None,
+        wait: bool = True,
+        nanny: bool = False,
+        on_error: str = "raise",
+        **kwargs: Any,
+    ) -> Any:
+        """Call a function once in each worker, beside its tasks. Returns results by address."""
+        if on_error not in ("raise", "return", "ignore"):
+            raise ValueError(f"on_error must be 'raise', 'return' or 'ignore', not {on_error!r}.")
+        if nanny:
+            raise NotImplementedError("nanny=True is not supported: supervisors run no user code.")
+        try:
+            pickled = dumps((function, args, kwargs, wait))
+        except Exception as error:
+            raise restore(serialization_failure("The call could not be pickled", error)) from error
+        answer = self._ask("run", pickled, worker_names(workers))
+        return self._reply(answer, None, lambda reply: _run_results(on_error, *reply))
+
+    def wait_for_workers(self, n_workers: int, timeout: Any = None) -> Any:
+        count = whole_number(n_workers, "n_workers")
+
+        def check(breakdown: str) -> None:
+            if breakdown:
+                raise RuntimeError(breakdown)
+
+        answer = self._ask("wait_for_workers", count)
+        return self._reply(answer, None, check, timeout, f"{count} workers")
+
+    def retire_workers(
+        self, workers: Any = None, close_workers: bool = True, *, n: int | None = None
+    ) -> Any:
+        """Let workers finish, hand over their results and leave. By default, the idle ones."""
+        most = None if n is None else whole_number(n, "n")
+        return self._reply(self._ask("retire_workers", worker_names(workers), most))
+
+    def scheduler_info(self, n_workers: int | None = None) -> Any:
+        """The scheduler's address and all its workers."""
+        scheduler = self._cluster._own_scheduler if self._cluster else None
+        if scheduler is not None and self._session.is_open and self._aio is running_loop():
+            return _Info(scheduler._info())  # As with dask, this form needs no ``await``.
+        answer = self._ask("scheduler_info")
+        return self._reply(answer, None, _Info)
+
+    def nthreads(self, workers: Any = None) -> Any:
+        return self._reply(self._ask("nthreads", worker_names(workers)))
+
+    def who_has(self, futures: Any = None) -> Any:
+        """For each key, the workers that have its value at hand."""
+        keys = None if futures is None else [future.key for future in futures_in(futures)]
+        return self._reply(self._ask("who_has", keys), None, lambda reply: _each(list, reply))
+
+    def processing(self, workers: Any = None) -> Any:
+        """For each worker, the keys that it is running or is about to."""
+        answer = self._ask("processing", worker_names(workers))
+        return self._reply(answer, None, lambda reply: _each(tuple, reply))
+
+    def __repr__(self) -> str:
+        session = self._session
+        if session.ended or not session.identity:
+            return f"<Client: {'closed' if session.ended else 'not connected yet'}>"
+        return f"<Client: {session.identity['address']!r}>"
+
+    def _begin_close(self) -> concurrent.futures.Future[None]:
+        if self in default_clients:
+            default_clients.remove(self)
+        self._submitter.callees.clear()
+        return super()._begin_close()
+
+    def _patience(self, asynchronous: bool | None, timeout: Any = None) -> Patience:
+        return Patience(bool(asynchronous) or self.asynchronous, timeout)
+
+    def _ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
+        self._require_open()
+        return self._session.ask(question, *arguments)
+
+    def _reply(
+        self,
+        answer: concurrent.futures.Future[Any],
+        asynchronous: bool | None = None,
+        convert: Callable[[Any], Any] = lambda reply: reply,
+        timeout: Any = None,
+        what: str = "the scheduler",
+    ) -> Any:
+        patience = self._patience(asynchronous, timeout)
+
+        async def converted() -> Any:
+            return convert(await patience.future(answer, what))
+
+        return patience.run(converted())
+
+
+class _Info(dict[str, Any]):
+    """A dict that may also be awaited."""
+
+    def __await__(self) -> Any:
+        yield from ()
+        return self
+
+
+async def _gather(structure: Any, skip_errors: bool, patience: Patience) -> Any:
+    if type(structure) is list and {Future}.issuperset(map(type, structure)):
+        values = await results.values_of(structure.copy(), skip_errors, patience)
+        return [each for each in values if each is not results.SKIPPED] if skip_errors else values
+    structure = replace_futures(structure, lambda future: future)  # Iterators become lists.
+    futures = futures_in(structure)
+    found = dict(zip(futures, await results.values_of(futures, skip_errors, patience), strict=True))
+    gathered = replace_futures(structure, found.__getitem__)
+    return None if gathered is results.SKIPPED else gathered
+
+
+def _each(convert: Callable[[Any], Any], mapping: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: convert(value) for key, value in mapping.items()}
+
+
+def _run_results(on_error: str, unknown: Any, outcomes: dict[str, Any]) -> dict[str, Any]:
+    if unknown:
+        raise ValueError(f"No worker has the address, name or host {unknown[0]!r}.")
+    values = {}
+    for address, outcome in outcomes.items():
+        if isinstance(outcome, bytes):
+            values[address] = pickle.loads(outcome)
+            continue
+        error = restore(outcome[1]) if outcome else OSError(f"The worker {address} has gone.")
+        if on_error == "raise":
+            raise error
+        if on_error == "return":
+            values[address] = error
+    return values

@@ -1,0 +1,265 @@
+"""Fingerprints: equal for the same code and data in any process, and different otherwise.
+
+A pickle will not do. Its bytes vary with hash seeds and object identity, and stay the same when an
+imported function is edited.
+"""
+
+import dis
+import functools
+import marshal
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import cloudpickle
+from xxhash import xxh3_128_digest
+
+from tidemill.client import provenance
+from tidemill.client.future import Future
+from tidemill.protocol.pickling import PROTOCOL
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+# The last version of marshal whose output does not depend on identity or interning.
+CANONICAL = 2
+
+_DEFINITIONS = (FunctionType, type)
+_CO_NESTED = 0x10
+_MOST_REMEMBERED = 512
+_LONG_BYTES = 4096
+_ABSENT = object()
+# Entries of a class that Python derives from the others, or that say only where it was written.
+_INCIDENTAL = frozenset(
+    {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__slotnames__"}
+    | {"_abc_impl", "__dataclass_fields__", "__dataclass_params__", "__annotate_func__"}
+)
+
+# A fingerprint holds while ``getter(argument) is expected`` for each of its watches.
+_Watch: TypeAlias = tuple[Callable[[Any], object], object, object]
+
+
+class _Remembered(NamedTuple):
+    definition: object  # Held, so that its id is not reused.
+    digest: bytes
+    watches: list[_Watch]
+
+
+_remembered: dict[int, _Remembered] = {}
+
+
+def fingerprint(value: object) -> bytes:
+    """Sixteen bytes for a value. Raises if the value cannot be pickled."""
+    return xxh3_128_digest(_Walk().digest(value))
+
+
+def fingerprint_callable(function: object) -> bytes:
+    """Like ``fingerprint``, but remembered until something that it covers changes."""
+    known = _remembered.get(id(function))
+    if known is not None:
+        try:
+            for getter, argument, expected in known.watches:
+                if getter(argument) is not expected:
+                    break
+            else:
+                return known.digest
+        except ValueError:  # A closure's variable was deleted.
+            pass
+    walk = _Walk(in_definition=True)
+    digest = xxh3_128_digest(walk.digest(function))
+    if len(_remembered) >= _MOST_REMEMBERED:
+        _remembered.clear()
+    if walk.saw_mutable_data:
+        _remembered.pop(id(function), None)
+    else:
+        _remembered[id(function)] = _Remembered(function, digest, walk.watches)
+    return digest
+
+
+def _join(tag: bytes, parts: Iterable[bytes]) -> bytes:
+    return b"#" + xxh3_128_digest(b":".join([tag, *parts]))
+
+
+class _Walk:
+    def __init__(self, *, in_definition: bool = False) -> None:
+        self.watches: list[_Watch] = []
+        self.saw_mutable_data = False
+        self._in_definition = in_definition
+        self._done: dict[int, tuple[object, bytes]] = {}
+        self._open: dict[int, int] = {}
+
+    def digest(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind in ATOMS:
+            if kind is bytes and len(value) > _LONG_BYTES:
+                return b"B" + xxh3_128_digest(value)
+            return marshal.dumps(value, CANONICAL)
+        identity = id(value)
+        if identity in self._done:
+            return self._done[identity][1]
+        if identity in self._open:
+            return b"^%d" % (len(self._open) - self._open[identity])
+        self._open[identity] = len(self._open)
+        digest = self._composite(value, kind)
+        del self._open[identity]
+        self._done[identity] = (value, digest)
+        return digest
+
+    def _items(self, tag: bytes, items: tuple[Any, ...] | list[Any]) -> bytes:
+        if len(items) > 8 and ATOMS.issuperset(map(type, items)):
+            return _join(tag, [marshal.dumps(items, CANONICAL)])
+        return _join(tag, map(self.digest, items))
+
+    def _composite(self, value: Any, kind: type) -> bytes:
+        if kind is tuple:
+            return self._items(b"tuple", value)
+        if kind is Future:
+            self.saw_mutable_data = True  # Remembering it would keep its result alive.
+            return _join(b"future", [self.digest(value.key)])
+        if isinstance(value, _DEFINITIONS):
+            return self._definition(value) if self._in_definition else fingerprint_callable(value)
+        if isinstance(value, ModuleType):
+            return self._module(value)
+        if kind is CodeType:
+            return _read_code(value).digest
+        if kind is frozenset:
+            return _join(b"frozenset", sorted(map(self.digest, value)))
+        # Built-in functions, descriptors and the like are covered by what they belong to.
+        is_fixed = kind is BuiltinFunctionType or kind in _WRAPPERS
+        self.saw_mutable_data |= not is_fixed
+        if kind is list:
+            return self._items(b"list", value)
+        if kind is dict:  # Its order counts, since a function can see it.
+            return _join(
+                b"dict", [self._items(b"", list(value)), self._items(b"", [*value.values()])]
+            )
+        if kind is set:
+            return _join(b"set", sorted(map(self.digest, value)))
+        if kind is bytearray or kind is pickle.PickleBuffer:
+            return b"b" + xxh3_128_digest(value if kind is bytearray else value.raw())
+        return self._object(value, kind)
+
+    def _object(self, value: Any, kind: type) -> bytes:
+        reducer = cloudpickle.Pickler.dispatch_table.get(kind)
+        reduced = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
+        if isinstance(reduced, str):
+            name = (
+                getattr(value, "__module__", None),
+                reduced,
+                getattr(value, "__wrapped__", None),
+            )
+            return self._items(b"global", name)
+        build, arguments, *rest = reduced
+        if isinstance(value, (set, frozenset)) and arguments == (list(value),):
+            arguments = (frozenset(value),)
+        contents = [part and list(part) for part in rest[1:3]]
+        return self._items(b"object", (build, arguments, *rest[:1], *contents))
+
+    def _module(self, module: ModuleType) -> bytes:
+        name = module.__name__
+        if name != "__main__" and provenance.travels_by_value(name):
+            names = (each for each in vars(module) if not each.startswith("__"))
+            return _join(b"module", self._namespace(vars(module), sorted(names)))
+        self.watches.append((vars(module).get, "__spec__", vars(module).get("__spec__")))
+        return self._items(b"module", (name, provenance.stamp(module)))
+
+    def _definition(self, definition: Any) -> bytes:
+        home = provenance.home_of(definition)
+        parts = [self.digest(definition.__qualname__)]
+        if home is not None:
+            parts.append(self.digest(home))
+        if isinstance(definition, FunctionType):
+            if home is None or not provenance.is_installed(home):
+                parts += self._function(definition, imported=home is not None)
+        elif home is None:
+            members = vars(definition)
+            self.watches.append((len, members, len(members)))
+            parts += map(self.digest, (type(definition), definition.__bases__))
+            parts += self._namespace(members, sorted(members.keys() - _INCIDENTAL))
+        return _join(b"definition", parts)
+
+    def _function(self, function: FunctionType, *, imported: bool) -> list[bytes]:
+        code = _read_code(function.__code__)
+        parts = [code.digest]
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            self.watches.append((function.__getattribute__, name, getattr(function, name)))
+        parts += (self._reference(value, imported) for value in function.__defaults__ or ())
+        for namespace in (function.__kwdefaults__ or {}, vars(function)):
+            self.watches.append((len, namespace, len(namespace)))
+            parts += self._namespace(namespace, sorted(namespace), imported)
+        parts += (self._cell(cell, imported) for cell in function.__closure__ or ())
+        # What an imported function assigns is its own running state, wherever it runs.
+        names = [name for name in code.reads if not (imported and name in code.writes)]
+        return parts + self._namespace(function.__globals__, names, imported)
+
+    def _namespace(
+        self, namespace: Mapping[str, Any], names: Iterable[str], imported: bool = False
+    ) -> list[bytes]:
+        parts: list[bytes] = []
+        for name in names:
+            value = namespace.get(name, _ABSENT)
+            self.watches.append((namespace.get, name, None if value is _ABSENT else value))
+            if name == "__annotations__":
+                value = repr(value)
+            if value is not _ABSENT:
+                parts += (self.digest(name), self._reference(value, imported))
+        return parts
+
+    def _cell(self, cell: CellType, imported: bool) -> bytes:
+        try:
+            value = cell.cell_contents
+        except ValueError:
+            self.saw_mutable_data = True
+            return b"empty"
+        self.watches.append((cell.__getattribute__, "cell_contents", value))
+        return self._reference(value, imported)
+
+    def _reference(self, value: Any, imported: bool) -> bytes:
+        # A worker has its own copy of an imported module's lists, caches and locks.
+        if imported and not _is_constant(value):
+            return b"local"
+        return self.digest(value)
+
+
+class _Slotted:
+    __slots__ = ("slot",)
+
+
+_WRAPPERS = frozenset({property, classmethod, staticmethod, type(vars(_Slotted)["slot"])})
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_constant, value))
+    if isinstance(value, _DEFINITIONS):  # Others, such as decorated ones, may hold any state.
+        return provenance.home_of(value) is not None
+    return type(value) in ATOMS or isinstance(value, ModuleType)
+
+
+class _Code(NamedTuple):
+    digest: bytes
+    reads: tuple[str, ...]
+    writes: frozenset[str]
+
+
+def _read_code(code: CodeType) -> _Code:
+    return _read_code_once(code, id(code))
+
+
+@functools.lru_cache(maxsize=2048)
+def _read_code_once(code: CodeType, _identity: int) -> _Code:
+    """What code does, without its file or line numbers, and the globals that it touches."""
+    reads, writes = set(), set()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            reads.add(instruction.argval)
+        elif instruction.opname == "STORE_GLOBAL":
+            writes.add(instruction.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            reads.update(_read_code(constant).reads)
+            writes.update(_read_code(constant).writes)
+    signature = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
+    names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
+    body = (code.co_code, code.co_exceptiontable, code.co_consts, code.co_flags & ~_CO_NESTED)
+    digest = _Walk().digest((signature, names, body))
+    return _Code(digest, tuple(sorted(reads)), frozenset(writes))

@@ -1,0 +1,125 @@
+"""A handle on a result that is, or will be, in the cluster."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+from tidemill.client import results
+from tidemill.client.ledger import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, Entry
+from tidemill.client.waiting import Patience, yield_slot
+from tidemill.model.keys import Key
+from tidemill.protocol.pickling import input_value
+
+if TYPE_CHECKING:
+    from tidemill.client.client import Client
+
+
+class _Pickling(threading.local):
+    # While a task's arguments are pickled: the futures found so far, each with its index.
+    found: dict[Key, tuple[int, Future]] | None = None
+
+
+pickling = _Pickling()
+
+
+class Future:
+    """The result stays in the cluster until the last future of its key is dropped or released."""
+
+    __slots__ = ("__weakref__", "_entry", "_held", "client", "key")
+
+    def __init__(self, key: Key, client: Client | None = None, _entry: Entry | None = None) -> None:
+        self._held = False
+        if _entry is None or client is None:
+            client, _entry = _look_up(key, client)
+        self.key = _entry.key
+        self.client = client
+        self._entry = _entry
+        self._held = True
+
+    @property
+    def status(self) -> str:
+        """``"pending"``, ``"finished"``, ``"error"`` or ``"cancelled"``."""
+        status = self._entry.status
+        if status is IS_PENDING:
+            yield_slot()  # A task that polls is waiting, too.
+        return status
+
+    @property
+    def type(self) -> Any:
+        """The type of the result, or None until there is one."""
+        with LOCK:
+            status, outcome = self._entry.status, self._entry.outcome
+        if status is not IS_FINISHED:
+            return None
+        try:
+            if isinstance(outcome, bytes):
+                return type(pickle.loads(outcome))
+            return pickle.loads(outcome[3])
+        except Exception:
+            return None
+
+    def done(self) -> bool:
+        return self.status is not IS_PENDING
+
+    def cancelled(self) -> bool:
+        return self._entry.status is IS_CANCELLED
+
+    def result(self, timeout: Any = None) -> Any:
+        patience = Patience(self.client.asynchronous, timeout)
+        return patience.run(results.value_of(self, patience))
+
+    def exception(self, timeout: Any = None) -> Any:
+        patience = Patience(self.client.asynchronous, timeout)
+        return patience.run(results.exception_of(self, patience))
+
+    def traceback(self, timeout: Any = None) -> Any:
+        patience = Patience(self.client.asynchronous, timeout)
+        return patience.run(results.traceback_of(self, patience))
+
+    def cancel(self, reason: str | None = None, msg: str | None = None, **options: Any) -> Any:
+        return self.client.cancel([self], reason=reason, msg=msg, **options)
+
+    def retry(self, **options: Any) -> Any:
+        return self.client.retry([self], **options)
+
+    def add_done_callback(self, fn: Callable[[Future], object]) -> None:
+        """Call ``fn(future)`` in a thread of the client's once it is done, however that is."""
+        self.client._callbacks.add(self, fn)
+
+    def release(self) -> None:
+        if self._held:
+            self._held = False
+            session = self.client._session
+            if not session.ended:
+                session.dropped.append(self._entry)
+                session.outbox.wake()
+
+    __del__ = release
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return results.value_of(self, Patience(asynchronous=True)).__await__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        found = pickling.found
+        if found is None:
+            return _rebind, (self.key, self.client._session.identity.get("address"))
+        return input_value, (found.setdefault(self.key, (len(found), self))[0],)
+
+    def __repr__(self) -> str:
+        return f"<Future: {self._entry.status}, key: {self.key!s}>"
+
+
+def _look_up(key: Key, client: Client | None) -> tuple[Client, Entry]:
+    from tidemill.client.current import get_client
+
+    client = client or get_client()
+    return client, client._submitter.want(key)
+
+
+def _rebind(key: Key, address: str | None) -> Future:
+    from tidemill.client.current import get_client
+
+    return Future(key, get_client(address))

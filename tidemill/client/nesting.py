@@ -1,0 +1,35 @@
+"""Futures inside lists, tuples, sets and dicts."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, KeysView, ValuesView
+from typing import Any
+
+from tidemill.client.future import Future
+from tidemill.client.results import SKIPPED
+
+_COLLECTIONS = (list, tuple, set, frozenset, deque, Iterator, KeysView, ValuesView)
+
+
+def futures_in(structure: Any) -> list[Future]:
+    if type(structure) is list and {Future}.issuperset(map(type, structure)):
+        return structure.copy()
+    found: list[Future] = []
+    replace_futures(structure, found.append)
+    return found
+
+
+def replace_futures(structure: Any, replace: Callable[[Future], Any]) -> Any:
+    """Rebuild a structure with each future replaced, leaving out those that are skipped."""
+    if isinstance(structure, Future):
+        return replace(structure)
+    if isinstance(structure, dict):
+        pairs = ((key, replace_futures(item, replace)) for key, item in structure.items())
+        return {key: item for key, item in pairs if item is not SKIPPED}
+    if not isinstance(structure, _COLLECTIONS):
+        return structure
+    items = [replace_futures(item, replace) for item in structure]
+    if hasattr(structure, "_make"):
+        return structure._make(None if item is SKIPPED else item for item in items)
+    items = [item for item in items if item is not SKIPPED]
+    kind: Any = type(structure)
+    return kind(items) if kind in (tuple, set, frozenset) else items

@@ -1,0 +1,43 @@
+"""The options of ``submit`` and ``map``, checked where the mistake is made."""
+
+import math
+import numbers
+from typing import Any
+
+from tidemill.model.arguments import whole_number
+from tidemill.model.keys import check_key
+from tidemill.model.resources import parse_needs
+
+
+def worker_names(workers: Any) -> tuple[Any, ...] | None:
+    """One or several addresses, names or hosts, as a tuple."""
+    if workers is None:
+        return None
+    several = [workers] if isinstance(workers, (str, numbers.Number)) else workers
+    try:
+        return tuple(dict.fromkeys(map(check_key, several)))
+    except TypeError:
+        raise TypeError(
+            f"workers must be an address, name or host, or a list of them, not {workers!r}."
+        ) from None
+
+
+def task_options(
+    priority: Any, retries: Any, resources: Any, workers: Any, allow_other_workers: Any
+) -> tuple[Any, ...]:
+    """The options as the scheduler reads them; empty if all are the defaults."""
+    priority = 0 if priority is None else priority
+    if not isinstance(priority, numbers.Real) or math.isnan(priority):
+        raise TypeError(f"priority must be a number, not {priority!r}.")
+    if allow_other_workers not in (True, False, None):
+        raise TypeError(f"allow_other_workers must be True or False, not {allow_other_workers!r}.")
+    if allow_other_workers and workers is None:
+        raise ValueError("Only use allow_other_workers= if using workers=.")
+    options = (
+        float(priority),
+        min(whole_number(retries or 0, "retries"), 2**62),
+        () if resources is None else parse_needs(resources),
+        worker_names(workers) or (),
+        bool(allow_other_workers and workers not in ([], ())),
+    )
+    return options if any(options) else ()

@@ -1,0 +1,64 @@
+"""Where code comes from: whether workers import it, and which version of it this is."""
+
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+from xxhash import xxh3_128_hexdigest
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_stamps: dict[str, tuple[object, str]] = {}
+
+
+def travels_by_value(module_name: str) -> bool:
+    """Whether cloudpickle sends this module's definitions themselves, rather than their names."""
+    if module_name == "__main__" or module_name not in sys.modules:
+        return True
+    registered = cloudpickle.list_registry_pickle_by_value()
+    return any(f"{module_name}.".startswith(f"{each}.") for each in registered)
+
+
+def home_of(definition: Any) -> ModuleType | None:
+    """The module from which workers will import a function or class, if they will."""
+    name = getattr(definition, "__module__", None)
+    if not isinstance(name, str) or travels_by_value(name):
+        return None
+    found: Any = sys.modules[name]
+    for part in definition.__qualname__.split("."):
+        found = getattr(found, part, None)
+    # Types such as that of None have no name to import, and never change either.
+    return sys.modules[name] if found is definition or name == "builtins" else None
+
+
+def is_installed(module: ModuleType) -> bool:
+    """Whether it is part of Python or of an installed package, which nobody edits."""
+    file = vars(module).get("__file__")
+    if not isinstance(file, str):
+        return module.__name__.partition(".")[0] in sys.stdlib_module_names
+    return file.startswith(_STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file
+
+
+def stamp(module: ModuleType) -> str:
+    """The module's package version, or else the hash of its source. Reloading renews it."""
+    spec = vars(module).get("__spec__")
+    known = _stamps.get(module.__name__)
+    if known is None or known[0] is not spec:
+        known = _stamps[module.__name__] = (spec, _fresh_stamp(module))
+    return known[1]
+
+
+def _fresh_stamp(module: ModuleType) -> str:
+    package = module.__name__.partition(".")[0]
+    if is_installed(module):
+        if package in sys.stdlib_module_names:
+            return ".".join(map(str, sys.version_info[:2]))
+        version = vars(sys.modules.get(package, module)).get("__version__")
+        if isinstance(version, str):
+            return version
+    try:
+        with open(vars(module).get("__file__") or "", "rb") as source:
+            return xxh3_128_hexdigest(source.read())
+    except OSError:
+        return ""

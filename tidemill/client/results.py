@@ -1,0 +1,94 @@
+"""Turning futures into values and exceptions."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from tidemill.client import bulk
+from tidemill.client.ledger import IS_CANCELLED, IS_ERROR, IS_FINISHED, IS_PENDING, LOCK
+from tidemill.client.waiting import Patience
+from tidemill.model.errors import FutureCancelledError
+from tidemill.protocol.blobs import read_blob
+from tidemill.protocol.failures import restore, serialization_failure
+from tidemill.protocol.messages import CANCELLED, FAILED, STORED, Outcome
+
+if TYPE_CHECKING:
+    from tidemill.client.future import Future
+
+SKIPPED = object()
+
+
+async def value_of(future: Future, patience: Patience) -> Any:
+    entry = future._entry
+    while True:
+        if entry.status is IS_PENDING:
+            await patience.entries([entry])
+        outcome = entry.outcome
+        if entry.status is IS_FINISHED and isinstance(outcome, bytes):
+            return _unpickle(future, pickle.loads, outcome)
+        if isinstance(outcome, bytes):
+            continue
+        if outcome[0] in (FAILED, CANCELLED):
+            raise _error(future, outcome)
+        if outcome[0] == STORED and (file := await bulk.open_result(future, outcome[1], patience)):
+            with file:
+                return _unpickle(future, read_blob, file)
+
+
+async def values_of(futures: Sequence[Future], skip_errors: bool, patience: Patience) -> list[Any]:
+    """The values in order. The first failure is raised as soon as it is known."""
+    await patience.entries([future._entry for future in futures], stop_on_error=not skip_errors)
+    if not skip_errors:
+        for future in futures:
+            if future._entry.status is IS_ERROR or future._entry.status is IS_CANCELLED:
+                await value_of(future, patience)
+    values = []
+    for future in futures:
+        outcome = future._entry.outcome
+        try:
+            if outcome and type(outcome) is bytes:
+                values.append(_unpickle(future, pickle.loads, outcome))
+            else:
+                values.append(await value_of(future, patience))
+        except Exception:
+            if not skip_errors or future._entry.status is IS_FINISHED:
+                raise
+            values.append(SKIPPED)
+    return values
+
+
+async def exception_of(future: Future, patience: Patience) -> BaseException | None:
+    while True:
+        await patience.entries([future._entry])
+        with LOCK:
+            status, outcome = future._entry.status, future._entry.outcome
+        if status is IS_CANCELLED:
+            raise _error(future, outcome)
+        if status is not IS_PENDING:
+            return _error(future, outcome) if status is IS_ERROR else None
+
+
+async def traceback_of(future: Future, patience: Patience) -> TracebackType | None:
+    error = await exception_of(future, patience)
+    return None if error is None else error.__traceback__
+
+
+def _error(future: Future, outcome: Outcome) -> BaseException:
+    assert not isinstance(outcome, bytes)
+    if outcome[0] == CANCELLED:
+        return FutureCancelledError(f"Task {future.key!r} was cancelled: {outcome[1]}.")
+    return restore(outcome[1])
+
+
+def _unpickle(future: Future, load: Callable[[Any], Any], source: Any) -> Any:
+    try:
+        return load(source)
+    except (Exception, SystemExit) as error:
+        problem = f"The result of {future.key!r} could not be unpickled in the client"
+        failure = serialization_failure(problem, error)
+    with LOCK:
+        future._entry.settle((FAILED, failure))
+    raise restore(failure)

@@ -1,0 +1,168 @@
+"""A client's conversation with its scheduler. Any thread may start one; the loop hears back."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import itertools
+import logging
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tidemill.client.ledger import IS_PENDING, LOCK, Entry
+from tidemill.client.outbox import Outbox
+from tidemill.model.keys import Key
+from tidemill.protocol.channel import Channel
+from tidemill.protocol.handshake import Credentials
+from tidemill.protocol.messages import CANCELLED, Message, Outcome, Source
+from tidemill.runtime.background import Background
+from tidemill.runtime.collector import CollectorRelief
+
+logger = logging.getLogger("tidemill.client")
+
+_RELEASES_PER_TURN = 2000
+_RELEASED = (CANCELLED, "it was released")
+
+
+class Session:
+    def __init__(self, temporary_directory: str | None) -> None:
+        self.temporary_directory = temporary_directory
+        self.entries: dict[Key, Entry] = {}
+        self.background = Background(logger)
+        self.dropped: deque[Entry] = deque()  # One item for each future that has gone.
+        self.outbox = Outbox(self.background, self._release_dropped, self.dropped)
+        self.relief = CollectorRelief()
+        self.is_open = False
+        self.ended = ""  # Why, once it has.
+        self.identity: dict[str, Any] = {}
+        self.spill: Source | None = None
+        self._batch = 0
+        self._requests: dict[int, concurrent.futures.Future[Any]] = {}
+        self._request_ids = itertools.count()
+        self._channel: Channel | None = None
+        self._welcomed = asyncio.Event()
+        self._farewell = "the connection with the scheduler was lost"
+
+    async def open(self, channel: Channel, address: str, credentials: Credentials) -> None:
+        self._channel, self.address, self.credentials = channel, address, credentials
+        channel.attach(self)
+        await self._welcomed.wait()
+        self.check_not_ended()
+        self.is_open = True
+        self.outbox.open(channel)
+
+    async def close(self) -> None:
+        self.end("the client was closed")
+        await self.background.close()
+        if self._channel is not None:
+            self._channel.abort()
+            await self._channel.ended
+
+    def check_not_ended(self) -> None:
+        if self.ended:
+            raise RuntimeError(f"This client is closed: {self.ended}. Start a new one.")
+
+    def end(self, reason: str) -> None:
+        with LOCK:
+            if self.ended:
+                return
+            self.ended, self.is_open = reason, False
+            self.outbox.close()
+            for entry in self.entries.values():
+                if entry.status is IS_PENDING:
+                    entry.settle((CANCELLED, reason))
+            self.entries.clear()
+            requests, self._requests = self._requests, {}
+        for request in requests.values():
+            with contextlib.suppress(concurrent.futures.InvalidStateError):
+                request.set_exception(ConnectionError(f"The scheduler did not answer: {reason}."))
+        self.relief.note(0)
+        self._welcomed.set()
+
+    def hold(self, key: Key) -> Entry:
+        """Count one more future of a key. The caller holds the lock, and tells the scheduler."""
+        entry = self.entries.get(key)
+        if entry is None:
+            entry = self.entries[key] = Entry(key, self._batch)
+        entry.references += 1
+        return entry
+
+    def ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
+        """Send a request now. Cancelling the answer retracts it."""
+        answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        with LOCK:
+            self.check_not_ended()
+            request = next(self._request_ids)
+            self._requests[request] = answer
+            self.outbox.send(("ask", request, question, arguments))
+        answer.add_done_callback(lambda _: self._retract(request))
+        return answer
+
+    def cancel(
+        self, entries: Iterable[Entry], force: bool, reason: str
+    ) -> concurrent.futures.Future[Any]:
+        with LOCK:
+            keys = [entry.key for entry in entries if self._forget(entry, (CANCELLED, reason))]
+            answer = self.ask("cancel", keys, force, reason)
+            self._start_batch()
+        return answer
+
+    def received(self, messages: Sequence[Message]) -> None:
+        for verb, *details in messages:
+            if verb == "outcomes":
+                self._learn(*details)
+            elif verb == "answer":
+                if answer := self._requests.pop(details[0], None):
+                    with contextlib.suppress(concurrent.futures.InvalidStateError):
+                        answer.set_result(details[1])
+            elif verb == "notice":
+                logger.warning("%s", details[0])
+            elif verb == "welcome":
+                self.identity, self.spill = details[0], Source(*details[1])
+                self._welcomed.set()
+            else:
+                self._farewell = "its scheduler has closed"
+
+    def disconnected(self) -> None:
+        self.end(self._farewell)
+
+    def _learn(self, batch: int, news: Iterable[tuple[Key, Outcome]]) -> None:
+        entries = self.entries
+        with LOCK:
+            for key, outcome in news:
+                entry = entries.get(key)
+                if entry is None or entry.batch > batch:
+                    continue
+                if type(outcome) is not bytes and outcome[0] == CANCELLED:
+                    del entries[key]
+                entry.settle(outcome)
+
+    def _retract(self, request: int) -> None:
+        if self._requests.pop(request, None):
+            self.outbox.send(("retract", request))
+
+    def _release_dropped(self) -> None:
+        if not self.dropped:
+            return
+        keys = []
+        with LOCK:
+            for _ in range(min(len(self.dropped), _RELEASES_PER_TURN)):
+                entry = self.dropped.popleft()
+                entry.references -= 1
+                if not entry.references and self._forget(entry, _RELEASED):
+                    keys.append(entry.key)
+            if keys:
+                self.outbox.send(("release", keys))
+                self._start_batch()
+        self.relief.note(len(self.entries))
+
+    def _forget(self, entry: Entry, outcome: Outcome) -> bool:
+        if self.entries.get(entry.key) is not entry:
+            return False
+        del self.entries[entry.key]
+        entry.settle(outcome)
+        return True
+
+    def _start_batch(self) -> None:
+        self._batch += 1
+        self.outbox.send(("batch", self._batch))

@@ -1,0 +1,271 @@
+"""Turning calls and values into keys, messages and futures."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import marshal
+import os
+import pickle
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xxhash import xxh3_128_hexdigest
+
+from tidemill.client.bulk import Upload
+from tidemill.client.callees import Callee, Callees
+from tidemill.client.fingerprint import ATOMS, CANONICAL, fingerprint
+from tidemill.client.future import Future, pickling
+from tidemill.client.ledger import IS_CANCELLED, LOCK, Entry
+from tidemill.client.outbox import CALLS_PER_TURN, Header
+from tidemill.client.session import Session
+from tidemill.model.keys import Key, check_key, kind_of
+from tidemill.protocol.failures import restore, serialization_failure
+from tidemill.protocol.messages import CANCELLED, FAILED, INLINE_LIMIT, Failure, Message
+from tidemill.protocol.pickling import PROTOCOL, Pieces, pickled_type, serialize
+
+if TYPE_CHECKING:
+    from tidemill.client.client import Client
+
+# Keywords of a ``map`` that take more than this are sent once, not with every call.
+_SHARE_KEYWORDS_FROM = 2048
+
+
+class _Keywords:
+    """The keyword arguments of one or many calls."""
+
+    __slots__ = ("are_atoms", "digest", "value")
+
+    def __init__(self, kwargs: dict[str, Any], callee: Callee, pure: bool) -> None:
+        self.value: Any = kwargs or None
+        self.are_atoms = ATOMS.issuperset(map(type, kwargs.values()))
+        self.digest = callee.digest
+        if kwargs and pure:
+            names = list(kwargs) if callee.sees_keyword_order else sorted(kwargs)
+            self.digest += _token((*names, *map(kwargs.get, names)), self.are_atoms)
+
+
+def _token(values: tuple[Any, ...], are_atoms: bool) -> bytes:
+    if are_atoms:
+        return marshal.dumps(values, CANONICAL)
+    try:
+        return b"#" + fingerprint(values)
+    except Exception:  # Then this call is like no other; pickling will say more.
+        return os.urandom(16)
+
+
+class Submitter:
+    def __init__(self, client: Client, session: Session) -> None:
+        self._client = client
+        self._session = session
+        self.callees = Callees(self._provide)
+        self._serials = itertools.count(int.from_bytes(os.urandom(8)) << 64)
+
+    def submit(
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        key: Any,
+        pure: bool,
+        options: tuple[Any, ...],
+    ) -> Future:
+        callee = self.callees.get(function)
+        header, keywords = callee.header, _Keywords(kwargs, callee, pure and key is None)
+        if key is not None:
+            key = check_key(key)
+            header = header._replace(kind=kind_of(key))
+        if options:
+            header = header._replace(options=options)
+        held: list[Future] = []
+        call = self._encode(callee, args, keywords, key, callee.name, pure, held)
+        return call if isinstance(call, Future) else self._register(header, [call])[0]
+
+    def map(
+        self,
+        function: Any,
+        calls: Iterable[tuple[Any, ...]],
+        kwargs: dict[str, Any],
+        key: Any,
+        pure: bool,
+        options: tuple[Any, ...],
+    ) -> list[Future]:
+        callee = self.callees.get(function)
+        keys: Iterable[Key | None] = itertools.repeat(None)
+        prefix = kind = callee.name
+        if isinstance(key, str):
+            prefix, kind = key, kind_of(key)
+        elif key is not None:
+            keys, calls = [check_key(each) for each in key], list(calls)
+            if len(keys) != len(calls):
+                raise ValueError(f"map got {len(keys)} keys for {len(calls)} calls.")
+            kind = kind_of(keys[0]) if keys else kind
+        header = callee.header._replace(kind=kind, options=options)
+        keywords = _Keywords(kwargs, callee, pure)
+        self._share(keywords)
+        futures: list[Future] = []
+        pairs = zip(calls, keys, strict=False)
+        while True:
+            held: list[Future] = []
+            encoded = [
+                self._encode(callee, args, keywords, each, prefix, pure, held)
+                for args, each in itertools.islice(pairs, CALLS_PER_TURN)
+            ]
+            if not encoded:
+                return futures
+            fresh = iter(self._register(header, [e for e in encoded if not isinstance(e, Future)]))
+            futures += [each if isinstance(each, Future) else next(fresh) for each in encoded]
+
+    def scatter(self, value: Any, name: Any, hashed: bool, workers: Any) -> Future:
+        token = xxh3_128_hexdigest(_token((value,), False)) if hashed else self._unique()
+        if name is None:
+            key: Key = f"{type(value).__name__}-{token}"
+        else:  # A name that is in use keeps its value, for the sake of tasks that were given it.
+            key = check_key(name)
+            key = f"{key!s}-{token}" if key in self._session.entries else key
+        if workers is None and (known := self._reuse(key)):
+            return known
+        try:
+            serialized = serialize(value)
+        except Exception as error:
+            problem = f"The {type(value).__name__} to scatter could not be pickled"
+            raise restore(serialization_failure(problem, error)) from error
+        return self._provide(key, serialized, pickled_type(value), workers)
+
+    def want(self, key: Any) -> Entry:
+        """Hold a key that someone else has submitted."""
+        key = check_key(key)
+        with LOCK:
+            self._session.check_not_ended()
+            if key not in self._session.entries:
+                self._session.outbox.send(("want", [key]))
+            return self._session.hold(key)
+
+    def _encode(
+        self,
+        callee: Callee,
+        args: tuple[Any, ...],
+        keywords: _Keywords,
+        key: Key | None,
+        prefix: str,
+        pure: bool,
+        held: list[Future],
+    ) -> Message | Future:
+        """One call as the scheduler takes it, or its future if there is nothing to send."""
+        are_atoms = ATOMS.issuperset(map(type, args))
+        if key is None and pure:
+            key = f"{prefix}-{xxh3_128_hexdigest(keywords.digest + _token(args, are_atoms))}"
+        elif key is None:
+            key = f"{prefix}-{next(self._serials):032x}"
+        if callee.failure is not None:
+            return self._failed(key, callee.failure)
+        if callee.stored is not None:
+            args = (callee.stored, *args)
+        elif are_atoms and keywords.are_atoms:
+            payload = pickle.dumps((args, keywords.value), PROTOCOL)
+            if len(payload) <= INLINE_LIMIT:
+                return (key, payload, ())
+            del payload
+        return self._reuse(key) or self._encode_with_care(key, (args, keywords.value), held)
+
+    def _encode_with_care(self, key: Key, arguments: Any, held: list[Future]) -> Message | Future:
+        """``held`` collects the futures that must outlive the sending of the call."""
+        try:
+            payload, inputs = _pickle_arguments(arguments)
+        except Exception as error:
+            problem = f"The arguments of {key!r} could not be pickled"
+            return self._failed(key, serialization_failure(problem, error))
+        for future in inputs:
+            if future._entry.status is IS_CANCELLED:
+                return self._cancelled(key, f"its input {future.key!r} was cancelled or released")
+            held.append(future if future.client is self._client else self._borrow(future))
+        keys = [future.key for future in inputs]
+        if isinstance(payload, bytes):
+            return (key, payload, keys)
+        held.append(self._provide(f"arguments-{self._unique()}", payload))
+        return (key, None, [*keys, held[-1].key])
+
+    def _share(self, keywords: _Keywords) -> None:
+        if keywords.value is None:
+            return
+        with contextlib.suppress(Exception):  # Each call will then report the problem.
+            payload, inputs = _pickle_arguments(keywords.value)
+            if not inputs and (isinstance(payload, Pieces) or len(payload) > _SHARE_KEYWORDS_FROM):
+                keywords.value = self._provide(f"keywords-{self._unique()}", payload)
+                keywords.are_atoms = False
+
+    def _register(self, header: Header, calls: Sequence[Message]) -> list[Future]:
+        session, client = self._session, self._client
+        with LOCK:
+            if session.ended:
+                session.check_not_ended()
+            entries = session.entries
+            # Send first: an interrupt must not leave an entry for a task that nobody will run.
+            if fresh := [call for call in calls if call[0] not in entries]:
+                session.outbox.submit(header, fresh)
+            futures = [Future(call[0], client, session.hold(call[0])) for call in calls]
+        session.relief.note(len(entries), len(calls))
+        return futures
+
+    def _provide(
+        self, key: Key, value: bytes | Pieces, value_type: bytes = b"", workers: Any = None
+    ) -> Future:
+        session = self._session
+        session.check_not_ended()
+        upload = Upload(session, value, value_type) if isinstance(value, Pieces) else None
+        with LOCK:
+            session.check_not_ended()
+            if upload is not None:
+                upload.provide_as(key, workers)
+            else:
+                session.outbox.send(("provide", key, value, workers))
+            return Future(key, self._client, session.hold(key))
+
+    def _reuse(self, key: Key) -> Future | None:
+        with LOCK:
+            if key in self._session.entries:
+                return Future(key, self._client, self._session.hold(key))
+        return None
+
+    def _failed(self, key: Key, failure: Failure) -> Future:
+        """The scheduler is told too, so that dependants fail in the same way."""
+        with LOCK:
+            self._session.check_not_ended()
+            self._session.outbox.send(("provide", key, (FAILED, failure), None))
+            return Future(key, self._client, self._session.hold(key))
+
+    def _cancelled(self, key: Key, reason: str) -> Future:
+        entry = Entry(key, 0)
+        entry.settle((CANCELLED, reason))
+        return Future(key, self._client, entry)
+
+    def _borrow(self, future: Future) -> Future:
+        """Our own future for another client's, asked for once the scheduler has heard of it."""
+        theirs, ours = future.client._session, self._session
+        if ours.identity and theirs.identity.get("id") != ours.identity["id"]:
+            raise ValueError(
+                f"The future {future.key!r} belongs to another cluster. Pass its result instead."
+            )
+
+        async def want() -> Message:
+            with contextlib.suppress(RuntimeError, ConnectionError):  # That client has closed.
+                await asyncio.wrap_future(theirs.ask("barrier"))
+            ours.ask("barrier").add_done_callback(lambda _: future)  # Keeps it alive until then.
+            return ("want", [future.key])
+
+        with LOCK:
+            if future.key not in ours.entries:
+                ours.outbox.hold_for(want)
+            return Future(future.key, self._client, ours.hold(future.key))
+
+    def _unique(self) -> str:
+        return f"{next(self._serials):032x}"
+
+
+def _pickle_arguments(arguments: Any) -> tuple[bytes | Pieces, list[Future]]:
+    outer, pickling.found = pickling.found, {}
+    try:
+        return serialize(arguments), [future for _, future in pickling.found.values()]
+    finally:
+        pickling.found = outer

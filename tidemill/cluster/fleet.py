@@ -1,0 +1,194 @@
+"""Starts and stops a pool's jobs, so that they follow the plan."""
+
+import asyncio
+import inspect
+import logging
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tidemill.cluster.pool import JobState, Pool
+from tidemill.cluster.specs import Spec, class_of, shape_of, worker_names
+from tidemill.model.resources import Offer
+from tidemill.protocol.failures import summarize
+from tidemill.runtime.background import Background
+from tidemill.scheduler.entities import WorkerState
+from tidemill.scheduler.server import Scheduler
+from tidemill.scheduler.state import Membership
+
+logger = logging.getLogger("tidemill.cluster")
+
+
+@dataclass
+class _Job:
+    spec: Spec
+    names: tuple[Hashable, ...]
+    task: asyncio.Task[None] = field(init=False)
+    stopping: bool = False
+    closing: bool = False
+
+
+class Fleet:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        plan: dict[Any, Spec],
+        instances: dict[Any, Any],
+        template: Spec | None,
+    ) -> None:
+        self._scheduler = scheduler
+        self._hub = scheduler._hub
+        self._plan = plan
+        self._instances = instances
+        self._template = template
+        self.pool = Pool()
+        self._jobs: dict[Hashable, _Job] = {}
+        self._job_of: dict[Hashable, Hashable] = {}
+        self._offers: list[tuple[Spec, Offer | None]] = []
+        self._background = Background(logger)
+        self._changed = asyncio.Event()
+        self._timer: asyncio.Handle | None = None
+        self._closed = False
+        self._hub.on_membership.append(self._on_membership)
+        self._publish_supply()
+
+    def requested(self) -> set[Hashable]:
+        return set(self._job_of)
+
+    def reconcile(self) -> None:
+        if self._closed:
+            return
+        self._cancel_timer()
+        orders = self.pool.reconcile(self._plan, time.monotonic())
+        for name in orders.stop:
+            self._background.spawn(self._stop(name, self._jobs[name]))
+        for name in orders.start:
+            spec = self._plan[name]
+            job = self._jobs[name] = _Job(spec, worker_names(name, spec))
+            self._job_of.update(dict.fromkeys(job.names, name))
+            job.task = self._background.spawn(self._run(name, job))
+        if orders.wake_at is not None:
+            delay = orders.wake_at - time.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(delay, self.reconcile)
+        self._publish_supply()
+        self._changed.set()
+
+    async def settled(self) -> None:
+        """Wait until the jobs are those of the plan, or raise why they cannot be."""
+        self.reconcile()
+        while not self._closed and not self.pool.matches(self._plan):
+            if self.pool.broken and self.pool.last_error is not None:
+                raise self.pool.last_error
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def close(self) -> None:
+        self._closed = True
+        self._cancel_timer()
+        self._changed.set()
+        for job in self._jobs.values():
+            self._interrupt(job)
+        if self._jobs:
+            await asyncio.wait([job.task for job in self._jobs.values()])
+        await self._background.close()
+
+    async def _run(self, name: Hashable, job: _Job) -> None:
+        """A job's whole life. Cancelling it is how the job is ended."""
+        instance, error = None, None
+        try:
+            options = {**job.spec.get("options", {}), "name": name}
+            instance = class_of(job.spec)(self._scheduler.address, **options)
+            self._instances[name] = instance
+            await instance
+            self.pool.started(name)
+            self._reconcile_soon()
+            await (instance.finished() if hasattr(instance, "finished") else asyncio.Future())
+            if not getattr(instance, "_fault", "") and not job.stopping:
+                self._plan.pop(name, None)  # It was asked to leave, so it is not replaced.
+        except Exception as failure:
+            error = failure
+            if not self._closed:
+                self._hub.record(name, f"Job {name!r} did not start: {summarize(failure)}")
+        finally:
+            job.closing = True
+            try:
+                if instance is not None and inspect.isawaitable(closing := instance.close()):
+                    await closing
+            finally:
+                self._forget(name, error)
+
+    async def _stop(self, name: Hashable, job: _Job) -> None:
+        job.stopping = True
+        await self._hub.retire([self._live_workers(job)])
+        if self._live_workers(job) and not job.closing and not self._hub.closing:
+            job.stopping = False
+            self._plan[name] = job.spec
+            self.pool.stays(name)
+            self._changed.set()
+        else:
+            self._interrupt(job)
+
+    @staticmethod
+    def _interrupt(job: _Job) -> None:
+        def cancel() -> None:
+            if not job.closing:
+                job.task.cancel()
+
+        # Not at once: a task that is cancelled before its first step would not clean up.
+        asyncio.get_running_loop().call_soon(cancel)
+
+    def _forget(self, name: Hashable, error: BaseException | None) -> None:
+        for worker in self._jobs.pop(name).names:
+            del self._job_of[worker]
+        self._instances.pop(name, None)
+        self.pool.ended(name, error, time.monotonic())
+        self._reconcile_soon()
+
+    def _live_workers(self, job: _Job) -> list[WorkerState]:
+        live = self._hub.state.roster.by_name
+        return [live[name] for name in job.names if name in live]
+
+    def _on_membership(self, change: Membership) -> None:
+        name = self._job_of.get(change.worker.name)
+        if change.change == "retired" and name in self._jobs:
+            job = self._jobs[name]
+            if not self._live_workers(job) and self.pool.jobs[name] is not JobState.STOPPING:
+                self._plan.pop(name, None)
+                self._reconcile_soon()
+
+    def _publish_supply(self) -> None:
+        """Tell the scheduler what workers it can count on."""
+        specs = {id(spec): spec for spec in (self._template, *self._plan.values()) if spec}
+        known = {id(spec): offer for spec, offer in self._offers}
+        self._offers = [
+            (spec, known[key] if key in known else _offer_of(spec)) for key, spec in specs.items()
+        ]
+        offers = [offer for _, offer in self._offers if offer is not None]
+        error = self.pool.last_error if self.pool.broken else None
+        breakdown = (
+            f"The cluster's workers keep failing to start: {summarize(error)}" if error else ""
+        )
+        supply = self._hub.state.supply
+        if breakdown and not supply.breakdown:
+            self._hub.notify(breakdown)
+        fully_known = bool(offers) and len(offers) == len(specs)
+        self._hub.state.set_supply(offers if fully_known else None, breakdown)
+        self._hub.settle()
+        self._hub.check_waiters()
+
+    def _reconcile_soon(self) -> None:
+        self._cancel_timer()
+        self._timer = asyncio.get_running_loop().call_soon(self.reconcile)
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+
+def _offer_of(spec: Spec) -> Offer | None:
+    try:
+        shape = shape_of(spec)
+    except (TypeError, ValueError):  # Starting the job will report the bad option.
+        return None
+    return None if shape is None else shape.offer

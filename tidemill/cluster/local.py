@@ -1,0 +1,117 @@
+"""A cluster on this machine."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from tidemill.adaptive.headroom import Headroom, Load
+from tidemill.cluster.local_processes import NodeProcess, ProcessWorker
+from tidemill.cluster.spec import SpecCluster
+from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.runtime.machine import core_count, memory_bytes
+from tidemill.scheduler.server import Scheduler
+from tidemill.worker import options as worker_options
+from tidemill.worker.inprocess import Worker
+
+_HARMLESS = (
+    *worker_options.HARMLESS,
+    "diagnostics_port",
+    "worker_services",
+    "service_kwargs",
+    "blocked_handlers",
+    "scheduler_sync_interval",
+    "start",
+)
+
+
+class LocalCluster(SpecCluster):
+    """By default, one single-threaded worker process for each core that this process may use."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        n_workers: int | None = None,
+        threads_per_worker: int | None = None,
+        processes: bool | None = None,
+        loop: Any = None,
+        *,
+        memory_limit: Any = "auto",
+        resources: Mapping[str, Any] | None = None,
+        host: str | None = None,
+        ip: str | None = None,
+        interface: str | None = None,
+        protocol: str | None = None,
+        scheduler_port: int = 0,
+        dashboard_address: str | int | None = ":8787",
+        silence_logs: Any = logging.WARNING,
+        asynchronous: bool = False,
+        local_directory: Any = None,
+        death_timeout: Any = None,
+        env: Mapping[str, Any] | None = None,
+        worker_class: Any = None,
+        scheduler_kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        check_foreign_options("LocalCluster", options, _HARMLESS, worker_options.UNSUPPORTED)
+        if isinstance(name, int) and n_workers is None:  # A cluster is never named by a number.
+            name, n_workers = None, name
+        in_process = worker_class is not None or (processes is not None and not processes)
+        if in_process and env:
+            raise ValueError("env needs worker processes. Remove it, or use processes=True.")
+        cores = core_count()
+        threads = threads_per_worker or (cores if in_process else 1)
+        each = {"nthreads": threads, "memory_limit": memory_limit, "resources": resources}
+        shape = worker_options.shape_from_options(each)
+        count = max(1, cores // shape.nthreads) if n_workers is None else n_workers
+        each["resources"] = shape.resources  # As configured now, not when a worker starts.
+        self._headroom = Headroom(cores, memory_bytes(), shape.nthreads)
+        self._node = None if in_process else NodeProcess(local_directory, death_timeout)
+        if self._node is None:
+            each |= {"local_directory": local_directory, "death_timeout": death_timeout}
+            template = {"cls": worker_class or Worker, "options": each}
+        else:
+            template = {"cls": ProcessWorker, "options": {**each, "node": self._node, "env": env}}
+        scheduler_options = {
+            "host": host or ip,
+            "port": scheduler_port or None,
+            "interface": interface,
+            "protocol": protocol,
+            "dashboard_address": dashboard_address,
+            **(scheduler_kwargs or {}),
+        }
+        super().__init__(
+            workers=dict.fromkeys(range(whole_number(count, "n_workers")), template),
+            scheduler={"cls": Scheduler, "options": scheduler_options},
+            worker=template,
+            asynchronous=asynchronous,
+            loop=loop,
+            silence_logs=silence_logs,
+            name=name,
+        )
+
+    def _within_machine(self, wanted: int, *, cautious: bool) -> int:
+        workers = [each for each in self._scheduler.workers.values() if each.name in self.workers]
+        processes = {worker.pid: worker for worker in workers}.values()
+        load = Load(
+            workers=len(workers),
+            busy_slots=sum(worker.busy_slots for worker in workers),
+            cpu=sum(worker.cpu for worker in processes),
+            memory=sum(worker.memory for worker in processes) if self._node else 0,
+        )
+        planned = len(self.worker_spec)
+        return self._headroom.limit(wanted, planned, load, time.monotonic(), cautious=cautious)
+
+    async def _start(self) -> None:
+        if self._node is not None:
+            self._node.spawn(self._scheduler)
+        await super()._start()
+        if self._node is not None:
+            await self._node.connect()
+
+    async def _close(self) -> None:
+        await self._background.close()
+        await self._scheduler.close()
+        if self._node is not None:
+            await self._node.close()
+        await super()._close()

@@ -1,0 +1,183 @@
+"""The back end of a local cluster: one supervisor process, and jobs that are its workers."""
+
+import asyncio
+import dataclasses
+import itertools
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tidemill.config.settings import load
+from tidemill.protocol.channel import SocketChannel
+from tidemill.protocol.messages import Message
+from tidemill.runtime.scratch import Scratch
+from tidemill.runtime.server import Server
+from tidemill.scheduler.server import Scheduler
+from tidemill.worker.launchers import Surroundings
+from tidemill.worker.options import shape_from_options
+
+_EXIT_SECONDS = 3.0
+_POLL_SECONDS = 0.002
+
+
+class NodeProcess:
+    """Starts the supervisor when it is needed, and again if it has died."""
+
+    def __init__(self, local_directory: Any, death_timeout: Any) -> None:
+        self.settings = settings = load()
+        self._parent_folder = local_directory or settings["temporary-directory"]
+        self._timeout = settings.resolve("comm.timeouts.connect", death_timeout, "death_timeout")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._scratch: Scratch | None = None
+        self._socket: socket.socket | None = None
+        self._channel: SocketChannel | None = None
+        self._turn = asyncio.Lock()
+        self._jobs: dict[int, ProcessWorker] = {}
+        self._job_ids = itertools.count()
+        self._problem = ""
+
+    def spawn(self, scheduler: Scheduler) -> None:
+        """Start the process, so that it can import while the scheduler starts."""
+        self._scheduler = scheduler
+        self._scratch = Scratch("cluster", self._parent_folder)
+        self._socket, theirs = socket.socketpair()
+        path = [entry for entry in sys.path if isinstance(entry, str)]
+        program = (
+            f"import sys; sys.path[:] = {path!r}; from tidemill.worker.local_main import main; "
+            f"main({theirs.fileno()}, {os.getpid()})"
+        )
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", program],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the user's program, which then closes us.
+            )
+
+    async def connect(self) -> SocketChannel:
+        async with self._turn:
+            if self._channel is not None and not self._channel.is_open:
+                await self._end_process()
+                self.spawn(self._scheduler)
+            if self._channel is None:
+                assert self._socket is not None
+                sock, self._socket = self._socket, None
+                self._channel = await SocketChannel.wrap(sock)
+                self._channel.attach(self)
+                self._channel.send(self._instructions())
+            return self._channel
+
+    async def start_job(self, job: "ProcessWorker", details: Sequence[Any]) -> int:
+        channel = await asyncio.shield(self.connect())
+        job_id = next(self._job_ids)
+        self._jobs[job_id] = job
+        channel.send(("start", job_id, *details))
+        if channel.ended.done():
+            self.disconnected()
+        return job_id
+
+    def stop_job(self, job_id: int) -> None:
+        if self._channel is not None:
+            self._channel.send(("stop", job_id))
+
+    async def close(self) -> None:
+        async with self._turn:
+            await self._end_process()
+
+    def received(self, messages: Sequence[Message]) -> None:
+        for verb, first, *details in messages:
+            if verb == "broken":
+                self._problem = first
+            elif verb == "started":
+                self._jobs[first]._on_started(*details)
+            else:
+                self._jobs.pop(first)._on_ended(*details)
+
+    def disconnected(self) -> None:
+        while self._jobs:
+            cause = self._problem or "its process ended"
+            self._jobs.popitem()[1]._on_ended(f"The local supervisor failed: {cause}.")
+
+    def _instructions(self) -> Message:
+        scheduler, scratch = self._scheduler, self._scratch
+        assert scratch is not None
+        assert scheduler._files is not None
+        options = {"timeout": self._timeout, "parent_folder": scratch.path}
+        # What the supervisor removes if this process is killed.
+        leftovers = [scratch.path, scheduler._hub.store.folder, *map(str, scheduler._files.paths)]
+        method = self.settings["worker.start-method"]
+        return ("join", scheduler.address, scheduler._credentials, options, method, leftovers)
+
+    async def _end_process(self) -> None:
+        if self._channel is not None:
+            self._channel.abort()
+            await self._channel.ended
+        if self._socket is not None:
+            self._socket.close()
+        if (process := self._process) is not None:
+            deadline = asyncio.get_running_loop().time() + _EXIT_SECONDS
+            while process.poll() is None:
+                if asyncio.get_running_loop().time() > deadline:
+                    process.kill()
+                await asyncio.sleep(_POLL_SECONDS)
+        if self._scratch is not None:
+            self._scratch.remove()
+        self._process = self._socket = self._channel = None
+
+
+class ProcessWorker(Server):
+    """A job of one worker process."""
+
+    _shape_of = staticmethod(shape_from_options)
+
+    def __init__(
+        self,
+        scheduler_address: str,
+        name: Any,
+        node: NodeProcess,
+        env: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self._shape = shape_from_options(options, node.settings)
+        self.name = name
+        self.nthreads = self._shape.nthreads
+        self.memory_limit = self._shape.memory_limit
+        self.address = ""
+        self.pid: int | None = None
+        self._node = node
+        self._environment = {key: str(value) for key, value in (env or {}).items()}
+        self._job_id: int | None = None
+        self._fault = ""
+        self._decided = asyncio.Event()  # It has joined, or ended.
+        self._ended = asyncio.Event()
+
+    def __repr__(self) -> str:
+        return f"<ProcessWorker {self.name!r}, pid {self.pid}, {self.status.value}>"
+
+    async def _start(self) -> None:
+        surroundings = Surroundings.current(self._node.settings, self._environment)
+        details = (self.name, dataclasses.astuple(self._shape), surroundings)
+        self._job_id = await self._node.start_job(self, details)
+        await self._decided.wait()
+        if not self.address:
+            raise RuntimeError(self._fault or f"Worker {self.name!r} was stopped as it started.")
+
+    async def _close(self) -> None:
+        if self._job_id is not None and not self._ended.is_set():
+            self._node.stop_job(self._job_id)
+            await self._ended.wait()
+
+    def _on_started(self, address: str, pid: int) -> None:
+        self.address, self.pid = address, pid
+        self._decided.set()
+
+    def _on_ended(self, fault: str) -> None:
+        self._fault = fault
+        self._decided.set()
+        self._ended.set()
+        if self.address:
+            asyncio.get_running_loop().call_soon(self._close_soon)  # After ``_start`` has returned.

@@ -1,0 +1,222 @@
+"""A cluster whose scheduler and workers are built from specifications."""
+
+import asyncio
+import itertools
+import logging
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+from tidemill.adaptive.bounds import in_workers
+from tidemill.cluster.base import Cluster
+from tidemill.cluster.fleet import Fleet
+from tidemill.cluster.specs import Spec, class_of, shape_of, worker_names
+from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.model.shape import WorkerShape
+from tidemill.model.status import Status
+from tidemill.runtime.background import Background
+from tidemill.runtime.log_level import LogLevel
+from tidemill.runtime.loops import asyncio_loop_of, call_on_loop
+from tidemill.runtime.service import Done
+from tidemill.scheduler.server import Scheduler
+
+logger = logging.getLogger("tidemill.cluster")
+
+_STRANDED_SECONDS = 5.0
+_HARMLESS = ("shutdown_on_close", "shutdown_scheduler", "scheduler_sync_interval")
+
+
+class SpecCluster(Cluster):
+    """Keeps the dict ``workers`` equal to the dict ``worker_spec``. ``await`` waits until it is."""
+
+    def __init__(
+        self,
+        workers: dict[Any, Spec] | None = None,
+        scheduler: Spec | None = None,
+        worker: Spec | None = None,
+        asynchronous: bool = False,
+        loop: Any = None,
+        *,
+        silence_logs: Any = False,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        check_foreign_options(type(self).__name__, options, _HARMLESS, ("security",))
+        super().__init__(asynchronous, loop, name=name)
+        self.scheduler_spec: Spec = scheduler or {"cls": Scheduler}
+        self.worker_spec: dict[Any, Spec] = dict(workers or {})
+        self.new_spec = worker
+        for spec in filter(None, (worker, *self.worker_spec.values())):
+            class_of(spec)
+        self._scheduler: Scheduler = class_of(self.scheduler_spec)(
+            **self.scheduler_spec.get("options", {})
+        )
+        self._instances: dict[Any, Any] = {}
+        self._fleet: Fleet | None = None
+        self._background = Background(logger)
+        self._log_level = LogLevel(silence_logs)
+        self._job_numbers = itertools.count()
+        self._launch()
+
+    @property
+    def scheduler(self) -> Scheduler:
+        self._await_start()
+        return self._scheduler
+
+    @property
+    def workers(self) -> dict[Any, Any]:
+        self._await_start()
+        return self._instances
+
+    @property
+    def status(self) -> Status:
+        self._await_start()
+        return self._status
+
+    @status.setter
+    def status(self, status: Status) -> None:
+        self._status = Status(status)
+
+    @property
+    def scheduler_address(self) -> str:
+        self._await_start()
+        return super().scheduler_address
+
+    @property
+    def dashboard_link(self) -> str:
+        self._await_start()
+        return super().dashboard_link
+
+    @property
+    def plan(self) -> set[Any]:
+        jobs = list(self.worker_spec.items())
+        return {name for job, spec in jobs for name in worker_names(job, spec)}
+
+    @property
+    def requested(self) -> set[Any]:
+        self._await_start()
+        return self._fleet.requested() if self._fleet else set()
+
+    @property
+    def observed(self) -> set[Any]:
+        self._await_start()
+        return super().observed
+
+    def scale(
+        self, n: int = 0, memory: Any = None, cores: int | None = None, *, jobs: int | None = None
+    ) -> Any:
+        """Have enough jobs for this many workers, and this much memory and this many cores."""
+        per_job = self._workers_per_job
+        amounts = {"workers": whole_number(n, "n"), "memory": memory, "cores": cores, "jobs": jobs}
+        workers = max(
+            in_workers(unit, amount, self._worker_shape, per_job)
+            for unit, amount in amounts.items()
+            if amount is not None
+        )
+        return self._change_plan(lambda: self._plan_for(math.ceil(round(workers, 9))))
+
+    def scale_down(self, workers: Iterable[Any]) -> Any:
+        """Retire the jobs of these workers."""
+        names = set(workers)
+        return self._change_plan(lambda: self._drop_jobs_of(names))
+
+    def new_worker_spec(self) -> dict[Any, Spec]:
+        """The name and specification of one more job."""
+        if self.new_spec is None:
+            raise ValueError("To scale up, a SpecCluster needs a template: pass worker={...}.")
+        name = next(each for each in self._job_numbers if each not in self.worker_spec)
+        return {name: self.new_spec}
+
+    @property
+    def _workers_per_job(self) -> int:
+        return len(worker_names("", self.new_spec or {}))
+
+    def _worker_shape(self) -> WorkerShape:
+        spec = self.new_spec or next(iter(self.worker_spec.values()), None)
+        return (shape_of(spec) if spec else None) or super()._worker_shape()
+
+    def _jobs_of(self, names: set[Any]) -> Iterable[tuple[Hashable, ...]]:
+        """Newest first: of equally idle jobs, the oldest have the most imported and stored."""
+        left = set(names)
+        for job, spec in reversed(self.worker_spec.items()):
+            members = worker_names(job, spec)
+            if not left.isdisjoint(members):
+                left.difference_update(members)
+                yield members
+        yield from super()._jobs_of(left)
+
+    def _await_start(self) -> None:
+        if self._closing is None and not self._asynchronous and self._status is not Status.failed:
+            self._ensure_started()
+
+    def _change_plan(self, change: Any) -> Done | None:
+        self._check_not_closed()
+
+        def apply() -> None:
+            change()
+            if self._fleet is not None:
+                self._fleet.reconcile()
+
+        call_on_loop(asyncio_loop_of(self.loop), apply)
+        return Done() if self.asynchronous else None
+
+    def _plan_for(self, workers: int) -> None:
+        plan = self.plan
+        planned = len(plan)
+        while planned < workers:
+            jobs = self.new_worker_spec()
+            self.worker_spec.update(jobs)
+            planned += sum(len(worker_names(*job)) for job in jobs.items())
+        if len(plan) > workers:
+            leaving: set[Any] = set()
+            for unit in sorted(self._units(plan, self.observed), key=lambda u: (u.arrived, u.busy)):
+                if planned - len(leaving) - len(unit.names) >= workers:
+                    leaving.update(unit.names)
+            self._drop_jobs_of(leaving)
+
+    def _drop_jobs_of(self, names: set[Any]) -> None:
+        for job, spec in list(self.worker_spec.items()):
+            if job in names or not names.isdisjoint(worker_names(job, spec)):
+                del self.worker_spec[job]
+
+    async def _await_ready(self) -> Self:
+        await super()._await_ready()
+        if self._fleet is not None and self._closing is None:
+            await self.sync(self._fleet.settled)
+        return self
+
+    async def _start(self) -> None:
+        self._log_level.apply()
+        scheduler = self._own_scheduler = await self._scheduler
+        if self.new_spec is not None and (shape := shape_of(self.new_spec)):
+            scheduler._pool_threads = shape.nthreads
+        scheduler._hub.on_demand.append(self._wake_controllers)
+        self._background.spawn(self._close_with_scheduler())
+        self._background.spawn(self._speak_up_for_stranded_tasks())
+        self._fleet = Fleet(scheduler, self.worker_spec, self._instances, self.new_spec)
+        await self._fleet.settled()
+
+    async def _close(self) -> None:
+        await self._background.close()
+        # The scheduler goes first, so that no worker spends time on handing its results over.
+        await self._scheduler.close()
+        if self._fleet is not None:
+            await self._fleet.close()
+        self.worker_spec.clear()
+        self._log_level.restore()
+
+    async def _close_with_scheduler(self) -> None:
+        await self._scheduler.finished()
+        self._begin_close()
+
+    async def _speak_up_for_stranded_tasks(self) -> None:
+        hub, rounds = self._scheduler._hub, 0
+        while True:
+            await asyncio.sleep(_STRANDED_SECONDS / 2)
+            no_workers = not self.worker_spec and not hub.state.roster.workers
+            rounds = rounds + 1 if no_workers and hub.state.placement.queues else 0
+            if rounds == 2:
+                hub.notify(
+                    "Tasks are waiting, but the cluster has no workers and plans none. "
+                    "Call cluster.scale(n), or cluster.adapt() with a maximum above zero."
+                )

@@ -1,0 +1,40 @@
+"""Checks of the arguments that users pass, with errors that name them."""
+
+import operator
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tidemill.config.units import parse_duration
+
+
+def whole_number(value: Any, name: str, minimum: int = 0) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.") from None
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}.")
+    return number
+
+
+def timeout_seconds(timeout: Any) -> float | None:
+    """Seconds to wait, or None for ever. A deadline that has passed leaves no time."""
+    if timeout is None or timeout == float("inf"):
+        return None
+    if isinstance(timeout, (int, float)):
+        return max(0.0, timeout)
+    return parse_duration(timeout)
+
+
+def check_foreign_options(
+    owner: str, options: Mapping[str, Any], harmless: Collection[str], unsupported: Collection[str]
+) -> None:
+    """Accept dask's options that mean nothing here, and refuse those that would have mattered."""
+    for name, value in options.items():
+        if name in unsupported:
+            if value:
+                raise NotImplementedError(f"{owner} does not support {name}={value!r}. Remove it.")
+        elif name not in harmless:
+            raise TypeError(f"{owner} got an unexpected keyword argument {name!r}.")

@@ -1,0 +1,208 @@
+"""Message channels on an event loop: over a socket, or within one process."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Sequence
+from typing import Protocol, cast
+
+from tidemill.model.errors import ProtocolError
+from tidemill.protocol.framing import FrameDecoder, encode_frame, new_packer
+from tidemill.protocol.handshake import Handshake
+from tidemill.protocol.messages import Message
+
+logger = logging.getLogger("tidemill.protocol")
+
+HANDSHAKE_SECONDS = 10.0
+
+
+class Receiver(Protocol):
+    def received(self, messages: Sequence[Message]) -> None: ...
+
+    def disconnected(self) -> None: ...
+
+
+class Channel:
+    """One end of a connection. Messages wait until a receiver is attached."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._receiver: Receiver | None = None
+        self._early: list[Message] = []
+
+    def send(self, *messages: Message) -> None:
+        """Send one frame, or nothing if the connection has ended."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """End the connection after what has been sent."""
+        raise NotImplementedError
+
+    def abort(self) -> None:
+        self.close()
+
+    async def drain(self) -> None:
+        """Wait until the peer has caught up with what was sent."""
+        await asyncio.sleep(0)
+
+    def pause_reading(self, paused: bool) -> None:
+        """Hold the peer back while its messages are being worked off."""
+
+    def attach(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        early, self._early = self._early, []
+        if early:
+            self._deliver(early)
+        if self.ended.done():
+            self._notify_end()
+
+    def _deliver(self, messages: Sequence[Message]) -> None:
+        if self._receiver is None:
+            self._early += messages
+            return
+        try:
+            self._receiver.received(messages)
+        except Exception:
+            logger.exception("Closing a connection whose message could not be handled")
+            self.abort()
+
+    def _end(self) -> None:
+        self.is_open = False
+        if not self.ended.done():
+            self.ended.set_result(None)
+            self._notify_end()
+
+    def _notify_end(self) -> None:
+        receiver, self._receiver = self._receiver, None
+        if receiver is not None:
+            receiver.disconnected()
+
+
+class LocalChannel(Channel):
+    """Between a client and a scheduler on one loop, which need neither encoding nor a secret."""
+
+    _peer: "LocalChannel"
+
+    @classmethod
+    def pair(cls) -> tuple["LocalChannel", "LocalChannel"]:
+        one, other = cls(), cls()
+        one._peer, other._peer = other, one
+        return one, other
+
+    def send(self, *messages: Message) -> None:
+        if self.is_open:
+            self.ended.get_loop().call_soon(self._peer._deliver, messages)
+
+    def close(self) -> None:
+        for end in (self._peer, self):
+            if end.is_open:
+                end.is_open = False
+                self.ended.get_loop().call_soon(end._end)
+
+
+class SocketChannel(Channel, asyncio.Protocol):
+    """Frames on a stream. Nothing is decoded before the handshake has succeeded."""
+
+    def __init__(self, handshake: Handshake | None) -> None:
+        super().__init__()
+        # Its result is the reason for a refusal, or None.
+        self.verdict: asyncio.Future[OSError | None] = asyncio.get_running_loop().create_future()
+        self._handshake = handshake
+        self._unread = b""
+        self._expected = 0
+        self._deadline: asyncio.TimerHandle | None = None
+        self._decoder = FrameDecoder()
+        self._packer = new_packer()
+        self._writable = asyncio.Event()
+        self._writable.set()
+
+    @classmethod
+    async def wrap(cls, sock: socket.socket) -> "SocketChannel":
+        """A channel on one end of a socket pair, which only its two owners can reach."""
+        loop = asyncio.get_running_loop()
+        _, channel = await loop.create_unix_connection(lambda: cls(None), sock=sock)
+        return channel
+
+    @property
+    def local_host(self) -> str:
+        return str(self._transport.get_extra_info("sockname")[0])
+
+    def send(self, *messages: Message) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(encode_frame(self._packer, messages))
+
+    def close(self) -> None:
+        self.is_open = False
+        self._transport.close()
+
+    def abort(self) -> None:
+        self.is_open = False
+        self._transport.abort()
+
+    async def drain(self) -> None:
+        await asyncio.sleep(0)
+        await self._writable.wait()
+
+    def pause_reading(self, paused: bool) -> None:
+        if not self._transport.is_closing():
+            (self._transport.pause_reading if paused else self._transport.resume_reading)()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.peer = transport.get_extra_info("peername")
+        if self._handshake is None:
+            self._conclude(None)
+            return
+        late = TimeoutError(f"no Tidemill handshake within {HANDSHAKE_SECONDS:g} s")
+        self._deadline = self.ended.get_loop().call_later(HANDSHAKE_SECONDS, self._conclude, late)
+        outgoing, self._expected = next(self._handshake)
+        self._transport.write(outgoing)
+
+    def data_received(self, data: bytes) -> None:
+        if self._handshake is not None and not (data := self._shake(self._handshake, data)):
+            return
+        try:
+            messages = self._decoder.feed(data)
+        except ProtocolError as error:
+            logger.warning("Closing the connection with %s: %s", self.peer, error)
+            self.abort()
+            return
+        if messages and self.is_open:
+            self._deliver(messages)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._conclude(ConnectionResetError("the connection closed during the handshake"))
+        self._writable.set()
+        self._end()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def _shake(self, handshake: Handshake, data: bytes) -> bytes:
+        """Advance the handshake, and return any bytes that follow its successful end."""
+        self._unread += data
+        try:
+            while self.is_open and len(self._unread) >= self._expected:
+                field, self._unread = self._unread[: self._expected], self._unread[self._expected :]
+                outgoing, self._expected = handshake.send(field)
+                self._transport.write(outgoing)
+        except StopIteration:
+            self._handshake = None
+            self._conclude(None)
+            rest, self._unread = self._unread, b""
+            return rest
+        except OSError as error:
+            self._conclude(error)
+        return b""
+
+    def _conclude(self, refusal: OSError | None) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+        if not self.verdict.done():
+            self.verdict.set_result(refusal)
+            if refusal is not None:
+                self.close()

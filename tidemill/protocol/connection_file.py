@@ -1,0 +1,117 @@
+"""The private files through which a user's clients and workers learn a cluster's secret."""
+
+import contextlib
+import json
+import os
+import socket
+import tempfile
+import weakref
+from pathlib import Path
+
+from tidemill.model.errors import AuthenticationError
+from tidemill.protocol.handshake import Credentials
+
+_FORMAT = 1
+
+
+class ConnectionFiles:
+    """A scheduler's entry in the user's folder, and the copy that the user asked for."""
+
+    def __init__(
+        self, address: str, credentials: Credentials, copy: str | os.PathLike[str] | None
+    ) -> None:
+        text = json.dumps(
+            {
+                "format": _FORMAT,
+                "address": address,
+                "cluster_id": credentials.cluster_id.hex(),
+                "secret": credentials.secret.hex(),
+                "host": socket.gethostname(),
+                "pid": os.getpid(),
+            }
+        )
+        self.paths: list[Path] = []
+        self.remove = weakref.finalize(self, _remove, self.paths, os.getpid())
+        self.paths.append(_register(f"{credentials.cluster_id.hex()}.json", text))
+        if copy is not None:
+            self.paths.append(_write_private(Path(copy).expanduser().absolute(), text))
+
+
+def read_connection_file(path: str | os.PathLike[str]) -> tuple[str, Credentials]:
+    try:
+        entry = json.loads(Path(path).expanduser().read_bytes())
+        credentials = Credentials(*(bytes.fromhex(entry[key]) for key in Credentials._fields))
+        return str(entry["address"]), credentials
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise ValueError(
+            f"{os.fspath(path)} is not a Tidemill connection file. "
+            "Use the one that 'tidemill scheduler --scheduler-file' writes."
+        ) from None
+
+
+def find_credentials(cluster_id: bytes) -> Credentials:
+    for folder in filter(_is_private, _folders()):
+        with contextlib.suppress(FileNotFoundError):
+            return read_connection_file(folder / f"{cluster_id.hex()}.json")[1]
+    raise AuthenticationError(
+        f"Refused: this cluster's secret is not in {_folders()[0]}. Connect as the user who "
+        "started the scheduler, or pass a copy of its connection file as scheduler_file."
+    )
+
+
+def _folders() -> list[Path]:
+    """The home folder comes first, because a cluster's nodes usually share it."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    fallback = Path(tempfile.gettempdir(), f"tidemill-connections-{os.getuid()}")
+    return [Path(state, "tidemill", "connections"), fallback]
+
+
+def _is_private(folder: Path) -> bool:
+    try:
+        status = folder.stat()
+    except OSError:
+        return False
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
+
+
+def _register(name: str, text: str) -> Path:
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if _is_private(folder):
+                _sweep(folder)
+                return _write_private(folder / name, text)
+    raise PermissionError(
+        f"Cannot keep the cluster's secret in {_folders()[0]}. "
+        "Set XDG_STATE_HOME to a folder that only you can write."
+    )
+
+
+def _write_private(path: Path, text: str) -> Path:
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "w") as file:
+            file.write(text)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
+    return path
+
+
+def _sweep(folder: Path) -> None:
+    """Remove the files of this machine's schedulers that were killed."""
+    for path in folder.glob("*.json"):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            entry = json.loads(path.read_bytes())
+            try:
+                if entry["host"] == socket.gethostname():
+                    os.kill(entry["pid"], 0)
+            except ProcessLookupError:
+                path.unlink()
+
+
+def _remove(paths: list[Path], owner: int) -> None:
+    if os.getpid() == owner:
+        for path in paths:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,48 @@
+"""The vocabulary of the wire. docs/architecture.md tells who says what, and when.
+
+A message is a tuple whose first item names it. Plain tuples keep the cost for each task low.
+"""
+
+from typing import Any, Final, NamedTuple, TypeAlias
+
+Message: TypeAlias = tuple[Any, ...]
+
+# How a task ended: the pickled value itself if that is small, else a tuple with one of these tags.
+Outcome: TypeAlias = bytes | tuple[Any, ...]
+STORED: Final = 0  # (STORED, blob name, bytes, pickled type)
+FAILED: Final = 1  # (FAILED, Failure)
+CANCELLED: Final = 2  # (CANCELLED, reason); to clients only
+PENDING: Final = 3  # (PENDING,): it will be computed again; to clients only
+MISSING: Final = 4  # (MISSING, blob name, addresses tried, detail); from workers only
+
+# The largest value that travels inside messages. Anything larger is a blob in a store.
+INLINE_LIMIT: Final = 32 * 1024
+
+
+class Failure(NamedTuple):
+    """Why a task failed, in a form that the scheduler can pass on without unpickling."""
+
+    error: str  # "raised", or the name of one of Tidemill's own errors
+    message: str
+    pickled: bytes = b""
+    details: tuple[Any, ...] = ()
+    traceback: str = ""
+
+
+class Source(NamedTuple):
+    """A store that holds a blob."""
+
+    address: str
+    host: str
+    folder: str
+
+
+class WorkerInfo(NamedTuple):
+    address: str
+    node: str
+    name: Any
+    nthreads: int
+    memory_limit: int
+    offer: dict[str, float]
+    resources: dict[str, float]
+    pid: int

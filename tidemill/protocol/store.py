@@ -1,0 +1,109 @@
+"""A folder of blobs that can serve them to peers and pull them from peers."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Iterable, Sequence
+
+from tidemill.protocol.blobs import blob_path, creating
+from tidemill.protocol.channel import Channel
+from tidemill.protocol.handshake import Credentials
+from tidemill.protocol.messages import Message, Source
+from tidemill.protocol.transfer import Conversation, Unavailable, converse
+from tidemill.runtime.background import Background
+from tidemill.runtime.scratch import Scratch
+
+logger = logging.getLogger("tidemill.protocol")
+
+_PULLS_AT_ONCE = 8
+
+
+def visible_path(source: Source, name: str) -> str | None:
+    """Where this process can open the source's blob, if they are on one machine."""
+    if source.host == socket.gethostname() and os.access(source.folder, os.R_OK | os.W_OK):
+        return blob_path(source.folder, name)
+    return None
+
+
+class Store:
+    def __init__(self, role: str, parent: str | None, credentials: Credentials) -> None:
+        self._scratch = Scratch(role, parent)
+        self.folder = self._scratch.path
+        self._credentials = credentials
+        self._background = Background(logger)
+        self._pulls: dict[str, asyncio.Task[Exception | None]] = {}
+        self._turns = asyncio.Semaphore(_PULLS_AT_ONCE)
+
+    def source(self, address: str) -> Source:
+        return Source(address, socket.gethostname(), self.folder)
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            path = blob_path(self.folder, name)
+            for file in (path, f"{path}.part"):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(file)
+                    break
+
+    async def pull(self, name: str, sources: Sequence[Sequence[str]]) -> Exception | None:
+        """Get a blob from the first source that has it, once however many ask; or say why not."""
+        if name not in self._pulls:
+            self._pulls[name] = pull = self._background.spawn(self._pull(name, sources))
+            pull.add_done_callback(lambda _: self._pulls.pop(name))
+        return await asyncio.shield(self._pulls[name])
+
+    def serve(self, channel: Channel, opening: Message) -> Conversation:
+        conversation = Conversation(channel)
+        self._background.spawn(self._answer(conversation, *opening))
+        return conversation
+
+    async def close(self) -> None:
+        await self._background.close()
+        self._scratch.remove()
+
+    async def _pull(self, name: str, sources: Sequence[Sequence[str]]) -> Exception | None:
+        path = blob_path(self.folder, name)
+        problems = []
+        async with self._turns:
+            for source in map(Source._make, sources):
+                try:
+                    if not os.path.exists(path) and not _link(source, name, path):
+                        async with converse(source.address, self._credentials, ("get", name)) as it:
+                            with creating(path) as file:
+                                await it.receive_file(file)
+                    return None
+                except Unavailable as error:
+                    problems.append(f"{source.address}: {error}")
+                except OSError as error:
+                    return OSError(error.errno, f"Cannot write in {self.folder}: {error.strerror}")
+        return Unavailable("; ".join(problems))
+
+    async def _answer(self, peer: Conversation, verb: str, name: str, via: str = "") -> None:
+        try:
+            if verb == "put":
+                with creating(blob_path(self.folder, name)) as incoming:
+                    await peer.receive_file(incoming)
+                await peer.say(("end",))
+            elif verb == "relay":  # For a client that can reach the scheduler but not the nodes.
+                async with converse(via, self._credentials, ("get", name)) as holder:
+                    async for chunk in holder.chunks():
+                        await peer.say(("chunk", chunk))
+                await peer.say(("end",))
+            else:
+                with open(blob_path(self.folder, name), "rb") as outgoing:
+                    await peer.send_file(outgoing)
+        except (OSError, Unavailable) as error:
+            peer.channel.send(("error", str(error)))
+        finally:
+            peer.channel.close()
+
+
+def _link(source: Source, name: str, path: str) -> bool:
+    """Share the file itself with a store on the same file system."""
+    if original := visible_path(source, name):
+        with contextlib.suppress(OSError):
+            os.link(original, path)
+            return True
+    return False

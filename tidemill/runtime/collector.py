@@ -1,0 +1,28 @@
+"""Keeps the garbage collector's pauses short while very many tasks are alive.
+
+A full collection visits every live object, which takes seconds with a million tasks. So once a
+process holds many, survivors are frozen at intervals, and thawed when the tasks have gone.
+Reference counting frees frozen objects as ever; only cycles among them wait for the thaw.
+"""
+
+import gc
+
+_MANY_TASKS = 50_000
+_FEW_TASKS = 10_000
+_FREEZE_EVERY = 20_000
+
+
+class CollectorRelief:
+    def __init__(self) -> None:
+        self._frozen = False
+        self._added = 0
+
+    def note(self, alive: int, added: int = 0) -> None:
+        self._added += added
+        if alive >= _MANY_TASKS and self._added >= _FREEZE_EVERY and gc.isenabled():
+            gc.collect()
+            gc.freeze()
+            self._frozen, self._added = True, 0
+        elif self._frozen and alive < _FEW_TASKS:
+            gc.unfreeze()
+            self._frozen = False

@@ -1,0 +1,274 @@
+"""The life cycle that clusters and clients share, in blocking and asynchronous form."""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import inspect
+import logging
+import os
+import threading
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Self
+
+from tornado.ioloop import IOLoop
+
+from tidemill.model.arguments import timeout_seconds
+from tidemill.runtime.loops import LoopThread, asyncio_loop_of, call_on_loop, running_loop
+
+logger = logging.getLogger("tidemill")
+
+_CLOSE_AT_EXIT_SECONDS = 10
+# Services that have started and not closed, oldest first.
+_open: dict["Service", None] = {}
+
+
+class Done:
+    """What an asynchronous method returns when awaiting it is optional."""
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+class Service:
+    """Something that lives on an event loop and can be used from any thread or loop.
+
+    Built outside a running loop, it starts at once on a thread of its own. Built inside one
+    without ``asynchronous=True``, its first use decides: ``await`` and ``async with`` put it on
+    that loop, and anything else gives the blocking form.
+    """
+
+    def __init__(self, asynchronous: bool, loop: IOLoop | asyncio.AbstractEventLoop | None) -> None:
+        self._asynchronous = bool(asynchronous)
+        self._given_loop = asyncio_loop_of(loop) if isinstance(loop, IOLoop) else loop
+        self._io_loop = loop if isinstance(loop, IOLoop) else None
+        self._aio: asyncio.AbstractEventLoop | None = None
+        self._loop_thread: LoopThread | None = None
+        self._starting: concurrent.futures.Future[None] | None = None
+        self._closing: concurrent.futures.Future[None] | None = None
+        self._start_task: asyncio.Task[Any] | None = None
+        self._life_lock = threading.RLock()
+        self._built = False
+
+    async def _start(self) -> None:
+        """Acquire what the service needs. Runs once, on its loop."""
+
+    async def _close(self) -> None:
+        """Release everything, also after a start that failed. Runs once, on its loop."""
+
+    def _launch(self) -> None:
+        """End a constructor: start now, or as soon as it is clear on which loop."""
+        self._built = True
+        here = running_loop()
+        if here is not None and (self._asynchronous or here is self._given_loop):
+            self._asynchronous = True
+            self._bind(self._given_loop or here)
+            here.call_soon(self._start_unawaited)
+        elif here is not None:
+            here.call_soon(self._start_unawaited)
+        elif not self._asynchronous:
+            self._ensure_started()
+
+    @property
+    def asynchronous(self) -> bool:
+        """Whether methods called from here return awaitables rather than block."""
+        here = running_loop()
+        return here is not None and (self._asynchronous or here is self._aio)
+
+    @property
+    def loop(self) -> IOLoop:
+        self._ensure_started()
+        assert self._io_loop is not None
+        return self._io_loop
+
+    def sync(
+        self,
+        func: Callable[..., Any],
+        *args: Any,
+        asynchronous: bool | None = None,
+        callback_timeout: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Run a coroutine function on the loop: block for its result, or return an awaitable."""
+        timeout = timeout_seconds(callback_timeout)
+
+        async def call() -> Any:
+            async with asyncio.timeout(timeout):
+                result = func(*args, **kwargs)
+                return await result if inspect.isawaitable(result) else result
+
+        self._ensure_started()
+        assert self._aio is not None
+        if running_loop() is self._aio:
+            return call()
+        if not self._aio.is_running():
+            raise RuntimeError(f"This {type(self).__name__} is closed. Start a new one.")
+        return self._deliver(asyncio.run_coroutine_threadsafe(call(), self._aio), asynchronous)
+
+    def close(self, timeout: Any = None) -> Any:
+        closing = self._begin_close()
+        if self.asynchronous:
+            return asyncio.ensure_future(self._await_close(closing, timeout_seconds(timeout)))
+        closing.result(timeout_seconds(timeout))
+        self._stop_loop()
+        return None
+
+    def __enter__(self) -> Self:
+        if self.asynchronous:
+            name = type(self).__name__
+            self._begin_close()
+            raise TypeError(f"This {name} is asynchronous. Use 'async with', not 'with'.")
+        self._ensure_started()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self._await_ready().__await__()
+
+    async def __aenter__(self) -> Self:
+        return await self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _await_ready(self) -> Self:
+        self._asynchronous = True
+        self._bind(self._given_loop or asyncio.get_running_loop())
+        starting = self._begin_start()
+        was_starting = not starting.done()
+        try:
+            await asyncio.wrap_future(starting)
+        except BaseException:
+            if was_starting:
+                await self.close()
+            raise
+        return self
+
+    def _deliver(self, work: concurrent.futures.Future[Any], asynchronous: bool | None) -> Any:
+        if asynchronous or self.asynchronous:
+            return asyncio.wrap_future(work)
+        try:
+            return work.result()
+        except KeyboardInterrupt:
+            work.cancel()
+            raise
+
+    def _ensure_started(self) -> None:
+        """In the blocking form, return once the service runs. The other form never waits."""
+        starting = self._starting
+        if not self._built or (starting and starting.done() and not starting.exception()):
+            return
+        starting = self._begin_start()
+        if not self.asynchronous:
+            try:
+                starting.result()
+            except BaseException:
+                self.close()
+                raise
+
+    def _bind(self, loop: asyncio.AbstractEventLoop | None) -> asyncio.AbstractEventLoop:
+        with self._life_lock:
+            if self._aio is None:
+                if loop is None or not loop.is_running():
+                    self._loop_thread = LoopThread(loop)
+                    self._io_loop = self._loop_thread.io_loop
+                    loop = asyncio_loop_of(self._io_loop)
+                elif self._io_loop is None:
+                    self._io_loop = call_on_loop(loop, IOLoop.current)
+                self._aio = loop
+            return self._aio
+
+    def _begin_start(self) -> concurrent.futures.Future[None]:
+        with self._life_lock:
+            if self._starting is None:
+                if self._closing is not None:
+                    raise RuntimeError(f"This {type(self).__name__} is closed. Start a new one.")
+                default = running_loop() if self._asynchronous else None
+                self._starting = _run_shielded(self._bind(self._given_loop or default), self._boot)
+                _open[self] = None
+            return self._starting
+
+    def _start_unawaited(self) -> None:
+        if self._starting is None and self._closing is None:
+            self._begin_start().add_done_callback(self._report_failed_start)
+
+    def _report_failed_start(self, starting: concurrent.futures.Future[None]) -> None:
+        if starting.exception() and self._closing is None:
+            logger.error("%s did not start: %s", type(self).__name__, starting.exception())
+            self._begin_close()
+
+    async def _boot(self) -> None:
+        self._start_task = asyncio.current_task()
+        try:
+            await self._start()
+        except asyncio.CancelledError:
+            raise RuntimeError(f"This {type(self).__name__} was closed as it started.") from None
+
+    def _begin_close(self) -> concurrent.futures.Future[None]:
+        with self._life_lock:
+            if self._closing is None:
+                _open.pop(self, None)
+                if self._starting is not None and self._aio and self._aio.is_running():
+                    self._closing = _run_shielded(self._aio, self._shut_down)
+                else:
+                    self._closing = concurrent.futures.Future()
+                    self._closing.set_result(None)
+                    self._closed_unstarted()
+                self._closing.add_done_callback(self._stop_loop_from_inside)
+            return self._closing
+
+    def _closed_unstarted(self) -> None:
+        """Called instead of ``_close`` when there is no loop to run that on."""
+
+    async def _shut_down(self) -> None:
+        if self._start_task is not None and not self._start_task.done():
+            self._start_task.cancel()
+            await asyncio.wait([self._start_task])
+        await self._close()
+
+    async def _await_close(
+        self, closing: concurrent.futures.Future[None], timeout: float | None
+    ) -> None:
+        await asyncio.wait_for(asyncio.wrap_future(closing), timeout)
+        self._stop_loop()
+
+    def _stop_loop_from_inside(self, _: object) -> None:
+        if running_loop() is self._aio:
+            self._stop_loop()
+
+    def _stop_loop(self) -> None:
+        if self._loop_thread is not None:
+            self._loop_thread.stop()
+
+
+def _run_shielded(
+    loop: asyncio.AbstractEventLoop, work: Callable[[], Awaitable[None]]
+) -> concurrent.futures.Future[None]:
+    """Run ``work`` on the loop. Many may wait for the outcome, so none of them can cancel it."""
+    outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()
+
+    async def run() -> None:
+        try:
+            await work()
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    handle = asyncio.run_coroutine_threadsafe(run(), loop)
+    outcome.add_done_callback(lambda _: handle)  # The loop itself holds tasks only weakly.
+    return outcome
+
+
+@atexit.register
+def _close_all() -> None:
+    for service in reversed(list(_open)):
+        with contextlib.suppress(TimeoutError):
+            service.close(_CLOSE_AT_EXIT_SECONDS)
+
+
+# A forked child has copies of these objects but not their threads, and must leave them alone.
+os.register_at_fork(after_in_child=_open.clear)

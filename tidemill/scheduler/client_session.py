@@ -1,0 +1,187 @@
+"""The scheduler's side of its connection with a client."""
+
+import asyncio
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from tidemill.model.keys import Key
+from tidemill.protocol.channel import Channel
+from tidemill.protocol.messages import Message, Outcome
+from tidemill.scheduler import reports
+from tidemill.scheduler.entities import (
+    ANYWHERE,
+    Blob,
+    ClientState,
+    Constraint,
+    Function,
+    Options,
+    WorkerState,
+)
+from tidemill.scheduler.hub import Hub
+
+_RELEASES_PER_TURN = 5000
+
+
+class ClientSession:
+    def __init__(
+        self, hub: Hub, channel: Channel, identity: dict[str, Any], shut_down: Callable[[], object]
+    ) -> None:
+        self._hub = hub
+        self._state = hub.state
+        self._channel = channel
+        self._identity = identity
+        self._shut_down = shut_down
+        self._client = ClientState()
+        self._functions: dict[bytes, Function] = {}
+        self._answering: dict[int, asyncio.Task[None]] = {}
+        hub.channels[self._client] = channel
+        hub.clients[channel] = None
+        channel.send(("welcome", identity, hub.state.replicas.spill.source))
+
+    def received(self, messages: Sequence[Message]) -> None:
+        for verb, *arguments in messages:
+            getattr(self, f"_on_{verb}")(*arguments)
+        self._hub.settle()
+
+    def disconnected(self) -> None:
+        del self._hub.channels[self._client], self._hub.clients[self._channel]
+        for task in self._answering.values():
+            task.cancel()
+        if not self._hub.closing:
+            self._hub.background.spawn(self._release_all())
+
+    async def _release_all(self) -> None:
+        tasks = reversed(list(self._client.wants))
+        while some := list(itertools.islice(tasks, _RELEASES_PER_TURN)):
+            self._state.graph.unwant(some, self._client)
+            self._hub.settle()
+            await asyncio.sleep(0)
+        self._hub.relief.note(len(self._state.graph.tasks))
+
+    def _on_batch(self, number: int) -> None:
+        self._hub.settle()
+        self._client.batch = number
+
+    def _on_function(self, digest: bytes, pickled: bytes | None) -> None:
+        if pickled is None:
+            del self._functions[digest]
+        else:
+            self._functions[digest] = self._state.define_function(pickled)
+
+    def _on_submit(self, digest: bytes, kind: str, options: Any, calls: Sequence[Message]) -> None:
+        self._state.submit(self._client, self._functions[digest], kind, _options(options), calls)
+        self._hub.relief.note(len(self._state.graph.tasks), len(calls))
+
+    def _on_provide(self, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None) -> None:
+        self._state.provide(self._client, key, outcome, workers)
+
+    def _on_want(self, keys: Sequence[Key]) -> None:
+        self._state.want(self._client, keys)
+
+    def _on_release(self, keys: Sequence[Key]) -> None:
+        self._state.release(self._client, keys)
+        self._hub.relief.note(len(self._state.graph.tasks))
+
+    def _on_keep(self, keys: Sequence[Key]) -> None:
+        self._state.fire_and_forget(keys)
+
+    def _on_ask(self, request: int, question: str, arguments: Sequence[Any]) -> None:
+        answer = getattr(self, f"_ask_{question}")(*arguments)
+        if inspect.iscoroutine(answer):
+            task = self._answering[request] = self._hub.background.spawn(
+                self._answer_later(request, answer)
+            )
+            task.add_done_callback(lambda _: self._answering.pop(request))
+            task.add_done_callback(lambda _: answer.close())  # It may never have been started.
+        else:
+            self._answer(request, answer)
+
+    def _on_retract(self, request: int) -> None:
+        if task := self._answering.get(request):
+            task.cancel()
+
+    async def _answer_later(self, request: int, answer: Coroutine[Any, Any, Any]) -> None:
+        try:
+            self._answer(request, await answer)
+        except Exception:
+            self._channel.abort()  # The client must not wait for an answer that will never come.
+            raise
+
+    def _answer(self, request: int, answer: Any) -> None:
+        self._hub.settle()  # What the request did to futures is known before it returns.
+        if not self._hub.closing:
+            self._channel.send(("answer", request, answer))
+
+    def _ask_barrier(self) -> None:
+        pass
+
+    async def _ask_copies(self, keys: Sequence[Key]) -> None:
+        values = (task.value for task in self._state.known(keys))
+        names = {value.name for value in values if isinstance(value, Blob)}
+        nodes = self._state.nodes.values()
+        await self._hub.until(lambda: all(names.isdisjoint(node.incoming) for node in nodes))
+
+    def _ask_cancel(self, keys: Sequence[Key], force: bool, reason: str) -> None:
+        self._state.cancel(self._client, keys, force, reason)
+
+    def _ask_retry(self, keys: Sequence[Key]) -> None:
+        self._state.retry(keys)
+
+    def _ask_locate(self, key: Key, name: str, unreadable: Sequence[str]) -> Any:
+        blob = self._state.replicas.blobs.get(name)
+        if blob is not None and unreadable:
+            self._state.unreadable(blob, unreadable)
+        task = self._state.graph.tasks.get(key)
+        if task is not None and isinstance(task.value, Blob):
+            return task.value.name, task.value.sources
+        return None
+
+    def _ask_scheduler_info(self) -> dict[str, Any]:
+        return reports.scheduler_info(self._state, self._identity)
+
+    def _ask_nthreads(self, names: tuple[Any, ...] | None) -> dict[str, int]:
+        return {worker.address: worker.nthreads for worker in self._workers(names)}
+
+    def _ask_who_has(self, keys: Sequence[Key] | None) -> dict[Key, list[str]]:
+        return reports.who_has(self._state, keys)
+
+    def _ask_processing(self, names: tuple[Any, ...] | None) -> dict[str, list[Key]]:
+        return {worker.address: reports.processing(worker) for worker in self._workers(names)}
+
+    async def _ask_wait_for_workers(self, count: int) -> str:
+        state = self._state
+        await self._hub.until(lambda: len(state.roster.workers) >= count or state.supply.breakdown)
+        return "" if len(state.roster.workers) >= count else state.supply.breakdown
+
+    async def _ask_retire_workers(self, names: tuple[Any, ...] | None, most: int | None) -> Any:
+        chosen = list(self._state.roster.vacant) if names is None else self._workers(names)
+        if names is None and most is not None:
+            chosen = list(dict.fromkeys([*chosen, *self._workers(None)]))[:most]
+        left = await self._hub.retire([[worker] for worker in chosen])
+        return {worker.address: reports.worker_info(worker) for worker in left}
+
+    async def _ask_run(self, pickled: bytes, names: tuple[Any, ...] | None) -> Any:
+        workers = self._workers(names)
+        unknown = [name for name in names or () if not self._workers((name,))]
+        calls = {each.address: self._hub.call(each, pickled) for each in workers if not unknown}
+        return unknown, {address: await answer for address, answer in calls.items()}
+
+    def _ask_shutdown(self) -> None:
+        asyncio.get_running_loop().call_soon(self._shut_down)
+
+    def _workers(self, names: tuple[Any, ...] | None) -> list[WorkerState]:
+        workers = self._state.roster.workers.values()
+        return [each for each in workers if names is None or each.answers_to(names)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _options(fields: tuple[Any, ...]) -> Options:
+    """Tasks with equal options share one object."""
+    if not fields:
+        return Options()
+    priority, retries, *where = fields
+    constraint = Constraint(*where)
+    return Options(priority, retries, ANYWHERE if constraint == ANYWHERE else constraint)

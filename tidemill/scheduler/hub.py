@@ -1,0 +1,142 @@
+"""Carries the state's decisions to its peers, and lets coroutines wait for their effects."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tidemill.protocol.channel import Channel
+from tidemill.protocol.store import Store
+from tidemill.runtime.background import Background
+from tidemill.runtime.collector import CollectorRelief
+from tidemill.scheduler.entities import Node, Peer, WorkerState
+from tidemill.scheduler.state import Membership, SchedulerState
+
+logger = logging.getLogger("tidemill.scheduler")
+
+_LOG_LENGTH = 2000
+
+
+class Hub:
+    def __init__(self, state: SchedulerState, store: Store) -> None:
+        self.state = state
+        self.store = store
+        self.background = Background(logger)
+        self.relief = CollectorRelief()
+        self.channels: dict[Peer, Channel] = {}
+        self.clients: dict[Channel, None] = {}
+        self.silence: dict[Node, float] = {}  # Seconds since each node was heard from.
+        self.log: deque[tuple[float, Any, str]] = deque(maxlen=_LOG_LENGTH)
+        self.on_membership: list[Callable[[Membership], None]] = []
+        self.on_demand: list[Callable[[], None]] = []
+        self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
+        self.closing = False
+        self._call_ids = itertools.count()
+        self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
+
+    def settle(self) -> None:
+        """Call after any event on the state."""
+        if self.closing:
+            return
+        state, channels = self.state, self.channels
+        for peer, message in state.settle():
+            if channel := channels.get(peer):
+                channel.send(message)
+            elif peer is state.replicas.spill:
+                self._obey_as_spill(*message)
+        if state.notices or state.membership:
+            self._spread_news()
+        if state.placement.enqueued:
+            state.placement.enqueued = 0
+            self.signal_demand()
+
+    def signal_demand(self) -> None:
+        if self.state.placement.queues:
+            for listener in self.on_demand:
+                listener()
+
+    def notify(self, text: str) -> None:
+        """Tell every client something that its user should know."""
+        self.record(None, text)
+        for channel in self.clients:
+            channel.send(("notice", text))
+
+    def record(self, worker_name: Any, text: str, level: int = logging.INFO) -> None:
+        self.log.append((time.time(), worker_name, text))
+        logger.log(level, "%s", text)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition on the workers, or on where blobs are."""
+        if not condition():
+            waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._waiters[waiter] = condition
+            try:
+                await waiter
+            finally:
+                del self._waiters[waiter]
+
+    def check_waiters(self) -> None:
+        for waiter, condition in self._waiters.items():
+            if not waiter.done() and (self.closing or condition()):
+                waiter.set_result(None)
+
+    async def retire(
+        self, groups: Sequence[list[WorkerState]], *, force: bool = False, wait: bool = True
+    ) -> list[WorkerState]:
+        """Retire each group of workers as one, and return those that left."""
+        live = self.state.roster.workers
+        groups = [[each for each in group if each.address in live] for group in groups]
+        for group in groups:
+            self.state.retire(group, force=force, wait=wait)
+        self.settle()
+        workers = [worker for group in groups for worker in group]
+        await self.until(lambda: not any(each in self.state.retirements.of for each in workers))
+        return [worker for worker in workers if worker.address not in live]
+
+    def call(self, worker: WorkerState, pickled: bytes) -> asyncio.Future[Any]:
+        """Run a function in a worker, beside its tasks. The result is None if the worker leaves."""
+        call_id = next(self._call_ids)
+        answer = asyncio.get_running_loop().create_future()
+        self.calls.setdefault(worker, {})[call_id] = answer
+        self.channels[worker.node].send(("call", worker.address, call_id, pickled))
+        return answer
+
+    def _spread_news(self) -> None:
+        state = self.state
+        notices, changes, state.notices, state.membership = state.notices, state.membership, [], []
+        for notice in notices:
+            self.notify(notice)
+        for change in changes:
+            worker = change.worker
+            text = f"Worker {worker.name!r} at {worker.address} {change.change}"
+            level = logging.WARNING if change.reason else logging.INFO
+            self.record(worker.name, f"{text}: {change.reason}" if change.reason else text, level)
+            if change.change in ("retired", "lost"):
+                self._hang_up(worker)
+            for listener in self.on_membership:
+                listener(change)
+        self.check_waiters()
+
+    def _hang_up(self, worker: WorkerState) -> None:
+        for slot in worker.slots:
+            if channel := self.channels.pop(slot, None):
+                channel.abort()
+        for answer in self.calls.pop(worker, {}).values():
+            if not answer.done():
+                answer.set_result(None)
+
+    def _obey_as_spill(self, verb: str, *arguments: Any) -> None:
+        if verb == "delete":
+            self.store.delete(*arguments)
+        else:
+            self.background.spawn(self._copy_to_spill(*arguments))
+
+    async def _copy_to_spill(self, name: str, sources: Sequence[Sequence[str]]) -> None:
+        problem = await self.store.pull(name, sources)
+        if problem is not None and name in self.state.replicas.blobs:
+            self.record(None, f"Could not take over a result: {problem}", logging.WARNING)
+        self.state.copied(self.state.replicas.spill, name, problem is None)
+        self.settle()

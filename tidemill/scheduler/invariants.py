@@ -1,0 +1,116 @@
+"""What must hold of a settled scheduler state. Checking scans everything, so only tests do."""
+
+from collections import Counter
+
+from tidemill.model.resources import fits
+from tidemill.protocol.messages import Failure
+from tidemill.scheduler.entities import (
+    ACTIVE,
+    ERRED,
+    FORGOTTEN,
+    MEMORY,
+    PROCESSING,
+    QUEUED,
+    WAITING,
+    Blob,
+    Task,
+    WorkerState,
+)
+from tidemill.scheduler.state import SchedulerState
+
+
+def validate(state: SchedulerState) -> None:
+    tasks = _all_tasks(state)
+    for task in tasks:
+        _validate_task(state, task)
+    for worker in state.roster.workers.values():
+        _validate_worker(state, worker)
+    _validate_queues(state, tasks)
+    _validate_storage(state, tasks)
+
+
+def _all_tasks(state: SchedulerState) -> set[Task]:
+    """Those with a key, and ancestors whose key has been given to a newer task."""
+    tasks = set(state.graph.tasks.values())
+    stack = list(tasks)
+    while stack:
+        task = stack.pop()
+        new = {*task.dependencies, *(task.dependents or ())} - tasks
+        tasks |= new
+        stack += new
+    return tasks
+
+
+def _validate_task(state: SchedulerState, task: Task) -> None:
+    dependents = task.dependents or {}
+    needed = bool(task.wanted_by or task.needed_by)
+    assert task.state is not FORGOTTEN, task
+    assert needed or dependents, f"{task} is garbage"
+    assert task.needed_by == sum(each.state in ACTIVE for each in dependents), task
+    assert all(task in each.dependencies for each in dependents), task
+    assert all(task in (each.dependents or ()) for each in task.dependencies), task
+    assert all(task in client.wants for client in task.wanted_by), task
+    assert isinstance(task.value, (bytes, Blob)) == (task.state is MEMORY), task
+    assert isinstance(task.value, Failure) == (task.state is ERRED), task
+    assert bool(task.run) == (task.state is PROCESSING), task
+    if task.function is None:
+        assert task.state in (MEMORY, ERRED), task
+    elif task.state is not ERRED:
+        assert needed == (task.state in ACTIVE or task.state is MEMORY), task
+    lacking = [each for each in task.dependencies if each.state is not MEMORY]
+    if task.state is WAITING:
+        assert task.missing == len(lacking) > 0, task
+        assert all(each.state in ACTIVE for each in lacking), f"{task} would wait for ever"
+    elif task.state is QUEUED:
+        assert not lacking, task
+    elif task.state is PROCESSING:
+        assert task.slot is not None, task
+        assert state.roster.workers.get(task.slot.worker.address) is task.slot.worker, task
+        assert task.slot.worker.runs()[task.run] is task, task
+
+
+def _validate_worker(state: SchedulerState, worker: WorkerState) -> None:
+    roster, runs = state.roster, worker.runs()
+    assert worker.live_runs == sum(task.run == run for run, task in runs.items()), worker
+    assert worker.accepting == (not worker.retiring and not worker.disconnected), worker
+    assert worker.retiring == (worker in state.retirements.of), worker
+    idle = {slot for slot in worker.slots if worker.accepting and not slot.runs}
+    assert idle == set(worker.idle), worker
+    assert bool(idle) == (worker in roster.available) == (worker in worker.node.available), worker
+    assert (len(idle) == worker.nthreads) == (worker in roster.vacant), worker
+    claimed: dict[str, float] = {}
+    for task in runs.values():
+        for name, amount in task.options.constraint.needs:
+            claimed[name] = claimed.get(name, 0) + amount
+    assert fits(tuple(claimed.items()), worker.offer), f"{worker} is oversubscribed"
+    for slot in worker.slots:
+        assert not (slot.stalled and slot in state.placement.hungry), worker
+
+
+def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
+    roster, queued = state.roster, set[Task]()
+    for constraint, queue in state.placement.queues.items():
+        assert queue.count == len(queue.tasks()) > 0, constraint
+        assert not roster.fitting_worker(constraint, False), "A task waits beside an idle slot"
+        queued.update(queue.tasks())
+    assert queued == {task for task in tasks if task.state is QUEUED}
+    runnable = Counter(task.kind for task in tasks if task.state in (QUEUED, PROCESSING))
+    assert runnable == {kind: kind.runnable for kind in state.durations.active}
+    running = {task.run for task in tasks}
+    assert all(running.issuperset(kind.started) for kind in runnable)
+    assert roster.idle_slots == sum(len(worker.idle) for worker in roster.workers.values())
+    assert roster.threads == sum(worker.nthreads for worker in roster.workers.values())
+    assert all(slot.runs and slot.worker.accepting for slot in state.placement.hungry)
+
+
+def _validate_storage(state: SchedulerState, tasks: set[Task]) -> None:
+    values = [task.value for task in tasks]
+    blobs = {value for value in values if isinstance(value, Blob)}
+    nodes = {*state.nodes.values(), state.replicas.spill}
+    assert state.graph.inline_bytes == sum(len(each) for each in values if type(each) is bytes)
+    assert blobs == set(state.replicas.blobs.values())
+    assert all(blob.holders and nodes.issuperset(blob.holders) for blob in blobs)
+    for node in nodes:
+        assert set(node.blobs.values()) == {blob for blob in blobs if node in blob.holders}
+        assert node.nbytes == sum(blob.nbytes for blob in node.blobs.values())
+        assert node.staying == sum(not worker.retiring for worker in node.workers)

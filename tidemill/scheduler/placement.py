@@ -1,0 +1,220 @@
+"""Which ready task goes to which slot, and how many at a time. No I/O."""
+
+import heapq
+import math
+from collections import OrderedDict
+from typing import Any
+
+from tidemill.protocol.messages import INLINE_LIMIT
+from tidemill.scheduler.durations import Durations
+from tidemill.scheduler.entities import (
+    ANYWHERE,
+    PROCESSING,
+    QUEUED,
+    WAITING,
+    Blob,
+    Constraint,
+    Instruction,
+    Slot,
+    Task,
+    WorkerState,
+)
+from tidemill.scheduler.queues import ReadyQueue
+from tidemill.scheduler.roster import Roster
+
+# Each 0.1 of saturation above 1 lets a slot be sent this much work in one batch.
+_BATCH_SECONDS_PER_SATURATION = 0.04
+_LONGEST_BATCH_SECONDS = 0.01
+_OVERHEAD_SECONDS = 10e-6
+_BATCH_BYTES = 2**20
+_FUNCTIONS_PER_SLOT = 128
+
+
+class Placement:
+    def __init__(self, roster: Roster, durations: Durations, outbox: list[Instruction]) -> None:
+        self._roster = roster
+        self._durations = durations
+        self._outbox = outbox
+        self.queues: dict[Constraint, ReadyQueue] = {}  # Only those that hold tasks.
+        self.hungry: OrderedDict[Slot, None] = OrderedDict()  # Busy, but soon out of work.
+        self.new_constraints: list[Constraint] = []
+        self.stirred: dict[WorkerState, None] = {}  # Retiring workers that finished something.
+        self.enqueued = 0
+        self.inline_limit = INLINE_LIMIT
+        self._batch_seconds = 0.0
+        self._last_run = 0
+
+    def set_saturation(self, saturation: float) -> None:
+        ahead = max(0.0, saturation - 1) * _BATCH_SECONDS_PER_SATURATION
+        self._batch_seconds = min(ahead, _LONGEST_BATCH_SECONDS)
+
+    @property
+    def queued(self) -> int:
+        return sum(queue.count for queue in list(self.queues.values()))
+
+    def enqueue(self, task: Task, *, front: bool = False) -> None:
+        constraint = task.options.constraint
+        queue = self.queues.get(constraint)
+        if queue is None:
+            queue = self.queues[constraint] = ReadyQueue(constraint)
+            self.new_constraints.append(constraint)
+        task.state = QUEUED
+        queue.push(task, front=front)
+        self._durations.count(task.kind, +1)
+        self.enqueued += 1
+
+    def withdraw(self, task: Task) -> None:
+        """Make a queued or processing task wait. A run that has begun goes on, unwanted."""
+        was_queued = task.state is QUEUED
+        task.state = WAITING
+        kind = task.kind
+        self._durations.count(kind, -1)
+        if was_queued:
+            queue = self.queues[task.options.constraint]
+            queue.discard()
+            if not queue.count:
+                del self.queues[queue.constraint]
+            return
+        if kind.started:
+            kind.started.pop(task.run, None)
+        task.run = 0
+        assert task.slot is not None
+        worker = task.slot.worker
+        worker.live_runs -= 1
+        if worker.retiring:
+            self.stirred[worker] = None
+
+    def end_run(self, slot: Slot, run: int) -> Task | None:
+        """Strike a run off its worker, unless that is done: a run may be reported twice."""
+        task = slot.runs.pop(run, None) or slot.worker.seceded.pop(run, None)
+        if task is not None and (needs := task.options.constraint.needs):
+            self._roster.claim(slot.worker, needs, -1)
+        return task
+
+    def refresh(self, slot: Slot) -> None:
+        """File a slot by how much it has left to do."""
+        accepting = slot.worker.accepting
+        if not slot.runs:
+            slot.stalled = False
+            self.hungry.pop(slot, None)
+            if accepting:
+                self._roster.mark_idle(slot)
+        elif accepting and not slot.stalled and len(slot.runs) * slot.pace <= self._batch_seconds:
+            self.hungry[slot] = None
+        else:
+            self.hungry.pop(slot, None)
+
+    def set_accepting(self, worker: WorkerState, accepting: bool) -> None:
+        worker.accepting = accepting
+        while worker.idle:
+            self._roster.take_slot(worker)
+        for slot in worker.slots:
+            self.refresh(slot)
+        for queue in self.queues.values():  # Tasks that preferred this worker may now go anywhere.
+            queue.blocked = queue.blocked and not queue.constraint.loose
+
+    def dispatch(self) -> None:
+        """Hand out ready tasks until no slot can use another."""
+        roster = self._roster
+        if len(self.queues) == 1:
+            (queue,) = self.queues.values()
+            while queue.count and self._place_next(queue):
+                pass
+        elif self.queues and (roster.available or self.hungry):
+            turns = [self._turn(queue, index) for index, queue in enumerate(self.queues.values())]
+            heapq.heapify(turns)
+            while turns and (roster.available or self.hungry):
+                *_, index, queue = heapq.heappop(turns)
+                if self._place_next(queue) and queue.count:
+                    heapq.heappush(turns, self._turn(queue, index))
+        roster.freed.clear()
+
+    @staticmethod
+    def _turn(queue: ReadyQueue, index: int) -> tuple[float, bool, int, ReadyQueue]:
+        # At equal priority, tasks that can run anywhere yield to those that cannot.
+        return -queue.line()[0].options.priority, queue.constraint == ANYWHERE, index, queue
+
+    def _place_next(self, queue: ReadyQueue) -> bool:
+        roster = self._roster
+        task = queue.line()[0]
+        if queue.constraint != ANYWHERE:
+            worker = roster.fitting_worker(queue.constraint, only_freed=queue.blocked)
+            if worker is None:
+                queue.blocked = True
+                return False
+            roster.claim(worker, queue.constraint.needs, +1)
+            self._send(roster.take_slot(worker), queue, 1, alone=True)
+        elif roster.available:
+            share = math.ceil(queue.count / (roster.idle_slots + len(self.hungry)))
+            worker = roster.nearest_worker(task) if task.dependencies else roster.any_worker()
+            self._send(roster.take_slot(worker), queue, share, alone=not self._is_light(task))
+        elif self.hungry and self._is_light(task):
+            share = math.ceil(queue.count / len(self.hungry))
+            self._send(self.hungry.popitem(last=False)[0], queue, share, alone=False)
+        else:
+            return False
+        if not queue.count:
+            del self.queues[queue.constraint]
+        return True
+
+    def _is_light(self, task: Task) -> bool:
+        """Whether it is so quick that it may queue behind others in a slot, and they behind it."""
+        if task.kind.pace + _OVERHEAD_SECONDS > self._batch_seconds:
+            return False
+        return all(type(dependency.value) is bytes for dependency in task.dependencies)
+
+    def _send(self, slot: Slot, queue: ReadyQueue, most: int, *, alone: bool) -> None:
+        """Give a slot the next task, and unless that goes alone, light ones that follow it."""
+        line, runs, batch = queue.line(), slot.runs, []
+        run, seconds, nbytes, function = self._last_run, 0.0, 0, None
+        while True:
+            task = line.popleft()
+            if task.function is not function:
+                function = task.function
+                self._teach(slot, task)
+            assert function is not None
+            run += 1
+            task.state, task.run, task.slot = PROCESSING, run, slot
+            runs[run] = task
+            inputs: list[Any] | None = None
+            if task.dependencies:
+                inputs = [_reference(dependency) for dependency in task.dependencies]
+                nbytes += sum(map(len, inputs))
+            batch.append((run, function.id, task.payload, inputs))
+            seconds += task.kind.pace + _OVERHEAD_SECONDS
+            nbytes += len(task.payload or b"")
+            if alone or not line or len(batch) >= most or nbytes > _BATCH_BYTES:
+                break
+            task = line[0]
+            if (
+                task.state is not QUEUED
+                or seconds + task.kind.pace + _OVERHEAD_SECONDS > self._batch_seconds
+                or (task.dependencies and not self._is_light(task))
+            ):
+                break
+        self._last_run = run
+        queue.count -= len(batch)
+        slot.pace = math.inf if alone else seconds / len(batch)
+        slot.worker.live_runs += len(batch)
+        slot.worker.runs_started += len(batch)
+        self._outbox.append((slot, ("tasks", slot.epoch, self.inline_limit, batch)))
+        self._forget_old_functions(slot)
+        self.refresh(slot)
+
+    def _teach(self, slot: Slot, task: Task) -> None:
+        assert task.function is not None
+        if task.function.id in slot.functions:
+            slot.functions.move_to_end(task.function.id)
+        else:
+            slot.functions[task.function.id] = None
+            self._outbox.append((slot, ("function", *task.function)))
+
+    def _forget_old_functions(self, slot: Slot) -> None:
+        while len(slot.functions) > _FUNCTIONS_PER_SLOT:
+            self._outbox.append((slot, ("forget", slot.functions.popitem(last=False)[0])))
+
+
+def _reference(task: Task) -> Any:
+    """An input as a worker gets it: the value if it is small, else where to find it."""
+    value = task.value
+    return (value.name, value.sources) if type(value) is Blob else value

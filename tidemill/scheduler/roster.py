@@ -1,0 +1,107 @@
+"""The workers, indexed by how free they are, so that finding one takes constant time. No I/O."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from tidemill.model.resources import Needs, fits
+from tidemill.scheduler.entities import Blob, Constraint, Slot, Task, WorkerState
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.workers: dict[str, WorkerState] = {}
+        self.by_name: dict[object, WorkerState] = {}
+        self.available: OrderedDict[WorkerState, None] = OrderedDict()  # With an idle slot.
+        self.vacant: OrderedDict[WorkerState, None] = OrderedDict()  # All idle; longest first.
+        self.freed: dict[WorkerState, None] = {}  # Gained room since the last dispatch.
+        self.idle_slots = 0
+        self.threads = 0
+        # Totals over the workers that have a memory limit.
+        self.memory_limit = 0
+        self.memory_used = 0
+
+    def add(self, worker: WorkerState) -> None:
+        self.workers[worker.address] = self.by_name[worker.name] = worker
+        worker.node.workers[worker] = None
+        worker.node.staying += 1
+        self.threads += worker.nthreads
+        self.memory_limit += worker.memory_limit
+
+    def remove(self, worker: WorkerState) -> None:
+        del self.workers[worker.address], self.by_name[worker.name], worker.node.workers[worker]
+        worker.node.staying -= not worker.retiring
+        self.threads -= worker.nthreads
+        self.memory_limit -= worker.memory_limit
+        self.measure(worker, 0.0, 0)
+
+    def find(self, name_or_address: object) -> WorkerState | None:
+        if isinstance(name_or_address, str) and name_or_address in self.workers:
+            return self.workers[name_or_address]
+        return self.by_name.get(name_or_address)
+
+    def measure(self, worker: WorkerState, cpu: float, memory: int) -> None:
+        if worker.memory_limit:
+            self.memory_used += memory - worker.memory
+        worker.cpu, worker.memory = cpu, memory
+
+    def mark_idle(self, slot: Slot) -> None:
+        worker = slot.worker
+        if slot not in worker.idle:
+            worker.idle[slot] = None
+            self.idle_slots += 1
+            self.available[worker] = worker.node.available[worker] = self.freed[worker] = None
+            if len(worker.idle) == worker.nthreads:
+                self.vacant[worker] = None
+
+    def take_slot(self, worker: WorkerState) -> Slot:
+        slot, _ = worker.idle.popitem()
+        self.idle_slots -= 1
+        self.vacant.pop(worker, None)
+        if worker.idle:
+            self.available.move_to_end(worker)
+        else:
+            del self.available[worker], worker.node.available[worker]
+        return slot
+
+    def claim(self, worker: WorkerState, needs: Needs, sign: int) -> None:
+        """Take (+1) or give back (-1) a task's resources."""
+        for name, amount in needs:
+            worker.unclaimed[name] -= sign * amount
+        if sign < 0:
+            self.freed[worker] = None
+
+    def any_worker(self) -> WorkerState:
+        """The last to fall idle, so that the others stay idle and can leave; else in turn."""
+        return next(reversed(self.vacant)) if self.vacant else next(iter(self.available))
+
+    def nearest_worker(self, task: Task) -> WorkerState:
+        """An available worker on the node that holds the most bytes of the task's inputs."""
+        held: dict[WorkerState, int] = {}
+        for dependency in task.dependencies:
+            if isinstance(blob := dependency.value, Blob):
+                for node in blob.holders:
+                    if node.available:
+                        worker = next(reversed(node.available))
+                        held[worker] = held.get(worker, 0) + blob.nbytes
+        if not held:
+            return self.any_worker()
+        nearest, usual = max(held, key=held.__getitem__), self.any_worker()
+        return usual if usual.node is nearest.node else nearest
+
+    def fitting_worker(self, constraint: Constraint, only_freed: bool) -> WorkerState | None:
+        candidates: Iterable[WorkerState] = self.freed if only_freed else reversed(self.available)
+        if constraint.workers:
+            named = self.named(constraint.workers)
+            if not constraint.loose or any(fits(constraint.needs, each.offer) for each in named):
+                candidates = named
+        for worker in candidates:
+            if worker.idle and fits(constraint.needs, worker.unclaimed):
+                return worker
+        return None
+
+    def named(self, names: tuple[object, ...]) -> list[WorkerState]:
+        """The workers that take tasks and have one of these addresses, names or hosts."""
+        found = [worker for name in names if (worker := self.find(name))]
+        if len(found) < len(names):
+            found = [worker for worker in self.workers.values() if worker.answers_to(names)]
+        return [worker for worker in found if worker.accepting]

@@ -1,0 +1,242 @@
+"""The scheduler as a server: it listens, admits peers and serves the dashboard."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from tidemill.config.settings import load
+from tidemill.model.arguments import check_foreign_options
+from tidemill.model.errors import ProtocolError
+from tidemill.model.keys import Key
+from tidemill.protocol.address import LOOPBACK, interface_address, is_loopback, split_address
+from tidemill.protocol.channel import Channel, LocalChannel, Receiver
+from tidemill.protocol.connection_file import ConnectionFiles
+from tidemill.protocol.handshake import Credentials
+from tidemill.protocol.messages import Message, Source, WorkerInfo
+from tidemill.protocol.network import Listener
+from tidemill.protocol.store import Store
+from tidemill.runtime.server import Server
+from tidemill.scheduler import reports
+from tidemill.scheduler.client_session import ClientSession
+from tidemill.scheduler.demand import DEFAULT_TARGET_SECONDS, workers_wanted
+from tidemill.scheduler.entities import Task, WorkerState
+from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.state import Rules, SchedulerState
+from tidemill.scheduler.worker_sessions import NodeSession
+
+if TYPE_CHECKING:
+    from tidemill.dashboard.server import Dashboard
+
+_WATCH_SECONDS = 1.0
+_HARMLESS = (
+    "loop",
+    "delete_interval",
+    "synchronize_worker_interval",
+    "services",
+    "service_kwargs",
+    "validate",
+    "http_prefix",
+    "blocked_handlers",
+    "transition_counter_max",
+    "preload_argv",
+)
+_UNSUPPORTED = ("security", "preload", "plugins", "idle_timeout", "contact_address", "jupyter")
+
+
+class Scheduler(Server):
+    """Holds the task graph and hands tasks to workers. Await it, or use ``async with``."""
+
+    def __init__(
+        self,
+        host: str | None = None,
+        port: int | None = None,
+        dashboard_address: str | int | None = None,
+        *,
+        scheduler_file: str | os.PathLike[str] | None = None,
+        interface: str | None = None,
+        protocol: str | None = None,
+        dashboard: bool | None = None,
+        allowed_failures: int | None = None,
+        worker_ttl: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        check_foreign_options("Scheduler", options, _HARMLESS, _UNSUPPORTED)
+        if protocol not in (None, "tcp", "tcp://", "inproc", "inproc://"):
+            raise NotImplementedError(f"protocol={protocol!r} is not supported. Use 'tcp'.")
+        self._settings = settings = load()
+        named_host, named_port = split_address(host or "", default_port=0)
+        self._host = interface_address(interface) if interface else named_host or LOOPBACK
+        self._port = named_port if port is None else split_address(f":{port}")[1]
+        if dashboard and dashboard_address is None:
+            dashboard_address = ":8787"
+        wants_dashboard = dashboard_address is not None and dashboard_address is not False
+        self._dashboard_at = (
+            split_address(dashboard_address or 0, 8787) if wants_dashboard else None
+        )
+        self._scheduler_file = scheduler_file
+        self._worker_ttl = settings.resolve("scheduler.worker-ttl", worker_ttl, "worker_ttl")
+        self._saturation: float = settings["scheduler.worker-saturation"]
+        rules = Rules(
+            settings.resolve("scheduler.allowed-failures", allowed_failures, "allowed_failures"),
+            self._saturation,
+            settings["scheduler.unknown-task-duration"],
+            settings["scheduler.default-task-durations"],
+            settings["scheduler.inline-budget"],
+            settings["scheduler.spill-quota"],
+        )
+        self._state = SchedulerState(rules, spill=Source("", "", ""))
+        self._credentials = Credentials.generate()
+        self._listener = Listener(self._credentials, self._admit)
+        self._nodes: dict[str, NodeSession] = {}
+        self._pool_threads = 1  # The threads of a worker that its cluster would start.
+        self._running_hub: Hub | None = None
+        self._files: ConnectionFiles | None = None
+        self._dashboard: Dashboard | None = None
+        self._dashboard_link = ""
+
+    @property
+    def address(self) -> str:
+        return self._hub.state.replicas.spill.source.address
+
+    @property
+    def workers(self) -> Mapping[str, WorkerState]:
+        return MappingProxyType(self._state.roster.workers)
+
+    @property
+    def tasks(self) -> Mapping[Key, Task]:
+        return MappingProxyType(self._state.graph.tasks)
+
+    @property
+    def allowed_failures(self) -> int:
+        return self._state.allowed_failures
+
+    @allowed_failures.setter
+    def allowed_failures(self, value: int) -> None:
+        key = "scheduler.allowed-failures"
+        self._state.allowed_failures = self._settings.resolve(key, value, "allowed_failures")
+
+    @property
+    def WORKER_SATURATION(self) -> float:
+        return self._saturation
+
+    @WORKER_SATURATION.setter
+    def WORKER_SATURATION(self, value: float) -> None:
+        key = "scheduler.worker-saturation"
+        self._saturation = self._settings.resolve(key, value, "WORKER_SATURATION")
+        self._state.placement.set_saturation(self._saturation)
+
+    def adaptive_target(self, target_duration: Any = None) -> int:
+        """How many workers would finish the runnable and running tasks in ``target_duration``."""
+        settings = self._settings
+        seconds = settings.resolve("adaptive.target-duration", target_duration, "target_duration")
+        return workers_wanted(
+            self._state,
+            time.monotonic(),
+            seconds or DEFAULT_TARGET_SECONDS,
+            self._pool_threads,
+            settings["worker.memory.target"],
+        )
+
+    def __repr__(self) -> str:
+        where = self.address if self._running_hub else "not started"
+        return f"<Scheduler {where}, workers: {len(self.workers)}, tasks: {len(self.tasks)}>"
+
+    @property
+    def _hub(self) -> Hub:
+        if self._running_hub is None:
+            raise RuntimeError("This scheduler has not started. Await it, or its cluster, first.")
+        return self._running_hub
+
+    async def _start(self) -> None:
+        settings = self._settings
+        parent = settings["scheduler.spill-directory"] or settings["temporary-directory"]
+        store = Store("scheduler", parent, self._credentials)
+        self._running_hub = hub = Hub(self._state, store)
+        await self._listener.start(self._host, self._port)
+        self._state.replicas.spill.source = store.source(self._listener.address)
+        if not is_loopback(self._host):
+            text = f"{self.address} is open to the network: authenticated, but not encrypted."
+            hub.record(None, text, logging.WARNING)
+        if self._dashboard_at is not None:
+            from tidemill.dashboard.server import Dashboard  # tornado.web is slow to import.
+
+            self._dashboard = Dashboard(self._status, *self._dashboard_at)
+            self._dashboard_link = self._dashboard.link(settings["dashboard.link"])
+        self._files = ConnectionFiles(self.address, self._credentials, self._scheduler_file)
+        if self._worker_ttl:
+            hub.background.spawn(self._give_up_silent_nodes(self._worker_ttl))
+
+    async def _close(self) -> None:
+        if self._files is not None:
+            self._files.remove()
+        if self._running_hub is None:
+            return
+        hub = self._running_hub
+        hub.closing = True
+        hub.check_waiters()
+        for channel in [*hub.clients, *(hub.channels[node] for node in hub.silence)]:
+            channel.send(("goodbye",))
+            channel.close()
+        if self._dashboard is not None:
+            await self._dashboard.close()
+        await self._listener.close()
+        await hub.background.close()
+        await hub.store.close()
+        self._state.roster.workers.clear()
+        self._state.graph.tasks.clear()
+        hub.relief.note(0)
+
+    def _connect_locally(self) -> Channel:
+        """A client's channel, for a client on this scheduler's own loop."""
+        ours, theirs = LocalChannel.pair()
+        ours.attach(self._admit(ours, ("client",)))
+        return theirs
+
+    def _admit(self, channel: Channel, hello: Message) -> Receiver:
+        role, *details = hello
+        if role == "client":
+            return ClientSession(self._hub, channel, self._identity(), self._close_soon)
+        if role == "node":
+            source = Source(*details[0])
+            session = self._nodes[source.address] = NodeSession(
+                self._hub, channel, source, persistent=details[1]
+            )
+            channel.ended.add_done_callback(lambda _: self._nodes.pop(source.address, None))
+            return session
+        if role == "slot":
+            info = WorkerInfo(*details[0])
+            if info.node not in self._state.nodes:
+                raise ProtocolError(f"The node of the worker {info.name!r} has gone.")
+            return self._nodes[info.node].admit_slot(channel, info, details[1])
+        return self._hub.store.serve(channel, hello)
+
+    def _identity(self) -> dict[str, Any]:
+        return {
+            "id": f"Scheduler-{self._credentials.cluster_id.hex()}",
+            "address": self.address,
+            "services": {"dashboard": self._dashboard.port} if self._dashboard else {},
+            "dashboard_link": self._dashboard_link,
+        }
+
+    def _info(self) -> dict[str, Any]:
+        return reports.scheduler_info(self._state, self._identity())
+
+    def _status(self) -> dict[str, Any]:
+        return {"address": self.address, "status": self.status.value, **reports.status(self._state)}
+
+    async def _give_up_silent_nodes(self, ttl: float) -> None:
+        # Silence is counted in our own ticks, so a pause of this loop is not held against nodes.
+        hub, tick = self._hub, min(_WATCH_SECONDS, ttl / 4)
+        while True:
+            await asyncio.sleep(tick)
+            for node in list(hub.silence):
+                hub.silence[node] += tick
+                if hub.silence[node] > ttl:
+                    text = f"Giving up the node {node.source.address}: silent for {ttl:g} s."
+                    hub.record(None, text, logging.WARNING)
+                    hub.channels[node].abort()

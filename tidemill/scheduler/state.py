@@ -1,0 +1,381 @@
+"""Everything that a scheduler knows and decides. No I/O and no clock.
+
+Each public method is an event. After one or more, ``settle`` returns what to tell whom.
+"""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tidemill.model.keys import Key
+from tidemill.model.resources import Offer
+from tidemill.protocol.messages import (
+    CANCELLED,
+    FAILED,
+    INLINE_LIMIT,
+    STORED,
+    Failure,
+    Message,
+    Outcome,
+    Source,
+    WorkerInfo,
+)
+from tidemill.scheduler.durations import Durations
+from tidemill.scheduler.entities import (
+    QUEUED,
+    Blob,
+    ClientState,
+    Constraint,
+    Function,
+    Instruction,
+    Node,
+    Options,
+    Slot,
+    Task,
+    WorkerState,
+)
+from tidemill.scheduler.graph import TaskGraph
+from tidemill.scheduler.placement import Placement
+from tidemill.scheduler.replicas import Replicas
+from tidemill.scheduler.retirement import Retirements
+from tidemill.scheduler.roster import Roster
+from tidemill.scheduler.supply import Supply
+
+# Values no larger than a blob's own record stay inline even when the budget is spent.
+_ALWAYS_INLINE = 256
+
+
+@dataclass(frozen=True)
+class Rules:
+    allowed_failures: int = 3
+    saturation: float = 1.1
+    unknown_duration: float = 0.5
+    durations: Mapping[str, float] = field(default_factory=dict)
+    inline_budget: int = 2**28
+    spill_quota: int = 10**11
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A change to the workers, for whoever started them."""
+
+    worker: WorkerState
+    change: str  # "joined", "retired", "lost" or "stays"
+    reason: str = ""
+
+
+class SchedulerState:
+    def __init__(self, rules: Rules, spill: Source) -> None:
+        self.allowed_failures = rules.allowed_failures
+        self._inline_budget = rules.inline_budget
+        self._outbox: list[Instruction] = []
+        self.nodes: dict[str, Node] = {}
+        self.roster = Roster()
+        self.durations = Durations(rules.durations, rules.unknown_duration)
+        self.placement = Placement(self.roster, self.durations, self._outbox)
+        self.placement.set_saturation(rules.saturation)
+        self.replicas = Replicas(Node(spill, persistent=True), self._outbox)
+        self.graph = TaskGraph(self.placement, self.replicas)
+        self.retirements = Retirements(self.nodes, self.placement, self.replicas, rules.spill_quota)
+        self.supply = Supply()
+        # The driver empties these two.
+        self.membership: list[Membership] = []
+        self.notices: list[str] = []  # For the people at the clients.
+        self.finished = 0
+        self._function_ids = itertools.count(1)
+
+    def settle(self) -> list[Instruction]:
+        """Draw the consequences of the events so far."""
+        placement, outbox = self.placement, self._outbox
+        while concluded := self.retirements.concluded():
+            for worker in list(concluded[0].workers):
+                self._conclude_retirement(worker, concluded[0].refusal)
+        within_budget = self.graph.inline_bytes < self._inline_budget
+        placement.inline_limit = INLINE_LIMIT if within_budget else _ALWAYS_INLINE
+        placement.dispatch()
+        while placement.new_constraints:
+            self._review(placement.new_constraints.pop())
+        self.replicas.flush()
+        for client, news in self.graph.news.items():
+            outbox.append((client, ("outcomes", client.batch, news)))
+        self.graph.news.clear()
+        instructions = outbox.copy()
+        outbox.clear()
+        return instructions
+
+    # Clients
+
+    def define_function(self, pickled: bytes) -> Function:
+        return Function(next(self._function_ids), pickled)
+
+    def submit(
+        self,
+        client: ClientState,
+        function: Function,
+        kind_name: str,
+        options: Options,
+        calls: Iterable[Message],
+    ) -> None:
+        graph, kind = self.graph, self.durations.kind(kind_name)
+        tasks = graph.tasks
+        for key, payload, dependency_keys in calls:
+            if key in tasks and (task := graph.reusable(key)):
+                graph.want(task, client)
+                continue
+            try:
+                dependencies = tuple(map(tasks.__getitem__, dependency_keys))
+            except KeyError as gone:
+                graph.tell(client, key, (CANCELLED, f"its input {gone} was cancelled or released"))
+                continue
+            task = Task(key, kind, function, payload, dependencies, options)
+            graph.add(task, client)
+            if options.constraint.needs and (refusal := self.supply.refusal(task, self.roster)):
+                graph.fail(task, refusal)
+
+    def provide(
+        self, client: ClientState, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None
+    ) -> None:
+        """Take a value, or a failure, from a client. ``workers`` get a copy; none named, all."""
+        graph, spill = self.graph, self.replicas.spill
+        if task := graph.reusable(key):
+            graph.want(task, client)
+            if not isinstance(outcome, bytes) and outcome[0] == STORED:
+                self.replicas.delete_file(spill, outcome[1])
+        else:
+            options = Options(constraint=Constraint(workers=workers or (), loose=workers == ()))
+            task = Task(key, self.durations.kind("data"), None, None, (), options)
+            graph.add(task, client)
+            if isinstance(outcome, bytes) or outcome[0] == STORED:
+                graph.finish(task, self._keep(task, outcome, spill))
+            else:
+                graph.fail(task, Failure(*outcome[1]))
+        if workers is not None and isinstance(task.value, Blob):
+            chosen = self.roster.named(workers) if workers else self.roster.workers.values()
+            for node in dict.fromkeys(worker.node for worker in chosen):
+                self.replicas.copy(task.value, node)
+
+    def want(self, client: ClientState, keys: Iterable[Key]) -> None:
+        for key in keys:
+            if task := self.graph.tasks.get(key):
+                self.graph.want(task, client)
+            else:
+                self.graph.tell(client, key, (CANCELLED, "the scheduler no longer has it"))
+
+    def release(self, client: ClientState, keys: Iterable[Key]) -> None:
+        self.graph.unwant(self.known(keys), client)
+
+    def fire_and_forget(self, keys: Iterable[Key]) -> None:
+        for task in self.known(keys):
+            self.graph.want(task, self.graph.keeper)
+
+    def cancel(self, client: ClientState, keys: Iterable[Key], force: bool, reason: str) -> None:
+        self.graph.cancel(self.known(keys), client, force, reason)
+
+    def retry(self, keys: Iterable[Key]) -> None:
+        self.graph.retry(self.known(keys))
+
+    def known(self, keys: Iterable[Key]) -> list[Task]:
+        return [task for task in map(self.graph.tasks.get, keys) if task is not None]
+
+    # Runs
+
+    def results(self, slot: Slot, records: Iterable[Message]) -> None:
+        end_run, finish = self.placement.end_run, self.graph.finish
+        for run, seconds, outcome in records:
+            task = end_run(slot, run)
+            if task is None:
+                continue
+            if task.run != run:  # Nobody wants it any more.
+                if type(outcome) is not bytes and outcome[0] == STORED:
+                    self.replicas.delete_file(slot.worker.node, outcome[1])
+            elif type(outcome) is bytes or outcome[0] == STORED:
+                self.finished += 1
+                task.kind.observe(seconds)
+                finish(task, self._keep(task, outcome, slot.worker.node))
+            elif outcome[0] == FAILED:
+                self._raised(task, Failure(*outcome[1]))
+            else:
+                self._input_missing(task, *outcome[1:])
+        self.placement.refresh(slot)
+
+    def stalled(self, slot: Slot, epoch: int, run: int, started: float | None) -> None:
+        """The supervisor saw a run take long, and has barred those behind it from starting."""
+        task = slot.runs.get(run)
+        if task is not None:
+            slot.stalled = True
+            if started is not None and task.run == run:
+                task.kind.started[run] = started
+                task.kind.pace = float("inf")
+        self._take_back(slot, epoch, run + 1)
+
+    def skipped(self, slot: Slot, epoch: int, run: int) -> None:
+        """The worker did not start this run, nor will it any later one of the epoch."""
+        if epoch < slot.epoch:  # The supervisor took back the rest, and thought this one running.
+            self._void(slot, [run])
+        self._take_back(slot, epoch, run)
+
+    def seceded(self, slot: Slot, epoch: int, run: int) -> None:
+        """A run waits for other tasks, and its slot goes on without it."""
+        if task := slot.runs.pop(run, None):
+            slot.worker.seceded[run] = task
+        self._take_back(slot, epoch, run + 1)
+
+    # Nodes and workers
+
+    def add_node(self, source: Source, persistent: bool) -> Node:
+        node = self.nodes[source.address] = Node(source, persistent)
+        return node
+
+    def remove_node(self, node: Node, reason: str) -> None:
+        for worker in list(node.workers):
+            # Without the supervisor's report, the best guess is that each slot ran its first.
+            running = [next(iter(slot.runs)) for slot in worker.slots if slot.runs]
+            self.remove_worker(worker, running, reason)
+        del self.nodes[node.source.address]
+        self.retirements.node_gone(node)
+        self._drop_replicas([(blob, node) for blob in node.blobs.values()])
+
+    def add_worker(self, info: WorkerInfo) -> WorkerState:
+        worker = WorkerState(info, self.nodes[info.node])
+        self.roster.add(worker)
+        self.placement.set_accepting(worker, True)
+        self.supply.worker_arrived()
+        self.membership.append(Membership(worker, "joined"))
+        return worker
+
+    def worker_disconnected(self, worker: WorkerState) -> None:
+        """Send it nothing more, while its supervisor finds out what happened."""
+        worker.disconnected = True
+        self.placement.set_accepting(worker, False)
+
+    def remove_worker(self, worker: WorkerState, running: Sequence[int], reason: str) -> None:
+        """A worker died. Only the tasks that it was running are suspected."""
+        self._part_with(worker, Membership(worker, "lost", reason))
+        for run, task in sorted(self._end_runs(worker).items(), reverse=True):
+            if task.run != run:
+                continue
+            task.losses += run in running
+            if task.losses <= self.allowed_failures:
+                self.graph.requeue(task)
+                continue
+            message = (
+                f"Task {task.key!r} was running each time that its worker died ({task.losses} "
+                f"in all). The last, {worker.name!r} at {worker.address}, {reason}. Look for a "
+                "crash or for too much memory in the task, or raise scheduler.allowed-failures."
+            )
+            details = (task.key, worker.address, self.allowed_failures)
+            self.graph.fail(task, Failure("KilledWorker", message, details=details))
+
+    def retire(self, workers: list[WorkerState], *, force: bool, wait: bool = True) -> None:
+        """Let workers leave together. Without ``wait``, their tasks run again elsewhere."""
+        self.retirements.begin(workers, force)
+        for worker in workers if not wait else ():
+            for run, task in sorted(worker.runs().items(), reverse=True):
+                if task.run == run:
+                    self.graph.requeue(task)
+
+    def copied(self, node: Node, name: str, succeeded: bool) -> None:
+        node.incoming.discard(name)
+        blob = self.replicas.blobs.get(name)
+        if blob is None:
+            self.replicas.delete_file(node, name)
+        elif succeeded:
+            self.replicas.add(blob, node)
+        else:
+            self.retirements.copy_failed(blob, node)
+
+    def set_supply(self, offers: Sequence[Offer] | None, breakdown: str = "") -> None:
+        self.supply.offers, self.supply.breakdown = offers, breakdown
+        self.placement.new_constraints += self.placement.queues
+
+    # Internals
+
+    def _keep(self, task: Task, outcome: Outcome, node: Node) -> bytes | Blob:
+        if isinstance(outcome, bytes):
+            return outcome
+        blob = Blob(task, *outcome[1:])
+        self.replicas.add(blob, node)
+        return blob
+
+    def _raised(self, task: Task, failure: Failure) -> None:
+        if task.retried < task.options.retries:
+            task.retried += 1
+            self.graph.requeue(task)
+        elif failure.error == "raised":
+            self.graph.fail(task, failure)
+        else:
+            self.graph.fail(task, failure._replace(message=f"{task.key!r}: {failure.message}"))
+
+    def _input_missing(self, task: Task, name: str, tried: Sequence[str], detail: str) -> None:
+        blob = self.replicas.blobs.get(name)
+        at_fault = [node for node in blob.holders if node.source.address in tried] if blob else []
+        task.losses += bool(at_fault)
+        if blob and at_fault and task.losses > self.allowed_failures:
+            message = (
+                f"Task {task.key!r} could not get its input {blob.task.key!r} ({detail}). "
+                "Check that the nodes can reach each other and the scheduler."
+            )
+            self.graph.fail(task, Failure("OSError", message))
+            return
+        self.graph.requeue(task)
+        if blob:
+            self.unreadable(blob, tried)
+
+    def unreadable(self, blob: Blob, tried: Sequence[str]) -> None:
+        """Give up copies that could not be read, if the value can be computed again."""
+        if blob.task.function is not None:
+            holders = [node for node in blob.holders if node.source.address in tried]
+            self._drop_replicas([(blob, node) for node in holders])
+
+    def _drop_replicas(self, replicas: list[tuple[Blob, Node]]) -> None:
+        for blob, node in replicas:
+            self.replicas.remove(blob, node)
+        self.graph.lose(list({blob.task: None for blob, _ in replicas if not blob.holders}))
+
+    def _take_back(self, slot: Slot, epoch: int, first: int) -> None:
+        if epoch == slot.epoch:
+            slot.epoch += 1
+            self._void(slot, [run for run in slot.runs if run >= first])
+        self.placement.refresh(slot)
+
+    def _void(self, slot: Slot, runs: list[int]) -> None:
+        for run in reversed(runs):
+            task = self.placement.end_run(slot, run)
+            if task is not None and task.run == run:
+                self.graph.requeue(task)
+
+    def _end_runs(self, worker: WorkerState) -> dict[int, Task]:
+        runs = worker.runs()
+        for run in runs:  # It may have stored a result that it never reported.
+            self.replicas.delete_file(worker.node, str(run))
+        for table in (worker.seceded, *(slot.runs for slot in worker.slots)):
+            table.clear()
+        return runs
+
+    def _part_with(self, worker: WorkerState, change: Membership) -> None:
+        self.worker_disconnected(worker)
+        self.roster.remove(worker)
+        self.retirements.worker_gone(worker)
+        self.membership.append(change)
+        self.placement.new_constraints += self.placement.queues
+
+    def _conclude_retirement(self, worker: WorkerState, refusal: str) -> None:
+        if refusal:
+            self.membership.append(Membership(worker, "stays", refusal))
+        else:
+            self._part_with(worker, Membership(worker, "retired"))
+            self._end_runs(worker)
+            self._outbox.append((worker.node, ("stop", worker.address)))
+
+    def _review(self, constraint: Constraint) -> None:
+        """Make sure that tasks which nothing can run do not wait in silence."""
+        queue = self.placement.queues.get(constraint)
+        if queue is None:
+            return
+        if self.supply.breakdown and not self.roster.workers:
+            for task in queue.tasks():
+                if task.state is QUEUED:
+                    self.graph.fail(task, Failure("RuntimeError", self.supply.breakdown))
+        elif notice := self.supply.notice(queue.line()[0], self.roster):
+            self.notices.append(notice)

@@ -1,0 +1,60 @@
+"""What workers can ever be had, and so whether a queued task should wait or fail. No I/O."""
+
+from collections.abc import Collection, Sequence
+
+from tidemill.model.resources import Offer, describe_shortfall, fits
+from tidemill.protocol.messages import Failure
+from tidemill.scheduler.entities import Constraint, Task, WorkerState
+from tidemill.scheduler.roster import Roster
+
+
+class Supply:
+    def __init__(self) -> None:
+        # What a worker of each pool offers, or None where workers are started by hand.
+        self.offers: Sequence[Offer] | None = None
+        # Why the cluster has given up starting workers, if it has.
+        self.breakdown = ""
+        self._told: set[str] = set()
+
+    def worker_arrived(self) -> None:
+        self.breakdown = ""
+        self._told.clear()
+
+    def notice(self, task: Task, roster: Roster) -> str:
+        """Why a queued task waits for a worker that nobody will start, unless that was said."""
+        constraint = task.options.constraint
+        if self.offers is not None and not constraint.workers and not self.refusal(task, roster):
+            return ""
+        reason = _reason_to_wait(constraint, roster)
+        if not reason or reason in self._told:
+            return ""
+        self._told.add(reason)
+        return f"Task {task.key!r} is waiting: {reason}."
+
+    def refusal(self, task: Task, roster: Roster) -> Failure | None:
+        """Why the task can never run."""
+        needs = task.options.constraint.needs
+        if not needs or self.offers is None or any(fits(needs, offer) for offer in self.offers):
+            return None
+        live = [worker.offer for worker in roster.workers.values()]
+        if any(fits(needs, offer) for offer in live):
+            return None
+        return Failure(
+            "Unschedulable",
+            f"Task {task.key!r} needs {describe_shortfall(needs, [*self.offers, *live])}. "
+            "Ask for less, or start the cluster with workers that have enough.",
+        )
+
+
+def _reason_to_wait(constraint: Constraint, roster: Roster) -> str:
+    """Why no connected worker could run such a task even if it were idle; else nothing."""
+    workers: Collection[WorkerState] = roster.workers.values()
+    if constraint.workers and not constraint.loose:
+        workers = roster.named(constraint.workers)
+        if not workers:
+            names = ", ".join(map(repr, constraint.workers))
+            return f"it may only run on {names}, and no such worker is connected"
+    if constraint.needs and not any(fits(constraint.needs, worker.offer) for worker in workers):
+        offers = (worker.offer for worker in workers)
+        return f"it needs {describe_shortfall(constraint.needs, offers)}"
+    return "" if workers else "no worker is connected"

@@ -1,0 +1,1 @@
+"""The real scheduler state on a virtual clock, with simulated workers."""

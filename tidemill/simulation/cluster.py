@@ -1,0 +1,164 @@
+"""A scheduler's state, one client and any number of simulated nodes, on one virtual clock."""
+
+import functools
+import itertools
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tidemill.model.keys import Key
+from tidemill.model.resources import Offer, worker_offer
+from tidemill.protocol.messages import PENDING, STORED, Message, Outcome, Source, WorkerInfo
+from tidemill.scheduler.entities import ClientState, Node, Options, Slot, WorkerState
+from tidemill.scheduler.invariants import validate
+from tidemill.scheduler.state import Rules, SchedulerState
+from tidemill.simulation.clock import Clock, Link
+from tidemill.simulation.workers import Result, SimulatedSlot
+
+_PLAIN = Options()
+
+
+class SimulatedCluster:
+    """For each run, ``compute`` is given the task's payload and the values of its inputs."""
+
+    def __init__(
+        self,
+        compute: Callable[[bytes, list[bytes]], Result],
+        rules: Rules | None = None,
+        *,
+        seed: int = 0,
+        latency: float = 1e-4,
+        check_invariants: bool = True,
+    ) -> None:
+        self.compute = compute
+        self.clock = Clock()
+        spill = Source("tcp://scheduler:1", "scheduler", "")
+        self.state = SchedulerState(rules or Rules(), spill)
+        self.client = ClientState()
+        self.outcomes: dict[Key, Outcome] = {}  # The client's latest news of each key.
+        self.stores: dict[str, dict[str, bytes]] = {spill.address: {}}
+        self._chance = random.Random(seed)
+        self._latency = latency
+        self._check_invariants = check_invariants
+        self._function = self.state.define_function(b"")
+        self._numbers = itertools.count()
+        self._slots: dict[Slot, SimulatedSlot] = {}
+        self._links = {spill.address: (self.new_link(), self.new_link())}
+
+    def submit(
+        self, calls: Sequence[Message], kind: str = "task", options: Options = _PLAIN
+    ) -> None:
+        """Each call is a key, a payload and the keys of its inputs."""
+        self.state.submit(self.client, self._function, kind, options, calls)
+        self.settle()
+
+    def release(self, keys: Sequence[Key]) -> None:
+        self.state.release(self.client, keys)
+        self.settle()
+        for key in keys:
+            self.outcomes.pop(key, None)
+
+    def value(self, key: Key) -> bytes | None:
+        """What the client would get, or None if there is no value."""
+        outcome = self.outcomes.get(key, (PENDING,))
+        if isinstance(outcome, bytes):
+            return outcome
+        if outcome[0] != STORED:
+            return None
+        return self.stores[self.state.replicas.blobs[outcome[1]].sources[0].address][outcome[1]]
+
+    def add_node(
+        self, workers: int = 1, threads: int = 1, resources: Offer | None = None
+    ) -> list[WorkerState]:
+        host = f"node{next(self._numbers)}"
+        address = f"tcp://{host}:1"
+        self.state.add_node(Source(address, host, ""), persistent=False)
+        self.stores[address] = {}
+        self._links[address] = (self.new_link(), self.new_link())
+        offer, added = worker_offer(threads, 2**30, resources or {}), []
+        for index in range(workers):
+            name = f"{host}-{index}"
+            info = WorkerInfo(f"{address}/{index}", address, name, threads, 0, offer, {}, 0)
+            added.append(self.state.add_worker(info))
+            for slot in added[-1].slots:
+                self._slots[slot] = SimulatedSlot(self, slot, self._links[address][0])
+        self.settle()
+        return added
+
+    def kill_worker(self, worker: WorkerState) -> None:
+        """Its process dies. Its supervisor, and what that stores, live on."""
+        slots = self._halt(worker)
+
+        def bury() -> None:
+            if worker.address in self.state.roster.workers:
+                for slot, simulated in zip(worker.slots, slots, strict=False):
+                    self.state.results(slot, simulated.unsent)
+                self.state.remove_worker(worker, [each.running for each in slots], "was killed")
+                self.settle()
+
+        if slots:
+            self.clock.at(max(each.up.clear_at for each in slots) + self._latency, bury)
+
+    def kill_node(self, node: Node) -> None:
+        if self.stores.pop(node.source.address, None) is not None:
+            for worker in node.workers:
+                self._halt(worker)
+            up, _ = self._links[node.source.address]
+            self.tell_scheduler(up, lambda: self.state.remove_node(node, "was lost with its node"))
+
+    def settle(self) -> None:
+        for peer, message in self.state.settle():
+            if isinstance(peer, ClientState):
+                self.outcomes.update(message[2])
+            elif isinstance(peer, Node):
+                obey = functools.partial(self._obey, peer, *message)
+                self._links[peer.source.address][1].send(obey)
+            elif slot := self._slots.get(peer):
+                slot.down.send(functools.partial(slot.receive, message))
+        for change in self.state.membership:
+            if change.change == "retired":
+                self._halt(change.worker)
+                if not change.worker.node.workers:
+                    self.kill_node(change.worker.node)
+        self.state.membership.clear()
+        if self._check_invariants:
+            validate(self.state)
+
+    def new_link(self) -> Link:
+        return Link(self.clock, self._chance, self._latency)
+
+    def tell_scheduler(self, link: Link, event: Callable[[], object]) -> None:
+        def arrive() -> None:
+            event()
+            self.settle()
+
+        link.send(arrive)
+
+    def pull(self, address: str, name: str, sources: Sequence[Source], told: bool = False) -> bool:
+        """Get a blob into a node's store. The scheduler hears of a new or an ordered copy."""
+        store, spill = self.stores[address], self.state.replicas.spill
+        had_it = name in store
+        for source in sources:
+            if name in self.stores.get(source.address, ()):
+                store[name] = self.stores[source.address][name]
+        has_it = name in store
+        if told or has_it != had_it:
+            node = self.state.nodes.get(address, spill)
+            self.tell_scheduler(
+                self._links[address][0], lambda: self.state.copied(node, name, has_it)
+            )
+        return has_it
+
+    def _obey(self, node: Node, verb: str, *details: Any) -> None:
+        store = self.stores.get(node.source.address)
+        if store is not None and verb == "delete":
+            for name in details[0]:
+                store.pop(name, None)
+        elif store is not None and verb == "copy":
+            self.pull(node.source.address, details[0], details[1], told=True)
+
+    def _halt(self, worker: WorkerState) -> list[SimulatedSlot]:
+        slots = [self._slots.pop(slot) for slot in worker.slots if slot in self._slots]
+        for slot in slots:
+            slot.alive = False
+        return slots

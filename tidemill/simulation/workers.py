@@ -1,0 +1,129 @@
+"""Simulated stores and slots, which keep to the same protocol as the real ones."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tidemill.protocol.messages import FAILED, MISSING, STORED, Failure, Message, Outcome
+from tidemill.scheduler.entities import Slot
+from tidemill.scheduler.state import SchedulerState
+from tidemill.simulation.clock import Clock, Link
+
+_OVERDUE_SECONDS = 0.03
+_BATCH_SECONDS = 0.025
+
+
+@dataclass(frozen=True)
+class Result:
+    """What running a task comes to. A value of None means that it raises."""
+
+    seconds: float
+    value: bytes | None
+    nbytes: int = 0
+
+
+class World(Protocol):
+    clock: Clock
+    state: SchedulerState
+    stores: dict[str, dict[str, bytes]]  # The files of each live node, by its address.
+    compute: Callable[[bytes, list[bytes]], Result]
+
+    def new_link(self) -> Link: ...
+
+    def tell_scheduler(self, link: Link, event: Callable[[], object]) -> None: ...
+
+    def pull(self, address: str, name: str, sources: Sequence[Any]) -> bool: ...
+
+
+class SimulatedSlot:
+    def __init__(self, world: World, slot: Slot, supervisor: Link) -> None:
+        self._world = world
+        self._slot = slot
+        self._address = slot.worker.node.source.address
+        self._supervisor = supervisor
+        self.up, self.down = world.new_link(), world.new_link()
+        self.alive = True
+        self.running = 0
+        self.unsent: list[Message] = []
+        self._batches: deque[Message] = deque()
+        self._barred = self._void = 0
+
+    def receive(self, message: Message) -> None:
+        if message[0] == "tasks" and self.alive:
+            self._batches.append(message[1:])
+            self._next_batch()
+
+    def _next_batch(self) -> None:
+        while self._batches and not self.running:
+            epoch, limit, batch = self._batches.popleft()
+            if epoch > self._void:
+                self._next_task(epoch, limit, deque(batch), self._world.clock.now + _BATCH_SECONDS)
+
+    def _next_task(self, epoch: int, limit: int, batch: deque[Message], deadline: float) -> None:
+        world = self._world
+        self.running = 0
+        if not batch or epoch <= self._barred or world.clock.now > deadline:
+            self._send_unsent(self.up)
+            self.unsent = []
+            if batch:
+                self._void = epoch
+                self._tell(self.up, world.state.skipped, epoch, batch[0][0])
+            self._next_batch()
+            return
+        run, _, payload, references = batch.popleft()
+        self.running = run
+        seconds, conclude = self._start(str(run), payload, references or (), limit)
+
+        def finish() -> None:
+            if self.alive:
+                self.unsent.append((run, seconds, conclude()))
+                self._next_task(epoch, limit, batch, deadline)
+
+        world.clock.after(seconds, finish)
+        if seconds > _OVERDUE_SECONDS:
+            started = world.clock.now
+            world.clock.after(_OVERDUE_SECONDS, lambda: self._report_stall(epoch, run, started))
+
+    def _start(
+        self, name: str, payload: bytes, references: Sequence[Any], limit: int
+    ) -> tuple[float, Callable[[], Outcome]]:
+        world, inputs = self._world, []
+        store = world.stores[self._address]
+        for reference in references:
+            if isinstance(reference, bytes):
+                inputs.append(reference)
+            elif world.pull(self._address, *reference):
+                inputs.append(store[reference[0]])
+            else:
+                tried = [source.address for source in reference[1]]
+                missing = (MISSING, reference[0], tried, "no source has it")
+                return 0.0, lambda: missing  # noqa: B023 - the loop ends here.
+        result = world.compute(payload, inputs)
+
+        def conclude() -> Outcome:
+            if result.value is None:
+                return (FAILED, Failure("raised", "The task raised."))
+            if result.nbytes <= limit:
+                return result.value
+            store[name] = result.value
+            return (STORED, name, result.nbytes, b"")
+
+        return result.seconds, conclude
+
+    def _report_stall(self, epoch: int, run: int, started: float) -> None:
+        if self.alive:
+            self._barred = epoch
+            self._send_unsent(self._supervisor)
+            self._tell(self._supervisor, self._world.state.stalled, epoch, run, started)
+
+    def _send_unsent(self, link: Link) -> None:
+        if self.unsent:
+            self._tell(link, self._world.state.results, list(self.unsent))
+
+    def _tell(self, link: Link, event: Callable[..., None], *details: Any) -> None:
+        def arrive() -> None:
+            if self._slot.worker.address in self._world.state.roster.workers:
+                event(self._slot, *details)
+
+        self._world.tell_scheduler(link, arrive)

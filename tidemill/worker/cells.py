@@ -1,0 +1,57 @@
+"""The shared memory in which each slot shows its supervisor what it is doing.
+
+With it the supervisor can tell what was running when a worker died, take back tasks that have not
+started, and deliver results that were not sent yet, all without the worker's GIL.
+
+Taking back is Dekker's protocol. The worker publishes a run and then reads the revoked epoch; the
+supervisor publishes the revoked epoch, waits, and then reads the run. So any run after the one
+that the supervisor reads is sure to be skipped.
+"""
+
+import mmap
+import os
+from typing import Final, NamedTuple
+
+from tidemill.protocol.messages import INLINE_LIMIT
+
+# Indexes of the words at the head of a cell.
+RUN: Final = 0  # Zero while idle.
+EPOCH: Final = 1
+STARTED: Final = 2  # Monotonic nanoseconds; zero while the task's inputs are being loaded.
+REVOKED: Final = 3  # The one word that the supervisor writes.
+UNSENT: Final = 4  # Count and length of the unsent records, in one word so that they agree.
+
+ONE_RECORD: Final = 1 << 32
+_HEAD_BYTES = 64
+# Records are sent once they fill this much, so the largest ordinary one always has room.
+SEND_FROM_BYTES: Final = 64 * 1024
+RECORDS_BYTES: Final = SEND_FROM_BYTES + 2 * INLINE_LIMIT
+_CELL_BYTES = _HEAD_BYTES + RECORDS_BYTES
+
+
+class Cell(NamedTuple):
+    words: memoryview
+    records: memoryview
+
+    def unsent(self) -> tuple[int, bytes]:
+        count, length = divmod(self.words[UNSENT], ONE_RECORD)
+        return count, bytes(self.records[:length])
+
+
+def create_cells_file(count: int) -> int:
+    """A descriptor of nameless memory, for a supervisor to share with one worker."""
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("tidemill-cells")
+    else:
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, count * _CELL_BYTES)
+    return descriptor
+
+
+def map_cells(descriptor: int, count: int) -> list[Cell]:
+    memory = memoryview(mmap.mmap(descriptor, count * _CELL_BYTES))
+    cells = (memory[index * _CELL_BYTES : (index + 1) * _CELL_BYTES] for index in range(count))
+    return [Cell(cell[:_HEAD_BYTES].cast("q"), cell[_HEAD_BYTES:]) for cell in cells]

@@ -1,0 +1,86 @@
+"""The three steps of running a task, each of which turns its faults into an outcome."""
+
+import pickle
+import types
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from tidemill.protocol import pickling
+from tidemill.protocol.blobs import blob_path, write_blob
+from tidemill.protocol.failures import capture, serialization_failure
+from tidemill.protocol.messages import FAILED, STORED, Failure, Outcome
+
+
+class Aborted(Exception):
+    """A task cannot start. The argument is its outcome."""
+
+
+def load_function(pickled: bytes) -> Any:
+    try:
+        return pickle.loads(pickled)
+    except BaseException as error:
+        raise _cannot_unpickle("The task's function", error) from None
+
+
+def load_arguments(
+    payload: bytes | None, inputs: Sequence[Any] | None, load_blob: Callable[..., Any]
+) -> Any:
+    """The task's arguments and keywords, with the values of its inputs in place of futures."""
+    what = "One of the task's inputs"
+    try:
+        if inputs:
+            pickling.inputs.values = [
+                pickle.loads(each) if type(each) is bytes else load_blob(*each)
+                for each in (inputs if payload is not None else inputs[:-1])
+            ]
+        what = "The task's arguments"
+        if payload is None:
+            assert inputs
+            return load_blob(*inputs[-1])
+        return pickle.loads(payload)
+    except Aborted:
+        raise
+    except BaseException as error:
+        raise _cannot_unpickle(what, error) from None
+    finally:
+        if inputs:
+            pickling.inputs.values = ()
+
+
+def _cannot_unpickle(what: str, error: BaseException) -> Aborted:
+    problem = f"{what} could not be unpickled on the worker"
+    return Aborted((FAILED, serialization_failure(problem, error)))
+
+
+def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    import asyncio  # Most workers never need it.
+
+    return asyncio.run(coroutine)
+
+
+def raised(error: BaseException) -> Outcome:
+    trace = error.__traceback__
+    while isinstance(trace, types.TracebackType) and trace.tb_next and _is_ours(trace):
+        trace = trace.tb_next
+    return (FAILED, capture(error.with_traceback(trace)))
+
+
+def _is_ours(trace: types.TracebackType) -> bool:
+    module = trace.tb_frame.f_globals.get("__name__", "")
+    return bool(module.startswith(("tidemill.worker.", "asyncio.")))
+
+
+def keep(value: Any, limit: int, folder: str, name: str) -> Outcome:
+    """A result as it travels: its pickle if that is within the limit, else a blob's details."""
+    try:
+        serialized = pickling.serialize(value, limit)
+    except BaseException as error:
+        problem = f"The task's result, of type {type(value).__name__}, could not be pickled"
+        return (FAILED, serialization_failure(problem, error))
+    if isinstance(serialized, bytes):
+        return serialized
+    try:
+        nbytes = write_blob(blob_path(folder, name), serialized)
+    except OSError as error:
+        return (FAILED, Failure("OSError", str(error)))
+    return (STORED, name, nbytes, pickling.pickled_type(value))

@@ -1,0 +1,169 @@
+"""The two ways for a supervisor to start a worker: as a process, or as threads of its own."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import signal
+import socket
+import sys
+import threading
+from typing import Any, NamedTuple, Protocol
+
+from tidemill.protocol.channel import Channel
+from tidemill.worker.cells import map_cells
+from tidemill.worker.forkserver import REPORT, REQUEST, kill_group
+from tidemill.worker.runner import Assignment, WorkerRunner
+
+
+class Surroundings(NamedTuple):
+    """What a worker's process takes over from the user's."""
+
+    environment: dict[str, str]
+    folder: str
+    path: list[str]
+
+    @classmethod
+    def current(cls, settings: Any, extra: dict[str, str] | None = None) -> "Surroundings":
+        environment = {
+            **settings["nanny.pre-spawn-environ"],
+            **os.environ,
+            **settings["nanny.environ"],
+            **(extra or {}),
+        }
+        try:
+            folder = os.getcwd()
+        except FileNotFoundError:
+            folder = os.sep
+        return cls(environment, folder, [entry for entry in sys.path if isinstance(entry, str)])
+
+
+class Launched:
+    def __init__(self) -> None:
+        self.pid: int | None = None
+        # How it ended, in words that follow "the worker".
+        self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    def kill(self) -> None:
+        """Threads cannot be killed: they end when their control connection does."""
+
+
+class Launcher(Protocol):
+    def launch(
+        self,
+        assignment: Assignment,
+        surroundings: Surroundings | None,
+        control: Channel,
+        their_end: socket.socket,
+        cells_file: int,
+    ) -> Launched: ...
+
+
+class ThreadLauncher:
+    def launch(
+        self,
+        assignment: Assignment,
+        surroundings: Surroundings | None,
+        control: Channel,
+        their_end: socket.socket,
+        cells_file: int,
+    ) -> Launched:
+        launched, loop = Launched(), asyncio.get_running_loop()
+        launched.pid = os.getpid()
+        cells = map_cells(cells_file, assignment.info.nthreads)
+        runner = WorkerRunner(assignment, their_end.dup(), cells)
+
+        def conclude() -> None:
+            thread.join()
+            launched.ended.set_result("stopped")
+
+        def run() -> None:
+            try:
+                runner.run()
+            finally:
+                with contextlib.suppress(RuntimeError):  # The loop closed without waiting for us.
+                    loop.call_soon_threadsafe(conclude)
+
+        thread = threading.Thread(target=run, name="tidemill-worker", daemon=True)
+        thread.start()
+        return launched
+
+
+class _Process(Launched):
+    doomed = False
+
+    def kill(self) -> None:
+        self.doomed = True
+        if self.pid is not None and not self.ended.done():
+            kill_group(self.pid)
+
+
+class ProcessLauncher:
+    def __init__(self, fork_server: socket.socket, start_method: str) -> None:
+        self._server = fork_server
+        self._spawn = start_method == "spawn" or (
+            start_method == "auto" and sys.platform != "linux"
+        )
+        self._numbers = itertools.count()
+        self._processes: dict[int, _Process] = {}
+        self._loop = asyncio.get_running_loop()
+        self.failed = asyncio.Event()  # The fork server has died.
+        self._loop.add_reader(fork_server, self._read_report)
+
+    def launch(
+        self,
+        assignment: Assignment,
+        surroundings: Surroundings | None,
+        control: Channel,
+        their_end: socket.socket,
+        cells_file: int,
+    ) -> Launched:
+        number = next(self._numbers)
+        control.send((assignment, surroundings))
+        request = REQUEST.pack(number, self._spawn)
+        socket.send_fds(self._server, [request], [their_end.fileno(), cells_file])
+        launched = self._processes[number] = _Process()
+        return launched
+
+    def close(self) -> None:
+        """End the fork server, and with it any worker that is left."""
+        if not self.failed.is_set():
+            self._loop.remove_reader(self._server)
+        self._server.close()
+        with contextlib.suppress(ChildProcessError):
+            os.wait()
+        self._conclude_all("was stopped with its node")
+
+    def _conclude_all(self, ending: str) -> None:
+        while self._processes:
+            self._processes.popitem()[1].ended.set_result(ending)
+
+    def _read_report(self) -> None:
+        try:
+            report = self._server.recv(REPORT.size, socket.MSG_WAITALL)
+        except ConnectionError:
+            report = b""
+        if not report:
+            self._loop.remove_reader(self._server)
+            self.failed.set()
+            for launched in self._processes.values():
+                launched.kill()
+            self._conclude_all("died with its node's fork server")
+            return
+        number, started, value = REPORT.unpack(report)
+        if not started:
+            self._processes.pop(number).ended.set_result(_describe_exit(value))
+            return
+        launched = self._processes[number]
+        launched.pid = value
+        if launched.doomed:
+            launched.kill()
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"

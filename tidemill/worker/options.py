@@ -1,0 +1,68 @@
+"""A worker's options, as users spell them, turned into its shape."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tidemill.config.settings import load
+from tidemill.config.units import parse_size
+from tidemill.model.arguments import whole_number
+from tidemill.model.resources import parse_amounts
+from tidemill.model.shape import WorkerShape
+from tidemill.runtime.machine import core_count, memory_bytes
+
+# Options of dask's workers that mean nothing here, and those that would have mattered.
+HARMLESS = (
+    "loop",
+    "dashboard",
+    "dashboard_address",
+    "worker_dashboard_address",
+    "http_prefix",
+    "services",
+    "silence_logs",
+    "heartbeat_interval",
+    "validate",
+    "profile_cycle_interval",
+    "low_level_profiler",
+    "memory_target_fraction",
+    "memory_spill_fraction",
+    "memory_pause_fraction",
+    "reconnect",
+    "nanny",
+    "protocol",
+    "port",
+    "preload_argv",
+    "lifetime_stagger",
+    "lifetime_restart",
+)
+UNSUPPORTED = ("security", "preload", "plugins", "lifetime", "executor", "data", "contact_address")
+
+
+def worker_shape(settings: Any, nthreads: Any, memory_limit: Any, resources: Any) -> WorkerShape:
+    threads = whole_number(nthreads, "The number of threads", 1) if nthreads else core_count()
+    declared = parse_amounts(settings["worker.resources"] if resources is None else resources)
+    return WorkerShape(threads, _memory_limit(memory_limit, threads), memory_bytes(), declared)
+
+
+def shape_from_options(options: Mapping[str, Any], settings: Any = None) -> WorkerShape:
+    """What a worker that is built with these keyword arguments will be like."""
+    memory_limit, resources = options.get("memory_limit", "auto"), options.get("resources")
+    return worker_shape(settings or load(), options.get("nthreads"), memory_limit, resources)
+
+
+def _memory_limit(limit: Any, nthreads: int) -> int:
+    if limit == "auto":
+        return int(memory_bytes() * min(1, nthreads / core_count()))
+    if not limit:
+        return 0
+    try:
+        fraction = float(limit)
+    except (TypeError, ValueError):
+        fraction = 0
+    if 0 < fraction <= 1:
+        return int(fraction * memory_bytes())
+    try:
+        return parse_size(limit)
+    except ValueError as error:
+        raise ValueError(
+            f"memory_limit must be 'auto', a size, a fraction, or 0 for none. {error}"
+        ) from None

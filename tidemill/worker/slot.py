@@ -1,0 +1,159 @@
+"""A slot: a thread that reads tasks from its own connection, runs them and reports."""
+
+import contextlib
+import pickle
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from time import monotonic_ns
+from types import CoroutineType
+from typing import Any, Protocol
+
+from tidemill.protocol.blocking import BlockingChannel
+from tidemill.protocol.framing import new_packer
+from tidemill.protocol.messages import Message, Outcome
+from tidemill.protocol.pickling import PROTOCOL, SCALARS
+from tidemill.worker import execution
+from tidemill.worker.cells import (
+    EPOCH,
+    ONE_RECORD,
+    RECORDS_BYTES,
+    REVOKED,
+    RUN,
+    SEND_FROM_BYTES,
+    STARTED,
+    UNSENT,
+    Cell,
+)
+from tidemill.worker.context import WorkerContext, current
+
+# A batch that has taken this long was misjudged: the rest goes back for other slots to share.
+_BATCH_NANOSECONDS = 25_000_000
+_LENGTH = ONE_RECORD - 1
+
+
+class Host(Protocol):
+    """What a slot needs from its worker."""
+
+    context: WorkerContext
+    stopping: bool
+
+    def load_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any: ...
+
+    def tell_supervisor(self, *message: Any) -> None: ...
+
+    def start_thread(self, target: Callable[[], None], name: str) -> None: ...
+
+
+class SlotRunner:
+    def __init__(self, host: Host, index: int, channel: BlockingChannel, cell: Cell) -> None:
+        self._host = host
+        self._index = index
+        self._channel = channel
+        self._cell = cell
+        self._inbox: deque[Message] = deque()
+        self._pickled_functions: dict[int, bytes] = {}
+        self._functions: dict[int, Any] = {}
+        self._pack = new_packer().pack
+        self._void_epoch = 0  # The scheduler knows that nothing more of this epoch will start.
+        self._owner = 0  # The thread that serves the slot.
+
+    def start(self) -> None:
+        self._host.start_thread(self._serve, f"slot-{self._index}")
+
+    def _serve(self) -> None:
+        self._owner = me = threading.get_ident()
+        current.worker, current.secede = self._host.context, self._secede
+        inbox = self._inbox
+        with contextlib.suppress(OSError):  # The scheduler has hung up, and knows what we had.
+            while self._owner == me:
+                if not inbox:
+                    inbox += self._channel.receive()
+                    if not inbox:
+                        return
+                verb, *details = inbox.popleft()
+                if verb == "tasks":
+                    self._run_batch(me, *details)
+                elif verb == "function":
+                    self._pickled_functions[details[0]] = details[1]
+                else:
+                    self._pickled_functions.pop(details[0], None)
+                    self._functions.pop(details[0], None)
+
+    def _run_batch(self, me: int, epoch: int, limit: int, batch: Sequence[Message]) -> None:
+        if epoch <= self._void_epoch:
+            return
+        words, records, host = self._cell.words, self._cell.records, self._host
+        deadline = monotonic_ns() + _BATCH_NANOSECONDS
+        words[EPOCH] = epoch
+        last: list[Message] = []
+        for run, function_id, payload, inputs in batch:
+            words[STARTED] = 0
+            words[RUN] = run
+            if words[REVOKED] >= epoch or monotonic_ns() > deadline or host.stopping:
+                self._void_epoch = epoch
+                last.append(("skipped", epoch, run))
+                break
+            seconds, outcome = self._run(run, function_id, payload, inputs, limit)
+            if self._owner != me:
+                host.tell_supervisor("results", self._index, 1, _pack_alone(run, seconds, outcome))
+                return
+            record = self._pack((run, seconds, outcome))
+            start = words[UNSENT] & _LENGTH
+            end = start + len(record)
+            if end > RECORDS_BYTES:
+                self._send(("results", 1, record))
+                continue
+            records[start:end] = record
+            words[UNSENT] += ONE_RECORD + len(record)
+            if end > SEND_FROM_BYTES:
+                self._send()
+        words[RUN] = 0
+        self._send(*last)
+
+    def _run(
+        self, run: int, function_id: int, payload: bytes | None, inputs: Any, limit: int
+    ) -> tuple[float, Outcome]:
+        try:
+            function = self._functions.get(function_id)
+            if function is None:
+                pickled = self._pickled_functions[function_id]
+                function = self._functions[function_id] = execution.load_function(pickled)
+            args, kwargs = execution.load_arguments(payload, inputs, self._host.load_blob)
+        except execution.Aborted as aborted:
+            return 0.0, aborted.args[0]
+        self._cell.words[STARTED] = started = monotonic_ns()
+        try:
+            value = function(*args, **kwargs) if kwargs else function(*args)
+            if type(value) is CoroutineType:
+                value = execution.run_coroutine(value)
+        except BaseException as error:
+            return 0.0, execution.raised(error)
+        seconds = (monotonic_ns() - started) / 1e9
+        if type(value) in SCALARS and len(small := pickle.dumps(value, PROTOCOL)) <= limit:
+            return seconds, small
+        return seconds, execution.keep(value, limit, self._host.context.local_directory, str(run))
+
+    def _send(self, *more: Message) -> None:
+        """Send the records in the cell, and only then clear it: a crash between loses nothing."""
+        count, records = self._cell.unsent()
+        if count:
+            self._channel.send(("results", count, records), *more)
+            self._cell.words[UNSENT] = 0
+        elif more:
+            self._channel.send(*more)
+
+    def _secede(self) -> None:
+        """Let the running task keep this thread, and carry the slot on in a new one."""
+        words = self._cell.words
+        current.secede, self._owner = None, 0
+        self._void_epoch, run = words[EPOCH], words[RUN]
+        with contextlib.suppress(OSError):
+            self._send(("seceded", self._void_epoch, run))
+        words[RUN] = 0
+        self.start()
+
+
+def _pack_alone(*record: Any) -> bytes:
+    packed: bytes = new_packer().pack(record)
+    return packed

@@ -1,0 +1,78 @@
+"""A supervisor's handle on one of its workers."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from tidemill.protocol.channel import Channel
+from tidemill.protocol.messages import Message, WorkerInfo
+from tidemill.worker.cells import RUN, Cell
+from tidemill.worker.launchers import Launched
+from tidemill.worker.usage import UsageMeter
+from tidemill.worker.watch import SlotWatch
+
+_EXIT_SECONDS = 1.0
+
+
+class Supervised:
+    def __init__(
+        self,
+        info: WorkerInfo,
+        launched: Launched,
+        control: Channel,
+        cells: list[Cell],
+        on_request: Callable[["Supervised", Message], None],
+    ) -> None:
+        self.info = info
+        self.launched = launched
+        self.control = control
+        self.watches = [SlotWatch(info.address, index, cell) for index, cell in enumerate(cells)]
+        self.joined = asyncio.Event()
+        self.dismissed = False  # It was told to go, so its end is no failure.
+        self.fault = ""
+        self._on_request = on_request
+        self._meter: UsageMeter | None = None
+        self._was_busy = 0
+        control.attach(self)
+
+    def received(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            if message[0] == "broken":
+                self.stop(message[1])
+            else:
+                self._on_request(self, message)
+
+    def disconnected(self) -> None:
+        self._kill_later()
+
+    def stop(self, fault: str = "") -> None:
+        """Make it exit: by hanging up, and by force if that does not do."""
+        if not self.fault and not self.dismissed:
+            self.fault, self.dismissed = fault, not fault
+        self.control.abort()
+
+    def obituary(self) -> Message:
+        """What each slot was running, unless that is not to blame, and what it had not sent."""
+        cells = [
+            (0 if self.dismissed else watch.cell.words[RUN], *watch.cell.unsent())
+            for watch in self.watches
+        ]
+        return ("exited", self.info.address, self.cause_of_end(), cells)
+
+    def cause_of_end(self) -> str:
+        ending = self.launched.ended.result()
+        return self.fault or ending
+
+    def sample(self) -> Message | None:
+        """Its CPU and memory use, and how many slots were busy both now and last time."""
+        if self.launched.pid is None:
+            return None
+        busy, before = sum(watch.busy for watch in self.watches), self._was_busy
+        self._was_busy = busy
+        if self._meter is None:
+            self._meter = UsageMeter(self.launched.pid)
+            return None
+        return (self.info.address, *self._meter.read(), min(busy, before))
+
+    def _kill_later(self) -> None:
+        timer = asyncio.get_running_loop().call_later(_EXIT_SECONDS, self.launched.kill)
+        self.launched.ended.add_done_callback(lambda _: timer.cancel())

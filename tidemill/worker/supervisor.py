@@ -1,0 +1,229 @@
+"""A node's supervisor. It runs no user code, so it stays responsive whatever tasks do."""
+
+import asyncio
+import itertools
+import logging
+import os
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tidemill.model.shape import WorkerShape
+from tidemill.protocol.channel import SocketChannel
+from tidemill.protocol.messages import Message, WorkerInfo
+from tidemill.protocol.network import Listener
+from tidemill.protocol.rendezvous import Rendezvous
+from tidemill.protocol.store import Store
+from tidemill.runtime.background import Background
+from tidemill.worker.cells import create_cells_file, map_cells
+from tidemill.worker.launchers import Launcher, Surroundings
+from tidemill.worker.runner import Assignment
+from tidemill.worker.supervised import Supervised
+
+logger = logging.getLogger("tidemill.worker")
+
+_LOOK_SECONDS = 0.02
+_REVOKE_SECONDS = 0.002
+# Usage reports are also the heartbeat.
+_USAGE_SECONDS = 1.0
+_BUSY_USAGE_SECONDS = 0.2
+
+
+class Supervisor:
+    def __init__(
+        self,
+        launcher: Launcher,
+        rendezvous: Rendezvous,
+        *,
+        timeout: float,
+        parent_folder: str | None,
+        host: str | None = None,
+        persistent: bool = False,
+    ) -> None:
+        self._launcher = launcher
+        self._rendezvous = rendezvous
+        self._timeout = timeout
+        self._parent_folder = parent_folder
+        self._host = host
+        self._persistent = persistent
+        self._background = Background(logger)
+        self._numbers = itertools.count()
+        self._workers: dict[str, Supervised] = {}
+        self._has_workers = asyncio.Event()
+        self._welcomed = asyncio.Event()
+        self._cleanups: list[Callable[[], Any]] = []
+        self.scheduler_gone = asyncio.Event()
+        self.said_goodbye = False
+
+    async def start(self) -> None:
+        self._scheduler = await self._rendezvous.connect(self._timeout)
+        self._cleanups.append(self._hang_up)
+        self._scheduler.attach(self)
+        assert self._rendezvous.credentials is not None
+        self._credentials = self._rendezvous.credentials
+        self._store = Store("node", self._parent_folder, self._credentials)
+        self._cleanups.append(self._store.close)
+        listener = Listener(self._credentials, self._store.serve)
+        self._cleanups.append(listener.close)
+        # Peers can probably reach the interface by which we reach the scheduler.
+        await listener.start(self._host or self._scheduler.local_host, 0)
+        self.address = listener.address
+        self._scheduler.send(("node", self._store.source(self.address), self._persistent))
+        await self._welcomed.wait()
+        self._background.spawn(self._watch_slots())
+        self._background.spawn(self._report_usage())
+
+    async def add_worker(
+        self, name: Any, shape: WorkerShape, surroundings: Surroundings | None = None
+    ) -> Supervised:
+        """Start a worker, and return once it has joined the scheduler."""
+        worker = await self._launch(name, shape, surroundings)
+        joining = asyncio.ensure_future(worker.joined.wait())
+        either: list[asyncio.Future[Any]] = [joining, worker.launched.ended]
+        try:
+            await asyncio.wait(either, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            joining.cancel()
+            if not worker.joined.is_set() and not worker.launched.ended.done():
+                worker.stop(f"did not join the scheduler within {self._timeout:g} s")
+        if worker.joined.is_set():
+            return worker
+        await asyncio.shield(worker.launched.ended)
+        raise RuntimeError(f"Worker {worker.info.name!r} {worker.cause_of_end()}.")
+
+    async def leave(self, *, finish_tasks: bool) -> None:
+        """Retire all workers, so that the results stored here are handed over first."""
+        if self._workers:
+            self._scheduler.send(("leave", finish_tasks))
+            for worker in self._workers.values():
+                if not worker.joined.is_set():
+                    worker.stop()
+            await asyncio.wait([worker.launched.ended for worker in self._workers.values()])
+
+    async def close(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+        if self._workers:
+            await asyncio.wait([worker.launched.ended for worker in self._workers.values()])
+        await self._background.close()
+        while self._cleanups:
+            await self._cleanups.pop()()
+
+    def received(self, messages: Sequence[Message]) -> None:
+        for verb, *details in messages:
+            if verb == "welcome":
+                self._welcomed.set()
+            elif verb == "goodbye":
+                self.said_goodbye = True
+            elif verb == "delete":
+                self._store.delete(*details)
+            elif verb == "copy":
+                self._background.spawn(self._copy(*details))
+            elif worker := self._workers.get(details[0]):
+                self._instruct(worker, verb, *details[1:])
+
+    def disconnected(self) -> None:
+        self.scheduler_gone.set()
+        self._welcomed.set()
+        for worker in self._workers.values():
+            worker.stop("" if self.said_goodbye else "lost its connection with the scheduler")
+
+    def _instruct(self, worker: Supervised, verb: str, *details: Any) -> None:
+        if verb == "joined":
+            worker.joined.set()
+        elif verb == "call":
+            worker.control.send(("call", *details))
+        elif verb == "refused":
+            worker.stop(f"was refused: {details[0]}")
+        elif verb == "lost":  # It is probably dying, and its exit status will say why.
+            worker.control.abort()
+        else:
+            worker.stop()
+
+    async def _launch(
+        self, name: Any, shape: WorkerShape, surroundings: Surroundings | None
+    ) -> Supervised:
+        address = f"{self.address}/{next(self._numbers)}"
+        info = WorkerInfo(
+            address,
+            self.address,
+            address if name is None else name,
+            shape.nthreads,
+            shape.memory_limit,
+            shape.offer,
+            dict(shape.resources),
+            pid=0,
+        )
+        assignment = Assignment(
+            info, self._rendezvous.address, self._credentials, self._store.folder, self._timeout
+        )
+        our_end, their_end = socket.socketpair()
+        with their_end:
+            control = await SocketChannel.wrap(our_end)
+            cells_file = create_cells_file(shape.nthreads)
+            try:
+                if self.scheduler_gone.is_set():
+                    raise ConnectionError(f"The scheduler at {assignment.scheduler} has gone.")
+                cells = map_cells(cells_file, shape.nthreads)
+                launched = self._launcher.launch(
+                    assignment, surroundings, control, their_end, cells_file
+                )
+            except BaseException:
+                control.abort()
+                raise
+            finally:
+                os.close(cells_file)
+        worker = self._workers[address] = Supervised(info, launched, control, cells, self._serve)
+        launched.ended.add_done_callback(lambda _: self._part_with(worker))
+        self._has_workers.set()
+        return worker
+
+    def _part_with(self, worker: Supervised) -> None:
+        del self._workers[worker.info.address]
+        if not self._workers:
+            self._has_workers.clear()
+        worker.control.abort()
+        self._scheduler.send(worker.obituary())
+        worker.watches.clear()  # Unmaps its cells.
+
+    def _serve(self, worker: Supervised, request: Message) -> None:
+        verb, *details = request
+        if verb == "fetch":
+            self._background.spawn(self._fetch_for(worker, *details))
+        else:
+            self._scheduler.send((verb, worker.info.address, *details))
+
+    async def _fetch_for(self, worker: Supervised, asker: int, name: str, sources: Any) -> None:
+        problem = await self._store.pull(name, sources)
+        if problem is None:
+            self._scheduler.send(("copied", name, None))
+        answer = problem and (isinstance(problem, OSError), str(problem))
+        worker.control.send(("fetched", asker, answer))
+
+    async def _copy(self, name: str, sources: Any) -> None:
+        problem = await self._store.pull(name, sources)
+        self._scheduler.send(("copied", name, problem and str(problem)))
+
+    async def _watch_slots(self) -> None:
+        while await self._has_workers.wait():
+            await asyncio.sleep(_LOOK_SECONDS)
+            watches = (watch for worker in self._workers.values() for watch in worker.watches)
+            if overdue := [watch for watch in watches if watch.look()]:
+                await asyncio.sleep(_REVOKE_SECONDS)
+                self._scheduler.send(*(message for each in overdue for message in each.report()))
+
+    async def _report_usage(self) -> None:
+        silent = 0.0
+        while True:
+            await asyncio.sleep(_BUSY_USAGE_SECONDS)
+            silent += _BUSY_USAGE_SECONDS
+            workers = self._workers.values()
+            busy = any(watch.busy for worker in workers for watch in worker.watches)
+            if busy or silent >= _USAGE_SECONDS:
+                silent = 0.0
+                samples = [sample for worker in workers if (sample := worker.sample())]
+                self._scheduler.send(("usage", samples))
+
+    async def _hang_up(self) -> None:
+        self._scheduler.abort()
+        await self._scheduler.ended
