@@ -30,7 +30,7 @@ class Session:
         self.entries: dict[Key, Entry] = {}
         self.background = Background(logger)
         self.dropped: deque[Entry] = deque()  # One item for each future that has gone.
-        self.outbox = Outbox(self.background, self._release_dropped, self.dropped)
+        self.outbox = Outbox(self.background, self._release_some, self.dropped)
         self.relief = CollectorRelief()
         self.is_open = False
         self.ended = ""  # Why, once it has.
@@ -78,6 +78,17 @@ class Session:
                 request.set_exception(ConnectionError(f"The scheduler did not answer: {reason}."))
         self.relief.note(0)
         self._welcomed.set()
+
+    def holds(self, key: Key) -> bool:
+        """Whether a future of this key is alive. The caller holds the lock."""
+        if key in self.entries:
+            self.release_dropped()
+        return key in self.entries
+
+    def release_dropped(self) -> None:
+        """Catch up with dropped futures now, so that their keys are free for new work."""
+        while self.dropped:
+            self._release_some()
 
     def hold(self, key: Key) -> Entry:
         """Count one more future of a key. The caller holds the lock, and tells the scheduler."""
@@ -141,7 +152,7 @@ class Session:
         if self._requests.pop(request, None):
             self.outbox.send(("retract", request))
 
-    def _release_dropped(self) -> None:
+    def _release_some(self) -> None:
         if not self.dropped:
             return
         keys = []

@@ -123,7 +123,8 @@ class Submitter:
             key: Key = f"{type(value).__name__}-{token}"
         else:  # A name that is in use keeps its value, for the sake of tasks that were given it.
             key = check_key(name)
-            key = f"{key!s}-{token}" if key in self._session.entries else key
+            with LOCK:
+                key = f"{key!s}-{token}" if self._session.holds(key) else key
         if workers is None and (known := self._reuse(key)):
             return known
         try:
@@ -138,7 +139,7 @@ class Submitter:
         key = check_key(key)
         with LOCK:
             self._session.check_not_ended()
-            if key not in self._session.entries:
+            if not self._session.holds(key):
                 self._session.outbox.send(("want", [key]))
             return self._session.hold(key)
 
@@ -201,6 +202,8 @@ class Submitter:
             if session.ended:
                 session.check_not_ended()
             entries = session.entries
+            if session.dropped and any(call[0] in entries for call in calls):
+                session.release_dropped()
             # Send first: an interrupt must not leave an entry for a task that nobody will run.
             if fresh := [call for call in calls if call[0] not in entries]:
                 session.outbox.submit(header, fresh)
@@ -224,7 +227,7 @@ class Submitter:
 
     def _reuse(self, key: Key) -> Future | None:
         with LOCK:
-            if key in self._session.entries:
+            if self._session.holds(key):
                 return Future(key, self._client, self._session.hold(key))
         return None
 
@@ -255,7 +258,7 @@ class Submitter:
             return ("want", [future.key])
 
         with LOCK:
-            if future.key not in ours.entries:
+            if not ours.holds(future.key):
                 ours.outbox.hold_for(want)
             return Future(future.key, self._client, ours.hold(future.key))
 

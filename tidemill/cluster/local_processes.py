@@ -34,7 +34,8 @@ class NodeProcess:
         self._scratch: Scratch | None = None
         self._socket: socket.socket | None = None
         self._channel: SocketChannel | None = None
-        self._turn = asyncio.Lock()
+        self._connecting: asyncio.Task[SocketChannel] | None = None
+        self._closed = False
         self._jobs: dict[int, ProcessWorker] = {}
         self._job_ids = itertools.count()
         self._problem = ""
@@ -58,20 +59,15 @@ class NodeProcess:
             )
 
     async def connect(self) -> SocketChannel:
-        async with self._turn:
-            if self._channel is not None and not self._channel.is_open:
-                await self._end_process()
-                self.spawn(self._scheduler)
-            if self._channel is None:
-                assert self._socket is not None
-                sock, self._socket = self._socket, None
-                self._channel = await SocketChannel.wrap(sock)
-                self._channel.attach(self)
-                self._channel.send(self._instructions())
-            return self._channel
+        if self._closed:
+            raise ConnectionError("The cluster is closing.")
+        channel, connecting = self._channel, self._connecting
+        if connecting is None or (connecting.done() and not (channel and channel.is_open)):
+            self._connecting = connecting = asyncio.create_task(self._connect())
+        return await asyncio.shield(connecting)
 
     async def start_job(self, job: "ProcessWorker", details: Sequence[Any]) -> int:
-        channel = await asyncio.shield(self.connect())
+        channel = await self.connect()
         job_id = next(self._job_ids)
         self._jobs[job_id] = job
         channel.send(("start", job_id, *details))
@@ -84,8 +80,10 @@ class NodeProcess:
             self._channel.send(("stop", job_id))
 
     async def close(self) -> None:
-        async with self._turn:
-            await self._end_process()
+        self._closed = True
+        if self._connecting is not None:
+            await asyncio.gather(self._connecting, return_exceptions=True)
+        await self._end_process()
 
     def received(self, messages: Sequence[Message]) -> None:
         for verb, first, *details in messages:
@@ -100,6 +98,17 @@ class NodeProcess:
         while self._jobs:
             cause = self._problem or "its process ended"
             self._jobs.popitem()[1]._on_ended(f"The local supervisor failed: {cause}.")
+
+    async def _connect(self) -> SocketChannel:
+        if self._socket is None:
+            await self._end_process()
+            self.spawn(self._scheduler)
+        assert self._socket is not None
+        sock, self._socket = self._socket, None
+        self._channel = await SocketChannel.wrap(sock)
+        self._channel.attach(self)
+        self._channel.send(self._instructions())
+        return self._channel
 
     def _instructions(self) -> Message:
         scheduler, scratch = self._scheduler, self._scratch

@@ -256,7 +256,7 @@ class SchedulerState:
             if task.run != run:
                 continue
             task.losses += run in running
-            if task.losses <= self.allowed_failures:
+            if run not in running or task.losses <= self.allowed_failures:
                 self.graph.requeue(task)
                 continue
             message = (

@@ -113,14 +113,15 @@ class NodeSession:
         state = self._hub.state
         if report is None or worker.address not in state.roster.workers:
             return
-        reason, cells, seceded = report
+        reason, cells = report
         for slot, (_, count, records) in zip(worker.slots, cells, strict=True):
             state.results(slot, decode_records(count, records))
-        state.remove_worker(worker, [*(run for run, *_ in cells), *seceded], reason)
+        running = [*(run for run, *_ in cells), *worker.seceded]
+        state.remove_worker(worker, running if reason else [], reason)
         self._hub.settle()
 
     def _on_exited(self, worker: WorkerState, reason: str, cells: Sequence[Message]) -> None:
-        self._obituaries[worker.address] = (reason, cells, list(worker.seceded))
+        self._obituaries[worker.address] = (reason, cells)
         self._hub.state.worker_disconnected(worker)
         if any(slot in self._hub.channels for slot in worker.slots):
             self._channel.ended.get_loop().call_later(_LAST_WORDS_SECONDS, self._bury, worker)

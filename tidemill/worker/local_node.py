@@ -83,7 +83,7 @@ class LocalNode:
     async def _run_job(
         self, supervisor: Supervisor, job: int, name: Any, shape: Any, surroundings: Any
     ) -> None:
-        worker, fault = None, ""
+        worker, fault = None, "The worker was stopped, or its supervisor lost the scheduler."
         try:
             worker = await supervisor.add_worker(
                 name, WorkerShape(*shape), Surroundings(*surroundings)

@@ -51,12 +51,9 @@ class Supervised:
         self.control.abort()
 
     def obituary(self) -> Message:
-        """What each slot was running, unless that is not to blame, and what it had not sent."""
-        cells = [
-            (0 if self.dismissed else watch.cell.words[RUN], *watch.cell.unsent())
-            for watch in self.watches
-        ]
-        return ("exited", self.info.address, self.cause_of_end(), cells)
+        """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""
+        cells = [(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
+        return ("exited", self.info.address, "" if self.dismissed else self.cause_of_end(), cells)
 
     def cause_of_end(self) -> str:
         ending = self.launched.ended.result()

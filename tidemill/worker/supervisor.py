@@ -82,13 +82,16 @@ class Supervisor:
         either: list[asyncio.Future[Any]] = [joining, worker.launched.ended]
         try:
             await asyncio.wait(either, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            worker.stop()
+            raise
         finally:
             joining.cancel()
-            if not worker.joined.is_set() and not worker.launched.ended.done():
-                worker.stop(f"did not join the scheduler within {self._timeout:g} s")
         if worker.joined.is_set():
             return worker
-        await asyncio.shield(worker.launched.ended)
+        if not worker.launched.ended.done():
+            worker.stop(f"did not join the scheduler within {self._timeout:g} s")
+            await asyncio.shield(worker.launched.ended)
         raise RuntimeError(f"Worker {worker.info.name!r} {worker.cause_of_end()}.")
 
     async def leave(self, *, finish_tasks: bool) -> None:

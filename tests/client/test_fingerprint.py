@@ -1,0 +1,162 @@
+import functools
+import importlib
+import os
+import sys
+import textwrap
+import threading
+
+import numpy as np
+import pytest
+
+from tests.support import run_python, write_script
+from tidemill.client.fingerprint import fingerprint, fingerprint_callable
+
+PROGRAM = """
+import collections, dataclasses, enum, functools, json, pathlib, re
+import numpy as np
+from tidemill import Client
+
+NAMES = {"alpha", "beta", "gamma", "delta"}
+
+class Colour(enum.Enum):
+    RED = 1
+
+@dataclasses.dataclass
+class Point:
+    x: int = 0
+    tags: frozenset = frozenset("abcdef")
+    def norm(self):
+        return super().__hash__, self.x in {"a", "b", "c"}
+
+def helper(n):
+    return helper(n - 1) if n else NAMES
+
+def task(*args, pattern=re.compile("a+"), **kwargs):
+    return helper(1), Point(), json.dumps(1), Colour.RED
+
+arguments = [
+    NAMES, Point(1), {"a": [1.5, None]}, np.arange(9).reshape(3, 3).T, pathlib.Path("a"),
+    Colour.RED, collections.Counter("hello"), lambda: NAMES, "a" * 3, 10**30,
+]
+with Client(n_workers=0, processes=False, dashboard_address=None) as client:
+    for function in (task, Point(2).norm, functools.partial(task, NAMES), np.sum, json.dumps):
+        keys = [[client.submit(function, each).key for each in arguments] for _ in range(2)]
+        assert keys[0] == keys[1]
+        print(*keys[0])
+"""
+
+
+def test_keys_are_the_same_in_other_processes_files_and_lines(tmp_path):
+    outputs = set()
+    for seed in range(3):
+        script = write_script(tmp_path, "\n" * seed + PROGRAM, f"script{seed}.py")
+        done = run_python(script, env={**os.environ, "PYTHONHASHSEED": str(seed + 1)})
+        assert done.stderr == ""
+        outputs.add(done.stdout)
+    (keys,) = outputs
+    assert len(set(keys.split())) == 50
+
+
+def test_values_that_a_function_could_tell_apart_differ():
+    values = [
+        *(0, 0.0, -0.0, False, None, "0", b"0", bytearray(b"0"), np.float64(0), np.int64(0)),
+        *([0], (0,), {0}, frozenset({0}), {0: 0}, [[0]], [0] * 9, [0.0] * 9, ("a", "b"), ("ab",)),
+        *({"a": 1, "b": 2}, {"b": 2, "a": 1}, range(1), np.zeros(4), np.zeros((2, 2))),
+        *(np.zeros(4, "int64"), np.ones(4)[::2], np.array([0], object), [].append, [0].append),
+    ]
+    assert len(set(map(fingerprint, values))) == len(values)
+
+
+def test_identity_and_cycles_do_not_matter():
+    word, loop, other = "x" * 20, [], []
+    loop.append(loop)
+    other.append(other)
+    assert fingerprint([word, word]) == fingerprint([word, "".join(["x"] * 20)])
+    assert fingerprint(loop) == fingerprint(other)
+
+
+NOTEBOOK = """
+SCALE, TABLE = 2, [1]
+class Model:
+    rate = 1
+def helper(x, y=1, *, z=1):
+    return x
+def make(n):
+    def task():
+        return [helper(SCALE) for _ in range(n)], Model, LATER
+    return task
+def with_table():
+    return TABLE
+task = make(1)
+"""
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "SCALE = 3",
+        "LATER = 1",
+        "def helper(x, y=1, *, z=1): return -x",
+        "helper.__defaults__ = (2,)",
+        "helper.__kwdefaults__['z'] = 2",
+        "helper.attribute = 1",
+        "Model.rate = 2",
+        "Model.added = 1",
+        "task.__closure__[0].cell_contents = 2",
+        "TABLE.append(2)",
+    ],
+)
+def test_a_change_to_anything_that_a_function_uses_is_noticed(edit):
+    cell = {"__name__": "__main__"}
+    exec(NOTEBOOK, cell)
+    function = cell["with_table" if "TABLE" in edit else "task"]
+    before = fingerprint_callable(function)
+    assert fingerprint_callable(function) == before
+    exec(edit, cell)
+    assert fingerprint_callable(function) != before
+
+
+def test_an_imported_function_changes_with_its_module_but_not_with_its_running_state(
+    tmp_path, monkeypatch
+):
+    source = textwrap.dedent("""
+        import threading
+        LOCK, CALLS, COUNT, LIMIT = threading.Lock(), [], 0, 5
+        def work():
+            global COUNT
+            with LOCK:
+                COUNT += 1
+                CALLS.append(LIMIT)
+    """)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    write_script(tmp_path, source, "edited_module.py")
+    module = importlib.import_module("edited_module")
+    seen = [fingerprint_callable(module.work)]
+    module.work()
+    assert fingerprint_callable(module.work) == seen[0]
+    module.LIMIT = 6
+    seen.append(fingerprint_callable(module.work))
+    write_script(tmp_path, source + "OTHER = 1\n", "edited_module.py")
+    seen.append(fingerprint_callable(importlib.reload(module).work))
+    assert len(set(seen)) == 3
+
+
+def test_a_redefined_function_runs_as_last_defined(client):
+    cell = {"__name__": "__main__"}
+    exec("SCALE = 2\ndef scaled(x): return x * SCALE", cell)
+    futures = [client.submit(cell["scaled"], 1)]
+    cell["SCALE"] = 3
+    futures.append(client.submit(cell["scaled"], 1))
+    futures.append(client.submit(functools.partial(cell["scaled"], x=2)))
+    assert client.gather(futures) == [2, 3, 6]
+
+
+def test_keyword_order_counts_only_where_it_can_be_seen(client):
+    def named(a, b):
+        return a - b
+
+    assert client.submit(named, a=1, b=2).key == client.submit(named, b=2, a=1).key
+    assert client.submit(dict, a=1, b=2).key != client.submit(dict, b=2, a=1).key
+    with pytest.raises(TypeError):
+        fingerprint(threading.Lock())
