@@ -75,7 +75,8 @@ def test_close_leaves_no_process_thread_socket_or_file(tmp_path, surroundings, p
                 work(client).result()
             return check()
 
-        counts = [asyncio.run(asynchronous()) if {form!r} != "blocking" else blocking() for _ in "123"]
+        once = blocking if {form!r} == "blocking" else lambda: asyncio.run(asynchronous())
+        counts = [once() for _ in range(3)]
         assert len(set(counts)) == 1, counts
     """
     done = run_python("-X", "dev", write_script(tmp_path, source), env=env)
