@@ -1,7 +1,7 @@
 # Each target builds the virtual environment that it needs.
 PYTHON ?= python3
 
-.PHONY: test lint format demo bench bench-quick clean
+.PHONY: test lint format demo bench bench-quick bench-scale bytecode clean
 
 test: .venv/.dev
 	.venv/bin/pytest $(ARGS)
@@ -19,11 +19,18 @@ format: .venv/.dev
 demo: .venv/.core
 	.venv/bin/python examples/stdlib_index.py
 
-bench: .venv-bench/.bench
+bench: .venv-bench/.bench bytecode
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-bench-quick: .venv-bench/.bench
+bench-quick: .venv-bench/.bench bytecode
 	.venv-bench/bin/python -m benchmarks --quick $(ARGS)
+
+bench-scale: .venv/.core
+	.venv/bin/python -m benchmarks.scale $(ARGS)
+
+# pip compiles the peers as it installs them, but not a package that is installed for editing.
+bytecode: .venv-bench/.bench
+	.venv-bench/bin/python -m compileall -q tidemill
 
 clean:
 	rm -rf .venv .venv-bench

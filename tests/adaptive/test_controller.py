@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 import tidemill
-from tests.support import until
+from tests.support import until, wait_until
 from tidemill import Adaptive, Cluster, LocalCluster, Status
 
 
@@ -202,3 +202,36 @@ async def test_steps_do_not_overlap(cluster):
     proceed.set()
     await second
     assert (inside, len(adaptive.log), adaptive._adapting) == ([True, True], 1, False)
+
+
+async def test_closing_straight_after_adapt_is_quiet(make_cluster, caplog):
+    cluster = await make_cluster()
+    cluster.adapt(minimum=1)
+    await cluster.close()
+    assert caplog.text == ""
+
+
+async def test_a_controller_whose_steps_outlast_its_interval_can_be_dropped(cluster):
+    class Slow(Imaginary):
+        async def target(self):
+            await asyncio.sleep(0.02)
+            return 1
+
+    adaptive = Slow(cluster, interval="1 ms")
+    log, timer = adaptive.log, adaptive.periodic_callback
+    await until(lambda: log)
+    del adaptive
+    await until(lambda: not timer.is_running())
+
+
+def test_a_subclass_is_fully_built_before_its_first_step(caplog):
+    class Late(Imaginary):
+        def __init__(self, cluster):
+            Adaptive.__init__(self, cluster)
+            cluster.sync(asyncio.sleep, 0.01)
+            self._target, self._plan, self._log = 1, set(), []
+
+    with Empty() as cluster:
+        adaptive = Late(cluster)
+        wait_until(lambda: adaptive.plan)
+    assert caplog.text == ""

@@ -164,13 +164,13 @@ async def test_idle_workers_leave_before_busy_ones(make_cluster, gate):
         await future
 
 
-@pytest.mark.parametrize(("target_duration", "workers"), [("5s", 4), (2, 10)])
+@pytest.mark.parametrize(("target_duration", "workers"), [(5, 4), (2, 10)])
 async def test_target_duration_is_followed_and_not_exceeded(
     make_cluster, gate, target_duration, workers
 ):
     with tidemill.config.set({"scheduler.default-task-durations": {"held": "1000s"}}):
         cluster = await make_cluster(threads_per_worker=1)
-    seconds = 1000 * tidemill.config.units.parse_duration(target_duration)
+    seconds = 1000 * target_duration
     adaptive = cluster.adapt(target_duration=seconds, maximum=100)
     async with Client(cluster) as client:
         futures = client.map(held, [gate] * 20, range(20))

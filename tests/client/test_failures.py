@@ -30,6 +30,10 @@ class Picky(Exception):
         self.code = code
 
 
+class Halt(BaseException):
+    pass
+
+
 def throw(make_error):
     raise make_error()
 
@@ -62,6 +66,7 @@ def test_awkward_exceptions_arrive_whole(client):
     assert client.submit(chained).exception().__cause__.errno == 2
     assert isinstance(client.submit(recurse).exception(), RecursionError)
     assert len(str(client.submit(throw, lambda: ValueError("x" * 10**6)).exception())) == 10**6
+    assert isinstance(client.submit(throw, Halt).exception(), Halt)
     with pytest.raises(StopIteration):
         client.submit(next, iter([])).result()
 

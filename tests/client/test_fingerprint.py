@@ -100,6 +100,9 @@ task = make(1)
         "helper.__defaults__ = (2,)",
         "helper.__kwdefaults__['z'] = 2",
         "helper.attribute = 1",
+        "helper.__name__ = 'other'",
+        "def helper(x: str, y=1, *, z=1): return x",
+        "Model.__doc__ = 'text'",
         "Model.rate = 2",
         "Model.added = 1",
         "task.__closure__[0].cell_contents = 2",
@@ -160,3 +163,45 @@ def test_keyword_order_counts_only_where_it_can_be_seen(client):
     assert client.submit(dict, a=1, b=2).key != client.submit(dict, b=2, a=1).key
     with pytest.raises(TypeError):
         fingerprint(threading.Lock())
+
+
+def test_wrappers_of_a_built_in_function_are_told_apart():
+    def scaled(factor):
+        return functools.wraps(abs)(lambda x: factor * abs(x))
+
+    assert fingerprint(scaled(1)) != fingerprint(scaled(2))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class Model:\n n = 0\n def fit(self): self.n += 1; return self.n\ntask = Model().fit",
+        "class Model:\n n = 0\ndef task(): Model.n += 1; return Model.n",
+        "SEEN = []\ndef task(): SEEN.append(1); return len(SEEN)",
+        "N = 0\ndef task():\n global N\n N += 1\n return N",
+        "def task(): task.n = getattr(task, 'n', 0) + 1; return task.n",
+        "def make(n):\n def f():\n  nonlocal n\n  n += 1\n  return n\n return f\ntask = make(0)",
+    ],
+)
+def test_no_state_leaks_from_one_task_to_the_next(client, source):
+    cell = {"__name__": "__main__"}
+    exec(source, cell)
+    assert [client.submit(cell["task"], pure=False).result() for _ in range(4)] == [1] * 4
+
+
+def test_a_class_that_changes_back_is_not_stale(client):
+    class Config:
+        flag = 0
+
+    for Config.flag in (1, 2, 1):
+        assert client.submit(lambda: Config.flag, pure=False).result() == Config.flag
+
+
+def test_a_name_that_is_used_again_gives_its_dependants_new_keys(client):
+    dependants = []
+    for value in (1, 2):
+        named = [client.scatter({"a": value})["a"], client.submit(abs, value, key="b")]
+        named += client.map(abs, [value], key=["c"])
+        dependants += client.map(float, named)
+        assert client.gather(dependants[-3:]) == [value] * 3
+        del named

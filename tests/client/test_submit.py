@@ -93,6 +93,21 @@ def test_futures_may_sit_anywhere_in_arguments(client):
     assert client.gather(client.map(divide, [4, 2], y=one)) == [4, 2]
 
 
+@pytest.mark.parametrize("size", [500_000, None], ids=["large", "error"])
+def test_a_chain_with_a_surprise_in_the_middle(client, gate, size):
+    def step(previous, n):
+        return b"x" * size if n == 50 else previous + b"."
+
+    link = client.submit(held, gate, b"")
+    for n in range(100):
+        link = client.submit(step, link, n)
+    gate.touch()
+    if size:
+        assert link.result() == b"x" * size + b"." * 49
+    else:
+        assert isinstance(link.exception(), TypeError)
+
+
 def test_gather_keeps_the_shape(client):
     one, bad = client.submit(inc, 0), client.submit(divide, 1, 0)
     assert client.gather({"a": [one, (one, 5)], "b": Pair(one, "x")}) == {

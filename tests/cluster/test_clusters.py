@@ -101,6 +101,9 @@ async def test_workers_follow_the_spec_when_it_is_edited():
             cluster.scale(2)
         await cluster.workers["big"].close()
         await until(lambda: not cluster.worker_spec and not cluster.workers)
+        cluster.worker_spec = workers
+        await cluster
+        assert cluster.observed == {"small"}
 
 
 class Twins:

@@ -32,20 +32,6 @@ def test_a_script_without_a_guard_or_a_close(tmp_path, surroundings):
     assert (done.stdout, done.stderr, done.returncode, files()) == ("42\n", "", 0, [])
 
 
-def test_an_asynchronous_cluster_that_is_never_closed(tmp_path, surroundings):
-    env, files = surroundings
-    source = """
-        import asyncio
-        from tidemill import Client
-        async def main():
-            client = await Client(n_workers=1)
-            print(await client.submit(abs, -1))
-        asyncio.run(main())
-    """
-    done = run_python(write_script(tmp_path, source), env=env)
-    assert (done.stdout, done.stderr, done.returncode, files()) == ("1\n", "", 0, [])
-
-
 @pytest.mark.parametrize("form", ["blocking", "asynchronous"])
 def test_close_leaves_no_process_thread_socket_or_file(tmp_path, surroundings, processes, form):
     env, _ = surroundings
@@ -129,3 +115,35 @@ def test_importing_loads_nothing_heavy():
 def test_the_asynchronous_example():
     done = run_python(ROOT / "examples" / "async_squares.py")
     assert (done.stdout, done.stderr) == ("The squares below 100 add up to 328350.\n", "")
+
+
+@pytest.mark.parametrize("ending", ["pass", "cluster.close()", "cluster.scale(3)"])
+def test_the_end_of_the_loop_closes_what_lives_on_it(tmp_path, processes, ending):
+    source = f"""
+        import asyncio, psutil
+        from tidemill import Client, LocalCluster
+        async def main():
+            cluster = await LocalCluster(n_workers=1, processes={processes})
+            await (await Client(cluster)).submit(abs, 1)
+            {ending}
+            return cluster
+        print(asyncio.run(main()).status.value, psutil.Process().children())
+    """
+    done = run_python(write_script(tmp_path, source))
+    assert (done.stdout, done.stderr) == ("closed []\n", "")
+
+
+def test_a_loop_that_runs_one_call_at_a_time(tmp_path):
+    source = """
+        import asyncio, psutil
+        from tidemill import Client
+        async def start():
+            return await Client(n_workers=1)
+        run = asyncio.new_event_loop().run_until_complete
+        client = run(start())
+        print(run(client.submit(abs, -1).result()), len(run(client.nthreads())))
+        run(client.close())
+        print(psutil.Process().children())
+    """
+    done = run_python(write_script(tmp_path, source))
+    assert (done.stdout, done.stderr) == ("1 1\n[]\n", "")

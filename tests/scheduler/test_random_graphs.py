@@ -36,12 +36,14 @@ class Scenario:
 
     def submit(self):
         chance, specs = self.chance, []
+        is_chain = chance.random() < 0.3
+        durations = chance.choice([[0], [0] * 10 + [0.1], [0, 0, 0.001, 0.02, 0.1, 3]])
         for _ in range(chance.choice([1, 1, 3, 12])):
             spec = Spec(
                 key=len(self.specs),
-                seconds=chance.choice([0, 0, 0, 0.001, 0.02, 0.1, 3]),
-                nbytes=chance.choice([0, 1000, LARGE]),
-                inputs=tuple(self.some(self.held[-12:], 3)),
+                seconds=chance.choice(durations),
+                nbytes=chance.choice([0, 0, 1000, LARGE]),
+                inputs=tuple(self.held[-1:] if is_chain else self.some(self.held[-12:], 3)),
                 raises=chance.random() < 0.03,
             )
             self.specs[spec.key] = spec

@@ -80,6 +80,23 @@ def test_slow_calls_among_instant_ones_are_shared_evenly(slow, seconds):
     assert sim.clock.now < 1.05 * slow * seconds / 2
 
 
+@pytest.mark.parametrize("trouble", [{}, {"nbytes": LARGE}, {"raises": True}, {"seconds": 1}])
+def test_a_chain_of_short_tasks_is_sent_ahead_but_counts_as_one(trouble):
+    sim = Sim(Rules(durations={"task": 1000}))
+    (worker,) = sim.add_node()
+    sim.run(Spec(0))
+    sim.clock.advance()
+    chain = [Spec(n, inputs=(n - 1,), **(trouble if n == 5 else {})) for n in range(1, 11)]
+    sim.run(*chain)
+    assert (worker.live_runs, target(sim)) == (10, 1)
+    sim.clock.advance()
+    expected = sim.value(0)
+    for spec in chain:
+        expected = spec.value([expected])
+        assert sim.value(spec.key) == expected
+    assert set(sim.run_counts.values()) == {1}
+
+
 def test_resources_are_never_oversubscribed_and_do_not_block_other_tasks():
     sim = Sim()
     sim.add_node(threads=4, resources={"gpus": 2})

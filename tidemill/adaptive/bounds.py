@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 from tidemill.model.shape import WorkerShape
@@ -12,11 +13,11 @@ UNITS = ("cores", "memory", "jobs")
 def in_workers(unit: str, amount: Any, shape: Callable[[], WorkerShape], per_job: int) -> float:
     if unit == "memory":
         return shape().workers_for_memory(amount)
-    if isinstance(amount, bool) or not isinstance(amount, (int, float)) or not amount >= 0:
+    if isinstance(amount, bool) or not isinstance(amount, Real) or not float(amount) >= 0:
         raise ValueError(f"A number of {unit} must be zero or more, not {amount!r}.")
     if unit == "cores":
-        return shape().workers_for_cores(amount)
-    return float(amount * per_job if unit == "jobs" else amount)
+        return shape().workers_for_cores(float(amount))
+    return float(amount) * (per_job if unit == "jobs" else 1)
 
 
 def tightest(

@@ -30,7 +30,16 @@ _LOG_LENGTH = 10_000
 _HARMLESS = ("memory_ratio", "attribute")
 
 
-class Adaptive:
+class _StartsOnceBuilt(type):
+    """The loop may be another thread's, and must not step a subclass that is half built."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        controller = super().__call__(*args, **kwargs)
+        controller._io_loop.add_callback(_if_alive, weakref.WeakMethod(controller._begin_ticking))
+        return controller
+
+
+class Adaptive(metaclass=_StartsOnceBuilt):
     """Scales a cluster to its work. Subclasses may override the properties and coroutines."""
 
     def __init__(
@@ -57,7 +66,7 @@ class Adaptive:
         self.worker_key = worker_key
         self.log: deque[tuple[float, dict[str, Any]]] = deque(maxlen=_LOG_LENGTH)
         self.state = "starting"
-        self._adapting = False
+        self._adapting = self._saw_it_run = False
         self._follows_base_rule = seconds is not None
         self._policy = Policy()
         self._turn = asyncio.Lock()
@@ -72,7 +81,6 @@ class Adaptive:
         self.periodic_callback: PeriodicCallback | None = timer
         weakref.finalize(self, _stop_timer, self._io_loop, timer).atexit = False
         cluster._controllers.add(self)
-        self._io_loop.add_callback(_if_alive, weakref.WeakMethod(self._begin_ticking))
 
     @property
     def cluster(self) -> Any:
@@ -156,23 +164,20 @@ class Adaptive:
         if self.state == "running":
             self._step_due = True
             if self._stepper is None:
-                self._stepper = asyncio.get_running_loop().create_task(self._take_due_steps())
-
-    async def _take_due_steps(self) -> None:
-        try:
-            while self._step_due:
                 is_tick, self._step_due, self._tick_due = self._tick_due, False, False
-                await self._step(is_tick)
-        finally:
-            self._stepper = None
+                self._stepper = asyncio.get_running_loop().create_task(self._step(is_tick))
+                # Between two steps nothing holds the controller, so that it can be dropped.
+                then = weakref.WeakMethod(self._after_step)
+                self._stepper.add_done_callback(lambda _: _if_alive(then))
+
+    def _after_step(self) -> None:
+        self._stepper = None
+        if self._step_due:
+            self._wake()
 
     async def _step(self, is_tick: bool) -> None:
         async with self._turn:
-            status = getattr(self.cluster, "status", Status.closed)
-            if self.state == "stopped" or status in (Status.created, Status.starting):
-                return
-            if status != Status.running:
-                self.stop()
+            if not self._may_act():
                 return
             self._adapting = True
             try:
@@ -182,9 +187,18 @@ class Adaptive:
             finally:
                 self._adapting = False
 
+    def _may_act(self) -> bool:
+        """Wait for a cluster that is still starting, and stop for one that no longer runs."""
+        status = getattr(self.cluster, "status", Status.closed)
+        self._saw_it_run |= status == Status.running
+        is_starting = not self._saw_it_run and status in (Status.created, Status.starting)
+        if status != Status.running and not is_starting:
+            self.stop()
+        return self.state != "stopped" and not is_starting
+
     async def _decide_and_act(self, is_tick: bool) -> None:
         target = await _resolved(self.safe_target())
-        if self.state == "stopped":
+        if not self._may_act():
             return
         plan = self.plan
         now = Situation(len(plan), target, self.minimum, self.maximum, self.wait_count, is_tick)

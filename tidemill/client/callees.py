@@ -25,7 +25,7 @@ class Callee:
     def __init__(self, function: object, digest: bytes) -> None:
         self.name = name_of(function)
         self.digest = digest
-        self.header = Header(digest, self.name, (), b"")
+        self.header = Header(digest, self.name, (), (b"", False))
         self.sees_keyword_order = not isinstance(function, FunctionType) or bool(
             function.__code__.co_flags & inspect.CO_VARKEYWORDS
         )
@@ -42,21 +42,21 @@ class Callees:
 
     def get(self, function: Any) -> Callee:
         try:
-            digest = fingerprint_callable(function)
+            digest, is_stateless = fingerprint_callable(function)
         except Exception:  # Then no two submissions count as the same; pickling will say more.
-            digest = os.urandom(16)
+            digest, is_stateless = os.urandom(16), False
         if callee := self._known.get(digest):
             return callee
         if not callable(function):
             raise TypeError(f"The first argument must be a callable function, not {function!r}.")
         if (large := self._large) and large.digest == digest:
             return large
-        return self._prepare(function, Callee(function, digest))
+        return self._prepare(function, Callee(function, digest), is_stateless)
 
     def clear(self) -> None:
         self._known, self._large = {}, None
 
-    def _prepare(self, function: Any, callee: Callee) -> Callee:
+    def _prepare(self, function: Any, callee: Callee, is_stateless: bool) -> Callee:
         try:
             pickled = serialize(function, _LARGEST_INLINE)
         except Exception as error:
@@ -70,5 +70,5 @@ class Callees:
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known = {}
             self._known[callee.digest] = callee
-        callee.header = callee.header._replace(pickled_function=pickled)
+        callee.header = callee.header._replace(definition=(pickled, is_stateless))
         return callee

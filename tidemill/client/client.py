@@ -190,11 +190,17 @@ class Client(Connection):
         return self._reply(answer, None, check, timeout, f"{count} workers")
 
     def retire_workers(
-        self, workers: Any = None, close_workers: bool = True, *, n: int | None = None
+        self,
+        workers: Any = None,
+        close_workers: bool = True,
+        *,
+        names: Any = None,
+        n: int | None = None,
     ) -> Any:
         """Let workers finish, hand over their results and leave. By default, the idle ones."""
+        chosen = worker_names(names if workers is None else workers)
         most = None if n is None else whole_number(n, "n")
-        return self._reply(self._ask("retire_workers", worker_names(workers), most))
+        return self._reply(self._ask("retire_workers", chosen, most))
 
     def scheduler_info(self, n_workers: int | None = None) -> Any:
         """The scheduler's address and all its workers."""

@@ -8,6 +8,7 @@ import dis
 import functools
 import marshal
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
@@ -28,9 +29,17 @@ _CO_NESTED = 0x10
 _MOST_REMEMBERED = 512
 _LONG_BYTES = 4096
 _ABSENT = object()
+_EFFECTS = {
+    "LOAD_GLOBAL": "read",
+    "LOAD_NAME": "read",
+    "STORE_GLOBAL": "write",
+    "DELETE_GLOBAL": "write",
+    "STORE_DEREF": "cell",
+    "STORE_ATTR": "attribute",
+}
 # Entries of a class that Python derives from the others, or that say only where it was written.
 _INCIDENTAL = frozenset(
-    {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__slotnames__"}
+    {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__"}
     | {"_abc_impl", "__dataclass_fields__", "__dataclass_params__", "__annotate_func__"}
 )
 
@@ -38,9 +47,15 @@ _INCIDENTAL = frozenset(
 _Watch: TypeAlias = tuple[Callable[[Any], object], object, object]
 
 
+class CallableFingerprint(NamedTuple):
+    digest: bytes
+    # No call can change it, so one unpickled copy may serve many tasks.
+    is_stateless: bool
+
+
 class _Remembered(NamedTuple):
     definition: object  # Held, so that its id is not reused.
-    digest: bytes
+    fingerprint: CallableFingerprint
     watches: list[_Watch]
 
 
@@ -52,7 +67,7 @@ def fingerprint(value: object) -> bytes:
     return xxh3_128_digest(_Walk().digest(value))
 
 
-def fingerprint_callable(function: object) -> bytes:
+def fingerprint_callable(function: object) -> CallableFingerprint:
     """Like ``fingerprint``, but remembered until something that it covers changes."""
     known = _remembered.get(id(function))
     if known is not None:
@@ -61,18 +76,19 @@ def fingerprint_callable(function: object) -> bytes:
                 if getter(argument) is not expected:
                     break
             else:
-                return known.digest
+                return known.fingerprint
         except ValueError:  # A closure's variable was deleted.
             pass
     walk = _Walk(in_definition=True)
     digest = xxh3_128_digest(walk.digest(function))
+    result = CallableFingerprint(digest, not (walk.saw_mutable_data or walk.saw_stateful_code))
     if len(_remembered) >= _MOST_REMEMBERED:
         _remembered.clear()
-    if walk.saw_mutable_data:
+    if walk.saw_mutable_data or walk.saw_bulky_data:
         _remembered.pop(id(function), None)
     else:
-        _remembered[id(function)] = _Remembered(function, digest, walk.watches)
-    return digest
+        _remembered[id(function)] = _Remembered(function, result, walk.watches)
+    return result
 
 
 def _join(tag: bytes, parts: Iterable[bytes]) -> bytes:
@@ -83,6 +99,8 @@ class _Walk:
     def __init__(self, *, in_definition: bool = False) -> None:
         self.watches: list[_Watch] = []
         self.saw_mutable_data = False
+        self.saw_bulky_data = False  # Remembering it would keep its memory.
+        self.saw_stateful_code = False
         self._in_definition = in_definition
         self._done: dict[int, tuple[object, bytes]] = {}
         self._open: dict[int, int] = {}
@@ -90,9 +108,8 @@ class _Walk:
     def digest(self, value: Any) -> bytes:
         kind = type(value)
         if kind in ATOMS:
-            if kind is bytes and len(value) > _LONG_BYTES:
-                return b"B" + xxh3_128_digest(value)
-            return marshal.dumps(value, CANONICAL)
+            is_long_bytes = kind is bytes and len(value) > _LONG_BYTES
+            return self._shorten(value if is_long_bytes else marshal.dumps(value, CANONICAL), kind)
         identity = id(value)
         if identity in self._done:
             return self._done[identity][1]
@@ -104,9 +121,15 @@ class _Walk:
         self._done[identity] = (value, digest)
         return digest
 
+    def _shorten(self, data: bytes, kind: type) -> bytes:
+        if len(data) <= _LONG_BYTES:
+            return data
+        self.saw_bulky_data = True
+        return (b"B" if kind is bytes else b"M") + xxh3_128_digest(data)
+
     def _items(self, tag: bytes, items: tuple[Any, ...] | list[Any]) -> bytes:
         if len(items) > 8 and ATOMS.issuperset(map(type, items)):
-            return _join(tag, [marshal.dumps(items, CANONICAL)])
+            return _join(tag, [self._shorten(marshal.dumps(items, CANONICAL), list)])
         return _join(tag, map(self.digest, items))
 
     def _composite(self, value: Any, kind: type) -> bytes:
@@ -114,9 +137,11 @@ class _Walk:
             return self._items(b"tuple", value)
         if kind is Future:
             self.saw_mutable_data = True  # Remembering it would keep its result alive.
-            return _join(b"future", [self.digest(value.key)])
+            return _join(b"future", [self.digest(value.key), value._entry.origin])
         if isinstance(value, _DEFINITIONS):
-            return self._definition(value) if self._in_definition else fingerprint_callable(value)
+            if self._in_definition:
+                return self._definition(value)
+            return fingerprint_callable(value).digest
         if isinstance(value, ModuleType):
             return self._module(value)
         if kind is CodeType:
@@ -158,6 +183,7 @@ class _Walk:
         name = module.__name__
         if name != "__main__" and provenance.travels_by_value(name):
             names = (each for each in vars(module) if not each.startswith("__"))
+            self.saw_stateful_code = True
             return _join(b"module", self._namespace(vars(module), sorted(names)))
         self.watches.append((vars(module).get, "__spec__", vars(module).get("__spec__")))
         return self._items(b"module", (name, provenance.stamp(module)))
@@ -171,16 +197,29 @@ class _Walk:
             if home is None or not provenance.is_installed(home):
                 parts += self._function(definition, imported=home is not None)
         elif home is None:
-            members = vars(definition)
-            self.watches.append((len, members, len(members)))
-            parts += map(self.digest, (type(definition), definition.__bases__))
-            parts += self._namespace(members, sorted(members.keys() - _INCIDENTAL))
+            parts += self._class(definition)
         return _join(b"definition", parts)
 
+    def _class(self, cls: type) -> list[bytes]:
+        # A worker has one object for all versions of a class, and unpickling sets its members.
+        self.saw_stateful_code = True
+        members = vars(cls)
+        self.watches.append((len, members, len(members)))
+        names, fields = members.keys() - _INCIDENTAL, members.get("__dataclass_fields__", {})
+        if fields and str(cls.__doc__).startswith(f"{cls.__name__}("):
+            names.discard("__doc__")  # Generated, and with the repr of each default.
+        metadata = tuple((name, *field.metadata.items()) for name, field in fields.items())
+        parts = map(self.digest, (type(cls), cls.__bases__, metadata))
+        return [*parts, *self._namespace(members, sorted(names))]
+
     def _function(self, function: FunctionType, *, imported: bool) -> list[bytes]:
-        code = _read_code(function.__code__)
-        parts = [code.digest]
-        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+        code, cells = _read_code(function.__code__), function.__code__.co_freevars
+        self.saw_stateful_code |= not imported and (
+            code.sets_attributes or bool(code.writes) or not code.assigned_cells.isdisjoint(cells)
+        )
+        texts = (function.__name__, function.__doc__, _annotations(function))
+        parts = [code.digest, *map(self.digest, texts)]
+        for name in ("__code__", "__defaults__", "__kwdefaults__", "__name__", "__doc__"):
             self.watches.append((function.__getattribute__, name, getattr(function, name)))
         parts += (self._reference(value, imported) for value in function.__defaults__ or ())
         for namespace in (function.__kwdefaults__ or {}, vars(function)):
@@ -235,10 +274,19 @@ def _is_constant(value: Any) -> bool:
     return type(value) in ATOMS or isinstance(value, ModuleType)
 
 
+def _annotations(function: FunctionType) -> str:
+    try:
+        return repr(function.__annotations__)
+    except NameError:  # From Python 3.14 they are evaluated on first use.
+        return ""
+
+
 class _Code(NamedTuple):
     digest: bytes
     reads: tuple[str, ...]
     writes: frozenset[str]
+    assigned_cells: frozenset[str]
+    sets_attributes: bool
 
 
 def _read_code(code: CodeType) -> _Code:
@@ -248,18 +296,19 @@ def _read_code(code: CodeType) -> _Code:
 @functools.lru_cache(maxsize=2048)
 def _read_code_once(code: CodeType, _identity: int) -> _Code:
     """What code does, without its file or line numbers, and the globals that it touches."""
-    reads, writes = set(), set()
+    touched: defaultdict[str, set[str]] = defaultdict(set)
     for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            reads.add(instruction.argval)
-        elif instruction.opname == "STORE_GLOBAL":
-            writes.add(instruction.argval)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            reads.update(_read_code(constant).reads)
-            writes.update(_read_code(constant).writes)
+        if effect := _EFFECTS.get(instruction.opname):
+            touched[effect].add(instruction.argval)
+    inner = [_read_code(each) for each in code.co_consts if isinstance(each, CodeType)]
     signature = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
     names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
     body = (code.co_code, code.co_exceptiontable, code.co_consts, code.co_flags & ~_CO_NESTED)
     digest = _Walk().digest((signature, names, body))
-    return _Code(digest, tuple(sorted(reads)), frozenset(writes))
+    return _Code(
+        digest,
+        tuple(sorted(touched["read"].union(*(each.reads for each in inner)))),
+        frozenset(touched["write"]).union(*(each.writes for each in inner)),
+        frozenset(touched["cell"]).union(*(each.assigned_cells for each in inner)),
+        bool(touched["attribute"]) or any(each.sets_attributes for each in inner),
+    )

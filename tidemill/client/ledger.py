@@ -25,7 +25,7 @@ class Watcher(Protocol):
 class Entry:
     """The state that all futures of one key share. Change it only under the lock."""
 
-    __slots__ = ("batch", "key", "outcome", "references", "status", "watchers")
+    __slots__ = ("batch", "key", "origin", "outcome", "references", "status", "watchers")
 
     def __init__(self, key: Key, batch: int) -> None:
         self.key = key
@@ -33,6 +33,8 @@ class Entry:
         self.batch = batch
         self.status: str = IS_PENDING
         self.outcome: Outcome = b""
+        # For a key that the user chose: what it stands for, since the name may be used again.
+        self.origin = b""
         self.references = 0
         self.watchers: tuple[Watcher, ...] = ()
 

@@ -20,7 +20,7 @@ class Header(NamedTuple):
     digest: bytes
     kind: str
     options: tuple[Any, ...]
-    pickled_function: bytes
+    definition: tuple[bytes, bool]  # The pickled function, and whether it is stateless.
 
 
 class Outbox:
@@ -110,7 +110,7 @@ class Outbox:
             self._defined.move_to_end(header.digest)
             return
         self._defined[header.digest] = None
-        messages.append(("function", header.digest, header.pickled_function))
+        messages.append(("function", header.digest, header.definition))
         if len(self._defined) > _FUNCTIONS_AT_SCHEDULER:
             messages.append(("function", self._defined.popitem(last=False)[0], None))
 

@@ -1,5 +1,6 @@
 """Where code comes from: whether workers import it, and which version of it this is."""
 
+import logging
 import os
 import sys
 from types import ModuleType
@@ -8,7 +9,10 @@ from typing import Any
 import cloudpickle
 from xxhash import xxh3_128_hexdigest
 
+logger = logging.getLogger("tidemill.client")
+
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_HEAP_TYPE = 1 << 9
 _stamps: dict[str, tuple[object, str]] = {}
 
 
@@ -29,7 +33,14 @@ def home_of(definition: Any) -> ModuleType | None:
     for part in definition.__qualname__.split("."):
         found = getattr(found, part, None)
     # Types such as that of None have no name to import, and never change either.
-    return sys.modules[name] if found is definition or name == "builtins" else None
+    is_built_in = (
+        name == "builtins" and isinstance(definition, type) and not _is_heap_type(definition)
+    )
+    return sys.modules[name] if found is definition or is_built_in else None
+
+
+def _is_heap_type(cls: type) -> bool:
+    return bool(cls.__flags__ & _HEAP_TYPE)
 
 
 def is_installed(module: ModuleType) -> bool:
@@ -45,7 +56,14 @@ def stamp(module: ModuleType) -> str:
     spec = vars(module).get("__spec__")
     known = _stamps.get(module.__name__)
     if known is None or known[0] is not spec:
-        known = _stamps[module.__name__] = (spec, _fresh_stamp(module))
+        fresh = _fresh_stamp(module)
+        if known is not None and known[1] != fresh:
+            logger.warning(
+                "The module %s was edited and reloaded. Workers that have imported it keep the "
+                "old version: replace them, for instance with cluster.scale(0) and then scale(n).",
+                module.__name__,
+            )
+        known = _stamps[module.__name__] = (spec, fresh)
     return known[1]
 
 

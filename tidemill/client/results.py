@@ -53,8 +53,9 @@ async def values_of(futures: Sequence[Future], skip_errors: bool, patience: Pati
                 values.append(_unpickle(future, pickle.loads, outcome))
             else:
                 values.append(await value_of(future, patience))
-        except Exception:
-            if not skip_errors or future._entry.status is IS_FINISHED:
+        except BaseException as error:
+            failed = future._entry.status is IS_ERROR or future._entry.status is IS_CANCELLED
+            if not (skip_errors and failed) or isinstance(error, KeyboardInterrupt):
                 raise
             values.append(SKIPPED)
     return values

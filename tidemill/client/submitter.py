@@ -11,7 +11,7 @@ import pickle
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tidemill.client.bulk import Upload
 from tidemill.client.callees import Callee, Callees
@@ -55,6 +55,12 @@ def _token(values: tuple[Any, ...], are_atoms: bool) -> bytes:
         return os.urandom(16)
 
 
+def _note_origin(future: Future, digest: bytes, args: tuple[Any, ...], pure: bool) -> None:
+    if not future._entry.origin:
+        token = _token(args, ATOMS.issuperset(map(type, args))) if pure else os.urandom(16)
+        future._entry.origin = xxh3_128_digest(digest + token)
+
+
 class Submitter:
     def __init__(self, client: Client, session: Session) -> None:
         self._client = client
@@ -72,7 +78,7 @@ class Submitter:
         options: tuple[Any, ...],
     ) -> Future:
         callee = self.callees.get(function)
-        header, keywords = callee.header, _Keywords(kwargs, callee, pure and key is None)
+        header, keywords = callee.header, _Keywords(kwargs, callee, pure)
         if key is not None:
             key = check_key(key)
             header = header._replace(kind=kind_of(key))
@@ -80,7 +86,10 @@ class Submitter:
             header = header._replace(options=options)
         held: list[Future] = []
         call = self._encode(callee, args, keywords, key, callee.name, pure, held)
-        return call if isinstance(call, Future) else self._register(header, [call])[0]
+        future = call if isinstance(call, Future) else self._register(header, [call])[0]
+        if key is not None:
+            _note_origin(future, keywords.digest, args, pure)
+        return future
 
     def map(
         self,
@@ -113,9 +122,12 @@ class Submitter:
                 for args, each in itertools.islice(pairs, CALLS_PER_TURN)
             ]
             if not encoded:
-                return futures
+                break
             fresh = iter(self._register(header, [e for e in encoded if not isinstance(e, Future)]))
             futures += [each if isinstance(each, Future) else next(fresh) for each in encoded]
+        for future, args in zip(futures, calls, strict=True) if isinstance(keys, list) else ():
+            _note_origin(future, keywords.digest, args, pure)
+        return futures
 
     def scatter(self, value: Any, name: Any, hashed: bool, workers: Any) -> Future:
         token = xxh3_128_hexdigest(_token((value,), False)) if hashed else self._unique()
@@ -132,7 +144,10 @@ class Submitter:
         except Exception as error:
             problem = f"The {type(value).__name__} to scatter could not be pickled"
             raise restore(serialization_failure(problem, error)) from error
-        return self._provide(key, serialized, pickled_type(value), workers)
+        future = self._provide(key, serialized, pickled_type(value), workers)
+        if name is not None:
+            future._entry.origin = token.encode()
+        return future
 
     def want(self, key: Any) -> Entry:
         """Hold a key that someone else has submitted."""

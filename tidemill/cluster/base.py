@@ -1,5 +1,6 @@
 """What every cluster has: a life cycle, a plan, and a controller that may scale it."""
 
+import concurrent.futures
 import os
 import time
 import weakref
@@ -181,14 +182,18 @@ class Cluster(Service):
         try:
             await super()._boot()
         except BaseException:
-            self._status = Status.failed
+            self._status = Status.closing if self._closing else Status.failed
             raise
-        self._status = Status.running
+        self._status = Status.closing if self._closing else Status.running
         self._wake_controllers()
+
+    def _begin_close(self) -> concurrent.futures.Future[None]:
+        if self._closing is None and self._status is not Status.failed:
+            self._status = Status.closing
+        return super()._begin_close()
 
     async def _shut_down(self) -> None:
         failed = self._status is Status.failed
-        self._status = Status.closing
         try:
             for controller in list(self._controllers):
                 controller.stop()

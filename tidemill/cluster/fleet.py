@@ -1,6 +1,7 @@
 """Starts and stops a pool's jobs, so that they follow the plan."""
 
 import asyncio
+import contextlib
 import inspect
 import logging
 import time
@@ -18,6 +19,9 @@ from tidemill.scheduler.server import Scheduler
 from tidemill.scheduler.state import Membership
 
 logger = logging.getLogger("tidemill.cluster")
+
+# How long the scheduler may take to notice that the workers of an ended job have gone.
+_FAREWELL_SECONDS = 2.0
 
 
 @dataclass
@@ -115,6 +119,9 @@ class Fleet:
             try:
                 if instance is not None and inspect.isawaitable(closing := instance.close()):
                     await closing
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_FAREWELL_SECONDS):
+                        await self._hub.until(lambda: not self._live_workers(job))
             finally:
                 self._forget(name, error)
 

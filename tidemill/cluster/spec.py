@@ -44,7 +44,7 @@ class SpecCluster(Cluster):
         check_foreign_options(type(self).__name__, options, _HARMLESS, ("security",))
         super().__init__(asynchronous, loop, name=name)
         self.scheduler_spec: Spec = scheduler or {"cls": Scheduler}
-        self.worker_spec: dict[Any, Spec] = dict(workers or {})
+        self._worker_spec: dict[Any, Spec] = dict(workers or {})
         self.new_spec = worker
         for spec in filter(None, (worker, *self.worker_spec.values())):
             class_of(spec)
@@ -62,6 +62,20 @@ class SpecCluster(Cluster):
     def scheduler(self) -> Scheduler:
         self._await_start()
         return self._scheduler
+
+    @property
+    def worker_spec(self) -> dict[Any, Spec]:
+        return self._worker_spec
+
+    @worker_spec.setter
+    def worker_spec(self, specs: dict[Any, Spec]) -> None:
+        specs = dict(specs)
+
+        def replace() -> None:  # In place, because the fleet follows this very dict.
+            self._worker_spec.clear()
+            self._worker_spec.update(specs)
+
+        self._change_plan(replace)
 
     @property
     def workers(self) -> dict[Any, Any]:

@@ -10,6 +10,7 @@ import os
 import pickle
 import re
 import struct
+import weakref
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -18,8 +19,10 @@ from tidemill.protocol.pickling import Pieces
 
 _SIZE = struct.Struct("<Q")
 _ALIGNMENT = 64
-# A mapping holds a file descriptor, and a task may have thousands of inputs: copy the small ones.
+# A mapping holds a file descriptor, and a task may have thousands of inputs: the rest are copied.
 _MAP_FROM_BYTES = 8 * 2**20
+_MOST_MAPPINGS = 128
+_mappings: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 _NAME = re.compile(r"[0-9a-z]{1,40}")
 
 
@@ -61,14 +64,16 @@ def write_blob(path: str, pieces: Pieces) -> int:
         ) from None
 
 
-def read_blob(file: BinaryIO, *, mapped: bool = False) -> Any:
+def read_blob(file: BinaryIO) -> Any:
     """Unpickle a blob. Mapped buffers are copied on write, so no reader can change the file."""
     count = _SIZE.unpack(file.read(_SIZE.size))[0]
     stream_size, *sizes = struct.unpack(f"<{count + 1}Q", file.read(_SIZE.size * (count + 1)))
     stream_start = file.tell()
     whole = None
-    if mapped and sum(sizes) >= _MAP_FROM_BYTES:
-        whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    if sum(sizes) >= _MAP_FROM_BYTES and len(_mappings) < _MOST_MAPPINGS:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        _mappings.add(mapping)
+        whole = memoryview(mapping)
     buffers: list[Any] = []
     offset = stream_start + stream_size
     for size in sizes:
@@ -79,9 +84,8 @@ def read_blob(file: BinaryIO, *, mapped: bool = False) -> Any:
     return pickle.load(file, buffers=buffers)
 
 
-def _copy(file: Any, offset: int, size: int) -> Any:
-    # Anonymous memory is not filled with zeros first, which a bytearray would do under the GIL.
-    buffer = mmap.mmap(-1, size, mmap.MAP_PRIVATE) if size >= _MAP_FROM_BYTES else bytearray(size)
+def _copy(file: Any, offset: int, size: int) -> bytearray:
+    buffer = bytearray(size)
     file.seek(offset)
     if file.readinto(buffer) != size:
         raise EOFError(f"{file.name} is cut short.")

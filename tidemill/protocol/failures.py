@@ -58,10 +58,16 @@ def serialization_failure(problem: str, cause: BaseException) -> Failure:
     return Failure("SerializationError", message, traceback=_traceback_text(cause))
 
 
+def _is_control_flow(error: BaseException) -> bool:
+    import asyncio  # Most workers never need it.
+
+    return isinstance(error, (SystemExit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError))
+
+
 def capture(error: BaseException) -> Failure:
     """Describe an exception that a user's code raised."""
     summary, text = summarize(error), _traceback_text(error)
-    if not isinstance(error, Exception):
+    if not isinstance(error, Exception) and _is_control_flow(error):
         # Raised as it is, this would end the client's own program or coroutine.
         if isinstance(error, SystemExit):
             message = f"The task called sys.exit({error.code!r}), which raised {summary}."

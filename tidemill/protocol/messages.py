@@ -14,6 +14,8 @@ FAILED: Final = 1  # (FAILED, Failure)
 CANCELLED: Final = 2  # (CANCELLED, reason); to clients only
 PENDING: Final = 3  # (PENDING,): it will be computed again; to clients only
 MISSING: Final = 4  # (MISSING, blob name, addresses tried, detail); from workers only
+# For a task that was sent ahead of an input which turned out to be large, or not to be.
+NOT_READY: Final = (MISSING, "", (), "")
 
 # The largest value that travels inside messages. Anything larger is a blob in a store.
 INLINE_LIMIT: Final = 32 * 1024

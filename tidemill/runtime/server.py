@@ -38,14 +38,17 @@ class Server:
         return self
 
     async def close(self) -> None:
-        await asyncio.shield(self._close_soon())
+        while not self._closed.is_set():
+            await asyncio.wait([closing := self._close_soon()])
+            if not closing.cancelled():
+                closing.result()
 
     async def finished(self) -> None:
         """Wait until it has closed, for whatever reason."""
         await self._closed.wait()
 
     def _close_soon(self) -> asyncio.Task[None]:
-        if self._closing is None:
+        if self._closing is None or (self._closing.cancelled() and not self._closed.is_set()):
             self.status = Status.closing
             self._closing = asyncio.create_task(self._shut_down())
         return self._closing
@@ -56,6 +59,8 @@ class Server:
                 self._starting.cancel()
                 await asyncio.wait([self._starting])
                 await self._close()
+        except asyncio.CancelledError:  # The loop is winding down, and waits for this.
+            await self._close()
         finally:
             self.status = Status.closed
             self._closed.set()

@@ -21,6 +21,7 @@ logger = logging.getLogger("tidemill")
 _CLOSE_AT_EXIT_SECONDS = 10
 # Services that have started and not closed, oldest first.
 _open: dict["Service", None] = {}
+_shielded: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
 
 
 class Done:
@@ -47,6 +48,8 @@ class Service:
         self._starting: concurrent.futures.Future[None] | None = None
         self._closing: concurrent.futures.Future[None] | None = None
         self._start_task: asyncio.Task[Any] | None = None
+        self._guardian: asyncio.Task[None] | None = None
+        self._released = asyncio.Event()
         self._life_lock = threading.RLock()
         self._built = False
 
@@ -54,7 +57,7 @@ class Service:
         """Acquire what the service needs. Runs once, on its loop."""
 
     async def _close(self) -> None:
-        """Release everything, also after a start that failed. Runs once, on its loop."""
+        """Release everything, also after a start that failed. Runs on its loop, maybe twice."""
 
     def _launch(self) -> None:
         """End a constructor: start now, or as soon as it is clear on which loop."""
@@ -73,7 +76,9 @@ class Service:
     def asynchronous(self) -> bool:
         """Whether methods called from here return awaitables rather than block."""
         here = running_loop()
-        return here is not None and (self._asynchronous or here is self._aio)
+        if here is not None:
+            return self._asynchronous or here is self._aio
+        return self._asynchronous and self._is_paused()
 
     @property
     def loop(self) -> IOLoop:
@@ -99,7 +104,7 @@ class Service:
 
         self._ensure_started()
         assert self._aio is not None
-        if running_loop() is self._aio:
+        if running_loop() is self._aio or self._is_paused():
             return call()
         if not self._aio.is_running():
             raise RuntimeError(f"This {type(self).__name__} is closed. Start a new one.")
@@ -107,6 +112,8 @@ class Service:
 
     def close(self, timeout: Any = None) -> Any:
         closing = self._begin_close()
+        if self._is_paused():
+            return self._await_close(closing, timeout_seconds(timeout))
         if self.asynchronous:
             return asyncio.ensure_future(self._await_close(closing, timeout_seconds(timeout)))
         closing.result(timeout_seconds(timeout))
@@ -146,9 +153,14 @@ class Service:
             raise
         return self
 
+    def _is_paused(self) -> bool:
+        """Whether it lives on a loop of the user's that is between two ``run_until_complete``."""
+        loop = self._aio if self._asynchronous and self._loop_thread is None else None
+        return loop is not None and not loop.is_running() and not loop.is_closed()
+
     def _deliver(self, work: concurrent.futures.Future[Any], asynchronous: bool | None) -> Any:
         if asynchronous or self.asynchronous:
-            return asyncio.wrap_future(work)
+            return asyncio.wrap_future(work, loop=running_loop() or self._aio)
         try:
             return work.result()
         except KeyboardInterrupt:
@@ -201,6 +213,7 @@ class Service:
 
     async def _boot(self) -> None:
         self._start_task = asyncio.current_task()
+        self._guardian = asyncio.create_task(self._close_before_the_loop_does())
         try:
             await self._start()
         except asyncio.CancelledError:
@@ -210,8 +223,8 @@ class Service:
         with self._life_lock:
             if self._closing is None:
                 _open.pop(self, None)
-                if self._starting is not None and self._aio and self._aio.is_running():
-                    self._closing = _run_shielded(self._aio, self._shut_down)
+                if self._starting and self._aio and (self._aio.is_running() or self._is_paused()):
+                    self._closing = _run_shielded(self._aio, self._shut_down_fully)
                 else:
                     self._closing = concurrent.futures.Future()
                     self._closing.set_result(None)
@@ -221,6 +234,24 @@ class Service:
 
     def _closed_unstarted(self) -> None:
         """Called instead of ``_close`` when there is no loop to run that on."""
+
+    async def _close_before_the_loop_does(self) -> None:
+        """``asyncio.run`` ends by cancelling every task and waiting for it. This takes its time."""
+        while not self._released.is_set():
+            try:
+                await self._released.wait()
+            except asyncio.CancelledError:
+                self._begin_close()
+
+    async def _shut_down_fully(self) -> None:
+        try:
+            await self._shut_down()
+        except asyncio.CancelledError:
+            await self._shut_down()
+        finally:
+            self._released.set()
+            if self._guardian is not None:
+                await asyncio.wait([self._guardian])
 
     async def _shut_down(self) -> None:
         if self._start_task is not None and not self._start_task.done():
@@ -258,16 +289,22 @@ def _run_shielded(
         else:
             outcome.set_result(None)
 
-    handle = asyncio.run_coroutine_threadsafe(run(), loop)
-    outcome.add_done_callback(lambda _: handle)  # The loop itself holds tasks only weakly.
+    def begin() -> None:
+        task = loop.create_task(run())
+        _shielded.add(task)
+        task.add_done_callback(_shielded.discard)
+        task.add_done_callback(lambda _: begin() if task.cancelled() else None)  # Before it began.
+
+    loop.call_soon_threadsafe(begin)
     return outcome
 
 
 @atexit.register
 def _close_all() -> None:
     for service in reversed(list(_open)):
-        with contextlib.suppress(TimeoutError):
-            service.close(_CLOSE_AT_EXIT_SECONDS)
+        if not service._is_paused():
+            with contextlib.suppress(TimeoutError):
+                service.close(_CLOSE_AT_EXIT_SECONDS)
 
 
 # A forked child has copies of these objects but not their threads, and must leave them alone.

@@ -65,11 +65,11 @@ class ClientSession:
         self._hub.settle()
         self._client.batch = number
 
-    def _on_function(self, digest: bytes, pickled: bytes | None) -> None:
-        if pickled is None:
+    def _on_function(self, digest: bytes, definition: Any) -> None:
+        if definition is None:
             del self._functions[digest]
         else:
-            self._functions[digest] = self._state.define_function(pickled)
+            self._functions[digest] = self._state.define_function(*definition)
 
     def _on_submit(self, digest: bytes, kind: str, options: Any, calls: Sequence[Message]) -> None:
         self._state.submit(self._client, self._functions[digest], kind, _options(options), calls)

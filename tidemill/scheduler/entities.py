@@ -43,6 +43,7 @@ class Options(NamedTuple):
 class Function(NamedTuple):
     id: int
     pickled: bytes
+    is_stateless: bool  # If not, each task gets a freshly unpickled copy.
 
 
 class Task:
@@ -87,7 +88,7 @@ class Task:
         self.dependents: dict[Task, None] | None = None
         self.wanted_by: tuple[ClientState, ...] = ()
         self.needed_by = 0  # Active dependents.
-        self.missing = 0  # Dependencies without a value, while waiting.
+        self.missing = 0  # Dependencies without a value, while waiting or sent ahead.
         self.run = 0  # The id of its current run, while processing.
         self.slot: Slot | None = None  # Where it runs, or last ran.
         self.retried = 0

@@ -94,6 +94,8 @@ class TaskGraph:
                     dependent.missing -= 1
                     if not dependent.missing:
                         self._placement.enqueue(dependent)
+                elif dependent.missing and dependent.state is PROCESSING:
+                    self._placement.input_arrived(dependent)
         self._announce(task, value if isinstance(value, bytes) else value.outcome)
         if dependencies or not task.wanted_by:
             self._collect([task, *dependencies])

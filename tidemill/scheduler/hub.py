@@ -21,7 +21,8 @@ _LOG_LENGTH = 2000
 
 
 class Hub:
-    def __init__(self, state: SchedulerState, store: Store) -> None:
+    def __init__(self, state: SchedulerState, store: Store, heartbeat: float) -> None:
+        self.heartbeat = heartbeat  # How often nodes are to report.
         self.state = state
         self.store = store
         self.background = Background(logger)
@@ -70,7 +71,7 @@ class Hub:
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition on the workers, or on where blobs are."""
-        if not condition():
+        if not self.closing and not condition():
             waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._waiters[waiter] = condition
             try:

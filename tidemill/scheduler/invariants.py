@@ -94,7 +94,7 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
         assert not roster.fitting_worker(constraint, False), "A task waits beside an idle slot"
         queued.update(queue.tasks())
     assert queued == {task for task in tasks if task.state is QUEUED}
-    runnable = Counter(task.kind for task in tasks if task.state in (QUEUED, PROCESSING))
+    runnable = Counter(t.kind for t in tasks if t.state in (QUEUED, PROCESSING) and not t.missing)
     assert runnable == {kind: kind.runnable for kind in state.durations.active}
     running = {task.run for task in tasks}
     assert all(running.issuperset(kind.started) for kind in runnable)

@@ -26,6 +26,9 @@ from tidemill.scheduler.roster import Roster
 _BATCH_SECONDS_PER_SATURATION = 0.04
 _LONGEST_BATCH_SECONDS = 0.01
 _OVERHEAD_SECONDS = 10e-6
+# A message costs as much as several tiny tasks, so they are not spread thinly over many slots.
+_LEAST_BATCH_SECONDS = 0.002
+_ALWAYS_SPREAD_OVER = 4
 _BATCH_BYTES = 2**20
 _FUNCTIONS_PER_SLOT = 128
 
@@ -63,12 +66,18 @@ class Placement:
         self._durations.count(task.kind, +1)
         self.enqueued += 1
 
+    def input_arrived(self, sequel: Task) -> None:
+        """A task that was sent ahead of its last input only now counts as runnable."""
+        sequel.missing = 0
+        self._durations.count(sequel.kind, +1)
+
     def withdraw(self, task: Task) -> None:
         """Make a queued or processing task wait. A run that has begun goes on, unwanted."""
         was_queued = task.state is QUEUED
         task.state = WAITING
         kind = task.kind
-        self._durations.count(kind, -1)
+        if not task.missing:
+            self._durations.count(kind, -1)
         if was_queued:
             queue = self.queues[task.options.constraint]
             queue.discard()
@@ -145,11 +154,11 @@ class Placement:
             roster.claim(worker, queue.constraint.needs, +1)
             self._send(roster.take_slot(worker), queue, 1, alone=True)
         elif roster.available:
-            share = math.ceil(queue.count / (roster.idle_slots + len(self.hungry)))
+            share = _share(queue.count, task, roster.idle_slots + len(self.hungry))
             worker = roster.nearest_worker(task) if task.dependencies else roster.any_worker()
             self._send(roster.take_slot(worker), queue, share, alone=not self._is_light(task))
         elif self.hungry and self._is_light(task):
-            share = math.ceil(queue.count / len(self.hungry))
+            share = _share(queue.count, task, len(self.hungry))
             self._send(self.hungry.popitem(last=False)[0], queue, share, alone=False)
         else:
             return False
@@ -167,8 +176,8 @@ class Placement:
         """Give a slot the next task, and unless that goes alone, light ones that follow it."""
         line, runs, batch = queue.line(), slot.runs, []
         run, seconds, nbytes, function = self._last_run, 0.0, 0, None
+        task, taken = line.popleft(), 1
         while True:
-            task = line.popleft()
             if task.function is not function:
                 function = task.function
                 self._teach(slot, task)
@@ -179,21 +188,27 @@ class Placement:
             inputs: list[Any] | None = None
             if task.dependencies:
                 inputs = [_reference(dependency) for dependency in task.dependencies]
-                nbytes += sum(map(len, inputs))
+                nbytes += sum(map(len, filter(None, inputs)))
             batch.append((run, function.id, task.payload, inputs))
             seconds += task.kind.pace + _OVERHEAD_SECONDS
             nbytes += len(task.payload or b"")
-            if alone or not line or len(batch) >= most or nbytes > _BATCH_BYTES:
+            if alone or nbytes > _BATCH_BYTES:
+                break
+            room = self._batch_seconds - seconds - _OVERHEAD_SECONDS
+            if task.dependents and (sequel := _sequel(task)) and sequel.kind.pace <= room:
+                task = sequel
+                continue
+            if taken >= most or not line:
                 break
             task = line[0]
-            if (
-                task.state is not QUEUED
-                or seconds + task.kind.pace + _OVERHEAD_SECONDS > self._batch_seconds
-                or (task.dependencies and not self._is_light(task))
-            ):
+            if task.state is not QUEUED or task.kind.pace > room:
                 break
+            if task.dependencies and not self._is_light(task):
+                break
+            line.popleft()
+            taken += 1
         self._last_run = run
-        queue.count -= len(batch)
+        queue.count -= taken
         slot.pace = math.inf if alone else seconds / len(batch)
         slot.worker.live_runs += len(batch)
         slot.worker.runs_started += len(batch)
@@ -214,7 +229,27 @@ class Placement:
             self._outbox.append((slot, ("forget", slot.functions.popitem(last=False)[0])))
 
 
+def _share(queued: int, task: Task, slots: int) -> int:
+    """How many of the queued tasks one of these slots should get."""
+    if slots > _ALWAYS_SPREAD_OVER:
+        worthwhile = queued * (task.kind.pace + _OVERHEAD_SECONDS) / _LEAST_BATCH_SECONDS
+        if worthwhile < slots:
+            slots = max(_ALWAYS_SPREAD_OVER, int(worthwhile))
+    return -(-queued // slots)
+
+
+def _sequel(task: Task) -> Task | None:
+    """The task's only dependent, if it lacks nothing else and so can follow in the same batch."""
+    if task.dependents is None or len(task.dependents) != 1:
+        return None
+    (sequel,) = task.dependents
+    if sequel.state is not WAITING or sequel.missing != 1 or sequel.options != task.options:
+        return None
+    small = all(each is task or type(each.value) is bytes for each in sequel.dependencies)
+    return sequel if small else None
+
+
 def _reference(task: Task) -> Any:
-    """An input as a worker gets it: the value if it is small, else where to find it."""
+    """An input as a worker gets it: a small value, a blob's places, or None for the run before."""
     value = task.value
     return (value.name, value.sources) if type(value) is Blob else value

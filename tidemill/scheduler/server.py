@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tidemill.config.settings import load
+from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.errors import ProtocolError
 from tidemill.model.keys import Key
@@ -28,10 +30,7 @@ from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Rules, SchedulerState
 from tidemill.scheduler.worker_sessions import NodeSession
 
-if TYPE_CHECKING:
-    from tidemill.dashboard.server import Dashboard
-
-_WATCH_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 5.0
 _HARMLESS = (
     "loop",
     "delete_interval",
@@ -156,15 +155,14 @@ class Scheduler(Server):
         settings = self._settings
         parent = settings["scheduler.spill-directory"] or settings["temporary-directory"]
         store = Store("scheduler", parent, self._credentials)
-        self._running_hub = hub = Hub(self._state, store)
+        heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
+        self._running_hub = hub = Hub(self._state, store, heartbeat)
         await self._listener.start(self._host, self._port)
         self._state.replicas.spill.source = store.source(self._listener.address)
         if not is_loopback(self._host):
             text = f"{self.address} is open to the network: authenticated, but not encrypted."
             hub.record(None, text, logging.WARNING)
         if self._dashboard_at is not None:
-            from tidemill.dashboard.server import Dashboard  # tornado.web is slow to import.
-
             self._dashboard = Dashboard(self._status, *self._dashboard_at)
             self._dashboard_link = self._dashboard.link(settings["dashboard.link"])
         self._files = ConnectionFiles(self.address, self._credentials, self._scheduler_file)
@@ -231,7 +229,7 @@ class Scheduler(Server):
 
     async def _give_up_silent_nodes(self, ttl: float) -> None:
         # Silence is counted in our own ticks, so a pause of this loop is not held against nodes.
-        hub, tick = self._hub, min(_WATCH_SECONDS, ttl / 4)
+        hub, tick = self._hub, self._hub.heartbeat
         while True:
             await asyncio.sleep(tick)
             for node in list(hub.silence):

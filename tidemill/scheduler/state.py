@@ -106,8 +106,8 @@ class SchedulerState:
 
     # Clients
 
-    def define_function(self, pickled: bytes) -> Function:
-        return Function(next(self._function_ids), pickled)
+    def define_function(self, pickled: bytes, is_stateless: bool) -> Function:
+        return Function(next(self._function_ids), pickled, is_stateless)
 
     def submit(
         self,

@@ -48,7 +48,7 @@ class NodeSession:
         self.node = hub.state.add_node(source, persistent)
         hub.channels[self.node] = channel
         hub.silence[self.node] = 0.0
-        channel.send(("welcome",))
+        channel.send(("welcome", hub.heartbeat))
 
     def admit_slot(self, channel: Channel, info: WorkerInfo, index: int) -> SlotSession:
         """A worker joins once all of its slots have connected."""
@@ -114,14 +114,14 @@ class NodeSession:
         if report is None or worker.address not in state.roster.workers:
             return
         reason, cells = report
-        for slot, (_, count, records) in zip(worker.slots, cells, strict=True):
+        for slot, (_, count, records) in zip(worker.slots, cells, strict=False):
             state.results(slot, decode_records(count, records))
         running = [*(run for run, *_ in cells), *worker.seceded]
         state.remove_worker(worker, running if reason else [], reason)
         self._hub.settle()
 
     def _on_exited(self, worker: WorkerState, reason: str, cells: Sequence[Message]) -> None:
-        self._obituaries[worker.address] = (reason, cells)
+        self._obituaries.setdefault(worker.address, (reason, cells))
         self._hub.state.worker_disconnected(worker)
         if any(slot in self._hub.channels for slot in worker.slots):
             self._channel.ended.get_loop().call_later(_LAST_WORDS_SECONDS, self._bury, worker)

@@ -40,7 +40,7 @@ class SimulatedCluster:
         self._chance = random.Random(seed)
         self._latency = latency
         self._check_invariants = check_invariants
-        self._function = self.state.define_function(b"")
+        self._function = self.state.define_function(b"", is_stateless=True)
         self._numbers = itertools.count()
         self._slots: dict[Slot, SimulatedSlot] = {}
         self._links = {spill.address: (self.new_link(), self.new_link())}

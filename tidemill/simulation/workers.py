@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tidemill.protocol.messages import FAILED, MISSING, STORED, Failure, Message, Outcome
+from tidemill.protocol.messages import FAILED, MISSING, NOT_READY, STORED, Failure, Message, Outcome
 from tidemill.scheduler.entities import Slot
 from tidemill.scheduler.state import SchedulerState
 from tidemill.simulation.clock import Clock, Link
@@ -91,6 +91,10 @@ class SimulatedSlot:
         world, inputs = self._world, []
         store = world.stores[self._address]
         for reference in references:
+            if reference is None:
+                reference = self.unsent[-1][2]
+                if not isinstance(reference, bytes):
+                    return 0.0, lambda: NOT_READY
             if isinstance(reference, bytes):
                 inputs.append(reference)
             elif world.pull(self._address, *reference):

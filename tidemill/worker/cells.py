@@ -18,8 +18,9 @@ from tidemill.protocol.messages import INLINE_LIMIT
 RUN: Final = 0  # Zero while idle.
 EPOCH: Final = 1
 STARTED: Final = 2  # Monotonic nanoseconds; zero while the task's inputs are being loaded.
-REVOKED: Final = 3  # The one word that the supervisor writes.
+REVOKED: Final = 3  # Written by the supervisor.
 UNSENT: Final = 4  # Count and length of the unsent records, in one word so that they agree.
+DOZING: Final = 5  # Set by a supervisor that has stopped looking, and wants to be woken.
 
 ONE_RECORD: Final = 1 << 32
 _HEAD_BYTES = 64

@@ -8,7 +8,7 @@ from typing import Any
 from tidemill.protocol import pickling
 from tidemill.protocol.blobs import blob_path, write_blob
 from tidemill.protocol.failures import capture, serialization_failure
-from tidemill.protocol.messages import FAILED, STORED, Failure, Outcome
+from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Failure, Outcome
 
 
 class Aborted(Exception):
@@ -20,6 +20,13 @@ def load_function(pickled: bytes) -> Any:
         return pickle.loads(pickled)
     except BaseException as error:
         raise _cannot_unpickle("The task's function", error) from None
+
+
+def with_previous(inputs: Sequence[Any], previous: Outcome) -> Sequence[Any]:
+    """Fill in the input that is the result of the run before, if that was a small value."""
+    if type(previous) is not bytes:
+        return NOT_READY
+    return [previous if each is None else each for each in inputs]
 
 
 def load_arguments(

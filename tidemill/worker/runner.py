@@ -100,7 +100,7 @@ class WorkerRunner:
                 file = stack.enter_context(open(path, "rb"))
             except FileNotFoundError as error:
                 raise execution.Aborted((MISSING, name, tried, str(error))) from None
-            return read_blob(file, mapped=True)
+            return read_blob(file)
 
     def _fetch(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
         answer = self._fetches[threading.get_ident()] = queue.SimpleQueue()

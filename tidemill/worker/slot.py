@@ -11,10 +11,11 @@ from typing import Any, Protocol
 
 from tidemill.protocol.blocking import BlockingChannel
 from tidemill.protocol.framing import new_packer
-from tidemill.protocol.messages import Message, Outcome
+from tidemill.protocol.messages import NOT_READY, Message, Outcome
 from tidemill.protocol.pickling import PROTOCOL, SCALARS
 from tidemill.worker import execution
 from tidemill.worker.cells import (
+    DOZING,
     EPOCH,
     ONE_RECORD,
     RECORDS_BYTES,
@@ -52,7 +53,7 @@ class SlotRunner:
         self._channel = channel
         self._cell = cell
         self._inbox: deque[Message] = deque()
-        self._pickled_functions: dict[int, bytes] = {}
+        self._pickled_functions: dict[int, Sequence[Any]] = {}
         self._functions: dict[int, Any] = {}
         self._pack = new_packer().pack
         self._void_epoch = 0  # The scheduler knows that nothing more of this epoch will start.
@@ -75,7 +76,7 @@ class SlotRunner:
                 if verb == "tasks":
                     self._run_batch(me, *details)
                 elif verb == "function":
-                    self._pickled_functions[details[0]] = details[1]
+                    self._pickled_functions[details[0]] = details[1:]
                 else:
                     self._pickled_functions.pop(details[0], None)
                     self._functions.pop(details[0], None)
@@ -86,7 +87,11 @@ class SlotRunner:
         words, records, host = self._cell.words, self._cell.records, self._host
         deadline = monotonic_ns() + _BATCH_NANOSECONDS
         words[EPOCH] = epoch
+        if words[DOZING]:
+            words[DOZING] = 0
+            host.tell_supervisor("active")
         last: list[Message] = []
+        outcome: Outcome = NOT_READY
         for run, function_id, payload, inputs in batch:
             words[STARTED] = 0
             words[RUN] = run
@@ -94,6 +99,8 @@ class SlotRunner:
                 self._void_epoch = epoch
                 last.append(("skipped", epoch, run))
                 break
+            if inputs and None in inputs:
+                inputs = execution.with_previous(inputs, outcome)
             seconds, outcome = self._run(run, function_id, payload, inputs, limit)
             if self._owner != me:
                 host.tell_supervisor("results", self._index, 1, _pack_alone(run, seconds, outcome))
@@ -114,11 +121,15 @@ class SlotRunner:
     def _run(
         self, run: int, function_id: int, payload: bytes | None, inputs: Any, limit: int
     ) -> tuple[float, Outcome]:
+        if inputs is NOT_READY:
+            return 0.0, NOT_READY
         try:
             function = self._functions.get(function_id)
             if function is None:
-                pickled = self._pickled_functions[function_id]
-                function = self._functions[function_id] = execution.load_function(pickled)
+                pickled, is_stateless = self._pickled_functions[function_id]
+                function = execution.load_function(pickled)
+                if is_stateless:
+                    self._functions[function_id] = function
             args, kwargs = execution.load_arguments(payload, inputs, self._host.load_blob)
         except execution.Aborted as aborted:
             return 0.0, aborted.args[0]

@@ -45,6 +45,7 @@ class StandaloneNode:
             work.result()
 
     async def _work(self, names: Sequence[Any]) -> None:
+        logger.info("Connecting to the scheduler.")
         await self._supervisor.start()
         self._started = True
         try:

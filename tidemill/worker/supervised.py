@@ -7,7 +7,6 @@ from tidemill.protocol.channel import Channel
 from tidemill.protocol.messages import Message, WorkerInfo
 from tidemill.worker.cells import RUN, Cell
 from tidemill.worker.launchers import Launched
-from tidemill.worker.usage import UsageMeter
 from tidemill.worker.watch import SlotWatch
 
 _EXIT_SECONDS = 1.0
@@ -30,8 +29,7 @@ class Supervised:
         self.dismissed = False  # It was told to go, so its end is no failure.
         self.fault = ""
         self._on_request = on_request
-        self._meter: UsageMeter | None = None
-        self._was_busy = 0
+        self.was_busy = 0  # Slots that were busy at the last measurement.
         control.attach(self)
 
     def received(self, messages: Sequence[Message]) -> None:
@@ -58,17 +56,6 @@ class Supervised:
     def cause_of_end(self) -> str:
         ending = self.launched.ended.result()
         return self.fault or ending
-
-    def sample(self) -> Message | None:
-        """Its CPU and memory use, and how many slots were busy both now and last time."""
-        if self.launched.pid is None:
-            return None
-        busy, before = sum(watch.busy for watch in self.watches), self._was_busy
-        self._was_busy = busy
-        if self._meter is None:
-            self._meter = UsageMeter(self.launched.pid)
-            return None
-        return (self.info.address, *self._meter.read(), min(busy, before))
 
     def _kill_later(self) -> None:
         timer = asyncio.get_running_loop().call_later(_EXIT_SECONDS, self.launched.kill)

@@ -17,16 +17,11 @@ from tidemill.protocol.store import Store
 from tidemill.runtime.background import Background
 from tidemill.worker.cells import create_cells_file, map_cells
 from tidemill.worker.launchers import Launcher, Surroundings
+from tidemill.worker.monitor import Monitor
 from tidemill.worker.runner import Assignment
 from tidemill.worker.supervised import Supervised
 
 logger = logging.getLogger("tidemill.worker")
-
-_LOOK_SECONDS = 0.02
-_REVOKE_SECONDS = 0.002
-# Usage reports are also the heartbeat.
-_USAGE_SECONDS = 1.0
-_BUSY_USAGE_SECONDS = 0.2
 
 
 class Supervisor:
@@ -49,7 +44,8 @@ class Supervisor:
         self._background = Background(logger)
         self._numbers = itertools.count()
         self._workers: dict[str, Supervised] = {}
-        self._has_workers = asyncio.Event()
+        self._monitor = Monitor(self._workers.values())
+        self._heartbeat = 1.0
         self._welcomed = asyncio.Event()
         self._cleanups: list[Callable[[], Any]] = []
         self.scheduler_gone = asyncio.Event()
@@ -70,8 +66,9 @@ class Supervisor:
         self.address = listener.address
         self._scheduler.send(("node", self._store.source(self.address), self._persistent))
         await self._welcomed.wait()
-        self._background.spawn(self._watch_slots())
-        self._background.spawn(self._report_usage())
+        send = self._scheduler.send
+        self._background.spawn(self._monitor.watch_slots(send))
+        self._background.spawn(self._monitor.report_usage(send, self._heartbeat, self._persistent))
 
     async def add_worker(
         self, name: Any, shape: WorkerShape, surroundings: Surroundings | None = None
@@ -84,6 +81,7 @@ class Supervisor:
             await asyncio.wait(either, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             worker.stop()
+            await asyncio.shield(worker.launched.ended)
             raise
         finally:
             joining.cancel()
@@ -115,6 +113,7 @@ class Supervisor:
     def received(self, messages: Sequence[Message]) -> None:
         for verb, *details in messages:
             if verb == "welcome":
+                (self._heartbeat,) = details
                 self._welcomed.set()
             elif verb == "goodbye":
                 self.said_goodbye = True
@@ -124,6 +123,8 @@ class Supervisor:
                 self._background.spawn(self._copy(*details))
             elif worker := self._workers.get(details[0]):
                 self._instruct(worker, verb, *details[1:])
+            elif verb == "joined":  # It ended so soon that our report came before its greeting.
+                self._scheduler.send(("exited", details[0], "", ()))
 
     def disconnected(self) -> None:
         self.scheduler_gone.set()
@@ -178,20 +179,20 @@ class Supervisor:
                 os.close(cells_file)
         worker = self._workers[address] = Supervised(info, launched, control, cells, self._serve)
         launched.ended.add_done_callback(lambda _: self._part_with(worker))
-        self._has_workers.set()
+        self._monitor.wake()
         return worker
 
     def _part_with(self, worker: Supervised) -> None:
         del self._workers[worker.info.address]
-        if not self._workers:
-            self._has_workers.clear()
         worker.control.abort()
         self._scheduler.send(worker.obituary())
         worker.watches.clear()  # Unmaps its cells.
 
     def _serve(self, worker: Supervised, request: Message) -> None:
         verb, *details = request
-        if verb == "fetch":
+        if verb == "active":
+            self._monitor.wake()
+        elif verb == "fetch":
             self._background.spawn(self._fetch_for(worker, *details))
         else:
             self._scheduler.send((verb, worker.info.address, *details))
@@ -206,26 +207,6 @@ class Supervisor:
     async def _copy(self, name: str, sources: Any) -> None:
         problem = await self._store.pull(name, sources)
         self._scheduler.send(("copied", name, problem and str(problem)))
-
-    async def _watch_slots(self) -> None:
-        while await self._has_workers.wait():
-            await asyncio.sleep(_LOOK_SECONDS)
-            watches = (watch for worker in self._workers.values() for watch in worker.watches)
-            if overdue := [watch for watch in watches if watch.look()]:
-                await asyncio.sleep(_REVOKE_SECONDS)
-                self._scheduler.send(*(message for each in overdue for message in each.report()))
-
-    async def _report_usage(self) -> None:
-        silent = 0.0
-        while True:
-            await asyncio.sleep(_BUSY_USAGE_SECONDS)
-            silent += _BUSY_USAGE_SECONDS
-            workers = self._workers.values()
-            busy = any(watch.busy for worker in workers for watch in worker.watches)
-            if busy or silent >= _USAGE_SECONDS:
-                silent = 0.0
-                samples = [sample for worker in workers if (sample := worker.sample())]
-                self._scheduler.send(("usage", samples))
 
     async def _hang_up(self) -> None:
         self._scheduler.abort()

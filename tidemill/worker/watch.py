@@ -3,7 +3,7 @@
 from time import monotonic_ns
 
 from tidemill.protocol.messages import Message
-from tidemill.worker.cells import EPOCH, REVOKED, RUN, STARTED, Cell
+from tidemill.worker.cells import DOZING, EPOCH, REVOKED, RUN, STARTED, Cell
 
 
 class SlotWatch:
@@ -17,6 +17,9 @@ class SlotWatch:
     @property
     def busy(self) -> bool:
         return bool(self.cell.words[RUN])
+
+    def ask_to_be_woken(self) -> None:
+        self.cell.words[DOZING] = 1
 
     def look(self) -> bool:
         """If the last look saw the same run, bar later ones. Then ``report`` must follow."""

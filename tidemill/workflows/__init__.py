@@ -1,1 +1,1 @@
-"""Reading and replaying recorded workflows."""
+"""Workloads that exercise a cluster: recorded workflows, and empty tasks."""

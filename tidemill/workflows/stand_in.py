@@ -1,4 +1,4 @@
-"""The task that stands in for a recorded command. Workers import this, so it imports little."""
+"""Tasks that stand in for real work. Workers import this, so it imports little."""
 
 import time
 from typing import NamedTuple
@@ -13,3 +13,7 @@ def stand_in(seconds: float, began: float, *_parents: Run) -> Run:
     start = time.monotonic()
     time.sleep(seconds)
     return Run(start - began, time.monotonic() - began)
+
+
+def echo(number: int) -> int:
+    return number

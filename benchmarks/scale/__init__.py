@@ -1,0 +1,1 @@
+"""Tidemill against itself: many tasks, many workers, and balance."""

@@ -1,0 +1,16 @@
+import re
+
+import pytest
+
+from tests.support import ROOT, run_python, write_script
+
+PAGES = ["README.md", "docs/quickstart.md", "docs/scaling.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_code_in_the_manual_runs(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    for block in blocks:
+        done = run_python(write_script(tmp_path, block))
+        assert (done.returncode, done.stderr) == (0, ""), block
