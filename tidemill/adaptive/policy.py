@@ -1,5 +1,6 @@
 """Given a target, whether to grow, and which workers should leave. No I/O and no clock."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -49,23 +50,25 @@ class Policy:
         if now.target >= now.planned:
             return Grow(now.target) if now.target > now.planned else None
 
-        def ticks(unit: Unit) -> int:
-            count, runs_started = earlier.get(unit.names, (0, 0))
-            return count if runs_started == unit.runs_started else 0
-
+        # Those that have not arrived, then the idle, then the busy; in each, the surplus first.
+        ranks: list[list[tuple[Unit, int]]] = [[] for _ in range(6)]
+        for unit in units():
+            names, arrived, busy, runs_started, pinned = unit
+            ticks, runs_then = earlier.get(names, (0, 0))
+            ticks = ticks if runs_then == runs_started else 0
+            if not pinned:
+                ranks[2 * (arrived + busy) + (not ticks)].append((unit, ticks + now.is_tick))
         leaving: list[Hashable] = []
-        remaining = now.planned
-        for unit in sorted(units(), key=lambda unit: (unit.arrived, unit.busy, -ticks(unit))):
-            excess = remaining > now.maximum
-            floor = now.minimum if excess else now.target
-            if unit.pinned or remaining - len(unit.names) < floor or (unit.busy and not excess):
+        remaining, target, maximum = now.planned, now.target, now.maximum
+        for (names, _, busy, runs_started, _), ticks in itertools.chain(*ranks):
+            excess, left = remaining > maximum, remaining - len(names)
+            if (left < now.minimum) if excess else (busy or left < target):
                 continue
-            remaining -= len(unit.names)
-            count = ticks(unit) + now.is_tick
-            if excess or count >= now.wait_count:
-                leaving += unit.names
+            remaining = left
+            if excess or ticks >= now.wait_count:
+                leaving += names
             else:
-                self._surplus[unit.names] = (count, unit.runs_started)
+                self._surplus[names] = (ticks, runs_started)
         return Shrink(leaving) if leaving else None
 
     def validate(self, wait_count: int) -> None:

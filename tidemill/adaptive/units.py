@@ -15,19 +15,22 @@ def group_into_units(
 ) -> list[Unit]:
     """``jobs`` holds the names of each job's workers. A key joins whole jobs into one unit."""
     live = state.roster.by_name if state else {}
-    groups: dict[Hashable, list[Hashable]] = {}
-    for names in jobs:
-        first = next((live[name] for name in names if name in live), None) if worker_key else None
-        key = (True, worker_key(first)) if worker_key and first else (False, names)
-        groups.setdefault(key, []).extend(names)
+    if worker_key is not None:
+        groups: dict[Hashable, tuple[Hashable, ...]] = {}
+        for names in jobs:
+            first = next((live[name] for name in names if name in live), None)
+            key = (True, worker_key(first)) if first else (False, names)
+            groups[key] = groups.get(key, ()) + names
+        jobs = groups.values()
     units = []
-    for members in groups.values():
+    for members in jobs:
         busy, runs_started, pinned = False, 0, False
         for name in members:
             if state and (worker := live.get(name)):
                 busy |= worker.live_runs > 0
                 runs_started += worker.runs_started
-                pinned |= bool(worker.node.nbytes) and not state.retirements.can_hand_over(worker)
+                if worker.node.nbytes and not state.retirements.can_hand_over(worker):
+                    pinned = True
         arrived = not observed.isdisjoint(members)
-        units.append(Unit(tuple(members), arrived, busy, runs_started, pinned))
+        units.append(Unit(members, arrived, busy, runs_started, pinned))
     return units

@@ -70,7 +70,7 @@ async def open_result(future: Future, name: str, patience: Patience) -> BinaryIO
             raise ConnectionError(
                 f"Cannot fetch {what}: {session.ended}. Large results must be read before that."
             )
-        located = await patience.future(session.ask("locate", future.key, name, unreadable), what)
+        located = await patience.answer(session.ask("locate", future.key, name, unreadable), what)
         if future._entry.outcome[:2] != (STORED, name):
             return None
         if located is None:
@@ -84,7 +84,7 @@ async def open_result(future: Future, name: str, patience: Patience) -> BinaryIO
             loop = future.client._aio
             assert loop is not None
             download = asyncio.run_coroutine_threadsafe(_download(session, name, sources), loop)
-            return await patience.future(download, what)
+            return await patience.answer(download, what)
         except Unavailable as error:
             problem, unreadable = error, [source.address for source in sources]
     raise OSError(f"Could not fetch {what}: {problem or 'the scheduler no longer has it'}")

@@ -9,7 +9,7 @@ from typing import Any
 from tidemill.client import results
 from tidemill.client.connection import Connection
 from tidemill.client.future import Future
-from tidemill.client.nesting import futures_in, replace_futures
+from tidemill.client.nesting import futures_in, is_list_of_futures, replace_futures
 from tidemill.client.options import task_options, worker_names
 from tidemill.client.submitter import Submitter
 from tidemill.client.waiting import Patience
@@ -253,7 +253,7 @@ class Client(Connection):
         patience = self._patience(asynchronous, timeout)
 
         async def converted() -> Any:
-            return convert(await patience.future(answer, what))
+            return convert(await patience.answer(answer, what))
 
         return patience.run(converted())
 
@@ -267,8 +267,10 @@ class _Info(dict[str, Any]):
 
 
 async def _gather(structure: Any, skip_errors: bool, patience: Patience) -> Any:
-    if type(structure) is list and {Future}.issuperset(map(type, structure)):
-        values = await results.values_of(structure.copy(), skip_errors, patience)
+    if is_list_of_futures(structure):
+        # Each further list of a million futures would lengthen the garbage collector's pauses.
+        flat = structure if patience.blocking else structure.copy()
+        values = await results.values_of(flat, skip_errors, patience)
         return [each for each in values if each is not results.SKIPPED] if skip_errors else values
     structure = replace_futures(structure, lambda future: future)  # Iterators become lists.
     futures = futures_in(structure)

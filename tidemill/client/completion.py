@@ -33,7 +33,7 @@ def wait(fs: Any, timeout: Any = None, return_when: str = "ALL_COMPLETED") -> An
 
 
 async def _wait(futures: list[Future], first: bool, patience: Patience) -> DoneAndNotDoneFutures:
-    await patience.entries([future._entry for future in futures], first=first)
+    await patience.futures(futures, first=first)
     for future in futures:
         if future._entry.status is IS_CANCELLED:
             await results.value_of(future, patience)

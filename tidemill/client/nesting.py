@@ -10,9 +10,14 @@ from tidemill.client.results import SKIPPED
 _COLLECTIONS = (list, tuple, set, frozenset, deque, Iterator, KeysView, ValuesView)
 
 
+def is_list_of_futures(structure: Any) -> bool:
+    # A loop in Python, so that the scheduler's thread gets turns while a long list is checked.
+    return type(structure) is list and all(type(item) is Future for item in structure)
+
+
 def futures_in(structure: Any) -> list[Future]:
-    if type(structure) is list and {Future}.issuperset(map(type, structure)):
-        return structure.copy()
+    if is_list_of_futures(structure):
+        return list(structure)
     found: list[Future] = []
     replace_futures(structure, found.append)
     return found

@@ -25,7 +25,7 @@ async def value_of(future: Future, patience: Patience) -> Any:
     entry = future._entry
     while True:
         if entry.status is IS_PENDING:
-            await patience.entries([entry])
+            await patience.futures([future])
         outcome = entry.outcome
         if entry.status is IS_FINISHED and isinstance(outcome, bytes):
             return _unpickle(future, pickle.loads, outcome)
@@ -40,7 +40,7 @@ async def value_of(future: Future, patience: Patience) -> Any:
 
 async def values_of(futures: Sequence[Future], skip_errors: bool, patience: Patience) -> list[Any]:
     """The values in order. The first failure is raised as soon as it is known."""
-    await patience.entries([future._entry for future in futures], stop_on_error=not skip_errors)
+    await patience.futures(futures, stop_on_error=not skip_errors)
     if not skip_errors:
         for future in futures:
             if future._entry.status is IS_ERROR or future._entry.status is IS_CANCELLED:
@@ -63,7 +63,7 @@ async def values_of(futures: Sequence[Future], skip_errors: bool, patience: Pati
 
 async def exception_of(future: Future, patience: Patience) -> BaseException | None:
     while True:
-        await patience.entries([future._entry])
+        await patience.futures([future])
         with LOCK:
             status, outcome = future._entry.status, future._entry.outcome
         if status is IS_CANCELLED:

@@ -10,11 +10,14 @@ import contextlib
 import threading
 import time
 from collections.abc import Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from tidemill.client.ledger import IS_FINISHED, IS_PENDING, LOCK, Entry, unwatch
+from tidemill.client.ledger import IS_FINISHED, LOCK, Entry, unwatch
 from tidemill.model.arguments import timeout_seconds
 from tidemill.worker.context import current
+
+if TYPE_CHECKING:
+    from tidemill.client.future import Future
 
 T = TypeVar("T")
 
@@ -99,29 +102,30 @@ class Patience:
             raise
         raise AssertionError("A blocking operation suspended.")
 
-    async def signal(self, signal: Signal, what: str) -> None:
+    async def signal(self, signal: Signal, what: object) -> None:
         left = None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
         if not signal.is_set and not await signal.wait(left):
             raise TimeoutError(f"Timed out after {self._timeout:g} s waiting for {what}.")
 
-    async def entries(
-        self, entries: Sequence[Entry], *, first: bool = False, stop_on_error: bool = False
+    async def futures(
+        self, futures: Sequence["Future"], *, first: bool = False, stop_on_error: bool = False
     ) -> None:
-        """Wait until all the entries are done, or the first is, or one has not succeeded."""
-        countdown = _Countdown(1 if first else len(entries), stop_on_error, Signal(self.blocking))
+        """Wait until all the futures are done, or the first is, or one has not succeeded."""
+        countdown = _Countdown(1 if first else len(futures), stop_on_error, Signal(self.blocking))
         try:
-            for start in range(0, len(entries), _WATCHES_PER_LOCK):
+            for start in range(0, len(futures), _WATCHES_PER_LOCK):
                 with LOCK:
-                    for entry in entries[start : start + _WATCHES_PER_LOCK]:
-                        entry.watch(countdown)
-            if entries and not countdown.signal.is_set:
+                    for future in futures[start : start + _WATCHES_PER_LOCK]:
+                        future._entry.watch(countdown)
+            if futures and not countdown.signal.is_set:
                 yield_slot()
-                await self.signal(countdown.signal, _describe(entries))
+                what = f"{len(futures)} futures" if len(futures) > 1 else futures[0].key
+                await self.signal(countdown.signal, what)
         finally:
             if first or countdown.remaining > 0:
-                unwatch(entries, countdown)
+                unwatch((future._entry for future in futures), countdown)
 
-    async def future(self, future: concurrent.futures.Future[T], what: str) -> T:
+    async def answer(self, future: concurrent.futures.Future[T], what: str) -> T:
         signal = Signal(self.blocking)
         future.add_done_callback(lambda _: signal.set())
         try:
@@ -129,9 +133,3 @@ class Patience:
         finally:
             future.cancel()
         return future.result()
-
-
-def _describe(entries: Sequence[Entry]) -> str:
-    if len(entries) == 1 and entries[0].status is IS_PENDING:
-        return f"the task {entries[0].key!r}"
-    return f"{len(entries)} futures"

@@ -151,13 +151,9 @@ class SpecCluster(Cluster):
 
     def _jobs_of(self, names: set[Any]) -> Iterable[tuple[Hashable, ...]]:
         """Newest first: of equally idle jobs, the oldest have the most imported and stored."""
-        left = set(names)
-        for job, spec in reversed(self.worker_spec.items()):
-            members = worker_names(job, spec)
-            if not left.isdisjoint(members):
-                left.difference_update(members)
-                yield members
-        yield from super()._jobs_of(left)
+        every = (worker_names(*job) for job in reversed(self._worker_spec.items()))
+        jobs = [members for members in every if not names.isdisjoint(members)]
+        return [*jobs, *super()._jobs_of(names.difference(itertools.chain.from_iterable(jobs)))]
 
     def _await_start(self) -> None:
         if self._closing is None and not self._asynchronous and self._status is not Status.failed:

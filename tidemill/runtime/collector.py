@@ -20,7 +20,8 @@ class CollectorRelief:
     def note(self, alive: int, added: int = 0) -> None:
         self._added += added
         if alive >= _MANY_TASKS and self._added >= _FREEZE_EVERY and gc.isenabled():
-            gc.collect()
+            if not self._frozen:
+                gc.collect()
             gc.freeze()
             self._frozen, self._added = True, 0
         elif self._frozen and alive < _FEW_TASKS:

@@ -54,8 +54,8 @@ class ClientSession:
             self._hub.background.spawn(self._release_all())
 
     async def _release_all(self) -> None:
-        tasks = reversed(list(self._client.wants))
-        while some := list(itertools.islice(tasks, _RELEASES_PER_TURN)):
+        tasks = reversed(list(self._state.graph.tasks.values()) if self._client.wants else [])
+        while self._client.wants and (some := list(itertools.islice(tasks, _RELEASES_PER_TURN))):
             self._state.graph.unwant(some, self._client)
             self._hub.settle()
             await asyncio.sleep(0)

@@ -191,7 +191,7 @@ class ClientState:
     __slots__ = ("alone", "batch", "wants")
 
     def __init__(self) -> None:
-        self.wants: dict[Task, None] = {}
+        self.wants = 0  # How many tasks.
         self.alone = (self,)  # Shared by all the tasks that only this client wants.
         self.batch = 0  # The last batch of its messages that was handled.
 

@@ -44,7 +44,7 @@ class TaskGraph:
     def add(self, task: Task, client: ClientState) -> None:
         self.tasks[task.key] = task
         task.wanted_by = client.alone
-        client.wants[task] = None
+        client.wants += 1
         if task.dependencies:
             for dependency in task.dependencies:
                 if dependency.dependents is None:
@@ -57,8 +57,8 @@ class TaskGraph:
     def want(self, task: Task, client: ClientState) -> None:
         if client is self.keeper and task.state not in ACTIVE:
             return
-        if task not in client.wants:
-            client.wants[task] = None
+        if client not in task.wanted_by:
+            client.wants += 1
             task.wanted_by += client.alone
         if task.state is RELEASED:
             self._activate([task])
@@ -68,7 +68,7 @@ class TaskGraph:
     def unwant(self, tasks: Iterable[Task], client: ClientState) -> None:
         dropped = []
         for task in tasks:
-            if task in client.wants:
+            if client in task.wanted_by:
                 self._drop_want(task, client)
                 dropped.append(task)
         self._collect(dropped)
@@ -234,7 +234,7 @@ class TaskGraph:
 
     @staticmethod
     def _drop_want(task: Task, client: ClientState) -> None:
-        del client.wants[task]
+        client.wants -= 1
         if task.wanted_by is client.alone:
             task.wanted_by = ()
         else:

@@ -25,6 +25,8 @@ def validate(state: SchedulerState) -> None:
         _validate_task(state, task)
     for worker in state.roster.workers.values():
         _validate_worker(state, worker)
+    wants = Counter(client for task in tasks for client in task.wanted_by)
+    assert all(client.wants == count for client, count in wants.items())
     _validate_queues(state, tasks)
     _validate_storage(state, tasks)
 
@@ -49,7 +51,6 @@ def _validate_task(state: SchedulerState, task: Task) -> None:
     assert task.needed_by == sum(each.state in ACTIVE for each in dependents), task
     assert all(task in each.dependencies for each in dependents), task
     assert all(task in (each.dependents or ()) for each in task.dependencies), task
-    assert all(task in client.wants for client in task.wanted_by), task
     assert isinstance(task.value, (bytes, Blob)) == (task.state is MEMORY), task
     assert isinstance(task.value, Failure) == (task.state is ERRED), task
     assert bool(task.run) == (task.state is PROCESSING), task
