@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_WATCHES_PER_LOCK = 2000
+_WATCHES_PER_LOCK = 5000
+_YIELD_SECONDS = 0.0001
 
 
 class Signal:
@@ -114,6 +115,8 @@ class Patience:
         countdown = _Countdown(1 if first else len(futures), stop_on_error, Signal(self.blocking))
         try:
             for start in range(0, len(futures), _WATCHES_PER_LOCK):
+                if start and self.blocking:
+                    time.sleep(_YIELD_SECONDS)  # Locks are not fair, and the loop needs this one.
                 with LOCK:
                     for future in futures[start : start + _WATCHES_PER_LOCK]:
                         future._entry.watch(countdown)
