@@ -1,10 +1,21 @@
 # Each target builds the virtual environment that it needs.
 PYTHON ?= python3
 
-.PHONY: test lint format demo bench bench-quick bench-scale bytecode clean
+.PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
 
 test: .venv/.dev
 	.venv/bin/pytest $(ARGS)
+
+# These three need root: they install Slurm, and start it in network namespaces.
+test-slurm: .venv/.dev
+	tools/mini-slurm install
+	.venv/bin/pytest tests/slurm --fail-on-skip --numprocesses 6 --maxschedchunk 1 $(ARGS)
+
+demo-slurm: .venv/.core
+	tools/with-slurm .venv/bin/python examples/slurm_primes.py
+
+bench-slurm: .venv-bench/.bench
+	tools/with-slurm .venv-bench/bin/python -m benchmarks.walltime
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

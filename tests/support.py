@@ -19,11 +19,11 @@ async def until(condition):
             await asyncio.sleep(0.002)
 
 
-def wait_until(condition, seconds=PATIENCE):
+def wait_until(condition, seconds=PATIENCE, pause=0.002):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "The condition did not come true."
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def is_running(process):

@@ -37,12 +37,12 @@ def noted(log, label, *_inputs):
     return label
 
 
-def held(gate, label=None, log=None):
+def held(gate, label=None, log=None, pause=0.002):
     """Note that it has started, and wait until the gate's file exists."""
     if log is not None:
         note(log, label)
     while not os.path.exists(gate):
-        time.sleep(0.002)
+        time.sleep(pause)
     return label
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tidemill.client.current import get_client
     from tidemill.client.future import Future
     from tidemill.cluster.base import Cluster
+    from tidemill.cluster.batch.psij import FluxCluster, LSFCluster, PBSCluster
+    from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
     from tidemill.cluster.local import LocalCluster
     from tidemill.cluster.spec import SpecCluster
     from tidemill.model.errors import CancelledError, KilledWorker, Unschedulable
@@ -28,10 +30,15 @@ __all__ = [
     "CancelledError",
     "Client",
     "Cluster",
+    "FluxCluster",
     "Future",
     "KilledWorker",
+    "LSFCluster",
     "LocalCluster",
+    "PBSCluster",
+    "SLURMCluster",
     "Scheduler",
+    "SlurmCluster",
     "SpecCluster",
     "Status",
     "TimeoutError",
@@ -51,6 +58,11 @@ _HOMES = {
     "CancelledError": ".model.errors",
     "Client": ".client.client",
     "Cluster": ".cluster.base",
+    "FluxCluster": ".cluster.batch.psij",
+    "LSFCluster": ".cluster.batch.psij",
+    "PBSCluster": ".cluster.batch.psij",
+    "SLURMCluster": ".cluster.batch.slurm",
+    "SlurmCluster": ".cluster.batch.slurm",
     "Future": ".client.future",
     "KilledWorker": ".model.errors",
     "LocalCluster": ".cluster.local",

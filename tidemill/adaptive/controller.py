@@ -89,7 +89,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     @property
     def plan(self) -> set[Any]:
         """The names of the workers that the cluster means to have."""
-        return set(self.cluster.plan)
+        return set(self.cluster.plan).difference(self.cluster._in_other_pools())
 
     @property
     def requested(self) -> set[Any]:

@@ -1,7 +1,8 @@
 """``tidemill worker``"""
 
-import re
+import os
 import socket
+import sys
 from typing import Any
 
 import click
@@ -11,7 +12,9 @@ from tidemill.config.settings import load
 from tidemill.protocol.address import interface_address
 from tidemill.runtime.machine import core_count
 from tidemill.worker.forkserver import start_fork_server
-from tidemill.worker.options import worker_shape
+from tidemill.worker.options import parse_resource_pairs, worker_shape
+
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_PROCID")
 
 
 @click.command("worker")
@@ -28,6 +31,9 @@ from tidemill.worker.options import worker_shape
 @click.option("--death-timeout", help="How long to try to reach the scheduler.  [default: 30s]")
 @click.option("--host", help="Address on which peers fetch results.")
 @click.option("--interface", help="Network interface on which peers fetch results.")
+@click.option("--jobs", hidden=True)
+@click.option("--numbered", is_flag=True, hidden=True)
+@click.option("--path", multiple=True, hidden=True)
 def command(**options: Any) -> None:
     """Run workers on this machine for the scheduler at ADDRESS.
 
@@ -53,7 +59,11 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
 
     settings = load()
     threads = given["nthreads"] or max(1, core_count() // nworkers)
-    shape = worker_shape(settings, threads, given["memory_limit"], _resources(given["resources"]))
+    shape = worker_shape(
+        settings, threads, given["memory_limit"], parse_resource_pairs(given["resources"])
+    )
+    job, rank = _place_in_job(given["jobs"]) if given["jobs"] else ("", 0)
+    folder = os.path.expandvars(given["local_directory"] or "")
     launcher = ProcessLauncher(fork_server, settings["worker.start-method"])
     supervisor = Supervisor(
         launcher,
@@ -61,17 +71,23 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
         timeout=settings.resolve(
             "comm.timeouts.connect", given["death_timeout"], "--death-timeout"
         ),
-        parent_folder=given["local_directory"] or settings["temporary-directory"],
+        # A variable that this node does not define must not become the name of a folder.
+        parent_folder=("" if "$" in folder else folder) or settings["temporary-directory"],
+        job=job,
         host=interface_address(given["interface"]) if given["interface"] else given["host"],
     )
-    names = [name if nworkers == 1 else name and f"{name}-{each}" for each in range(nworkers)]
-    await StandaloneNode(supervisor, launcher, shape, Surroundings.current(settings)).run(names)
+    name = job.rpartition(".")[0] or name
+    numbers = range(rank * nworkers, (rank + 1) * nworkers)
+    numbered = name and (nworkers > 1 or rank or given["numbered"])
+    names = [f"{name}-{number}" if numbered else name for number in numbers]
+    sys.path[:0] = [entry for entry in given["path"] if entry not in sys.path]
+    surroundings = Surroundings.current(settings)._replace(outlasts_sigterm=bool(job))
+    await StandaloneNode(supervisor, launcher, shape, surroundings).run(names)
 
 
-def _resources(text: str | None) -> dict[str, str] | None:
-    if text is None:
-        return None
-    pairs = [item.partition("=") for item in re.split(r"[,\s]+", text) if item]
-    if not all(name and amount for name, _, amount in pairs):
-        raise ValueError(f'--resources takes NAME=AMOUNT pairs such as "GPU=2", not {text!r}.')
-    return {name: amount for name, _, amount in pairs}
+def _place_in_job(tokens: str) -> tuple[str, int]:
+    """Which job of an array this is, and which of that job's nodes."""
+    jobs = tokens.split(",")
+    index = int(os.environ["SLURM_ARRAY_TASK_ID"]) if len(jobs) > 1 else 0
+    ranks = (os.environ[name] for name in _RANK_VARIABLES if name in os.environ)
+    return jobs[index], int(next(ranks, 0))

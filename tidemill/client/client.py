@@ -20,7 +20,7 @@ from tidemill.protocol.pickling import dumps
 from tidemill.runtime.loops import running_loop
 
 _HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limit", "extensions")
-_UNSUPPORTED = ("security", "serializers", "deserializers")
+_UNSUPPORTED = ("serializers", "deserializers")
 
 default_clients: list["Client"] = []  # The last that is still open is the default.
 
@@ -39,6 +39,8 @@ class Client(Connection):
         asynchronous: bool = False,
         **options: Any,
     ) -> None:
+        if options.get("security") is True and (address or scheduler_file):
+            del options["security"]  # The connection file says whether a cluster is encrypted.
         ours = {name: options.pop(name) for name in (*_HARMLESS, *_UNSUPPORTED) if name in options}
         check_foreign_options("Client", ours, _HARMLESS, _UNSUPPORTED)
         super().__init__(

@@ -108,8 +108,13 @@ class Connection(Service):
             scheduler = self._cluster._own_scheduler
             if scheduler is not None and self._cluster._aio is self._aio:
                 channel = scheduler._connect_locally()
-                return await self._session.open(channel, scheduler.address, scheduler._credentials)
-            rendezvous = Rendezvous(self._cluster.scheduler_address)
+                return await self._session.open(
+                    channel, scheduler._own_address, scheduler._credentials
+                )
+            if scheduler is None:
+                rendezvous = Rendezvous(self._cluster.scheduler_address)
+            else:
+                rendezvous = Rendezvous(scheduler._own_address, None, scheduler._credentials)
         assert rendezvous is not None
         socket_channel = await rendezvous.connect(self._timeout)
         socket_channel.send(("client",))

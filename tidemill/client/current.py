@@ -10,7 +10,7 @@ from tidemill.worker.context import WorkerContext, current
 def get_client(address: str | None = None, timeout: Any = None) -> Client:
     """In a task, a client of the task's cluster. Elsewhere, the default client."""
     worker = current.worker
-    if worker is not None and address in (None, worker._scheduler_address):
+    if worker is not None and (address is None or _same_port(address, worker._scheduler_address)):
         return _client_of(worker, timeout)
     for client in reversed(default_clients):
         session = client._session
@@ -19,6 +19,11 @@ def get_client(address: str | None = None, timeout: Any = None) -> Client:
     if address is not None:
         return Client(address, timeout=timeout)
     raise ValueError("No global client found and no address provided. Start a Client first.")
+
+
+def _same_port(one: str, other: str) -> bool:
+    """A worker may know its scheduler under another of that machine's names."""
+    return one.rpartition(":")[2] == other.rpartition(":")[2]
 
 
 def _client_of(worker: WorkerContext, timeout: Any) -> Client:

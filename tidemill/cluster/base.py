@@ -148,6 +148,10 @@ class Cluster(Service):
         """Cap a target that the user has not capped."""
         return wanted
 
+    def _in_other_pools(self) -> set[Any]:
+        """The workers that are not the main controller's to scale."""
+        return set()
+
     def _jobs_of(self, names: set[Any]) -> Iterable[tuple[Hashable, ...]]:
         """These workers' names, grouped by job."""
         return ((name,) for name in names)

@@ -5,9 +5,9 @@ import contextlib
 import inspect
 import logging
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from tidemill.cluster.pool import JobState, Pool
 from tidemill.cluster.specs import Spec, class_of, shape_of, worker_names
@@ -22,6 +22,18 @@ logger = logging.getLogger("tidemill.cluster")
 
 # How long the scheduler may take to notice that the workers of an ended job have gone.
 _FAREWELL_SECONDS = 2.0
+
+
+class Jobs(Protocol):
+    """What a cluster needs from whatever runs its jobs."""
+
+    def requested(self) -> set[Hashable]: ...
+
+    def reconcile(self) -> None: ...
+
+    async def settled(self) -> None: ...
+
+    async def close(self) -> None: ...
 
 
 @dataclass
@@ -39,13 +51,13 @@ class Fleet:
         scheduler: Scheduler,
         plan: dict[Any, Spec],
         instances: dict[Any, Any],
-        template: Spec | None,
+        templates: Callable[[], list[Spec]],
     ) -> None:
         self._scheduler = scheduler
         self._hub = scheduler._hub
         self._plan = plan
         self._instances = instances
-        self._template = template
+        self._templates = templates
         self.pool = Pool()
         self._jobs: dict[Hashable, _Job] = {}
         self._job_of: dict[Hashable, Hashable] = {}
@@ -166,7 +178,7 @@ class Fleet:
 
     def _publish_supply(self) -> None:
         """Tell the scheduler what workers it can count on."""
-        specs = {id(spec): spec for spec in (self._template, *self._plan.values()) if spec}
+        specs = {id(spec): spec for spec in (*self._templates(), *self._plan.values()) if spec}
         known = {id(spec): offer for spec, offer in self._offers}
         self._offers = [
             (spec, known[key] if key in known else _offer_of(spec)) for key, spec in specs.items()

@@ -8,7 +8,9 @@ from typing import Any
 from tidemill.adaptive.headroom import Headroom, Load
 from tidemill.cluster.local_processes import NodeProcess, ProcessWorker
 from tidemill.cluster.spec import SpecCluster
+from tidemill.cluster.specs import Spec
 from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.model.shape import WorkerShape
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.server import Scheduler
 from tidemill.worker import options as worker_options
@@ -42,6 +44,7 @@ class LocalCluster(SpecCluster):
         ip: str | None = None,
         interface: str | None = None,
         protocol: str | None = None,
+        security: bool | None = None,
         scheduler_port: int = 0,
         dashboard_address: str | int | None = ":8787",
         silence_logs: Any = logging.WARNING,
@@ -77,6 +80,7 @@ class LocalCluster(SpecCluster):
             "port": scheduler_port or None,
             "interface": interface,
             "protocol": protocol,
+            "security": security,
             "dashboard_address": dashboard_address,
             **(scheduler_kwargs or {}),
         }
@@ -90,6 +94,16 @@ class LocalCluster(SpecCluster):
             name=name,
         )
 
+    def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
+        if "threads_per_worker" in options:
+            options["nthreads"] = options.pop("threads_per_worker")
+        if unknown := options.keys() - {"nthreads", "memory_limit", "resources", "env"}:
+            raise TypeError(f"add_pool got an unexpected keyword argument {min(unknown)!r}.")
+        return super()._pool_template(name, options)
+
+    def _machine_limit(self, shape: WorkerShape) -> int:
+        return max(1, core_count() // shape.nthreads)
+
     def _within_machine(self, wanted: int, *, cautious: bool) -> int:
         workers = [each for each in self._scheduler.workers.values() if each.name in self.workers]
         processes = {worker.pid: worker for worker in workers}.values()
@@ -99,7 +113,7 @@ class LocalCluster(SpecCluster):
             cpu=sum(worker.cpu for worker in processes),
             memory=sum(worker.memory for worker in processes) if self._node else 0,
         )
-        planned = len(self.worker_spec)
+        planned = len(self._pool_plan(None))
         return self._headroom.limit(wanted, planned, load, time.monotonic(), cautious=cautious)
 
     async def _start(self) -> None:

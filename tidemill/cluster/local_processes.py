@@ -118,7 +118,7 @@ class NodeProcess:
         # What the supervisor removes if this process is killed.
         leftovers = [scratch.path, scheduler._hub.store.folder, *map(str, scheduler._files.paths)]
         method = self.settings["worker.start-method"]
-        return ("join", scheduler.address, scheduler._credentials, options, method, leftovers)
+        return ("join", scheduler._own_address, scheduler._credentials, options, method, leftovers)
 
     async def _end_process(self) -> None:
         if self._channel is not None:

@@ -4,12 +4,15 @@ import asyncio
 import itertools
 import logging
 import math
+import re
+import sys
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 from tidemill.adaptive.bounds import in_workers
 from tidemill.cluster.base import Cluster
-from tidemill.cluster.fleet import Fleet
+from tidemill.cluster.fleet import Fleet, Jobs
+from tidemill.cluster.pools import ExtraPool, share_out
 from tidemill.cluster.specs import Spec, class_of, shape_of, worker_names
 from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.model.shape import WorkerShape
@@ -52,7 +55,8 @@ class SpecCluster(Cluster):
             **self.scheduler_spec.get("options", {})
         )
         self._instances: dict[Any, Any] = {}
-        self._fleet: Fleet | None = None
+        self._fleet: Jobs | None = None
+        self._pools: dict[str, ExtraPool] = {}
         self._background = Background(logger)
         self._log_level = LogLevel(silence_logs)
         self._job_numbers = itertools.count()
@@ -134,6 +138,24 @@ class SpecCluster(Cluster):
         names = set(workers)
         return self._change_plan(lambda: self._drop_jobs_of(names))
 
+    def add_pool(
+        self, name: str, *, minimum: int = 0, maximum: Any = None, price: Any = None, **options: Any
+    ) -> Any:
+        """Add a pool of another shape, which scales by itself between its bounds, in workers.
+
+        It takes the constructor's worker options, and keeps those that it is not given.
+        """
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", name):
+            raise ValueError(f"A pool's name is up to 40 letters, digits, - and _, not {name!r}.")
+        if name in self._pools or name == "default":
+            raise ValueError(f"There is a pool called {name!r} already. Choose another name.")
+        template = {**self._pool_template(name, options), "pool": name}
+
+        def add() -> None:
+            self._pools[name] = ExtraPool(self, template, minimum, maximum, price)
+
+        return self._change_plan(add)
+
     def new_worker_spec(self) -> dict[Any, Spec]:
         """The name and specification of one more job."""
         if self.new_spec is None:
@@ -144,6 +166,36 @@ class SpecCluster(Cluster):
     @property
     def _workers_per_job(self) -> int:
         return len(worker_names("", self.new_spec or {}))
+
+    def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
+        if self.new_spec is None:
+            raise ValueError("To add a pool, a SpecCluster needs a template: pass worker={...}.")
+        return {**self.new_spec, "options": {**self.new_spec.get("options", {}), **options}}
+
+    def _templates(self) -> list[Spec]:
+        return [*filter(None, [self.new_spec]), *(pool.template for pool in self._pools.values())]
+
+    def _pool_plan(self, pool: str | None) -> set[Any]:
+        jobs = [job for job in list(self._worker_spec.items()) if job[1].get("pool") == pool]
+        return {name for job in jobs for name in worker_names(*job)}
+
+    def _in_other_pools(self) -> set[Any]:
+        return {name for pool in self._pools for name in self._pool_plan(pool)}
+
+    def _tasks_by_pool(self) -> dict[str, int]:
+        if not self._pools:
+            return {}
+        main = shape_of(self.new_spec) if self.new_spec else None
+        is_capped_at_zero = self._adaptive is not None and self._adaptive.maximum == 0
+        offer = None if main is None or is_capped_at_zero else main.offer
+        return share_out(self._scheduler._state, offer, self._pools)
+
+    def _machine_limit(self, shape: WorkerShape) -> int:
+        """The most workers that an extra pool with no maximum may have."""
+        return sys.maxsize
+
+    def _make_fleet(self) -> Jobs:
+        return Fleet(self._scheduler, self._worker_spec, self._instances, self._templates)
 
     def _worker_shape(self) -> WorkerShape:
         spec = self.new_spec or next(iter(self.worker_spec.values()), None)
@@ -170,11 +222,11 @@ class SpecCluster(Cluster):
         call_on_loop(asyncio_loop_of(self.loop), apply)
         return Done() if self.asynchronous else None
 
-    def _plan_for(self, workers: int) -> None:
-        plan = self.plan
+    def _plan_for(self, workers: int, pool: ExtraPool | None = None) -> None:
+        plan = self._pool_plan(pool.name if pool else None)
         planned = len(plan)
         while planned < workers:
-            jobs = self.new_worker_spec()
+            jobs = pool.new_job() if pool else self.new_worker_spec()
             self.worker_spec.update(jobs)
             planned += sum(len(worker_names(*job)) for job in jobs.items())
         if len(plan) > workers:
@@ -203,7 +255,8 @@ class SpecCluster(Cluster):
         scheduler._hub.on_demand.append(self._wake_controllers)
         self._background.spawn(self._close_with_scheduler())
         self._background.spawn(self._speak_up_for_stranded_tasks())
-        self._fleet = Fleet(scheduler, self.worker_spec, self._instances, self.new_spec)
+        scheduler._tasks_of_other_pools = lambda: sum(self._tasks_by_pool().values())
+        self._fleet = self._make_fleet()
         await self._fleet.settled()
 
     async def _close(self) -> None:

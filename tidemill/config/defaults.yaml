@@ -13,6 +13,7 @@ scheduler:
   unknown-task-duration: 500ms
   default-task-durations: {}
   worker-ttl: 5 minutes
+  idle-timeout: null
   inline-budget: 256 MiB
   spill-directory: null
   spill-quota: 100 GB

@@ -14,6 +14,7 @@ FORMS: dict[str, Form] = {
     "scheduler.unknown-task-duration": forms.DURATION,
     "scheduler.default-task-durations": by_name(forms.DURATION),
     "scheduler.worker-ttl": optional(forms.PERIOD, "for no limit"),
+    "scheduler.idle-timeout": optional(forms.PERIOD, "for no limit"),
     "scheduler.inline-budget": forms.SIZE,
     "scheduler.spill-directory": optional(forms.FOLDER, "for temporary-directory"),
     "scheduler.spill-quota": forms.SIZE,

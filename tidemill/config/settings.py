@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from tidemill.config import files
 from tidemill.config.dask_layers import dask_layers
 from tidemill.config.entries import Entry
 from tidemill.config.environment import environment_layer
@@ -82,6 +83,13 @@ def load() -> Settings:
             # Attributed to this line, so that Python shows it once however many callers load.
             warnings.warn(warning, stacklevel=1)
     return Settings(entry for layer in layers for entry in layer.entries)
+
+
+def load_site() -> Settings:
+    """The defaults and the system's files alone, which hold what a site has laid down."""
+    entries = (entry for layer in file_layers() for entry in layer.entries)
+    system = (entry for entry in entries if entry.origin.startswith(tuple(files.SYSTEM_FOLDERS)))
+    return Settings([*default_layer().entries, *system])
 
 
 def get(key: str, default: Any = _REQUIRED) -> Any:

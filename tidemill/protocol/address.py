@@ -11,7 +11,7 @@ def split_address(address: str | int, default_port: int | None = None) -> tuple[
     """The host (empty if none is given) and port of an address, a bare host or a bare port."""
     text = str(address).strip()
     scheme, found, rest = text.partition("://")
-    if found and scheme not in ("tcp", "http"):
+    if found and scheme not in ("tcp", "tls", "http"):
         raise ValueError(f"{address!r}: {scheme}:// is not supported. Use tcp://HOST:PORT.")
     text = (rest if found else text).rstrip("/")
     if text.isdigit():
@@ -29,8 +29,24 @@ def url_host(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def join_address(host: str, port: int) -> str:
-    return f"tcp://{url_host(host)}:{port}"
+def join_address(host: str, port: int, tls: bool = False) -> str:
+    return f"{'tls' if tls else 'tcp'}://{url_host(host)}:{port}"
+
+
+def candidate_hosts(bound: str) -> list[str]:
+    """Every name under which another machine might reach a socket that is bound to this host."""
+    if bound not in _WILDCARDS:
+        return [bound]
+    import psutil
+
+    entries = (entry for each in psutil.net_if_addrs().values() for entry in each)
+    numbers = [entry.address for entry in entries if entry.family == socket.AF_INET]
+    return [socket.gethostname(), *sorted(numbers, key=is_loopback)]
+
+
+def own_host(bound: str) -> str:
+    """The name under which this machine reaches its own socket."""
+    return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(bound, bound)
 
 
 def reachable_host(bound: str) -> str:

@@ -8,6 +8,7 @@ from tidemill.protocol.address import split_address
 from tidemill.protocol.framing import FrameDecoder, encode_frame, new_packer
 from tidemill.protocol.handshake import Credentials, as_caller
 from tidemill.protocol.messages import Message
+from tidemill.protocol.tls import context_for
 
 _READ_BYTES = 64 * 1024
 
@@ -28,6 +29,8 @@ class BlockingChannel:
         sock = socket.create_connection((host.encode(), port), timeout)  # type: ignore[arg-type]
         try:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if context := context_for(credentials.tls, listening=False):
+                sock = context.wrap_socket(sock)
             steps = as_caller(credentials, address)
             with contextlib.suppress(StopIteration):
                 outgoing, expected = next(steps)
@@ -56,7 +59,8 @@ class BlockingChannel:
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # Wakes a thread that is receiving.
+            # Wakes a thread that is receiving, and leaves its TLS state alone.
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
         self._socket.close()
 
 

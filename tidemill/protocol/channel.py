@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, cast
 
 from tidemill.model.errors import ProtocolError
@@ -104,8 +104,13 @@ class LocalChannel(Channel):
 class SocketChannel(Channel, asyncio.Protocol):
     """Frames on a stream. Nothing is decoded before the handshake has succeeded."""
 
-    def __init__(self, handshake: Handshake | None) -> None:
+    def __init__(
+        self,
+        handshake: Handshake | None,
+        on_connected: Callable[["SocketChannel"], None] | None = None,
+    ) -> None:
         super().__init__()
+        self._on_connected = on_connected
         # Its result is the reason for a refusal, or None.
         self.verdict: asyncio.Future[OSError | None] = asyncio.get_running_loop().create_future()
         self._handshake = handshake
@@ -134,11 +139,19 @@ class SocketChannel(Channel, asyncio.Protocol):
 
     def close(self) -> None:
         self.is_open = False
-        self._transport.close()
+        if not self._transport.is_closing():
+            self._transport.close()
 
     def abort(self) -> None:
         self.is_open = False
-        self._transport.abort()
+        if not self.ended.done():
+            self._transport.abort()
+
+    def give_up_after(self, seconds: float) -> None:
+        """End the connection if what is sent stays unacknowledged for this long."""
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            sock = self._transport.get_extra_info("socket")
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(seconds * 1000))
 
     async def drain(self) -> None:
         await asyncio.sleep(0)
@@ -151,6 +164,8 @@ class SocketChannel(Channel, asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.peer = transport.get_extra_info("peername")
+        if self._on_connected is not None:
+            self._on_connected(self)
         if self._handshake is None:
             self._conclude(None)
             return

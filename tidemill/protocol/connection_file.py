@@ -6,9 +6,11 @@ import os
 import socket
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 
 from tidemill.model.errors import AuthenticationError
+from tidemill.protocol.address import split_address
 from tidemill.protocol.handshake import Credentials
 
 _FORMAT = 1
@@ -18,12 +20,17 @@ class ConnectionFiles:
     """A scheduler's entry in the user's folder, and the copy that the user asked for."""
 
     def __init__(
-        self, address: str, credentials: Credentials, copy: str | os.PathLike[str] | None
+        self,
+        addresses: Sequence[str],
+        credentials: Credentials,
+        copy: str | os.PathLike[str] | None,
     ) -> None:
         text = json.dumps(
             {
                 "format": _FORMAT,
-                "address": address,
+                "address": addresses[0],
+                "addresses": addresses,
+                "tls": credentials.tls.hex(),
                 "cluster_id": credentials.cluster_id.hex(),
                 "secret": credentials.secret.hex(),
                 "host": socket.gethostname(),
@@ -37,11 +44,11 @@ class ConnectionFiles:
             self.paths.append(_write_private(Path(copy).expanduser().absolute(), text))
 
 
-def read_connection_file(path: str | os.PathLike[str]) -> tuple[str, Credentials]:
+def read_connection_file(path: str | os.PathLike[str]) -> tuple[list[str], Credentials]:
     try:
         entry = json.loads(Path(path).expanduser().read_bytes())
         credentials = Credentials(*(bytes.fromhex(entry[key]) for key in Credentials._fields))
-        return str(entry["address"]), credentials
+        return [str(address) for address in entry["addresses"]], credentials
     except (ValueError, KeyError, TypeError, RecursionError):
         raise ValueError(
             f"{os.fspath(path)} is not a Tidemill connection file. "
@@ -59,11 +66,30 @@ def find_credentials(cluster_id: bytes) -> Credentials:
     )
 
 
+def find_tls_credentials(host: str, port: int) -> Credentials | None:
+    """An encrypted listener cannot announce its cluster, so it is looked up by its address."""
+    found = []
+    for folder in filter(_is_private, _folders()):
+        for path in folder.glob("*.json"):
+            with contextlib.suppress(OSError, ValueError):
+                addresses, credentials = read_connection_file(path)
+                places = [split_address(address) for address in addresses]
+                if any(each == port for _, each in places):
+                    found.append(((host, port) in places, path.stat().st_mtime, credentials))
+    best = max(found)[-1] if found else None
+    return best if best and best.tls else None
+
+
+def state_folder() -> Path:
+    """In the home folder, because a cluster's nodes usually share it."""
+    return Path(
+        os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "tidemill"
+    )
+
+
 def _folders() -> list[Path]:
-    """The home folder comes first, because a cluster's nodes usually share it."""
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     fallback = Path(tempfile.gettempdir(), f"tidemill-connections-{os.getuid()}")
-    return [Path(state, "tidemill", "connections"), fallback]
+    return [state_folder() / "connections", fallback]
 
 
 def _is_private(folder: Path) -> bool:

@@ -25,10 +25,11 @@ Handshake: TypeAlias = Generator[tuple[bytes, int], bytes, None]
 class Credentials(NamedTuple):
     cluster_id: bytes
     secret: bytes
+    tls: bytes = b""  # The cluster's key and certificate, if its connections are encrypted.
 
     @classmethod
-    def generate(cls) -> "Credentials":
-        return cls(os.urandom(16), os.urandom(32))
+    def generate(cls, tls: bytes = b"") -> "Credentials":
+        return cls(os.urandom(16), os.urandom(32), tls)
 
     def __repr__(self) -> str:
         return f"<Credentials of cluster {self.cluster_id.hex()}>"

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import ssl
 from collections.abc import Callable, Sequence
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
@@ -13,13 +14,15 @@ from tidemill.protocol.address import (
     reachable_host,
     split_address,
 )
-from tidemill.protocol.channel import Receiver, SocketChannel
+from tidemill.protocol.channel import HANDSHAKE_SECONDS, Receiver, SocketChannel
 from tidemill.protocol.handshake import Credentials, Keyring, as_caller, as_listener
 from tidemill.protocol.messages import Message
+from tidemill.protocol.tls import context_for
 
 logger = logging.getLogger("tidemill.protocol")
 
 _RETRY_SECONDS = 0.1
+_NEXT_ADDRESS_SECONDS = 3.0
 _FLUSH_SECONDS = 1.0
 
 
@@ -41,9 +44,16 @@ class Listener:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             message = f"Cannot listen on {host}:{port}: {cause}. Choose another host or port."
             raise OSError(error.errno, message) from None
-        self.address = join_address(reachable_host(host), sock.getsockname()[1])
-        loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(self._accept, sock=sock, backlog=4096)
+        self.port: int = sock.getsockname()[1]
+        context = context_for(self._credentials.tls, listening=True)
+        self.address = join_address(reachable_host(host), self.port, tls=context is not None)
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: SocketChannel(as_listener(self._credentials), self._accept),
+            sock=sock,
+            backlog=4096,
+            ssl=context,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
+        )
 
     async def close(self) -> None:
         if self._server is not None:
@@ -57,13 +67,11 @@ class Listener:
             channel.abort()
         await asyncio.sleep(0)
 
-    def _accept(self) -> SocketChannel:
-        channel = SocketChannel(as_listener(self._credentials))
+    def _accept(self, channel: SocketChannel) -> None:
         self._channels.add(channel)
         channel.ended.add_done_callback(lambda _: self._channels.discard(channel))
         channel.verdict.add_done_callback(lambda _: _log_refusal(channel))
         channel.attach(_Newcomer(channel, self._admit))
-        return channel
 
 
 class _Newcomer:
@@ -92,9 +100,16 @@ def _log_refusal(channel: SocketChannel) -> None:
 
 async def connect_once(address: str, keyring: Credentials | Keyring) -> SocketChannel:
     host, port = split_address(address)
-    _, channel = await asyncio.get_running_loop().create_connection(
-        lambda: SocketChannel(as_caller(keyring, address)), host or LOOPBACK, port
-    )
+    context = None if callable(keyring) else context_for(keyring.tls, listening=False)
+    try:
+        _, channel = await asyncio.get_running_loop().create_connection(
+            lambda: SocketChannel(as_caller(keyring, address)), host or LOOPBACK, port, ssl=context
+        )
+    except ssl.SSLCertVerificationError:
+        raise AuthenticationError(
+            f"{address} does not have this cluster's certificate, and so not its secret. "
+            "Pass the scheduler_file that this scheduler wrote."
+        ) from None
     try:
         if refusal := await asyncio.shield(channel.verdict):
             raise refusal
@@ -104,21 +119,30 @@ async def connect_once(address: str, keyring: Credentials | Keyring) -> SocketCh
     return channel
 
 
-async def connect(address: str, keyring: Credentials | Keyring, timeout: float) -> SocketChannel:
-    """Connect, waiting for a listener that is not up yet. A refusal is final."""
-    last: object = "no answer"
+async def connect(
+    addresses: Sequence[str], keyring: Credentials | Keyring, timeout: float
+) -> tuple[str, SocketChannel]:
+    """Try each address in turn until one answers, since the listener may not be up yet."""
+    tried: dict[str, object] = dict.fromkeys(addresses, "no answer")
+    patience = _NEXT_ADDRESS_SECONDS
     try:
         async with asyncio.timeout(timeout):
             while True:
-                try:
-                    return await connect_once(address, keyring)
-                except (AuthenticationError, ProtocolError):
-                    raise
-                except OSError as error:
-                    last = error
+                for address in addresses:
+                    try:
+                        async with asyncio.timeout(patience if len(addresses) > 1 else None):
+                            return address, await connect_once(address, keyring)
+                    except TimeoutError:
+                        patience *= 1.5  # It may only be busy.
+                    except OSError as error:
+                        is_refusal = isinstance(error, (AuthenticationError, ProtocolError))
+                        if is_refusal and len(addresses) == 1:
+                            raise
+                        tried[address] = error
                 await asyncio.sleep(_RETRY_SECONDS)
     except TimeoutError:
+        attempts = ", ".join(f"{address} ({outcome})" for address, outcome in tried.items())
         raise TimeoutError(
-            f"Timed out trying to connect to {address} after {timeout:g} s ({last}). "
-            "Check that the scheduler is running there."
+            f"Timed out trying to connect to {attempts} after {timeout:g} s. "
+            "Check that the scheduler is running, on an interface that this machine can reach."
         ) from None

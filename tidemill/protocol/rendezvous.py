@@ -4,9 +4,14 @@ import asyncio
 import os
 from dataclasses import dataclass
 
+from tidemill.model.errors import AuthenticationError
 from tidemill.protocol.address import LOOPBACK, join_address, split_address
 from tidemill.protocol.channel import SocketChannel
-from tidemill.protocol.connection_file import find_credentials, read_connection_file
+from tidemill.protocol.connection_file import (
+    find_credentials,
+    find_tls_credentials,
+    read_connection_file,
+)
 from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.network import connect
 
@@ -25,15 +30,24 @@ class Rendezvous:
     def __post_init__(self) -> None:
         if self.address:
             host, port = split_address(self.address, DEFAULT_PORT)
-            self.address = join_address(host or LOOPBACK, port)
+            self.address = join_address(host or LOOPBACK, port, self.address.startswith("tls://"))
         elif self.scheduler_file is None:
             raise ValueError("Give the scheduler's address, or its scheduler_file.")
 
     async def connect(self, timeout: float) -> SocketChannel:
+        addresses = [self.address]
         if self.credentials is None and self.scheduler_file is not None:
-            address, self.credentials = await _read_when_written(self.scheduler_file, timeout)
-            self.address = self.address or address
-        return await connect(self.address, self.credentials or self._look_up, timeout)
+            listed, self.credentials = await _read_when_written(self.scheduler_file, timeout)
+            addresses = addresses if self.address else listed
+        if self.credentials is None:
+            self.credentials = find_tls_credentials(*split_address(self.address))
+        if self.credentials is None and self.address.startswith("tls://"):
+            raise AuthenticationError(
+                f"No secret is known for a scheduler at {self.address}. Check that it is running, "
+                "and connect as the user who started it or pass its scheduler_file."
+            )
+        self.address, channel = await connect(addresses, self.credentials or self._look_up, timeout)
+        return channel
 
     def _look_up(self, cluster_id: bytes) -> Credentials:
         self.credentials = find_credentials(cluster_id)
@@ -42,7 +56,7 @@ class Rendezvous:
 
 async def _read_when_written(
     path: str | os.PathLike[str], timeout: float
-) -> tuple[str, Credentials]:
+) -> tuple[list[str], Credentials]:
     deadline = asyncio.get_running_loop().time() + timeout
     while True:
         try:

@@ -32,6 +32,7 @@ class Store:
         self._scratch = Scratch(role, parent)
         self.folder = self._scratch.path
         self._credentials = credentials
+        self.aliases: dict[str, str] = {}  # Addresses that we know to reach under another name.
         self._background = Background(logger)
         self._pulls: dict[str, asyncio.Task[Exception | None]] = {}
         self._turns = asyncio.Semaphore(_PULLS_AT_ONCE)
@@ -70,7 +71,8 @@ class Store:
             for source in map(Source._make, sources):
                 try:
                     if not os.path.exists(path) and not _link(source, name, path):
-                        async with converse(source.address, self._credentials, ("get", name)) as it:
+                        address = self.aliases.get(source.address, source.address)
+                        async with converse(address, self._credentials, ("get", name)) as it:
                             with creating(path) as file:
                                 await it.receive_file(file)
                     return None

@@ -153,13 +153,21 @@ class ClientSession:
 
     async def _ask_wait_for_workers(self, count: int) -> str:
         state = self._state
-        await self._hub.until(lambda: len(state.roster.workers) >= count or state.supply.breakdown)
+        self._hub.awaiting_workers += 1
+        try:
+            await self._hub.until(
+                lambda: len(state.roster.workers) >= count or state.supply.breakdown
+            )
+        finally:
+            self._hub.awaiting_workers -= 1
         return "" if len(state.roster.workers) >= count else state.supply.breakdown
 
     async def _ask_retire_workers(self, names: tuple[Any, ...] | None, most: int | None) -> Any:
         chosen = list(self._state.roster.vacant) if names is None else self._workers(names)
         if names is None and most is not None:
             chosen = list(dict.fromkeys([*chosen, *self._workers(None)]))[:most]
+        for worker in chosen:
+            worker.was_dismissed = True
         left = await self._hub.retire([[worker] for worker in chosen])
         return {worker.address: reports.worker_info(worker) for worker in left}
 

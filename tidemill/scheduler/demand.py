@@ -13,13 +13,17 @@ def workers_wanted(
     target_seconds: float,
     pool_threads: int,
     memory_target: float | None,
+    elsewhere: int = 0,
 ) -> int:
-    tasks, seconds = state.durations.demand(now)
-    if not tasks:
+    """``elsewhere`` is how many of the tasks are for pools that scale by themselves."""
+    total, seconds = state.durations.demand(now)
+    tasks = total - elsewhere
+    if tasks <= 0:
         return 0
+    seconds *= tasks / total
     roster = state.roster
     live = len(roster.workers)
-    threads_each = roster.threads / live if live else pool_threads
+    threads_each = roster.threads / live if live and not elsewhere else pool_threads
     wanted = max(1, _round_up(min(seconds / target_seconds, tasks) / threads_each))
     if memory_target and roster.memory_used > memory_target * roster.memory_limit > 0:
         # Another worker only relieves the others if there is a task to give it.

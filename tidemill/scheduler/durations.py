@@ -71,6 +71,11 @@ class Durations:
         if not kind.runnable:
             del self.active[kind]
 
+    def cautious(self, kind: Kind, now: float) -> float:
+        """Seconds to allow for one more task of this kind."""
+        running_for = now - next(iter(kind.started.values()), now)
+        return max(kind.expected(self._unknown), 0.0 if kind.finished else running_for)
+
     def demand(self, now: float) -> tuple[int, float]:
         """The number of runnable and running tasks, and their estimated seconds."""
         kinds = list(self.active)

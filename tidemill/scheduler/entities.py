@@ -29,6 +29,11 @@ class Constraint(NamedTuple):
     needs: Needs = ()
     workers: tuple[Any, ...] = ()
     loose: bool = False  # Any worker will do if none of those named is there.
+    # The rest is set by the scheduler, where jobs end. A task that no free worker had time for is
+    # set aside with others of its kind, so that shorter ones can pass.
+    kind: Kind | None = None
+    needs_whole_job: bool = False
+    overruns: int = 0
 
 
 ANYWHERE: Final = Constraint()
@@ -123,6 +128,8 @@ class Node:
 
     source: Source
     persistent: bool  # It stays when its last worker has gone.
+    job: str = ""  # The token of the batch job that it is part of.
+    expired: bool = False  # It left, or is leaving, for lack of time.
     workers: dict[WorkerState, None] = field(default_factory=dict, repr=False)
     available: dict[WorkerState, None] = field(default_factory=dict, repr=False)
     staying: int = 0  # Workers that are not retiring.
@@ -156,6 +163,7 @@ class WorkerState:
         self.accepting = True
         self.retiring = False
         self.disconnected = False
+        self.was_dismissed = False  # A client asked for it to be retired.
         self.cpu = 0.0
         self.memory = 0
         self.busy_slots = 0  # Those that were busy throughout the last measurement.

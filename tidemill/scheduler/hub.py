@@ -34,6 +34,11 @@ class Hub:
         self.on_membership: list[Callable[[Membership], None]] = []
         self.on_demand: list[Callable[[], None]] = []
         self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
+        # Told of a node when it has connected (True), and just before it is removed (False).
+        self.on_node: list[Callable[[Node, bool], None]] = []
+        self.farewells: dict[Node, str] = {}  # Why we are hanging up on a node.
+        self.told: set[str] = set()
+        self.awaiting_workers = 0
         self.closing = False
         self._call_ids = itertools.count()
         self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
@@ -43,6 +48,8 @@ class Hub:
         if self.closing:
             return
         state, channels = self.state, self.channels
+        if state.lifetimes.of:
+            state.lifetimes.now = time.monotonic()
         for peer, message in state.settle():
             if channel := channels.get(peer):
                 channel.send(message)
@@ -64,6 +71,16 @@ class Hub:
         self.record(None, text)
         for channel in self.clients:
             channel.send(("notice", text))
+
+    def notify_once(self, text: str) -> None:
+        if text and text not in self.told:
+            self.told.add(text)
+            self.notify(text)
+
+    def hang_up_on(self, node: Node, reason: str) -> None:
+        if channel := self.channels.get(node):
+            self.farewells[node] = reason
+            channel.abort()
 
     def record(self, worker_name: Any, text: str, level: int = logging.INFO) -> None:
         self.log.append((time.time(), worker_name, text))

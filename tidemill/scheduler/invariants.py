@@ -82,7 +82,7 @@ def _validate_worker(state: SchedulerState, worker: WorkerState) -> None:
     claimed: dict[str, float] = {}
     for task in runs.values():
         for name, amount in task.options.constraint.needs:
-            claimed[name] = claimed.get(name, 0) + amount
+            claimed[name] = amount + (0 if name == "walltime" else claimed.get(name, 0))
     assert fits(tuple(claimed.items()), worker.offer), f"{worker} is oversubscribed"
     for slot in worker.slots:
         assert not (slot.stalled and slot in state.placement.hungry), worker
@@ -92,7 +92,8 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
     roster, queued = state.roster, set[Task]()
     for constraint, queue in state.placement.queues.items():
         assert queue.count == len(queue.tasks()) > 0, constraint
-        assert not roster.fitting_worker(constraint, False), "A task waits beside an idle slot"
+        idle = next(roster.fitting_workers(constraint, False), None)
+        assert not idle or state.lifetimes.of, "A task waits beside an idle slot"
         queued.update(queue.tasks())
     assert queued == {task for task in tasks if task.state is QUEUED}
     runnable = Counter(t.kind for t in tasks if t.state in (QUEUED, PROCESSING) and not t.missing)

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 from tidemill.protocol.messages import INLINE_LIMIT
@@ -19,6 +20,7 @@ from tidemill.scheduler.entities import (
     Task,
     WorkerState,
 )
+from tidemill.scheduler.lifetimes import Lifetimes
 from tidemill.scheduler.queues import ReadyQueue
 from tidemill.scheduler.roster import Roster
 
@@ -31,10 +33,14 @@ _LEAST_BATCH_SECONDS = 0.002
 _ALWAYS_SPREAD_OVER = 4
 _BATCH_BYTES = 2**20
 _FUNCTIONS_PER_SLOT = 128
+_MOST_SET_ASIDE_AT_ONCE = 1000
 
 
 class Placement:
-    def __init__(self, roster: Roster, durations: Durations, outbox: list[Instruction]) -> None:
+    def __init__(
+        self, roster: Roster, durations: Durations, lifetimes: Lifetimes, outbox: list[Instruction]
+    ) -> None:
+        self._lifetimes = lifetimes
         self._roster = roster
         self._durations = durations
         self._outbox = outbox
@@ -46,6 +52,7 @@ class Placement:
         self.inline_limit = INLINE_LIMIT
         self._batch_seconds = 0.0
         self._last_run = 0
+        self._set_aside_now = 0
 
     def set_saturation(self, saturation: float) -> None:
         ahead = max(0.0, saturation - 1) * _BATCH_SECONDS_PER_SATURATION
@@ -137,6 +144,7 @@ class Placement:
                 if self._place_next(queue) and queue.count:
                     heapq.heappush(turns, self._turn(queue, index))
         roster.freed.clear()
+        self._set_aside_now = 0
 
     @staticmethod
     def _turn(queue: ReadyQueue, index: int) -> tuple[float, bool, int, ReadyQueue]:
@@ -147,15 +155,22 @@ class Placement:
         roster = self._roster
         task = queue.line()[0]
         if queue.constraint != ANYWHERE:
-            worker = roster.fitting_worker(queue.constraint, only_freed=queue.blocked)
+            only_freed = queue.blocked and not self._lifetimes.of
+            worker, had_room = self._first_with_time(
+                task, roster.fitting_workers(queue.constraint, only_freed)
+            )
             if worker is None:
                 queue.blocked = True
-                return False
+                return had_room and self._set_aside(task)
             roster.claim(worker, queue.constraint.needs, +1)
             self._send(roster.take_slot(worker), queue, 1, alone=True)
         elif roster.available:
             share = _share(queue.count, task, roster.idle_slots + len(self.hungry))
             worker = roster.nearest_worker(task) if task.dependencies else roster.any_worker()
+            if self._lifetimes.of and not self._lifetimes.has_time(worker, task):
+                worker, _ = self._first_with_time(task, reversed(roster.available))
+                if worker is None:
+                    return self._set_aside(task)
             self._send(roster.take_slot(worker), queue, share, alone=not self._is_light(task))
         elif self.hungry and self._is_light(task):
             share = _share(queue.count, task, len(self.hungry))
@@ -164,6 +179,28 @@ class Placement:
             return False
         if not queue.count:
             del self.queues[queue.constraint]
+        return True
+
+    def _first_with_time(
+        self, task: Task, workers: Iterable[WorkerState]
+    ) -> tuple[WorkerState | None, bool]:
+        """The first of the workers whose job has time for the task, and whether there were any."""
+        worker = None
+        for worker in workers:
+            if self._lifetimes.has_time(worker, task):
+                return worker, True
+        return None, worker is not None
+
+    def _set_aside(self, task: Task) -> bool:
+        """Move a task out of the way of shorter ones. False if that is done, or enough for now."""
+        constraint = task.options.constraint
+        if constraint.kind is not None or self._set_aside_now >= _MOST_SET_ASIDE_AT_ONCE:
+            return False
+        self._set_aside_now += 1
+        self.queues[constraint].line().popleft()
+        self.withdraw(task)
+        task.options = task.options._replace(constraint=constraint._replace(kind=task.kind))
+        self.enqueue(task)
         return True
 
     def _is_light(self, task: Task) -> bool:

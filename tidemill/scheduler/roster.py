@@ -1,7 +1,7 @@
 """The workers, indexed by how free they are, so that finding one takes constant time. No I/O."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tidemill.model.resources import Needs, fits
 from tidemill.scheduler.entities import Blob, Constraint, Slot, Task, WorkerState
@@ -66,7 +66,8 @@ class Roster:
     def claim(self, worker: WorkerState, needs: Needs, sign: int) -> None:
         """Take (+1) or give back (-1) a task's resources."""
         for name, amount in needs:
-            worker.unclaimed[name] -= sign * amount
+            if name != "walltime":  # Tasks do not take time away from each other.
+                worker.unclaimed[name] -= sign * amount
         if sign < 0:
             self.freed[worker] = None
 
@@ -88,16 +89,13 @@ class Roster:
         nearest, usual = max(held, key=held.__getitem__), self.any_worker()
         return usual if usual.node is nearest.node else nearest
 
-    def fitting_worker(self, constraint: Constraint, only_freed: bool) -> WorkerState | None:
+    def fitting_workers(self, constraint: Constraint, only_freed: bool) -> Iterator[WorkerState]:
         candidates: Iterable[WorkerState] = self.freed if only_freed else reversed(self.available)
         if constraint.workers:
             named = self.named(constraint.workers)
             if not constraint.loose or any(fits(constraint.needs, each.offer) for each in named):
                 candidates = named
-        for worker in candidates:
-            if worker.idle and fits(constraint.needs, worker.unclaimed):
-                return worker
-        return None
+        return (each for each in candidates if each.idle and fits(constraint.needs, each.unclaimed))
 
     def named(self, names: tuple[object, ...]) -> list[WorkerState]:
         """The workers that take tasks and have one of these addresses, names or hosts."""

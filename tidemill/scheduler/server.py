@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -14,13 +14,22 @@ from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.errors import ProtocolError
 from tidemill.model.keys import Key
-from tidemill.protocol.address import LOOPBACK, interface_address, is_loopback, split_address
+from tidemill.protocol.address import (
+    LOOPBACK,
+    candidate_hosts,
+    interface_address,
+    is_loopback,
+    join_address,
+    own_host,
+    split_address,
+)
 from tidemill.protocol.channel import Channel, LocalChannel, Receiver
 from tidemill.protocol.connection_file import ConnectionFiles
 from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.messages import Message, Source, WorkerInfo
 from tidemill.protocol.network import Listener
 from tidemill.protocol.store import Store
+from tidemill.protocol.tls import make_identity
 from tidemill.runtime.server import Server
 from tidemill.scheduler import reports
 from tidemill.scheduler.client_session import ClientSession
@@ -43,7 +52,7 @@ _HARMLESS = (
     "transition_counter_max",
     "preload_argv",
 )
-_UNSUPPORTED = ("security", "preload", "plugins", "idle_timeout", "contact_address", "jupyter")
+_UNSUPPORTED = ("preload", "plugins", "idle_timeout", "jupyter")
 
 
 class Scheduler(Server):
@@ -58,6 +67,8 @@ class Scheduler(Server):
         scheduler_file: str | os.PathLike[str] | None = None,
         interface: str | None = None,
         protocol: str | None = None,
+        security: bool | None = None,
+        contact_address: str | Sequence[str] | None = None,
         dashboard: bool | None = None,
         allowed_failures: int | None = None,
         worker_ttl: Any = None,
@@ -65,8 +76,15 @@ class Scheduler(Server):
     ) -> None:
         super().__init__()
         check_foreign_options("Scheduler", options, _HARMLESS, _UNSUPPORTED)
-        if protocol not in (None, "tcp", "tcp://", "inproc", "inproc://"):
-            raise NotImplementedError(f"protocol={protocol!r} is not supported. Use 'tcp'.")
+        scheme = (protocol or "tcp").removesuffix("://")
+        if scheme not in ("tcp", "tls", "inproc"):
+            raise NotImplementedError(
+                f"protocol={protocol!r} is not supported. Use 'tcp' or 'tls'."
+            )
+        if security not in (None, True, False):
+            raise NotImplementedError(
+                "security takes True or False: Tidemill makes each cluster's certificate itself."
+            )
         self._settings = settings = load()
         named_host, named_port = split_address(host or "", default_port=0)
         self._host = interface_address(interface) if interface else named_host or LOOPBACK
@@ -89,10 +107,16 @@ class Scheduler(Server):
             settings["scheduler.spill-quota"],
         )
         self._state = SchedulerState(rules, spill=Source("", "", ""))
-        self._credentials = Credentials.generate()
+        encrypted = (
+            (scheme == "tls" or not is_loopback(self._host)) if security is None else security
+        )
+        self._credentials = Credentials.generate(make_identity() if encrypted else b"")
+        contacts = [contact_address] if isinstance(contact_address, str) else contact_address
+        self._contacts = [split_address(each, default_port=0) for each in contacts or ()]
         self._listener = Listener(self._credentials, self._admit)
         self._nodes: dict[str, NodeSession] = {}
         self._pool_threads = 1  # The threads of a worker that its cluster would start.
+        self._tasks_of_other_pools: Callable[[], int] = lambda: 0
         self._running_hub: Hub | None = None
         self._files: ConnectionFiles | None = None
         self._dashboard: Dashboard | None = None
@@ -139,6 +163,7 @@ class Scheduler(Server):
             seconds or DEFAULT_TARGET_SECONDS,
             self._pool_threads,
             settings["worker.memory.target"],
+            elsewhere=self._tasks_of_other_pools(),
         )
 
     def __repr__(self) -> str:
@@ -151,6 +176,14 @@ class Scheduler(Server):
             raise RuntimeError("This scheduler has not started. Await it, or its cluster, first.")
         return self._running_hub
 
+    @property
+    def _own_address(self) -> str:
+        """The address for peers on this machine."""
+        return self._address_at(own_host(self._host))
+
+    def _address_at(self, host: str, port: int = 0) -> str:
+        return join_address(host, port or self._listener.port, bool(self._credentials.tls))
+
     async def _start(self) -> None:
         settings = self._settings
         parent = settings["scheduler.spill-directory"] or settings["temporary-directory"]
@@ -159,13 +192,15 @@ class Scheduler(Server):
         self._running_hub = hub = Hub(self._state, store, heartbeat)
         await self._listener.start(self._host, self._port)
         self._state.replicas.spill.source = store.source(self._listener.address)
-        if not is_loopback(self._host):
+        if not is_loopback(self._host) and not self._credentials.tls:
             text = f"{self.address} is open to the network: authenticated, but not encrypted."
             hub.record(None, text, logging.WARNING)
         if self._dashboard_at is not None:
             self._dashboard = Dashboard(self._status, *self._dashboard_at)
             self._dashboard_link = self._dashboard.link(settings["dashboard.link"])
-        self._files = ConnectionFiles(self.address, self._credentials, self._scheduler_file)
+        places = self._contacts or [(host, 0) for host in candidate_hosts(self._host)]
+        addresses = [self._address_at(*place) for place in places]
+        self._files = ConnectionFiles(addresses, self._credentials, self._scheduler_file)
         if self._worker_ttl:
             hub.background.spawn(self._give_up_silent_nodes(self._worker_ttl))
 
@@ -202,7 +237,7 @@ class Scheduler(Server):
         if role == "node":
             source = Source(*details[0])
             session = self._nodes[source.address] = NodeSession(
-                self._hub, channel, source, persistent=details[1]
+                self._hub, channel, source, *details[1:]
             )
             channel.ended.add_done_callback(lambda _: self._nodes.pop(source.address, None))
             return session

@@ -23,6 +23,7 @@ from tidemill.protocol.messages import (
 )
 from tidemill.scheduler.durations import Durations
 from tidemill.scheduler.entities import (
+    ACTIVE,
     QUEUED,
     Blob,
     ClientState,
@@ -36,6 +37,7 @@ from tidemill.scheduler.entities import (
     WorkerState,
 )
 from tidemill.scheduler.graph import TaskGraph
+from tidemill.scheduler.lifetimes import Lifetimes
 from tidemill.scheduler.placement import Placement
 from tidemill.scheduler.replicas import Replicas
 from tidemill.scheduler.retirement import Retirements
@@ -73,7 +75,8 @@ class SchedulerState:
         self.nodes: dict[str, Node] = {}
         self.roster = Roster()
         self.durations = Durations(rules.durations, rules.unknown_duration)
-        self.placement = Placement(self.roster, self.durations, self._outbox)
+        self.lifetimes = Lifetimes(self.durations)
+        self.placement = Placement(self.roster, self.durations, self.lifetimes, self._outbox)
         self.placement.set_saturation(rules.saturation)
         self.replicas = Replicas(Node(spill, persistent=True), self._outbox)
         self.graph = TaskGraph(self.placement, self.replicas)
@@ -223,16 +226,19 @@ class SchedulerState:
 
     # Nodes and workers
 
-    def add_node(self, source: Source, persistent: bool) -> Node:
-        node = self.nodes[source.address] = Node(source, persistent)
+    def add_node(self, source: Source, persistent: bool, job: str = "") -> Node:
+        node = self.nodes[source.address] = Node(source, persistent, job)
         return node
 
     def remove_node(self, node: Node, reason: str) -> None:
         for worker in list(node.workers):
             # Without the supervisor's report, the best guess is that each slot ran its first.
             running = [next(iter(slot.runs)) for slot in worker.slots if slot.runs]
-            self.remove_worker(worker, running, reason)
+            # Only the batch system knows why its job ended, so ``suspect`` waits for its word.
+            self.remove_worker(worker, () if node.job else running, reason)
         del self.nodes[node.source.address]
+        if self.lifetimes.of.pop(node, None):
+            self.lifetimes.measure(self.nodes.values())
         self.retirements.node_gone(node)
         self._drop_replicas([(blob, node) for blob in node.blobs.values()])
 
@@ -253,12 +259,15 @@ class SchedulerState:
         """A worker died. Only the tasks that it was running are suspected."""
         self._part_with(worker, Membership(worker, "lost", reason))
         for run, task in sorted(self._end_runs(worker).items(), reverse=True):
-            if task.run != run:
-                continue
-            task.losses += run in running
-            if run not in running or task.losses <= self.allowed_failures:
+            if task.run == run:
                 self.graph.requeue(task)
-                continue
+                if run in running:
+                    self.suspect(task, worker, reason)
+
+    def suspect(self, task: Task, worker: WorkerState, reason: str) -> None:
+        """Hold a worker's death against a task that it was running."""
+        task.losses += 1
+        if task.losses > self.allowed_failures and task.state in ACTIVE:
             message = (
                 f"Task {task.key!r} was running each time that its worker died ({task.losses} "
                 f"in all). The last, {worker.name!r} at {worker.address}, {reason}. Look for a "
@@ -285,8 +294,10 @@ class SchedulerState:
         else:
             self.retirements.copy_failed(blob, node)
 
-    def set_supply(self, offers: Sequence[Offer] | None, breakdown: str = "") -> None:
-        self.supply.offers, self.supply.breakdown = offers, breakdown
+    def set_supply(
+        self, offers: Sequence[Offer] | None, breakdown: str = "", healthy: Sequence[Offer] = ()
+    ) -> None:
+        self.supply.offers, self.supply.breakdown, self.supply.healthy = offers, breakdown, healthy
         self.placement.new_constraints += self.placement.queues
 
     # Internals
@@ -373,7 +384,7 @@ class SchedulerState:
         queue = self.placement.queues.get(constraint)
         if queue is None:
             return
-        if self.supply.breakdown and not self.roster.workers:
+        if self.supply.is_hopeless(constraint, self.roster):
             for task in queue.tasks():
                 if task.state is QUEUED:
                     self.graph.fail(task, Failure("RuntimeError", self.supply.breakdown))

@@ -14,11 +14,18 @@ class Supply:
         self.offers: Sequence[Offer] | None = None
         # Why the cluster has given up starting workers, if it has.
         self.breakdown = ""
+        self.healthy: Sequence[Offer] = ()  # The offers of the pools that it has not given up.
         self._told: set[str] = set()
 
     def worker_arrived(self) -> None:
         self.breakdown = ""
         self._told.clear()
+
+    def is_hopeless(self, constraint: Constraint, roster: Roster) -> bool:
+        if not self.breakdown:
+            return False
+        offers = [*self.healthy, *(worker.offer for worker in roster.workers.values())]
+        return not any(fits(constraint.needs, offer) for offer in offers)
 
     def notice(self, task: Task, roster: Roster) -> str:
         """Why a queued task waits for a worker that nobody will start, unless that was said."""

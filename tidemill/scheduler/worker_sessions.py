@@ -8,7 +8,9 @@ from typing import Any
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.framing import decode_records
 from tidemill.protocol.messages import Message, Source, WorkerInfo
+from tidemill.protocol.versions import describe_differences
 from tidemill.scheduler.entities import Slot, WorkerState
+from tidemill.scheduler.expiry import cut_off
 from tidemill.scheduler.hub import Hub
 
 # How long a dead worker's sockets may stay open, with results still in them.
@@ -40,15 +42,19 @@ class SlotSession:
 
 
 class NodeSession:
-    def __init__(self, hub: Hub, channel: Channel, source: Source, persistent: bool) -> None:
+    def __init__(
+        self, hub: Hub, channel: Channel, source: Source, persistent: bool, job: str
+    ) -> None:
         self._hub = hub
         self._channel = channel
         self._arriving: dict[str, dict[int, SlotSession]] = {}
         self._obituaries: dict[str, Message] = {}
-        self.node = hub.state.add_node(source, persistent)
+        self.node = hub.state.add_node(source, persistent, job)
         hub.channels[self.node] = channel
         hub.silence[self.node] = 0.0
-        channel.send(("welcome", hub.heartbeat))
+        channel.send(("welcome", hub.heartbeat, hub.state.replicas.spill.source.address))
+        for listener in hub.on_node:
+            listener(self.node, True)
 
     def admit_slot(self, channel: Channel, info: WorkerInfo, index: int) -> SlotSession:
         """A worker joins once all of its slots have connected."""
@@ -73,7 +79,7 @@ class NodeSession:
     def received(self, messages: Sequence[Message]) -> None:
         self._hub.silence[self.node] = 0.0
         for verb, *arguments in messages:
-            if verb in ("usage", "copied", "leave"):
+            if verb in ("usage", "copied", "leave", "versions"):
                 getattr(self, f"_on_{verb}")(*arguments)
             elif worker := self._hub.state.roster.workers.get(arguments[0]):
                 getattr(self, f"_on_{verb}")(worker, *arguments[1:])
@@ -88,7 +94,10 @@ class NodeSession:
         if not hub.closing:
             for worker in list(self.node.workers):
                 self._bury(worker)
-            hub.state.remove_node(self.node, "lost contact together with its node")
+            for listener in hub.on_node:
+                listener(self.node, False)
+            reason = hub.farewells.pop(self.node, "lost contact together with its node")
+            hub.state.remove_node(self.node, reason)
             hub.settle()
             hub.check_waiters()
 
@@ -159,5 +168,12 @@ class NodeSession:
         hub.state.copied(self.node, name, problem is None)
         hub.check_waiters()
 
+    def _on_versions(self, versions: dict[str, str]) -> None:
+        self._hub.notify_once(describe_differences(versions))
+
     def _on_leave(self, wait: bool) -> None:
-        self._hub.state.retire(list(self.node.workers), force=True, wait=wait)
+        state, life = self._hub.state, self._hub.state.lifetimes.of.get(self.node)
+        if life is not None and not wait and time.monotonic() >= life.last_task_ends:
+            cut_off(state, self.node)
+        else:
+            state.retire(list(self.node.workers), force=True, wait=wait)

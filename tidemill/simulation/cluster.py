@@ -107,6 +107,7 @@ class SimulatedCluster:
             self.tell_scheduler(up, lambda: self.state.remove_node(node, "was lost with its node"))
 
     def settle(self) -> None:
+        self.state.lifetimes.now = self.clock.now
         for peer, message in self.state.settle():
             if isinstance(peer, ClientState):
                 self.outcomes.update(message[2])

@@ -22,6 +22,8 @@ class Surroundings(NamedTuple):
     environment: dict[str, str]
     folder: str
     path: list[str]
+    # A batch system signals every process of a job, and the supervisor answers for them all.
+    outlasts_sigterm: bool = False
 
     @classmethod
     def current(cls, settings: Any, extra: dict[str, str] | None = None) -> "Surroundings":

@@ -49,6 +49,15 @@ def shape_from_options(options: Mapping[str, Any], settings: Any = None) -> Work
     return worker_shape(settings or load(), options.get("nthreads"), memory_limit, resources)
 
 
+def parse_resource_pairs(text: str | None) -> dict[str, str] | None:
+    if text is None:
+        return None
+    pairs = [item.partition("=") for item in text.replace(",", " ").split()]
+    if not all(name and amount for name, _, amount in pairs):
+        raise ValueError(f'--resources takes NAME=AMOUNT pairs such as "GPU=2", not {text!r}.')
+    return {name: amount for name, _, amount in pairs}
+
+
 def _memory_limit(limit: Any, nthreads: int) -> int:
     if limit == "auto":
         return int(memory_bytes() * min(1, nthreads / core_count()))

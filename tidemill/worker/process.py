@@ -49,7 +49,11 @@ def _die_with_parent() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _adopt(environment: dict[str, str], folder: str, path: tuple[str, ...]) -> None:
+def _adopt(
+    environment: dict[str, str], folder: str, path: tuple[str, ...], outlasts_sigterm: bool
+) -> None:
+    if outlasts_sigterm:
+        signal.signal(signal.SIGTERM, lambda *_: None)
     os.environ.clear()
     os.environ.update(environment)
     with contextlib.suppress(OSError):

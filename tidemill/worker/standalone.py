@@ -13,6 +13,10 @@ from tidemill.worker.supervisor import Supervisor
 
 logger = logging.getLogger("tidemill.worker")
 
+_VERSIONS_AFTER_SECONDS = 0.005
+# A batch system kills a job soon after its SIGTERM, and handing over must fit in before that.
+_JOB_GRACE_SECONDS = 1.5
+
 
 class StandaloneNode:
     def __init__(
@@ -52,6 +56,8 @@ class StandaloneNode:
             async with asyncio.TaskGroup() as keepers:
                 for name in names:
                     keepers.create_task(self._keep_up(name))
+                await asyncio.sleep(_VERSIONS_AFTER_SECONDS)  # The workers start first.
+                self._supervisor.report_versions()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
@@ -84,3 +90,9 @@ class StandaloneNode:
         first = "Finishing running tasks and handing" if finish_tasks else "Handing"
         logger.info("%s results over. Signal again to stop sooner.", first)
         self._background.spawn(self._supervisor.leave(finish_tasks=finish_tasks))
+        if finish_tasks and self._surroundings.outlasts_sigterm:
+            self._background.spawn(self._stop_waiting_for_tasks())
+
+    async def _stop_waiting_for_tasks(self) -> None:
+        await asyncio.sleep(_JOB_GRACE_SECONDS)
+        await self._supervisor.leave(finish_tasks=False)

@@ -14,6 +14,7 @@ from tidemill.protocol.messages import Message, WorkerInfo
 from tidemill.protocol.network import Listener
 from tidemill.protocol.rendezvous import Rendezvous
 from tidemill.protocol.store import Store
+from tidemill.protocol.versions import installed_versions
 from tidemill.runtime.background import Background
 from tidemill.worker.cells import create_cells_file, map_cells
 from tidemill.worker.launchers import Launcher, Surroundings
@@ -22,6 +23,8 @@ from tidemill.worker.runner import Assignment
 from tidemill.worker.supervised import Supervised
 
 logger = logging.getLogger("tidemill.worker")
+
+_UNREACHABLE_SECONDS = 300.0
 
 
 class Supervisor:
@@ -34,6 +37,7 @@ class Supervisor:
         parent_folder: str | None,
         host: str | None = None,
         persistent: bool = False,
+        job: str = "",
     ) -> None:
         self._launcher = launcher
         self._rendezvous = rendezvous
@@ -41,6 +45,7 @@ class Supervisor:
         self._parent_folder = parent_folder
         self._host = host
         self._persistent = persistent
+        self._job = job
         self._background = Background(logger)
         self._numbers = itertools.count()
         self._workers: dict[str, Supervised] = {}
@@ -55,6 +60,7 @@ class Supervisor:
         self._scheduler = await self._rendezvous.connect(self._timeout)
         self._cleanups.append(self._hang_up)
         self._scheduler.attach(self)
+        self._scheduler.give_up_after(_UNREACHABLE_SECONDS)
         assert self._rendezvous.credentials is not None
         self._credentials = self._rendezvous.credentials
         self._store = Store("node", self._parent_folder, self._credentials)
@@ -64,7 +70,9 @@ class Supervisor:
         # Peers can probably reach the interface by which we reach the scheduler.
         await listener.start(self._host or self._scheduler.local_host, 0)
         self.address = listener.address
-        self._scheduler.send(("node", self._store.source(self.address), self._persistent))
+        self._scheduler.send(
+            ("node", self._store.source(self.address), self._persistent, self._job)
+        )
         await self._welcomed.wait()
         send = self._scheduler.send
         self._background.spawn(self._monitor.watch_slots(send))
@@ -92,6 +100,9 @@ class Supervisor:
             await asyncio.shield(worker.launched.ended)
         raise RuntimeError(f"Worker {worker.info.name!r} {worker.cause_of_end()}.")
 
+    def report_versions(self) -> None:
+        self._scheduler.send(("versions", installed_versions()))
+
     async def leave(self, *, finish_tasks: bool) -> None:
         """Retire all workers, so that the results stored here are handed over first."""
         if self._workers:
@@ -113,7 +124,8 @@ class Supervisor:
     def received(self, messages: Sequence[Message]) -> None:
         for verb, *details in messages:
             if verb == "welcome":
-                (self._heartbeat,) = details
+                self._heartbeat, scheduler_address = details
+                self._store.aliases[scheduler_address] = self._rendezvous.address
                 self._welcomed.set()
             elif verb == "goodbye":
                 self.said_goodbye = True

@@ -1,0 +1,1 @@
+"""Clusters whose jobs come from a batch system."""

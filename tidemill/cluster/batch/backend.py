@@ -1,0 +1,74 @@
+"""What a batch system has to do for us. Its methods block, and run off the event loop."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from tidemill.cluster.batch.request import Request
+
+
+class Phase(enum.Enum):
+    PENDING = "pending"
+    RUNNING = "running"
+    ENDED = "ended"
+    UNKNOWN = "unknown"  # Taken to be alive.
+
+
+class Blame(enum.Enum):
+    """What an ending says about the job and its tasks."""
+
+    TIME = "its time was up"
+    OUTSIDE = "it was cancelled or preempted"
+    MACHINE = "its node failed"
+    ITSELF = "it failed or ran out of memory"
+
+
+@dataclass(frozen=True)
+class Listing:
+    id: str
+    phase: Phase
+    state: str = ""  # In the batch system's own words.
+    reason: str = ""
+    seconds_left: float | None = None
+    limit: float | None = None
+    script: str = ""
+    index: int = 0  # Its place in an array.
+    blame: Blame = Blame.ITSELF
+
+
+class Refused(Exception):
+    """The batch system will never take this job."""
+
+
+class TryLater(Exception):
+    """A passing fault. No job was created."""
+
+
+class TooMany(TryLater):
+    """Fewer jobs at a time might be taken."""
+
+
+class Uncertain(Exception):
+    """There was no clear answer, so a job may or may not have been created."""
+
+
+class Backend(Protocol):
+    name: str
+    has_arrays: bool
+    has_dependencies: bool
+
+    def script(self, request: Request, command: str) -> str: ...
+
+    def submit(
+        self, request: Request, script: Path, count: int, after: str | None
+    ) -> list[str]: ...
+
+    def poll(self, expected: Sequence[str] = ()) -> list[Listing]:
+        """The user's jobs, among which some are expected. Raises if it cannot be trusted."""
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        """Returns only if none of these jobs will run on."""
+
+    def log_of(self, request: Request, job_id: str) -> Path | None: ...

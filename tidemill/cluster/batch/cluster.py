@@ -1,0 +1,183 @@
+"""What all clusters on a batch system share: dask-jobqueue's arguments, seats and a run folder."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tidemill.cluster.batch.backend import Backend
+from tidemill.cluster.batch.fleet import BatchFleet, Seat
+from tidemill.cluster.batch.ledger import Limits
+from tidemill.cluster.batch.request import Options, Request, count, parse_request
+from tidemill.cluster.batch.scripts import worker_command
+from tidemill.cluster.spec import SpecCluster
+from tidemill.cluster.specs import Spec
+from tidemill.config.settings import Settings, load, load_site
+from tidemill.config.units import parse_duration
+from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.protocol.connection_file import state_folder
+from tidemill.runtime.scratch import Scratch
+from tidemill.scheduler.server import Scheduler
+
+_HARMLESS = ("nanny", "use_stdin", "lsf_units")
+_UNSUPPORTED = ("scheduler_cls", "job_cls", "resource_spec", "disk", "ncpus", "mem")
+_MOVED = {
+    "host": "scheduler_options={'host': ...}",
+    "dashboard_address": "scheduler_options={'dashboard_address': ...}",
+    "ip": "scheduler_options={'host': ...}",
+    "diagnostics_port": "scheduler_options={'dashboard_address': ...}",
+    "threads": "cores= and processes=",
+    "threads_per_worker": "cores= and processes=",
+}
+# How each limit is read, and how the site's value restrains the user's.
+_LIMITS: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
+    "poll_interval": (parse_duration, max),
+    "submit_interval": (parse_duration, max),
+    "cancel_interval": (parse_duration, max),
+    "max_pending": (count, min),
+    "max_array_size": (count, min),
+    "command_timeout": (parse_duration, max),
+}
+
+
+class BatchCluster(SpecCluster):
+    config_name: str
+
+    def __init__(
+        self,
+        n_workers: int = 0,
+        *,
+        name: str | None = None,
+        asynchronous: bool = False,
+        loop: Any = None,
+        silence_logs: Any = logging.WARNING,
+        config_name: str | None = None,
+        protocol: str | None = None,
+        security: bool | None = None,
+        **arguments: Any,
+    ) -> None:
+        for old in _MOVED.keys() & arguments.keys():
+            raise ValueError(f"{type(self).__name__} does not take {old}=. Use {_MOVED[old]}.")
+        self.config_name = config_name or self.config_name
+        self._settings = settings = load()
+        options = Options(settings, self.config_name, arguments)
+        self._limits = _read_limits(options, self.config_name)
+        scheduler_options = options.take("scheduler_options", _as_keywords, {})
+        idle = options.unused.pop("idle_timeout", scheduler_options.pop("idle_timeout", None))
+        self._idle_timeout = settings.resolve("scheduler.idle-timeout", idle, "idle_timeout")
+        shared = options.take("shared_temp_directory", str) or state_folder() / "runs"
+        self._arguments = dict(options.unused)
+        request = self._read_request(options)
+        self._scratch = Scratch("run", shared)
+        self._folder = Path(self._scratch.path)
+        self._backend = self._make_backend()
+        template = _template(request)
+        jobs = -(-whole_number(n_workers, "n_workers") // (request.processes * request.nodes))
+        if not {"host", "interface"} & scheduler_options.keys():
+            scheduler_options["interface"] = request.interface
+        scheduler_options = {
+            "host": "0.0.0.0",
+            "dashboard_address": ":8787",
+            "protocol": protocol,
+            "security": security is None or security,
+            **scheduler_options,
+            "scheduler_file": self._folder / "scheduler.json",
+        }
+        super().__init__(
+            workers={f"default-{number}": template for number in range(jobs)},
+            scheduler={"cls": Scheduler, "options": scheduler_options},
+            worker=template,
+            asynchronous=asynchronous,
+            loop=loop,
+            silence_logs=silence_logs,
+            name=name,
+        )
+
+    @property
+    def job_header(self) -> str:
+        lines = self.job_script().splitlines()[1:]
+        return "\n".join(line for line in lines if line.startswith("#SBATCH"))
+
+    def job_script(self) -> str:
+        """The script of the main pool's jobs."""
+        assert self.new_spec is not None
+        request = self.new_spec["options"]["request"]
+        command = worker_command(request, self._folder / "scheduler.json", ["NAME.0"])
+        return self._backend.script(request, command)
+
+    def scale(  # type: ignore[override]  # The order of dask-jobqueue's arguments.
+        self, n: int | None = None, jobs: int | None = 0, memory: Any = None, cores: Any = None
+    ) -> Any:
+        """Have enough jobs for this many workers, this many jobs, this memory and these cores."""
+
+        def wake() -> None:
+            if isinstance(self._fleet, BatchFleet):
+                self._fleet.wake()
+
+        result = super().scale(n or 0, memory=memory, cores=cores, jobs=jobs)
+        self._change_plan(wake)
+        return result
+
+    def new_worker_spec(self) -> dict[Any, Spec]:
+        assert self.new_spec is not None
+        names = (f"default-{number}" for number in self._job_numbers)
+        return {next(name for name in names if name not in self._worker_spec): self.new_spec}
+
+    def __repr__(self) -> str:
+        states = [f"{seat.state} {seat.reason}".strip() for seat in list(self._instances.values())]
+        counts = (f", {states.count(state)} {state}" for state in dict.fromkeys(states))
+        return f"{super().__repr__()[:-1]}{''.join(counts)})"
+
+    def _make_backend(self) -> Backend:
+        raise NotImplementedError
+
+    def _read_request(self, options: Options) -> Request:
+        request = parse_request(options, self._settings)
+        check_foreign_options(type(self).__name__, options.unused, _HARMLESS, _UNSUPPORTED)
+        return request
+
+    def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
+        inherited = dict(self._arguments)
+        if "cores" in options:
+            inherited.pop("processes", None)
+        merged = Options(self._settings, self.config_name, {**inherited, **options})
+        return _template(self._read_request(merged))
+
+    def _make_fleet(self) -> BatchFleet:
+        return BatchFleet(
+            self._scheduler._hub,
+            self._worker_spec,
+            self._instances,
+            self._templates,
+            self._backend,
+            self._limits,
+            self._folder,
+            self._idle_timeout,
+        )
+
+    async def _close(self) -> None:
+        await super()._close()
+        self._scratch.remove()
+
+
+def _as_keywords(options: Any) -> dict[str, Any]:
+    return {str(key).replace("-", "_"): value for key, value in dict(options).items()}
+
+
+def _template(request: Request) -> Spec:
+    workers = request.processes * request.nodes
+    group: Mapping[str, Any] = {"group": [f"-{n}" for n in range(workers)]} if workers > 1 else {}
+    return {"cls": Seat, "options": {"request": request}, **group}
+
+
+def _read_limits(options: Options, section: str) -> Limits:
+    site: Settings = load_site()
+    values = {}
+    for field in dataclasses.fields(Limits):
+        parse, restrain = _LIMITS[field.name]
+        chosen = options.take(field.name, parse, field.default)
+        values[field.name] = restrain(
+            chosen, Options(site, section, {}).take(field.name, parse, chosen)
+        )
+    return Limits(**values)

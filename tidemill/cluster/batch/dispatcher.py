@@ -1,0 +1,170 @@
+"""Carries out a ledger's orders with a back end, and tells the ledger what came of them."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import itertools
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from tidemill.cluster.batch.backend import Backend, Phase, Refused, TooMany, TryLater
+from tidemill.cluster.batch.lane import Lane
+from tidemill.cluster.batch.ledger import Ending, Ledger, Orders, Submission
+from tidemill.cluster.batch.request import Request
+from tidemill.cluster.batch.scripts import worker_command
+from tidemill.runtime.background import Background
+
+logger = logging.getLogger("tidemill.cluster")
+
+_LOG_TAIL_BYTES = 2000
+_CLOSE_SECONDS = 120.0
+_CLOSE_RETRY_SECONDS = 2.0
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        backend: Backend,
+        ledger: Ledger,
+        requests: Mapping[str, Request],
+        folder: Path,
+        notify: Callable[[str], None],
+        on_change: Callable[[Sequence[Ending]], None],
+    ) -> None:
+        self._backend = backend
+        self._ledger = ledger
+        self._requests = requests
+        self._folder = folder
+        self._notify = notify
+        self._on_change = on_change
+        self._background = Background(logger)
+        self._lanes = {name: Lane(name) for name in ("submit", "poll", "cancel")}
+        self._numbers = itertools.count()
+        self._in_flight: concurrent.futures.Future[list[str]] | None = None
+        self._was_uncertain = False
+
+    def obey(self, orders: Orders) -> None:
+        if orders.submit is not None:
+            self._background.spawn(self._submit(orders.submit))
+        if orders.cancel:
+            self._background.spawn(self._cancel(orders.cancel))
+        if orders.poll:
+            self._background.spawn(self._poll())
+
+    async def close(self) -> None:
+        """Leave no job, not even one whose submission is still on its way."""
+        await self._background.close()
+        ids = {job.id for job in self._ledger.jobs.values() if job.id} | self._ledger.strays
+        if self._in_flight is not None:
+            try:
+                ids.update(await asyncio.wrap_future(self._in_flight))
+            except Exception as error:
+                self._was_uncertain |= not isinstance(error, (Refused, TryLater))
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while ids or self._was_uncertain:
+            try:
+                await self._lanes["cancel"].run(self._sweep, sorted(ids))
+                break
+            except Exception as error:
+                if time.monotonic() > deadline:
+                    logger.error("Cancel these jobs by hand: %s. %s", " ".join(sorted(ids)), error)
+                    break
+                self._notify(f"Still trying to cancel the cluster's jobs: {error}")
+                await asyncio.sleep(_CLOSE_RETRY_SECONDS)
+        self._ledger.jobs.clear()
+        self._in_flight, self._was_uncertain = None, False
+        for lane in self._lanes.values():
+            lane.close()
+
+    def _sweep(self, ids: list[str]) -> None:
+        if ids:
+            self._backend.cancel(ids)
+        if self._was_uncertain:
+            ours = (each for each in self._backend.poll() if each.script.startswith(self._prefix))
+            if strays := [each.id for each in ours if each.phase is not Phase.ENDED]:
+                self._backend.cancel(strays)
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self._folder}{os.sep}"
+
+    async def _submit(self, submission: Submission) -> None:
+        ledger, script = self._ledger, self._folder / f"job-{next(self._numbers)}.sh"
+        for job in submission.jobs:
+            job.script = str(script)
+        self._in_flight = self._lanes["submit"].start(self._write_and_submit, submission, script)
+        try:
+            ledger.submitted(
+                submission, await asyncio.wrap_future(self._in_flight), time.monotonic()
+            )
+        except Refused as error:
+            ledger.not_submitted(submission, time.monotonic(), f"Its job was refused: {error}")
+        except TryLater as error:
+            ledger.not_submitted(submission, time.monotonic(), too_many=isinstance(error, TooMany))
+            if str(error) and not (isinstance(error, TooMany) and len(submission.jobs) > 1):
+                self._notify(f"A job could not be submitted, and will be tried again: {error}")
+        except Exception as error:
+            self._was_uncertain = True
+            ledger.submitted(submission, None, time.monotonic())
+            self._notify(f"A submission got no clear answer, and will be checked: {error}")
+        self._in_flight = None
+        self._on_change(())
+
+    def _write_and_submit(self, submission: Submission, script: Path) -> list[str]:
+        request, tokens = self._requests[submission.pool], [job.token for job in submission.jobs]
+        command = worker_command(request, self._folder / "scheduler.json", tokens)
+        try:
+            script.write_text(self._backend.script(request, command), errors="surrogateescape")
+            return self._backend.submit(request, script, len(tokens), submission.after)
+        except OSError as error:
+            raise Refused(str(error)) from None
+
+    async def _cancel(self, ids: list[str]) -> None:
+        succeeded = True
+        try:
+            await self._lanes["cancel"].run(self._backend.cancel, ids)
+        except Exception as error:
+            succeeded = False
+            self._notify(f"Jobs could not be cancelled, and will be tried again: {error}")
+        await self._conclude(self._ledger.cancelled(ids, succeeded, time.monotonic()))
+
+    async def _poll(self) -> None:
+        asked, listings = time.monotonic(), None
+        try:
+            expected = [job.id for job in self._ledger.jobs.values() if job.id and not job.nodes]
+            listings = await self._lanes["poll"].run(self._backend.poll, expected)
+        except Exception as error:
+            self._notify(f"{self._backend.name} did not list the jobs; work goes on. {error}")
+        await self._conclude(self._ledger.listed(listings, asked, time.monotonic(), self._prefix))
+
+    async def _conclude(self, endings: Sequence[Ending]) -> None:
+        for pool, job in {
+            each.job.pool: each.job for each in endings if each.died_at_start
+        }.items():
+            health = self._ledger.pools[pool]
+            health.explaining = True
+            tail = await self._lanes["submit"].run(self._log_tail, self._requests[pool], job.id)
+            why = f"{job.state}, {job.reason}" if job.reason else job.state
+            report = f"Job {job.id} ended ({why}) before its workers connected. {tail}"
+            health.explaining = False
+            if health.stopped:
+                health.stopped = f"Its jobs keep ending at the start. {report}"
+            else:
+                self._notify(f"{report}\nIt will be replaced.")
+        self._on_change(endings)
+
+    def _log_tail(self, request: Request, job_id: str) -> str:
+        with contextlib.suppress(Exception):
+            if path := self._backend.log_of(request, job_id):
+                with open(path, "rb") as log:
+                    log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
+                    text = log.read().decode(errors="replace").strip()
+                return f"The end of its log:\n{text}" if text else "Its log is empty."
+        folder = request.log_directory or self._folder
+        return (
+            f"It left no log. Check that the nodes can write {folder}, or set "
+            "shared_temp_directory to a folder that they share with this machine."
+        )

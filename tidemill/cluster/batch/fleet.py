@@ -1,0 +1,255 @@
+"""Keeps a cluster's batch jobs in step with its plan, and its scheduler in step with the jobs."""
+
+import asyncio
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tidemill.cluster.batch.backend import Backend, Blame
+from tidemill.cluster.batch.dispatcher import Dispatcher
+from tidemill.cluster.batch.ledger import Ending, Health, Job, Ledger, Limits
+from tidemill.cluster.batch.request import Request
+from tidemill.cluster.specs import Spec, worker_names
+from tidemill.model.resources import Offer
+from tidemill.model.shape import WorkerShape
+from tidemill.runtime.background import Background
+from tidemill.scheduler.entities import Node, Task, WorkerState
+from tidemill.scheduler.expiry import cut_off, expire_nodes
+from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.state import Membership
+
+logger = logging.getLogger("tidemill.cluster")
+
+_TICK_SECONDS = 0.1
+_REPORT_WAIT_AFTER_SECONDS = 30.0
+_EPILOGUE_SECONDS = 3.0
+_CLOCK_JITTER_SECONDS = 1.5
+
+
+class Seat:
+    """An entry of ``cluster.workers``: the job that fills one place of the plan."""
+
+    def __init__(self, name: str, ledger: Ledger) -> None:
+        self.name = name
+        self._ledger = ledger
+
+    @staticmethod
+    def _shape_of(options: dict[str, Any]) -> WorkerShape:
+        request: Request = options["request"]
+        resources = {"walltime": request.seconds, **request.shape.resources}
+        return dataclasses.replace(request.shape, resources=resources)
+
+    @property
+    def job_id(self) -> str | None:
+        return self._job.id if self._job else None
+
+    @property
+    def state(self) -> str:
+        """In the batch system's words, or "UNSUBMITTED"."""
+        return self._job.state if self._job else "UNSUBMITTED"
+
+    @property
+    def reason(self) -> str:
+        return self._job.reason if self._job else ""
+
+    @property
+    def _job(self) -> Job | None:
+        jobs = [job for job in list(self._ledger.jobs.values()) if job.seat == self.name]
+        return min(jobs, key=lambda job: job.spent, default=None)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.job_id or self.name}: {self.state} {self.reason}".strip() + ">"
+
+
+class BatchFleet:
+    def __init__(
+        self,
+        hub: Hub,
+        plan: dict[Any, Spec],
+        seats: dict[Any, Any],
+        templates: Callable[[], list[Spec]],
+        backend: Backend,
+        limits: Limits,
+        folder: Path,
+        idle_timeout: float | None,
+    ) -> None:
+        self._hub = hub
+        self._plan = plan
+        self._seats = seats
+        self._templates = templates
+        self._idle_timeout = idle_timeout or math.inf
+        self._array_size = limits.max_array_size if backend.has_arrays else 1
+        self.ledger = Ledger(limits, backend.has_dependencies)
+        self._requests: dict[str, Request] = {}
+        self._dispatcher = Dispatcher(
+            backend, self.ledger, self._requests, folder, hub.notify_once, self._on_change
+        )
+        self._job_of: dict[Node, Job] = {}
+        self._suspects: dict[Job, list[tuple[Task, WorkerState]]] = {}
+        self._supply: tuple[list[Offer], str, list[Offer]] | None = None
+        self._worked_at = time.monotonic()
+        self._finished = 0
+        self._closed = False
+        self._background = Background(logger)
+        hub.on_node.append(self._on_node)
+        hub.on_membership.append(self._on_membership)
+        self._background.spawn(self._tick())
+
+    def requested(self) -> set[Hashable]:
+        seats = {job.seat for job in list(self.ledger.jobs.values()) if not job.spent}
+        plan = list(self._plan.items())
+        return {name for seat, spec in plan if seat in seats for name in worker_names(seat, spec)}
+
+    def reconcile(self) -> None:
+        """The plan has changed."""
+        self._learn_pools()
+        new = [seat for seat in self._plan if seat not in self._seats]
+        self.ledger.revive({_pool_of(self._plan[seat]) for seat in new})
+        self._seats.update({seat: Seat(seat, self.ledger) for seat in new})
+        self._step()
+
+    def wake(self) -> None:
+        """The user has asked for workers, which counts as activity."""
+        self.ledger.dormant.clear()
+        self._worked_at = time.monotonic()
+
+    async def settled(self) -> None:
+        """Wait until what can be submitted now has been, or raise why it cannot be."""
+        self.reconcile()
+        while self._plan and not self._closed:
+            if self._supply and self._supply[1]:
+                raise RuntimeError(self._supply[1])
+            unsent = any(job.in_flight for job in self.ledger.jobs.values())
+            await asyncio.sleep(self.ledger.limits.submit_interval + _TICK_SECONDS / 2)
+            if not unsent and not any(job.in_flight for job in self.ledger.jobs.values()):
+                return
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._background.close()
+        if any(self._requests[job.pool].epilogue for job in self._job_of.values()):
+            self._job_of.clear()
+            await asyncio.sleep(_EPILOGUE_SECONDS)
+        await self._dispatcher.close()
+        self._seats.clear()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self._step()
+
+    def _step(self) -> None:
+        hub, now = self._hub, time.monotonic()
+        if self._closed or hub.closing:
+            return
+        self._learn_pools()
+        state = hub.state
+        has_work = bool(state.durations.active or hub.awaiting_workers)
+        if has_work or state.finished != self._finished:
+            self._worked_at, self._finished = now, state.finished
+        seats = {seat: _pool_of(spec) for seat, spec in self._plan.items()}
+        if now - self._worked_at > self._idle_timeout:
+            self.ledger.rest(now, seats)
+        orders = self.ledger.plan(now, seats, idle_for=now - self._worked_at)
+        self._dispatcher.obey(orders)
+        for node, job in self._job_of.items():
+            if (job.spent or job.seat not in seats) and node.staying:
+                state.retire(list(node.workers), force=job.seat in seats)
+        taken = {job.seat for job in self.ledger.jobs.values() if job.nodes}
+        for seat in self._seats.keys() - seats.keys() - taken:
+            del self._seats[seat]
+        expire_nodes(state, now)
+        self._publish_supply()
+        self._report_long_waits(now)
+        hub.settle()
+
+    def _learn_pools(self) -> None:
+        for spec in self._templates():
+            if (pool := _pool_of(spec)) not in self._requests:
+                self._requests[pool] = request = spec["options"]["request"]
+                self.ledger.pools[pool] = Health(request.seconds, self._array_size)
+
+    def _publish_supply(self) -> None:
+        offers, healthy, problems = list[Offer](), list[Offer](), []
+        in_use = {_pool_of(spec) for spec in self._plan.values()}
+        for pool, health in self.ledger.pools.items():
+            offer = {**self._requests[pool].shape.offer, "walltime": health.walltime}
+            offers.append(offer)
+            if health.stopped and not health.explaining and pool in in_use:
+                problems.append(f"The pool {pool!r} has stopped. {health.stopped}")
+            else:
+                healthy.append(offer)
+        supply = (offers, "\n".join(problems), healthy)
+        if supply != self._supply or supply[1] != self._hub.state.supply.breakdown:
+            self._supply = supply
+            self._hub.notify_once(supply[1])
+            self._hub.state.set_supply(*supply)
+            self._hub.check_waiters()
+
+    def _report_long_waits(self, now: float) -> None:
+        for job in self.ledger.jobs.values():
+            is_news = job.reason and job.reason != "Dependency"
+            if job.is_waiting and is_news and now - job.submitted > _REPORT_WAIT_AFTER_SECONDS:
+                self._hub.notify_once(f"Jobs of the pool {job.pool!r} are pending: {job.reason}.")
+
+    def _on_node(self, node: Node, connected: bool) -> None:
+        if connected and node.job:
+            if job := self.ledger.connected(node.job):
+                self._job_of[node] = job
+                self._set_lifetime(node, job)
+            else:
+                self._hub.channels[node].send(("goodbye",))
+                self._hub.channels[node].close()
+        elif job := self._job_of.pop(node, None):
+            slots = [slot for worker in node.workers for slot in worker.slots if slot.runs]
+            running = [(next(iter(slot.runs.values())), slot.worker) for slot in slots]
+            if job.token in self.ledger.jobs and running:
+                self._suspects.setdefault(job, []).extend(running)
+            in_order = not node.workers
+            self.ledger.disconnected(job, time.monotonic(), expired=node.expired, in_order=in_order)
+
+    def _on_membership(self, change: Membership) -> None:
+        node = change.worker.node
+        job = self._job_of.get(node)
+        if job is not None and change.change == "stays":  # Its results have nowhere to go.
+            template = next(each for each in self._templates() if _pool_of(each) == job.pool)
+            self._plan[job.seat], job.spent = template, False
+        elif job is not None and change.change == "retired" and change.worker.was_dismissed:
+            nodes = [each for each, owner in self._job_of.items() if owner is job]
+            if not any(each.workers for each in nodes):
+                self._plan.pop(job.seat, None)
+
+    def _on_change(self, endings: Sequence[Ending]) -> None:
+        state = self._hub.state
+        for job, blame in ((each.job, each.blame) for each in endings):
+            reason = f"was lost when its job {job.id} ended as {job.state}"
+            for node in [node for node, owner in self._job_of.items() if owner is job]:
+                if blame is Blame.TIME and node in state.lifetimes.of:
+                    cut_off(state, node)
+                self._hub.hang_up_on(node, reason)
+            for task, worker in self._suspects.pop(job, ()):
+                self._hub.record(worker.name, f"Worker {worker.name!r} {reason}.", logging.WARNING)
+                if blame in (Blame.ITSELF, Blame.MACHINE):
+                    state.suspect(task, worker, reason)
+        for node, job in self._job_of.items():
+            self._set_lifetime(node, job)
+        self._step()
+
+    def _set_lifetime(self, node: Node, job: Job) -> None:
+        state = self._hub.state
+        state.lifetimes.now = now = time.monotonic()
+        known = state.lifetimes.of.get(node)
+        lifetime = (known.joined if known else now) + self._requests[job.pool].lifetime
+        ends = min(self.ledger.end_of(job), lifetime)
+        if ends == math.inf:
+            state.lifetimes.of.pop(node, None)
+        elif known is None or abs(known.ends - ends) > _CLOCK_JITTER_SECONDS:
+            state.lifetimes.set(node, ends, state.nodes.values())
+
+
+def _pool_of(spec: Spec) -> str:
+    return str(spec.get("pool", "default"))

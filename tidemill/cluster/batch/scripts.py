@@ -1,0 +1,40 @@
+"""The shell part of a job's script. Users' values are quoted; only their shell lines are shell."""
+
+import math
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tidemill.cluster.batch.request import Request, user_paths
+
+
+def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]) -> str:
+    shape = request.shape
+    limit = {"walltime": request.seconds} if request.seconds < math.inf else {}
+    resources = {**limit, **shape.resources}
+    options = {
+        "scheduler-file": scheduler_file,
+        "nworkers": request.processes,
+        "nthreads": shape.nthreads,
+        "memory-limit": shape.memory_limit,
+        "death-timeout": f"{request.death_timeout:g}",
+        "resources": ",".join(f"{name}={amount!r}" for name, amount in resources.items()),
+        "interface": request.interface,
+        "local-directory": request.local_directory,
+        "jobs": ",".join(tokens),
+    }
+    words = ["-m", "tidemill", "worker", *(["--numbered"] if request.nodes > 1 else [])]
+    for name, value in [*options.items(), *(("path", path) for path in user_paths())]:
+        words += [f"--{name}", str(value)] if value else []
+    # ``python`` may hold a launcher and its arguments.
+    return f"{request.python or shlex.quote(sys.executable)} {shlex.join(words)}"
+
+
+def shell_script(request: Request, header: Sequence[str], command: str) -> str:
+    # A job's grace period ends when its shell does, so the shell is replaced or outlasts SIGTERM.
+    if request.epilogue or "=" in command.partition(" ")[0]:
+        run = ["trap : TERM", command, "status=$?", *request.epilogue, 'exit "$status"']
+    else:
+        run = [f"exec {command}"]
+    return "\n".join([request.shebang, "", *header, "", *request.prologue, *run, ""])

@@ -1,0 +1,202 @@
+"""Slurm's commands as a back end."""
+
+import math
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from tidemill.cluster.batch.backend import (
+    Blame,
+    Listing,
+    Phase,
+    Refused,
+    TooMany,
+    TryLater,
+    Uncertain,
+)
+from tidemill.cluster.batch.request import (
+    DEFAULT_WALLTIME,
+    Request,
+    slurm_seconds,
+)
+from tidemill.cluster.batch.scripts import shell_script
+
+_FIELDS = "%i|%T|%r|%L|%l|%o"
+_PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
+_ENDINGS = {
+    "TIMEOUT": Blame.TIME,
+    **dict.fromkeys(("CANCELLED", "PREEMPTED", "REVOKED"), Blame.OUTSIDE),
+    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), Blame.MACHINE),
+    **dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE"), Blame.ITSELF),
+}
+_TOO_MANY = re.compile(r"MaxSubmit|GrpSubmit|Invalid job array specification", re.IGNORECASE)
+_PASSING = re.compile(r"connect failure|temporarily|try again|dependency problem", re.IGNORECASE)
+_REFUSAL = re.compile(
+    r"invalid|not available|denied|permitted|violates|unrecognized|requires|mutually exclusive"
+    r"|exceed|be satisfied|unspecified error|required|not look like|must ",
+    re.IGNORECASE,
+)
+# What the surrounding job, or the user's taste in listings, must not pass on.
+_INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|PMIX?_|OMPI_COMM")
+
+
+def directive_value(text: str) -> str:
+    """sbatch splits directives at spaces and ends them at #, outside quotes."""
+    if re.fullmatch(r"[\w@%+=:,./-]+", text):
+        return text
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+def memory_request(request: Request) -> str:
+    if request.job_mem is not None:
+        return re.sub(r"\s|I?B$", "", request.job_mem.upper())
+    unit, size = ("G", 2**30) if request.memory >= 10 * 2**30 else ("M", 2**20)
+    return f"{math.ceil(request.memory / size)}{unit}"
+
+
+def sets_memory(request: Request) -> bool:
+    return any(re.search(r"--mem(-per-[cg]pu)?\b(?!-)", each) for each in request.directives)
+
+
+def parse_listing(line: str) -> Listing:
+    job_id, state, reason, left, limit, script = line.strip().split("|", 5)
+    blame = _ENDINGS.get(state.partition(" ")[0])
+    phase = {**dict.fromkeys(_PENDING, Phase.PENDING), "RUNNING": Phase.RUNNING}.get(state)
+    unlimited = limit == "UNLIMITED"
+    index = job_id.partition("_")[2]
+    return Listing(
+        id=job_id,
+        phase=Phase.ENDED if blame else phase or Phase.UNKNOWN,
+        state=state,
+        reason="" if reason == "None" else reason,
+        seconds_left=math.inf if unlimited else slurm_seconds(left),
+        limit=math.inf if unlimited else slurm_seconds(limit),
+        script=script,
+        index=int(index) if index.isdigit() else 0,
+        blame=blame or Blame.ITSELF,
+    )
+
+
+class SlurmCommands:
+    name = "Slurm"
+    has_arrays = has_dependencies = True
+
+    def __init__(self, folder: Path, timeout: float) -> None:
+        self._folder = folder
+        self._timeout = timeout
+        self._without_walltime: set[str] = set()  # Partitions that refused the default.
+
+    def header(self, request: Request) -> list[str]:
+        log = self._log_folder(request)
+        walltime = request.walltime or DEFAULT_WALLTIME
+        if request.walltime is None and request.queue in self._without_walltime:
+            walltime = ""
+        generated = [
+            ("-J ", request.job_name),
+            ("-o ", f"{str(log).replace('%', '%%')}/tidemill-%A_%a.out"),
+            ("-p ", request.queue),
+            ("-A ", request.account),
+            *([("-N ", str(request.nodes)), ("--ntasks-per-node=", "1")] * (request.nodes > 1)),
+            ("-n ", str(request.nodes)),
+            ("--cpus-per-task=", str(request.job_cpu)),
+            ("--mem=", "" if sets_memory(request) else memory_request(request)),
+            ("-t ", walltime),
+        ]
+        lines = [f"#SBATCH {flag}{directive_value(value)}" for flag, value in generated if value]
+        lines.append("#SBATCH --no-requeue")  # A lost job is replaced sooner than Slurm would.
+        kept = [line for line in lines if not _is_skipped(line, request.skip)]
+        return [*kept, *(f"#SBATCH {each.removeprefix('#SBATCH ')}" for each in request.directives)]
+
+    def script(self, request: Request, command: str) -> str:
+        if request.nodes > 1 and not request.python.startswith("srun"):
+            command = f"{srun_prefix(request)} {command}"
+        return shell_script(request, self.header(request), command)
+
+    def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
+        self._log_folder(request).mkdir(parents=True, exist_ok=True)
+        command = ["sbatch", "--parsable"]
+        command += [f"--array=0-{count - 1}"] if count > 1 else []
+        command += [f"--dependency=afterany:{after}"] if after else []
+        try:
+            done = self.run(*command, str(script))
+        except FileNotFoundError:
+            raise Refused(
+                "sbatch was not found. Run this on a login node of a Slurm cluster."
+            ) from None
+        except subprocess.TimeoutExpired:
+            raise Uncertain(f"sbatch did not answer within {self._timeout:g} s.") from None
+        if match := re.search(r"^(?:Submitted batch job )?(\d+)(;\S+)?\s*$", done.stdout, re.M):
+            return [f"{match[1]}_{index}" for index in range(count)] if count > 1 else [match[1]]
+        text = (done.stderr.strip() or done.stdout.strip() or "sbatch said nothing.")[-2000:]
+        is_our_default = request.walltime is None and request.queue not in self._without_walltime
+        if "time limit is invalid" in text and is_our_default:
+            self._without_walltime.add(request.queue)  # The partition's own limit then applies.
+            raise TryLater("")
+        for pattern, fault in ((_TOO_MANY, TooMany), (_PASSING, TryLater), (_REFUSAL, Refused)):
+            if done.returncode and pattern.search(text):
+                raise fault(text)
+        raise Uncertain(text)
+
+    def poll(self, expected: Sequence[str] = ()) -> list[Listing]:
+        options = ("--noheader", "--all", "--array", "--states=all", f"--format={_FIELDS}")
+        output = self._checked("squeue", f"--user={os.getuid()}", *options)
+        lines = [line for line in output.splitlines() if line.count("|") >= 5]
+        if output.strip() and not lines:
+            raise OSError(f"squeue's answer cannot be read: {output.strip()[:200]}")
+        listings = [parse_listing(line) for line in lines]
+        missing = sorted(set(expected) - {listing.id for listing in listings})
+        if missing and self._is_alive(missing[-1]):
+            raise OSError(f"squeue left out the job {missing[-1]}, which scontrol knows.")
+        return listings
+
+    def _is_alive(self, job_id: str) -> bool:
+        match = re.search(r"JobState=(\w+)", self.run("scontrol", "show", "job", job_id).stdout)
+        return match is not None and match[1] not in _ENDINGS
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        self._checked("scancel", *ids, harmless=r"already complet|Invalid job id")
+
+    def log_of(self, request: Request, job_id: str) -> Path | None:
+        array, _, index = job_id.partition("_")
+        pattern = f"tidemill-{array}_{index or '*'}.out"
+        if found := next(self._log_folder(request).glob(pattern), None):
+            return found
+        match = re.search(r"StdErr=(.+)", self.run("scontrol", "show", "job", job_id).stdout)
+        return Path(match[1]) if match else None
+
+    def run(self, *command: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=self._timeout,
+            env={name: value for name, value in os.environ.items() if not _INHERITED.match(name)},
+            start_new_session=True,  # Ctrl-C must not cut a submission off before its answer.
+        )
+
+    def _checked(self, *command: str, harmless: str = "$^") -> str:
+        done = self.run(*command)
+        complaints = [line for line in done.stderr.splitlines() if not re.search(harmless, line)]
+        if done.returncode and (complaints or not done.stderr):
+            raise OSError(f"{command[0]} failed: {' '.join(complaints)[-500:]}")
+        return done.stdout
+
+    def _log_folder(self, request: Request) -> Path:
+        chosen = os.path.expanduser(request.log_directory)
+        return Path(chosen).absolute() if chosen else self._folder
+
+
+def srun_prefix(request: Request) -> str:
+    """One supervisor a node. One that leaves early does not end the others, but a crash does."""
+    nodes = f"--nodes={request.nodes} --ntasks={request.nodes} --ntasks-per-node=1"
+    return f"srun {nodes} --cpus-per-task={request.job_cpu} --wait=0 --kill-on-bad-exit=1"
+
+
+def _is_skipped(line: str, patterns: Sequence[str]) -> bool:
+    """By substring, as in dask-jobqueue; but a user's "-n" is not aimed at our additions."""
+    if line.startswith(("#SBATCH --no-requeue", "#SBATCH --ntasks-per-node", "#SBATCH -o")):
+        return any(line.removeprefix("#SBATCH ").startswith(each.strip()) for each in patterns)
+    return any(each in line for each in patterns)

@@ -1,0 +1,44 @@
+"""Whether a node has the same Python and packages as the scheduler, which pickles rely on."""
+
+import contextlib
+import functools
+import platform
+import sys
+from collections.abc import Mapping
+
+import tidemill
+
+# The packages whose objects most often travel in tasks, by the name under which they are imported.
+_PACKAGES = {
+    **{name: name for name in ("cloudpickle", "tblib", "numpy", "pandas", "scipy", "pyarrow")},
+    **{name: name for name in ("xarray", "dask", "torch", "jax", "polars", "astropy")},
+    "sklearn": "scikit-learn",
+}
+
+
+@functools.cache
+def installed_versions() -> dict[str, str]:
+    from importlib import metadata
+
+    versions = {"Python": platform.python_version(), "tidemill": tidemill.__version__}
+    for package in _PACKAGES.values():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def describe_differences(theirs: Mapping[str, str]) -> str:
+    """Compare with what this process has imported. Empty if nothing differs."""
+    ours = installed_versions()
+    in_use = ["Python", "tidemill", *(_PACKAGES[name] for name in _PACKAGES if name in sys.modules)]
+    differences = [
+        f"{f'{name} {theirs[name]}' if name in theirs else f'no {name}'} (here: {ours[name]})"
+        for name in in_use
+        if name in ours and theirs.get(name) != ours[name]
+    ]
+    if not differences:
+        return ""
+    return (
+        f"Some workers have {', '.join(differences)}. Tasks may fail to unpickle or behave "
+        "differently there. Start the workers in the same environment as this program."
+    )
