@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+import psutil
 import pytest
 
 from tests.slurm.conftest import wait_until
@@ -90,7 +91,7 @@ def cancel(slurm, node, job):
 
 def restart_the_controller(slurm, node, job):
     with open(f"{slurm.folder}/run/ctl.pid") as file:
-        os.kill(int(file.read()), signal.SIGKILL)
+        os.kill(int(file.read()), signal.SIGTERM)
     time.sleep(12)  # Longer than Slurm's commands keep trying.
     slurm.up()
 
@@ -125,12 +126,13 @@ def test_faults_end_with_the_right_results_and_no_job(slurm, gate, tmp_path, fau
 def test_a_task_whose_job_is_killed_reruns_or_names_the_state(slurm, gate, tmp_path, state):
     log = tmp_path / "log"
     # This Slurm has no cgroups and no preemption, so the ending is renamed.
-    slurm.wrap("squeue", f'$real "$@" | sed -E "s/CANCELLED|FAILED/{state}/"; exit')
+    slurm.wrap("squeue", f'$real "$@" | sed -E "s/FAILED/{state}/"; exit')
     with slurm.cluster(n_workers=1) as cluster, Client(cluster) as client:
         cluster.scheduler.allowed_failures = 0
         future = client.submit(held, gate, "ran", log, pause=0.1)
         wait_until(lambda: notes(log))
-        slurm.run("scancel", "--full", "--signal=KILL", *slurm.jobs())
+        (worker,) = client.run(os.getpid).values()
+        psutil.Process(worker).parents()[1].kill()  # The job's own process.
         wait_until(lambda: state in cluster.get_logs()["Scheduler"])
         gate.touch()
         if state in ("OUT_OF_MEMORY", "NODE_FAIL"):

@@ -13,6 +13,9 @@ def expire_nodes(state: SchedulerState, now: float) -> None:
     """Call now and then, on a settled state, and settle again."""
     state.lifetimes.now = now
     for node, life in state.lifetimes.of.items():
+        life.stored = node.nbytes
+    state.lifetimes.measure(state.nodes.values())
+    for node, life in state.lifetimes.of.items():
         if now >= life.cut_off:
             cut_off(state, node)
         elif node.staying and (now >= life.last_task_ends or _is_in_the_way(state, node, life)):

@@ -9,7 +9,11 @@ from tidemill.scheduler.entities import Node, Task, WorkerState
 
 # The last part of a job is kept for handing results over.
 _MARGIN = 0.03
-_LONGEST_MARGIN_SECONDS = 300.0
+_MARGIN_SECONDS = (5.0, 300.0)
+_LARGEST_MARGIN = 0.1
+# Stored results add to that, up to this share of the job.
+_HAND_OVER_BYTES_PER_SECOND = 100e6
+_LONGEST_HAND_OVER = 0.25
 _CAUTION = 1.1
 # For this share of its life a node is fresh: no other would give a task much more time.
 _FRESH = 0.1
@@ -19,10 +23,13 @@ _FRESH = 0.1
 class Lifetime:
     joined: float
     ends: float
+    stored: int = 0
 
     @property
     def margin(self) -> float:
-        return min(_MARGIN * (self.ends - self.joined), _LONGEST_MARGIN_SECONDS)
+        life, (least, most) = self.ends - self.joined, _MARGIN_SECONDS
+        basic = min(max(_MARGIN * life, least), most, _LARGEST_MARGIN * life)
+        return basic + min(self.stored / _HAND_OVER_BYTES_PER_SECOND, _LONGEST_HAND_OVER * life)
 
     @property
     def last_task_ends(self) -> float:
@@ -46,7 +53,7 @@ class Lifetimes:
 
     def set(self, node: Node, ends: float, nodes: Iterable[Node]) -> None:
         joined = self.of[node].joined if node in self.of else self.now
-        self.of[node] = Lifetime(joined, ends)
+        self.of[node] = Lifetime(joined, ends, node.nbytes)
         self.measure(nodes)
 
     def measure(self, nodes: Iterable[Node]) -> None:

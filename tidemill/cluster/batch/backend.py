@@ -72,3 +72,6 @@ class Backend(Protocol):
         """Returns only if none of these jobs will run on."""
 
     def log_of(self, request: Request, job_id: str) -> Path | None: ...
+
+    def close(self) -> None:
+        """Stop anything that runs in the background."""

@@ -76,6 +76,7 @@ class Dispatcher:
                 await asyncio.sleep(_CLOSE_RETRY_SECONDS)
         self._ledger.jobs.clear()
         self._in_flight, self._was_uncertain = None, False
+        self._backend.close()
         for lane in self._lanes.values():
             lane.close()
 

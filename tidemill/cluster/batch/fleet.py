@@ -231,8 +231,10 @@ class BatchFleet:
                 if blame is Blame.TIME and node in state.lifetimes.of:
                     cut_off(state, node)
                 self._hub.hang_up_on(node, reason)
-            for task, worker in self._suspects.pop(job, ()):
-                self._hub.record(worker.name, f"Worker {worker.name!r} {reason}.", logging.WARNING)
+            suspects = self._suspects.pop(job, ())
+            level = logging.WARNING if suspects else logging.INFO
+            self._hub.record(job.seat, f"Job {job.id} ended as {job.state}.", level)
+            for task, worker in suspects:
                 if blame in (Blame.ITSELF, Blame.MACHINE):
                     state.suspect(task, worker, reason)
         for node, job in self._job_of.items():

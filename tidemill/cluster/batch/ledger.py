@@ -175,6 +175,8 @@ class Ledger:
         cancelled = set(ids)
         gone = [job for job in self.jobs.values() if job.id in cancelled]
         vanished = {job for job in gone if job.misses > _MISSES_ALLOWED}
+        for job in gone:
+            job.state = job.state if job in vanished else "CANCELLED"
         return [self._end(j, Blame.ITSELF if j in vanished else Blame.OUTSIDE, now) for j in gone]
 
     def listed(

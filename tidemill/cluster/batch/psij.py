@@ -17,7 +17,7 @@ _PASSING = re.compile(r"connect|temporar|try again|timed out|would exceed|thresh
 _YEAR_SECONDS = 365 * 86400
 
 
-class PsijBackend:
+class PsijBackend(Backend):
     has_arrays = has_dependencies = False
 
     def __init__(self, executor: str, launcher: str, folder: Path, poll_interval: float) -> None:
@@ -100,6 +100,11 @@ class PsijBackend:
 
     def log_of(self, request: Request, job_id: str) -> Path | None:
         return self._logs.pop(job_id, None)
+
+    def close(self) -> None:
+        # PSI/J has no public way to end its polling thread.
+        if poller := getattr(self._executor, "_queue_poll_thread", None):
+            poller.done = True
 
     def _attribute(self, directive: str) -> tuple[str, str]:
         key, _, value = re.split(r"(=|\s+|$)", directive.strip().lstrip("-"), maxsplit=1)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidemill.cluster.batch.backend import (
+    Backend,
     Blame,
     Listing,
     Phase,
@@ -79,7 +80,7 @@ def parse_listing(line: str) -> Listing:
     )
 
 
-class SlurmCommands:
+class SlurmCommands(Backend):
     name = "Slurm"
     has_arrays = has_dependencies = True
 

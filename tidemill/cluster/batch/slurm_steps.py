@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tidemill.cluster.batch.backend import Listing, Phase, Refused
+from tidemill.cluster.batch.backend import Backend, Listing, Phase, Refused
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import shell_script
 from tidemill.cluster.batch.slurm_commands import (
@@ -23,7 +23,7 @@ _EXIT_SECONDS = 10
 _TOO_LATE_SECONDS = 30
 
 
-class SlurmSteps:
+class SlurmSteps(Backend):
     name = "Slurm"
     has_arrays = has_dependencies = False
 
