@@ -116,7 +116,7 @@ def test_an_address_where_nothing_listens():
 
 def test_options_that_would_matter_are_refused():
     with pytest.raises(NotImplementedError, match="security"):
-        Client(security=True)
+        Client(security=object())
     with pytest.raises(ValueError, match="n_workers"):
         Client("127.0.0.1:1", n_workers=2)
     with pytest.raises(TypeError, match="n_wokers"):

@@ -75,3 +75,4 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Stop anything that runs in the background."""
+        return
