@@ -155,3 +155,16 @@ def test_long_tasks_avoid_a_job_that_ends_soon_and_short_ones_fill_it():
     sim.clock.advance()
     places = {key: task.slot.worker for key, task in sim.state.graph.tasks.items()}
     assert places == {"a": roomy, "b": roomy, 0: ending, 1: ending, 2: ending}
+
+
+def test_by_default_slurm_is_polled_once_in_ten_seconds_for_all_jobs():
+    ledger, polls = Ledger(Limits()), []
+    ledger.pools["p"] = Health(3600, array_size=100)
+    for now in range(35):
+        orders = ledger.plan(now, dict.fromkeys("abc", "p"), idle_for=0)
+        if orders.submit:
+            ledger.submitted(orders.submit, ["1_0", "1_1", "1_2"], now)
+        if orders.poll:
+            polls.append(now)
+            ledger.listed(None, now, now, "/run/")
+    assert polls == [1, 11, 21, 31]

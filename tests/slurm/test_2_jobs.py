@@ -222,6 +222,13 @@ def test_workers_try_each_address_and_say_what_they_tried(slurm):
         assert not cluster.observed
 
 
+def test_an_interface_that_only_the_login_node_has(slurm):
+    options = {"interface": os.environ["MINI_SLURM_LOGIN_IFACE"], "scheduler_options": None}
+    with slurm.cluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+        assert os.environ["MINI_SLURM_LOGIN_ADDR"] in cluster.scheduler_address
+        assert client.submit(inc, 1).result() == 2
+
+
 def test_other_versions_are_reported(slurm, tmp_path, caplog):
     metadata = tmp_path / "site" / "cloudpickle-0.1.dist-info"
     metadata.mkdir(parents=True)

@@ -9,7 +9,7 @@ import click
 
 from tidemill.cli.serving import one_line_errors, prepare_to_serve
 from tidemill.config.settings import load
-from tidemill.protocol.address import interface_address
+from tidemill.protocol.address import interface_address, interface_if_present
 from tidemill.runtime.machine import core_count
 from tidemill.worker.forkserver import start_fork_server
 from tidemill.worker.options import parse_resource_pairs, worker_shape
@@ -64,6 +64,7 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     )
     job, rank = _place_in_job(given["jobs"]) if given["jobs"] else ("", 0)
     folder = os.path.expandvars(given["local_directory"] or "")
+    interface = interface_if_present(given["interface"]) if job else given["interface"]
     launcher = ProcessLauncher(fork_server, settings["worker.start-method"])
     supervisor = Supervisor(
         launcher,
@@ -74,7 +75,7 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
         # A variable that this node does not define must not become the name of a folder.
         parent_folder=("" if "$" in folder else folder) or settings["temporary-directory"],
         job=job,
-        host=interface_address(given["interface"]) if given["interface"] else given["host"],
+        host=interface_address(interface) if interface else given["host"],
     )
     name = job.rpartition(".")[0] or name
     numbers = range(rank * nworkers, (rank + 1) * nworkers)

@@ -74,6 +74,17 @@ def interface_address(interface: str) -> str:
     )
 
 
+def interface_if_present(interface: str | None) -> str | None:
+    """For a name that is given to both login and compute nodes, which often differ."""
+    try:
+        return interface if interface and interface_address(interface) else None
+    except ValueError as error:
+        import logging  # Workers import this module, and do without logging.
+
+        logging.getLogger("tidemill").warning("%s Using whichever reaches the others.", error)
+        return None
+
+
 def listening_socket(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, port), family=family, backlog=4096)

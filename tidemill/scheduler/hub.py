@@ -68,7 +68,7 @@ class Hub:
 
     def notify(self, text: str) -> None:
         """Tell every client something that its user should know."""
-        self.record(None, text)
+        self.record(None, text, logging.INFO if self.clients else logging.WARNING)
         for channel in self.clients:
             channel.send(("notice", text))
 

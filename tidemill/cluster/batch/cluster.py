@@ -16,6 +16,7 @@ from tidemill.cluster.specs import Spec
 from tidemill.config.settings import Settings, load, load_site
 from tidemill.config.units import parse_duration
 from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.protocol.address import interface_if_present
 from tidemill.protocol.connection_file import state_folder
 from tidemill.runtime.scratch import Scratch
 from tidemill.scheduler.server import Scheduler
@@ -75,7 +76,7 @@ class BatchCluster(SpecCluster):
         template = _template(request)
         jobs = -(-whole_number(n_workers, "n_workers") // (request.processes * request.nodes))
         if not {"host", "interface"} & scheduler_options.keys():
-            scheduler_options["interface"] = request.interface
+            scheduler_options["interface"] = interface_if_present(request.interface)
         scheduler_options = {
             "host": "0.0.0.0",
             "dashboard_address": ":8787",
