@@ -6,11 +6,12 @@ import platform
 import sys
 from collections.abc import Mapping
 
-import tidemill
-
 # The packages whose objects most often travel in tasks, by the name under which they are imported.
 _PACKAGES = {
-    **{name: name for name in ("cloudpickle", "tblib", "numpy", "pandas", "scipy", "pyarrow")},
+    **{
+        name: name
+        for name in ("tidemill", "cloudpickle", "tblib", "numpy", "pandas", "scipy", "pyarrow")
+    },
     **{name: name for name in ("xarray", "dask", "torch", "jax", "polars", "astropy")},
     "sklearn": "scikit-learn",
 }
@@ -20,7 +21,7 @@ _PACKAGES = {
 def installed_versions() -> dict[str, str]:
     from importlib import metadata
 
-    versions = {"Python": platform.python_version(), "tidemill": tidemill.__version__}
+    versions = {"Python": platform.python_version()}
     for package in _PACKAGES.values():
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
@@ -30,7 +31,7 @@ def installed_versions() -> dict[str, str]:
 def describe_differences(theirs: Mapping[str, str]) -> str:
     """Compare with what this process has imported. Empty if nothing differs."""
     ours = installed_versions()
-    in_use = ["Python", "tidemill", *(_PACKAGES[name] for name in _PACKAGES if name in sys.modules)]
+    in_use = ["Python", *(_PACKAGES[name] for name in _PACKAGES if name in sys.modules)]
     differences = [
         f"{f'{name} {theirs[name]}' if name in theirs else f'no {name}'} (here: {ours[name]})"
         for name in in_use
