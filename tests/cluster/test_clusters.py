@@ -16,6 +16,7 @@ from tidemill import Client, Cluster, LocalCluster, Scheduler, SpecCluster, Stat
 from tidemill.cluster import spec
 from tidemill.cluster.pool import Pool
 from tidemill.runtime import machine
+from tidemill.runtime.loops import LoopThread
 
 
 def shapes(cluster):
@@ -225,3 +226,21 @@ def test_the_dashboard_falls_back_to_a_free_port_and_guards_the_status():
                 assert fetch(f"{base}/api/status{query}")[0] == 403
             assert fetch(f"{base}/api/status", Authorization=f"Bearer {token}")[0] == 200
             assert len(json.loads(fetch(cluster.dashboard_link)[1])["workers"]) == 1
+
+
+def test_a_second_stop_does_not_interrupt_a_loop_that_is_winding_down():
+    thread, started, finished = LoopThread(), threading.Event(), []
+
+    async def linger():
+        try:
+            started.set()
+            await asyncio.Event().wait()
+        finally:
+            thread.stop()
+            await asyncio.sleep(0.01)
+            finished.append(True)
+
+    lingering = asyncio.run_coroutine_threadsafe(linger(), thread.io_loop.asyncio_loop)
+    started.wait()
+    thread.stop()
+    assert finished and lingering.done()

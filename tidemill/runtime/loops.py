@@ -40,14 +40,16 @@ class LoopThread:
         self._owned = given is None
         self._loop = given or new_fast_loop()
         self._ready = threading.Event()
+        self._first_stop = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="tidemill-loop", daemon=True)
         self._thread.start()
         self._ready.wait()
 
     def stop(self) -> None:
         """Stop the loop, and wait for its thread unless that is the caller."""
-        with contextlib.suppress(RuntimeError):  # The loop has closed already.
-            self._loop.call_soon_threadsafe(self._loop.stop)
+        if self._first_stop.acquire(blocking=False):  # A second would cut the winding down short.
+            with contextlib.suppress(RuntimeError):  # The loop has closed already.
+                self._loop.call_soon_threadsafe(self._loop.stop)
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
