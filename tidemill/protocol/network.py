@@ -53,7 +53,9 @@ class Listener:
             backlog=4096,
             ssl=context,
             ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
+            start_serving=False,  # So that we hold the server before a cancellation can come.
         )
+        await self._server.start_serving()
 
     async def close(self) -> None:
         if self._server is not None:
