@@ -17,7 +17,7 @@ from tidemill import SlurmCluster
 
 def wait_until(condition):
     """Slurm takes its time, and most conditions run one of its commands."""
-    support.wait_until(condition, seconds=200, pause=0.3)
+    support.wait_until(condition, seconds=300, pause=0.3)
 
 
 class Slurm:
