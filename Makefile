@@ -2,6 +2,7 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
+.PHONY: bench-scaling bench-policies bench-fidelity
 
 test: .venv/.dev
 	.venv/bin/pytest $(ARGS)
@@ -32,6 +33,16 @@ demo: .venv/.core
 
 bench: .venv-bench/.bench bytecode
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-scaling)
+
+bench-scaling: .venv-bench/.bench bytecode
+	.venv-bench/bin/python -m benchmarks.scaling $(ARGS)
+
+bench-policies: .venv/.core
+	.venv/bin/python -m benchmarks.policies $(or $(ARGS),../shared/data/workflows/*.json)
+
+bench-fidelity: .venv/.core
+	tools/with-slurm .venv/bin/python -m benchmarks.fidelity $(or $(ARGS),../shared/data/workflows/*.json)
 
 bench-quick: .venv-bench/.bench bytecode
 	.venv-bench/bin/python -m benchmarks --quick $(ARGS)

@@ -17,7 +17,7 @@ def test_shrinking_respects_bounds_units_and_busy_workers(shapes, minimum, more,
     target, maximum, policy = minimum + more, minimum + more + most, Policy()
     for tick in range(1, 6):
         planned = sum(len(unit.names) for unit in fleet)
-        now = Situation(planned, target, minimum, maximum, wait_count, is_tick=True)
+        now = Situation(planned, target, minimum, maximum, wait_count, wait_count, ticks=1)
         decision = policy.decide(now, fleet.copy)
         policy.validate(wait_count)
         if isinstance(decision, Shrink):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import tidemill
 from tests.support import until
 from tests.tasks import where
 from tidemill import Client, SLURMCluster, SlurmCluster, Unschedulable
@@ -50,6 +51,33 @@ def test_a_dask_jobqueue_file_with_its_traps(tmp_path, monkeypatch):
     assert "#SBATCH --mem" not in text
 
 
+def test_every_option_can_be_configured_and_unknown_keys_are_named(monkeypatch):
+    monkeypatch.setenv("LOGS", "/scratch/logs")
+    section = {"cores": 1, "memory": "1GB", "idle-timeout": "3s", "security": "no"}
+    section |= {
+        "partition": "a",
+        "wall-time": 5,
+        "log-directory": "$LOGS",
+        "job-extra-directives": "None",
+    }
+    with tidemill.config.set({"jobqueue.slurm": section}), pytest.warns(UserWarning) as caught:
+        cluster = SlurmCluster(scheduler_options=LOOPBACK)
+    with cluster:
+        assert (cluster._idle_timeout, cluster.scheduler_address[:4]) == (3, "tcp:")
+        assert "-o /scratch/logs/" in cluster.job_header and "None" not in cluster.job_header
+    assert [str(each.message).split()[-1] for each in caught] == ["'queue'?", "'walltime'?"]
+    assert {each.filename for each in caught} == {__file__}
+
+
+def test_a_pools_own_options_beat_those_that_it_inherits():
+    options = {"cores": 2, "job_cpu": 2, "memory": "1GB", "account": "a"}
+    with SlurmCluster(**options, scheduler_options=LOOPBACK) as cluster:
+        with pytest.warns(FutureWarning):
+            cluster.add_pool("big", cores=4, project="b")
+        request = cluster._pools["big"].template["options"]["request"]
+    assert (request.account, request.job_cpu) == ("b", 4)
+
+
 def test_a_new_name_beats_its_alias():
     with pytest.warns(FutureWarning, match="project"):
         assert "-A old" in script(cores=1, memory="1GB", project="old", account="")
@@ -69,6 +97,9 @@ def test_memory_that_is_asked_for_in_another_way():
     assert "--mem=0\n" in script(cores=1, memory="1GB", job_mem="0")
     with pytest.warns(UserWarning, match="less than"):
         text = script(cores=1, memory="8GB", job_mem="1gb")
+    with pytest.warns(UserWarning, match="--mem-per-cpu=200M is less than"):
+        lowered = script(cores=2, memory="8GB", job_extra_directives=["--mem-per-cpu=200M"])
+    assert f"--memory-limit {200 * 2**20} " in lowered
     assert "--mem=1G\n" in text and f"--memory-limit {2**30} " in text
 
 

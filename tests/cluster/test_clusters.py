@@ -13,7 +13,7 @@ from tornado.ioloop import IOLoop
 from tests.support import until
 from tests.tasks import held, inc
 from tidemill import Client, Cluster, LocalCluster, Scheduler, SpecCluster, Status, Worker
-from tidemill.cluster import spec
+from tidemill.cluster import oversight
 from tidemill.cluster.pool import Pool
 from tidemill.runtime import machine
 from tidemill.runtime.loops import LoopThread
@@ -173,7 +173,7 @@ def test_failed_starts_back_off():
 
 
 async def test_tasks_on_a_cluster_that_plans_no_workers_do_not_wait_in_silence(caplog, monkeypatch):
-    monkeypatch.setattr(spec, "_STRANDED_SECONDS", 0.02)
+    monkeypatch.setattr(oversight, "_STRANDED_SECONDS", 0.02)
     async with Client(n_workers=0, dashboard_address=None) as client:
         future = client.submit(inc, 1)
         await until(lambda: "cluster.scale(n)" in caplog.text)

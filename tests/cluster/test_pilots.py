@@ -33,7 +33,7 @@ class Site:
         for _ in range(round(seconds / TICK)):
             self.sim.clock.advance(TICK)
             self.advance_jobs()
-            if self.sim.state.durations.active:
+            if self.sim.state.stages.active:
                 self.worked_at = self.now
             self.obey(self.ledger.plan(self.now, self.seats, self.now - self.worked_at))
             expire_nodes(self.sim.state, self.now)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.protocol.messages import FAILED
-from tidemill.scheduler.demand import workers_wanted
+from tidemill.scheduler.demand import workers_for_memory, workers_wanted
 from tidemill.scheduler.entities import Constraint, Options
 from tidemill.scheduler.invariants import validate
 from tidemill.scheduler.state import Rules
@@ -15,7 +15,8 @@ def needing(**needs):
 
 
 def target(sim, seconds=5.0, pool_threads=1):
-    return workers_wanted(sim.state, sim.clock.now, seconds, pool_threads, 0.6)
+    wanted = workers_wanted(sim.state, sim.clock.now, seconds, pool_threads)
+    return max(wanted, workers_for_memory(sim.state, 0.6))
 
 
 def test_validate_notices_a_broken_invariant():

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.slurm.conftest import wait_until
@@ -84,7 +85,11 @@ def test_jobs_that_keep_dying_stop_the_pool_with_their_log(slurm):
 
 @pytest.mark.parametrize(
     ("options", "text"),
-    [({"queue": "nope"}, "Invalid partition name"), ({"memory": "1TB"}, "not available")],
+    [
+        ({"queue": "nope"}, "Invalid partition name"),
+        ({"memory": "1TB"}, "not available"),
+        ({"job_extra_directives": ["--dependency=afterok:abc"]}, "dependency problem"),
+    ],
 )
 def test_a_refusal_reaches_the_caller(slurm, options, text):
     with pytest.raises(RuntimeError, match=text):
@@ -93,6 +98,49 @@ def test_a_refusal_reaches_the_caller(slurm, options, text):
         cluster.adapt()
         with pytest.raises(RuntimeError, match=text):
             client.submit(inc, 1).result()
+
+
+@pytest.mark.parametrize("words", ["Batch job submission failed: Ask Bureau 7", "No."])
+def test_a_refusal_in_a_sites_own_words_stops_the_pool_until_it_is_scaled_again(slurm, words):
+    slurm.wrap("sbatch", f"echo '{words}' >&2; exit 1")
+    with slurm.cluster() as cluster, Client(cluster) as client:
+        cluster.scale(1)
+        with pytest.raises(RuntimeError, match=words):
+            client.submit(inc, 1).result()
+        slurm.wrap("sbatch")
+        cluster.scale(1)
+        assert client.submit(inc, 2).result() == 3
+
+
+def test_a_refused_pool_does_not_fail_a_wait_that_another_can_meet(slurm):
+    with (
+        slurm.cluster(job_extra_directives=["--begin=now+3"]) as cluster,
+        Client(cluster) as client,
+    ):
+        cluster.scale(1)
+        cluster.add_pool("odd", queue="nope", minimum=1)
+        client.wait_for_workers(1)
+        with pytest.raises(RuntimeError, match="Invalid partition"):
+            client.wait_for_workers(2)
+
+
+def test_a_tasks_walltime_is_held_against_the_limit_that_slurm_gave(slurm, monkeypatch):
+    monkeypatch.setenv("SBATCH_TIMELIMIT", "300")
+    with slurm.cluster(n_workers=1) as cluster, Client(cluster) as client:
+        assert client.submit(inc, 1, resources={"walltime": "1h"}).result() == 2
+        wait_until(lambda: cluster._fleet.ledger.pools["default"].walltime == 18000)
+        with pytest.raises(Unschedulable, match="5h"):
+            wait_until(lambda: client.submit(inc, 2, resources={"walltime": "6h"}).result(1))
+
+
+def test_a_job_that_loses_one_node_is_replaced_whole(slurm):
+    with slurm.cluster(nodes=2, n_workers=2, python=f"A=1 {sys.executable}") as cluster:
+        with Client(cluster) as client:
+            client.wait_for_workers(2)
+            before = client.run(os.getpid)
+            psutil.Process(min(before.values())).parents()[1].terminate()
+            wait_until(lambda: len(set(client.nthreads()) - set(before)) == 2)
+        assert len(slurm.every_job()) == 2
 
 
 def test_a_killed_job_of_several_processes_is_replaced_once(slurm):
@@ -290,6 +338,37 @@ def test_no_job_outlives_the_program(slurm, tmp_path, ending):
     subprocess.run([sys.executable, write_script(tmp_path, source)], timeout=200)
     assert len(slurm.every_job()) >= 2
     wait_until(lambda: not slurm.jobs())
+
+
+@pytest.mark.parametrize("signal", ["SIGHUP", "SIGKILL"])
+def test_a_killed_program_leaves_no_pending_job_and_no_folder(slurm, tmp_path, signal):
+    source = f"""
+        import os, signal
+        from tidemill import SlurmCluster
+        options = dict(job_extra_directives=["--hold"], shared_temp_directory="runs")
+        cluster = SlurmCluster(n_workers=3, cores=1, memory="1GB", **options)
+        os.kill(os.getpid(), signal.{signal})
+    """
+    subprocess.run([sys.executable, write_script(tmp_path, source)], timeout=200)
+    wait_until(lambda: slurm.every_job("%T") == ["CANCELLED"] * 3 and not os.listdir("runs"))
+
+
+@pytest.mark.parametrize(("launcher", "jobs"), [("srun", 1), ("", 3)])
+def test_steps_start_beside_the_programs_own_or_say_why_not(slurm, tmp_path, launcher, jobs):
+    source = f"""
+        import time
+        from tidemill import Client, SlurmCluster
+        with SlurmCluster(cores=1, memory="100MB", use_allocation=True, poll_interval=1) as cluster:
+            cluster.scale(jobs={jobs})
+            with Client(cluster) as client:
+                client.wait_for_workers(min(2, {jobs}))
+                assert client.submit(abs, -1, resources={{"walltime": "1h"}}).result() == 1
+                while {jobs} > 2 and "1 PENDING the allocation has no cores" not in repr(cluster):
+                    time.sleep(0.2)
+    """
+    command = f"{launcher} {sys.executable} {write_script(tmp_path, source)}"
+    slurm.run("sbatch", "--wait", "-c2", "-t300", "-o", "out", "--wrap", command)
+    assert Path("out").read_text() == ""
 
 
 def test_an_existing_allocation_is_used_instead_of_submitting(slurm, tmp_path):

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from tidemill.model.shape import WorkerShape
+from tidemill.model.wording import counted
 
 UNITS = ("cores", "memory", "jobs")
 
@@ -36,6 +37,11 @@ def tightest(
     least, most = max(jobs("minimum"), default=None), min(jobs("maximum"), default=None)
     if least == math.inf:
         raise ValueError("A minimum cannot be infinite.")
+    if most is not None and 0 < most < 1:
+        raise ValueError(
+            f"The maximum is less than one job, which has {counted(per_job, 'worker')}, so nothing "
+            "could ever run. Raise it, or make the jobs smaller."
+        )
     return (
         None if least is None else math.ceil(least) * per_job,
         most if most in (None, math.inf) else math.floor(most or 0) * per_job,

@@ -14,17 +14,23 @@ from typing import Any
 
 from tornado.ioloop import IOLoop, PeriodicCallback
 
-from tidemill.adaptive.policy import Grow, Policy, Shrink, Situation, Unit
+from tidemill.adaptive import explanations
+from tidemill.adaptive.budget import parse_budget
+from tidemill.adaptive.lookahead import target_seconds
+from tidemill.adaptive.policy import Grow, Shrink, Situation, Unit
+from tidemill.adaptive.steering import Steering
 from tidemill.config.settings import load
-from tidemill.model.arguments import check_foreign_options
+from tidemill.config.units import format_duration, parse_duration
+from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.model.status import Status
+from tidemill.model.wording import Explanation, counted
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop, running_loop
+from tidemill.runtime.service import Done
+from tidemill.scheduler.demand import workers_wanted
 from tidemill.scheduler.entities import WorkerState
 
 logger = logging.getLogger("tidemill.adaptive")
 
-_DEFAULT_TARGET_SECONDS = 1.0
-_DEFAULT_WAIT_COUNT = 3
 _LOG_LENGTH = 10_000
 # Options of dask's controller that choose among surplus workers, which ours does by itself.
 _HARMLESS = ("memory_ratio", "attribute")
@@ -35,7 +41,7 @@ class _StartsOnceBuilt(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         controller = super().__call__(*args, **kwargs)
-        controller._io_loop.add_callback(_if_alive, weakref.WeakMethod(controller._begin_ticking))
+        controller._io_loop.add_callback(if_alive, weakref.WeakMethod(controller._begin_ticking))
         return controller
 
 
@@ -51,6 +57,9 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         wait_count: int | None = None,
         target_duration: Any = None,
         worker_key: Callable[[WorkerState], Hashable] | None = None,
+        *,
+        budget: str | None = None,
+        patience: Any = None,
         **options: Any,
     ) -> None:
         check_foreign_options("Adaptive", options, _HARMLESS, ())
@@ -59,16 +68,23 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         settings = load()
         self.interval: float = settings.resolve("adaptive.interval", interval, "interval")
         self.minimum, self.maximum = _bounds(settings, minimum, maximum)
-        count = settings.resolve("adaptive.wait-count", wait_count, "wait_count")
-        self.wait_count: int = _DEFAULT_WAIT_COUNT if count is None else count
-        seconds = settings.resolve("adaptive.target-duration", target_duration, "target_duration")
-        self.target_duration: float = seconds or _DEFAULT_TARGET_SECONDS
+        self._set_wait_count: int | None = settings.resolve(
+            "adaptive.wait-count", wait_count, "wait_count"
+        )
+        self._set_target_duration: float | None = settings.resolve(
+            "adaptive.target-duration", target_duration, "target_duration"
+        )
+        patience = settings.resolve("adaptive.patience", patience, "patience")
         self.worker_key = worker_key
         self.log: deque[tuple[float, dict[str, Any]]] = deque(maxlen=_LOG_LENGTH)
         self.state = "starting"
         self._adapting = self._saw_it_run = False
-        self._follows_base_rule = seconds is not None
-        self._policy = Policy()
+        self._work_target = 0
+        self._budget = None if budget is None else cluster._new_budget(parse_budget(budget))
+        self._steering = self._attach(cluster)
+        self._steering.pool.patience = patience
+        if self._budget is not None:
+            self._steering.planner.budget = self._budget
         self._turn = asyncio.Lock()
         self._stepper: asyncio.Task[None] | None = None
         self._step_due = self._tick_due = False
@@ -76,15 +92,32 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         # The cluster, the timer and the scheduler all refer to the controller weakly.
         self._cluster = weakref.ref(cluster)
         self._io_loop: IOLoop = cluster.loop
-        on_tick = functools.partial(_if_alive, weakref.WeakMethod(self._on_tick))
+        on_tick = functools.partial(if_alive, weakref.WeakMethod(self._on_tick))
         timer = PeriodicCallback(on_tick, self.interval * 1000)
         self.periodic_callback: PeriodicCallback | None = timer
         weakref.finalize(self, _stop_timer, self._io_loop, timer).atexit = False
-        cluster._controllers.add(self)
 
     @property
     def cluster(self) -> Any:
         return self._cluster()
+
+    @property
+    def wait_count(self) -> int:
+        """As set, or else as many ticks as an idle worker is worth holding."""
+        return self._wait_counts(time.monotonic())[0]
+
+    @wait_count.setter
+    def wait_count(self, count: int) -> None:
+        self._set_wait_count = count
+
+    @property
+    def target_duration(self) -> float:
+        """As set, or else the least work that is worth a new worker."""
+        return self._set_target_duration or target_seconds(self._steering.pool, time.monotonic())
+
+    @target_duration.setter
+    def target_duration(self, duration: Any) -> None:
+        self._set_target_duration = parse_duration(duration)
 
     @property
     def plan(self) -> set[Any]:
@@ -103,17 +136,13 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     async def target(self) -> int:
         """How many workers the work calls for, whatever the bounds."""
-        cluster = self.cluster
-        if cluster._own_scheduler is None:
-            return 0
-        wanted: int = cluster._own_scheduler.adaptive_target(self.target_duration)
-        if self.maximum == math.inf:
-            wanted = cluster._within_machine(wanted, cautious=not self._follows_base_rule)
-        return wanted
+        return self._target_of_work()
 
     async def safe_target(self) -> int:
         """The target within the bounds."""
-        return int(max(self.minimum, min(self.maximum, await _resolved(self.target()))))
+        self._work_target = target = await _resolved(self.target())
+        least, most = self._steering.bounds(self.minimum, self.maximum, time.monotonic())
+        return int(max(least, min(most, target)))
 
     async def scale_up(self, n: int) -> None:
         await _resolved(self.cluster.scale(n))
@@ -133,6 +162,27 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             step = asyncio.run_coroutine_threadsafe(self._step(is_tick=True), loop)
             await asyncio.wrap_future(step)
 
+    def reserve(self, n: int, timeout: Any = "5 minutes") -> Done | None:
+        """Have ``n`` workers ahead of the work: until it has come, or for ``timeout`` at most."""
+        workers, seconds = whole_number(n, "n"), parse_duration(timeout)
+        if self.state == "stopped":
+            raise RuntimeError("This controller has stopped. Use the one that adapt() last gave.")
+
+        def begin() -> None:
+            self._steering.reserve(workers, time.monotonic() + seconds)
+            self._wake()
+
+        call_on_loop(asyncio_loop_of(self._io_loop), begin)
+        return Done() if self.cluster.asynchronous else None
+
+    def explain(self) -> str:
+        """Say in plain sentences why the cluster has the workers that it has."""
+
+        def compose() -> str:
+            return "This controller has stopped." if self.state == "stopped" else self._explain()
+
+        return Explanation(call_on_loop(asyncio_loop_of(self._io_loop), compose))
+
     def stop(self) -> None:
         call_on_loop(asyncio_loop_of(self._io_loop), self._stop_on_loop)
 
@@ -145,6 +195,8 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             timer, self.periodic_callback = self.periodic_callback, None
             assert timer is not None
             timer.stop()
+            if self._steering.planner.budget is self._budget:
+                self._steering.planner.budget = None
             logger.info(
                 "Adaptive scaling stopped: minimum=%s maximum=%s", self.minimum, self.maximum
             )
@@ -168,7 +220,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
                 self._stepper = asyncio.get_running_loop().create_task(self._step(is_tick))
                 # Between two steps nothing holds the controller, so that it can be dropped.
                 then = weakref.WeakMethod(self._after_step)
-                self._stepper.add_done_callback(lambda _: _if_alive(then))
+                self._stepper.add_done_callback(lambda _: if_alive(then))
 
     def _after_step(self) -> None:
         self._stepper = None
@@ -189,20 +241,23 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     def _may_act(self) -> bool:
         """Wait for a cluster that is still starting, and stop for one that no longer runs."""
-        status = getattr(self.cluster, "status", Status.closed)
-        self._saw_it_run |= status == Status.running
-        is_starting = not self._saw_it_run and status in (Status.created, Status.starting)
-        if status != Status.running and not is_starting:
+        status = getattr(self.cluster, "status", Status.closed).name  # Dask has its own enum.
+        self._saw_it_run |= status == "running"
+        is_starting = not self._saw_it_run and status in ("created", "starting")
+        if status != "running" and not is_starting:
             self.stop()
         return self.state != "stopped" and not is_starting
 
     async def _decide_and_act(self, is_tick: bool) -> None:
+        self._survey()
         target = await _resolved(self.safe_target())
         if not self._may_act():
             return
-        plan = self.plan
-        now = Situation(len(plan), target, self.minimum, self.maximum, self.wait_count, is_tick)
-        match self._policy.decide(now, lambda: self._units(plan)):
+        plan, steering, now = self.plan, self._steering, time.monotonic()
+        target = int(min(target, steering.planner.affordable(steering.pool, now)))
+        bounds = steering.bounds(self.minimum, self.maximum, now)
+        situation = Situation(len(plan), target, *bounds, *self._wait_counts(now), int(is_tick))
+        match steering.policy.decide(situation, lambda: self._units(plan)):
             case Grow(total):
                 self.log.append((time.time(), {"status": "up", "n": total}))
                 await _resolved(self.scale_up(total))
@@ -211,8 +266,59 @@ class Adaptive(metaclass=_StartsOnceBuilt):
                 await _resolved(self.scale_down(names))
 
     def _units(self, names: set[Any]) -> list[Unit]:
-        units: list[Unit] = self.cluster._units(names, self.observed, self.worker_key)
+        is_own = self._steering.owns if len(self._steering.planner.pools) > 1 else None
+        units: list[Unit] = self.cluster._units(names, self.observed, self.worker_key, is_own)
         return units
+
+    def _attach(self, cluster: Any) -> Steering:
+        cluster._controllers.add(self)
+        return Steering(cluster._planner, cluster._planner.main)
+
+    def _survey(self) -> None:
+        self.cluster._survey()
+
+    def _explain(self) -> str:
+        return str(self.cluster._explain() or " ".join(self._reasons()))
+
+    def _wait_counts(self, now: float) -> tuple[int, int]:
+        count = self._set_wait_count
+        return self._steering.wait_counts(self.interval, now) if count is None else (count, count)
+
+    def _target_of_work(self) -> int:
+        cluster, steering, now = self.cluster, self._steering, time.monotonic()
+        scheduler, pool, seconds = cluster._own_scheduler, steering.pool, self._set_target_duration
+        if scheduler is None:
+            return 0
+        if seconds is None:
+            wanted = steering.target(now)
+            if pool is steering.planner.main:
+                wanted = wanted and max(wanted, scheduler._workers_for_memory())
+        elif pool is steering.planner.main:
+            wanted = steering.planner.after_fallback(pool, scheduler.adaptive_target(seconds))
+        else:
+            wanted = workers_wanted(scheduler._state, now, seconds, pool.threads, steering.owns)
+        if self.maximum == math.inf:
+            wanted = cluster._within_machine(pool, wanted, cautious=seconds is None)
+        return int(wanted)
+
+    def _reasons(self) -> list[str]:
+        steering, now = self._steering, time.monotonic()
+        if type(self).target is not Adaptive.target:
+            target, lines = self._work_target, [f"{type(self).__name__}.target() sets the size."]
+        else:
+            target, lines = self._target_of_work(), []
+            if self._set_target_duration is not None:
+                within = format_duration(self._set_target_duration)
+                lines.append(f"The runnable tasks are to be done in {within}.")
+            elif advice := steering.advice:
+                lines += explanations.describe_advice(advice, steering.pool)
+                if target < advice.target:
+                    lines.append("With no maximum, it grows only as far as the machine has room.")
+        lines += explanations.describe_limits(steering, target, self.minimum, self.maximum, now)
+        if surplus := steering.policy.surplus:
+            due = format_duration(steering.policy.next_due * self.interval)
+            lines.append(f"Unless work comes, {counted(surplus, 'worker')} will go, from {due} on.")
+        return lines
 
 
 def _bounds(settings: Any, minimum: Any, maximum: Any) -> tuple[int, float]:
@@ -231,7 +337,7 @@ async def _resolved(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-def _if_alive(method: "weakref.WeakMethod[Callable[[], None]]") -> None:
+def if_alive(method: "weakref.WeakMethod[Callable[[], None]]") -> None:
     if bound := method():
         bound()
 

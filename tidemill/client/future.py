@@ -11,6 +11,7 @@ from tidemill.client import results
 from tidemill.client.ledger import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, Entry
 from tidemill.client.waiting import Patience, yield_slot
 from tidemill.model.keys import Key
+from tidemill.model.wording import Explanation
 from tidemill.protocol.pickling import input_value
 
 if TYPE_CHECKING:
@@ -84,6 +85,10 @@ class Future:
 
     def retry(self, **options: Any) -> Any:
         return self.client.retry([self], **options)
+
+    def explain(self) -> Any:
+        """Say in plain sentences where the task is, and why it is not running if it is not."""
+        return self.client._reply(self.client._ask("explain", self.key), None, Explanation)
 
     def add_done_callback(self, fn: Callable[[Future], object]) -> None:
         """Call ``fn(future)`` in a thread of the client's once it is done, however that is."""

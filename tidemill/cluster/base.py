@@ -8,9 +8,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tidemill.adaptive import bounds
+from tidemill.adaptive.arrivals import Arrivals
+from tidemill.adaptive.budget import Budget
 from tidemill.adaptive.controller import Adaptive
+from tidemill.adaptive.planner import Planner
 from tidemill.adaptive.policy import Unit
+from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.units import group_into_units
+from tidemill.model.resources import Needs
 from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop
@@ -39,10 +44,12 @@ class Cluster(Service):
         self._adaptive_options: dict[str, Any] = dict(getattr(self, "_adaptive_options", {}))
         self._controllers: weakref.WeakSet[Adaptive] = weakref.WeakSet()
         self._own_scheduler: Scheduler | None = None
+        self._planner = Planner(self._new_arrivals())
         self._built = True
 
     @property
     def status(self) -> Status:
+        self._await_start()
         return self._status
 
     @status.setter
@@ -59,15 +66,18 @@ class Cluster(Service):
 
     @property
     def observed(self) -> set[Any]:
+        self._await_start()
         scheduler = self._own_scheduler
         return set(scheduler._state.roster.by_name) if scheduler else set()
 
     @property
     def scheduler_address(self) -> str:
+        self._await_start()
         return self._own_scheduler.address if self._own_scheduler else "<Not Connected>"
 
     @property
     def dashboard_link(self) -> str:
+        self._await_start()
         return self._own_scheduler._dashboard_link if self._own_scheduler else ""
 
     def scale(self, n: int) -> Any:
@@ -144,7 +154,22 @@ class Cluster(Service):
             "Give a number of workers instead."
         )
 
-    def _within_machine(self, wanted: int, *, cautious: bool) -> int:
+    def _await_start(self) -> None:
+        """Called before anything is read that only a started cluster has."""
+
+    def _new_arrivals(self) -> Arrivals:
+        return Arrivals()
+
+    def _new_budget(self, core_seconds: float) -> Budget:
+        raise NotImplementedError(f"{type(self).__name__} does not know what its workers spend.")
+
+    def _survey(self) -> None:
+        """Tell the planner how each pool stands."""
+
+    def _explain(self) -> str:
+        return ""
+
+    def _within_machine(self, pool: PoolView, wanted: int, *, cautious: bool) -> int:
         """Cap a target that the user has not capped."""
         return wanted
 
@@ -161,9 +186,10 @@ class Cluster(Service):
         names: set[Any],
         observed: set[Any],
         worker_key: Callable[[WorkerState], Hashable] | None = None,
+        is_own: Callable[[Needs], bool] | None = None,
     ) -> list[Unit]:
         state = self._own_scheduler._state if self._own_scheduler else None
-        return group_into_units(self._jobs_of(names), observed, state, worker_key)
+        return group_into_units(self._jobs_of(names), observed, state, worker_key, is_own)
 
     def _begin_retiring(self, groups: Sequence[Sequence[Any]]) -> None:
         """Stop giving tasks to these workers. Each group leaves the scheduler as one."""

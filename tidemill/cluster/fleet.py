@@ -9,9 +9,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from tidemill.adaptive.budget import Spending
+from tidemill.adaptive.pools import PoolView
 from tidemill.cluster.pool import JobState, Pool
 from tidemill.cluster.specs import Spec, class_of, shape_of, worker_names
-from tidemill.model.resources import Offer
+from tidemill.model.shape import WorkerShape
 from tidemill.protocol.failures import summarize
 from tidemill.runtime.background import Background
 from tidemill.scheduler.entities import WorkerState
@@ -22,6 +24,8 @@ logger = logging.getLogger("tidemill.cluster")
 
 # How long the scheduler may take to notice that the workers of an ended job have gone.
 _FAREWELL_SECONDS = 2.0
+# A worker that does not stop when asked is killed after a second.
+_STOP_SECONDS = 1.5
 
 
 class Jobs(Protocol):
@@ -30,6 +34,14 @@ class Jobs(Protocol):
     def requested(self) -> set[Hashable]: ...
 
     def reconcile(self) -> None: ...
+
+    def describe(self, template: Spec, pool: PoolView) -> None:
+        """Fill in what is known of the jobs that are built from this template."""
+
+    def remarks(self, pool: str, now: float) -> list[str]:
+        """Sentences on why the pool's jobs do not start."""
+
+    def spending(self, now: float) -> Spending: ...
 
     async def settled(self) -> None: ...
 
@@ -40,6 +52,8 @@ class Jobs(Protocol):
 class _Job:
     spec: Spec
     names: tuple[Hashable, ...]
+    cores: int
+    started: float
     task: asyncio.Task[None] = field(init=False)
     stopping: bool = False
     closing: bool = False
@@ -61,7 +75,8 @@ class Fleet:
         self.pool = Pool()
         self._jobs: dict[Hashable, _Job] = {}
         self._job_of: dict[Hashable, Hashable] = {}
-        self._offers: list[tuple[Spec, Offer | None]] = []
+        self._shapes: dict[int, tuple[Spec, WorkerShape | None]] = {}
+        self._spent = 0.0  # Core-seconds of the jobs that have ended.
         self._background = Background(logger)
         self._changed = asyncio.Event()
         self._timer: asyncio.Handle | None = None
@@ -72,8 +87,22 @@ class Fleet:
     def requested(self) -> set[Hashable]:
         return set(self._job_of)
 
+    def describe(self, template: Spec, pool: PoolView) -> None:
+        pool.per_job, pool.has_stopped = len(worker_names("", template)), self.pool.broken
+        if shape := self._shape_of(template):
+            pool.offer, pool.threads, pool.cores = shape.offer, shape.nthreads, shape.nthreads
+
+    def remarks(self, pool: str, now: float) -> list[str]:
+        error = self.pool.last_error
+        return [f"The last worker failed to start: {summarize(error)}"] if error else []
+
+    def spending(self, now: float) -> Spending:
+        jobs = self._jobs.values()
+        spent = self._spent + sum(job.cores * (now - job.started) for job in jobs)
+        return Spending(spent, sum(job.cores for job in jobs), stop_seconds=_STOP_SECONDS)
+
     def reconcile(self) -> None:
-        if self._closed:
+        if self._closed or self._hub.closing:
             return
         self._cancel_timer()
         orders = self.pool.reconcile(self._plan, time.monotonic())
@@ -81,7 +110,9 @@ class Fleet:
             self._background.spawn(self._stop(name, self._jobs[name]))
         for name in orders.start:
             spec = self._plan[name]
-            job = self._jobs[name] = _Job(spec, worker_names(name, spec))
+            names, shape = worker_names(name, spec), self._shape_of(spec)
+            cores = len(names) * (shape.nthreads if shape else 1)
+            job = self._jobs[name] = _Job(spec, names, cores, time.monotonic())
             self._job_of.update(dict.fromkeys(job.names, name))
             job.task = self._background.spawn(self._run(name, job))
         if orders.wake_at is not None:
@@ -93,7 +124,7 @@ class Fleet:
     async def settled(self) -> None:
         """Wait until the jobs are those of the plan, or raise why they cannot be."""
         self.reconcile()
-        while not self._closed and not self.pool.matches(self._plan):
+        while not (self._closed or self._hub.closing) and not self.pool.matches(self._plan):
             if self.pool.broken and self.pool.last_error is not None:
                 raise self.pool.last_error
             self._changed.clear()
@@ -158,7 +189,9 @@ class Fleet:
         asyncio.get_running_loop().call_soon(cancel)
 
     def _forget(self, name: Hashable, error: BaseException | None) -> None:
-        for worker in self._jobs.pop(name).names:
+        job = self._jobs.pop(name)
+        self._spent += job.cores * (time.monotonic() - job.started)
+        for worker in job.names:
             del self._job_of[worker]
         self._instances.pop(name, None)
         self.pool.ended(name, error, time.monotonic())
@@ -179,11 +212,8 @@ class Fleet:
     def _publish_supply(self) -> None:
         """Tell the scheduler what workers it can count on."""
         specs = {id(spec): spec for spec in (*self._templates(), *self._plan.values()) if spec}
-        known = {id(spec): offer for spec, offer in self._offers}
-        self._offers = [
-            (spec, known[key] if key in known else _offer_of(spec)) for key, spec in specs.items()
-        ]
-        offers = [offer for _, offer in self._offers if offer is not None]
+        offers = [shape.offer for shape in map(self._shape_of, specs.values()) if shape]
+        self._shapes = {key: self._shapes[key] for key in specs}
         error = self.pool.last_error if self.pool.broken else None
         breakdown = (
             f"The cluster's workers keep failing to start: {summarize(error)}" if error else ""
@@ -196,6 +226,14 @@ class Fleet:
         self._hub.settle()
         self._hub.check_waiters()
 
+    def _shape_of(self, spec: Spec) -> WorkerShape | None:
+        if id(spec) not in self._shapes:
+            try:
+                self._shapes[id(spec)] = (spec, shape_of(spec))
+            except (TypeError, ValueError):  # Starting the job will report the bad option.
+                self._shapes[id(spec)] = (spec, None)
+        return self._shapes[id(spec)][1]
+
     def _reconcile_soon(self) -> None:
         self._cancel_timer()
         self._timer = asyncio.get_running_loop().call_soon(self.reconcile)
@@ -203,11 +241,3 @@ class Fleet:
     def _cancel_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-
-
-def _offer_of(spec: Spec) -> Offer | None:
-    try:
-        shape = shape_of(spec)
-    except (TypeError, ValueError):  # Starting the job will report the bad option.
-        return None
-    return None if shape is None else shape.offer

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tidemill.adaptive.headroom import Headroom, Load
+from tidemill.adaptive.pools import PoolView
 from tidemill.cluster.local_processes import NodeProcess, ProcessWorker
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import Spec
 from tidemill.model.arguments import check_foreign_options, whole_number
-from tidemill.model.shape import WorkerShape
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.server import Scheduler
 from tidemill.worker import options as worker_options
@@ -101,10 +101,9 @@ class LocalCluster(SpecCluster):
             raise TypeError(f"add_pool got an unexpected keyword argument {min(unknown)!r}.")
         return super()._pool_template(name, options)
 
-    def _machine_limit(self, shape: WorkerShape) -> int:
-        return max(1, core_count() // shape.nthreads)
-
-    def _within_machine(self, wanted: int, *, cautious: bool) -> int:
+    def _within_machine(self, pool: PoolView, wanted: int, *, cautious: bool) -> int:
+        if pool is not self._planner.main:
+            return min(wanted, max(1, int(core_count() // pool.threads)))
         workers = [each for each in self._scheduler.workers.values() if each.name in self.workers]
         processes = {worker.pid: worker for worker in workers}.values()
         load = Load(
@@ -113,8 +112,7 @@ class LocalCluster(SpecCluster):
             cpu=sum(worker.cpu for worker in processes),
             memory=sum(worker.memory for worker in processes) if self._node else 0,
         )
-        planned = len(self._pool_plan(None))
-        return self._headroom.limit(wanted, planned, load, time.monotonic(), cautious=cautious)
+        return self._headroom.limit(wanted, pool.planned, load, time.monotonic(), cautious=cautious)
 
     async def _start(self) -> None:
         if self._node is not None:

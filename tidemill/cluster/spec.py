@@ -1,18 +1,20 @@
 """A cluster whose scheduler and workers are built from specifications."""
 
-import asyncio
 import itertools
 import logging
 import math
 import re
-import sys
+import time
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 from tidemill.adaptive.bounds import in_workers
+from tidemill.adaptive.budget import Budget, Spending
+from tidemill.adaptive.pools import MAIN
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.fleet import Fleet, Jobs
-from tidemill.cluster.pools import ExtraPool, share_out
+from tidemill.cluster.oversight import Oversight
+from tidemill.cluster.pools import ExtraPool
 from tidemill.cluster.specs import Spec, class_of, shape_of, worker_names
 from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.model.shape import WorkerShape
@@ -25,7 +27,6 @@ from tidemill.scheduler.server import Scheduler
 
 logger = logging.getLogger("tidemill.cluster")
 
-_STRANDED_SECONDS = 5.0
 _HARMLESS = ("shutdown_on_close", "shutdown_scheduler", "scheduler_sync_interval")
 
 
@@ -56,6 +57,7 @@ class SpecCluster(Cluster):
         )
         self._instances: dict[Any, Any] = {}
         self._fleet: Jobs | None = None
+        self._oversight: Oversight | None = None
         self._pools: dict[str, ExtraPool] = {}
         self._background = Background(logger)
         self._log_level = LogLevel(silence_logs)
@@ -87,25 +89,6 @@ class SpecCluster(Cluster):
         return self._instances
 
     @property
-    def status(self) -> Status:
-        self._await_start()
-        return self._status
-
-    @status.setter
-    def status(self, status: Status) -> None:
-        self._status = Status(status)
-
-    @property
-    def scheduler_address(self) -> str:
-        self._await_start()
-        return super().scheduler_address
-
-    @property
-    def dashboard_link(self) -> str:
-        self._await_start()
-        return super().dashboard_link
-
-    @property
     def plan(self) -> set[Any]:
         jobs = list(self.worker_spec.items())
         return {name for job, spec in jobs for name in worker_names(job, spec)}
@@ -114,11 +97,6 @@ class SpecCluster(Cluster):
     def requested(self) -> set[Any]:
         self._await_start()
         return self._fleet.requested() if self._fleet else set()
-
-    @property
-    def observed(self) -> set[Any]:
-        self._await_start()
-        return super().observed
 
     def scale(
         self, n: int = 0, memory: Any = None, cores: int | None = None, *, jobs: int | None = None
@@ -139,7 +117,14 @@ class SpecCluster(Cluster):
         return self._change_plan(lambda: self._drop_jobs_of(names))
 
     def add_pool(
-        self, name: str, *, minimum: int = 0, maximum: Any = None, price: Any = None, **options: Any
+        self,
+        name: str,
+        *,
+        minimum: int = 0,
+        maximum: Any = None,
+        patience: Any = None,
+        price: Any = None,
+        **options: Any,
     ) -> Any:
         """Add a pool of another shape, which scales by itself between its bounds, in workers.
 
@@ -147,12 +132,15 @@ class SpecCluster(Cluster):
         """
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", name):
             raise ValueError(f"A pool's name is up to 40 letters, digits, - and _, not {name!r}.")
-        if name in self._pools or name == "default":
+        if name in self._pools or name == MAIN:
             raise ValueError(f"There is a pool called {name!r} already. Choose another name.")
         template = {**self._pool_template(name, options), "pool": name}
 
         def add() -> None:
-            self._pools[name] = ExtraPool(self, template, minimum, maximum, price)
+            limits = {"minimum": minimum, "maximum": maximum, "patience": patience}
+            self._pools[name] = ExtraPool(self, template, price, limits)
+            planner = self._planner
+            self._scheduler._is_main_pools = lambda needs: planner.main in planner.owners(needs)
 
         return self._change_plan(add)
 
@@ -182,17 +170,16 @@ class SpecCluster(Cluster):
     def _in_other_pools(self) -> set[Any]:
         return {name for pool in self._pools for name in self._pool_plan(pool)}
 
-    def _tasks_by_pool(self) -> dict[str, int]:
-        if not self._pools:
-            return {}
-        main = shape_of(self.new_spec) if self.new_spec else None
-        is_capped_at_zero = self._adaptive is not None and self._adaptive.maximum == 0
-        offer = None if main is None or is_capped_at_zero else main.offer
-        return share_out(self._scheduler._state, offer, self._pools)
+    def _new_budget(self, core_seconds: float) -> Budget:
+        spending = self._fleet.spending(time.monotonic()) if self._fleet else Spending()
+        return Budget(core_seconds, spending)
 
-    def _machine_limit(self, shape: WorkerShape) -> int:
-        """The most workers that an extra pool with no maximum may have."""
-        return sys.maxsize
+    def _survey(self) -> None:
+        if self._oversight is not None:
+            self._oversight.survey()
+
+    def _explain(self) -> str:
+        return self._oversight.explain() if self._oversight else ""
 
     def _make_fleet(self) -> Jobs:
         return Fleet(self._scheduler, self._worker_spec, self._instances, self._templates)
@@ -218,6 +205,7 @@ class SpecCluster(Cluster):
             change()
             if self._fleet is not None:
                 self._fleet.reconcile()
+                self._survey()
 
         call_on_loop(asyncio_loop_of(self.loop), apply)
         return Done() if self.asynchronous else None
@@ -254,9 +242,12 @@ class SpecCluster(Cluster):
             scheduler._pool_threads = shape.nthreads
         scheduler._hub.on_demand.append(self._wake_controllers)
         self._background.spawn(self._close_with_scheduler())
-        self._background.spawn(self._speak_up_for_stranded_tasks())
-        scheduler._tasks_of_other_pools = lambda: sum(self._tasks_by_pool().values())
         self._fleet = self._make_fleet()
+        self._oversight = oversight = Oversight(self, scheduler._hub, self._fleet)
+        self._background.spawn(oversight.speak_up_for_stranded_tasks())
+        self._background.spawn(oversight.keep_within_budget())
+        self._fleet.reconcile()
+        oversight.survey()
         await self._fleet.settled()
 
     async def _close(self) -> None:
@@ -271,15 +262,3 @@ class SpecCluster(Cluster):
     async def _close_with_scheduler(self) -> None:
         await self._scheduler.finished()
         self._begin_close()
-
-    async def _speak_up_for_stranded_tasks(self) -> None:
-        hub, rounds = self._scheduler._hub, 0
-        while True:
-            await asyncio.sleep(_STRANDED_SECONDS / 2)
-            no_workers = not self.worker_spec and not hub.state.roster.workers
-            rounds = rounds + 1 if no_workers and hub.state.placement.queues else 0
-            if rounds == 2:
-                hub.notify(
-                    "Tasks are waiting, but the cluster has no workers and plans none. "
-                    "Call cluster.scale(n), or cluster.adapt() with a maximum above zero."
-                )

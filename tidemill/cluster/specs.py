@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
+from tidemill.adaptive.pools import MAIN
 from tidemill.model.shape import WorkerShape
 
 Spec: TypeAlias = dict[str, Any]
@@ -24,6 +25,10 @@ def worker_names(job: Hashable, spec: Spec) -> tuple[Hashable, ...]:
     if "group" in spec:
         return tuple(f"{job}{suffix}" for suffix in spec["group"])
     return (job,)
+
+
+def pool_of(spec: Spec) -> str:
+    return str(spec.get("pool", MAIN))
 
 
 def shape_of(spec: Spec) -> WorkerShape | None:

@@ -6,6 +6,7 @@ adaptive:
   maximum: .inf
   wait-count: null
   target-duration: null
+  patience: null
 
 scheduler:
   allowed-failures: 3

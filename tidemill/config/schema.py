@@ -9,6 +9,7 @@ FORMS: dict[str, Form] = {
     "adaptive.maximum": forms.LIMIT,
     "adaptive.wait-count": optional(forms.COUNT, "to have it measured"),
     "adaptive.target-duration": optional(forms.PERIOD, "to have it measured"),
+    "adaptive.patience": optional(forms.DURATION, "to have it measured"),
     "scheduler.allowed-failures": forms.COUNT,
     "scheduler.worker-saturation": forms.FACTOR,
     "scheduler.unknown-task-duration": forms.DURATION,

@@ -43,6 +43,8 @@ def read_text(
             f"{path}: larger than the limit of {limit:,} bytes. "
             "Check that it is the right file, or make it smaller."
         )
+    if data.startswith(b"\x1f\x8b"):
+        raise UnreadableFile(f"{path}: this is compressed. Unpack it with gunzip first.")
     encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)

@@ -1,6 +1,8 @@
 """Checks of the arguments that users pass, with errors that name them."""
 
+import inspect
 import operator
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -38,3 +40,11 @@ def check_foreign_options(
                 raise NotImplementedError(f"{owner} does not support {name}={value!r}. Remove it.")
         elif name not in harmless:
             raise TypeError(f"{owner} got an unexpected keyword argument {name!r}.")
+
+
+def warn(text: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in Tidemill the cause was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("tidemill."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, category, stacklevel=level)

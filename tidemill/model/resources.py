@@ -64,8 +64,11 @@ def describe_shortfall(needs: Needs, offers: Iterable[Offer]) -> str:
         if most + _SLACK < amount:
             have = f"the most on one worker is {_show(name, most)}" if most else "no worker has any"
             return f"{name}={_show(name, amount)}, but {have}"
-    together = " and ".join(f"{name}={_show(name, amount)}" for name, amount in needs)
-    return f"{together}, but no one worker has them all"
+    return f"{describe_needs(needs)}, but no one worker has them all"
+
+
+def describe_needs(needs: Needs) -> str:
+    return " and ".join(f"{name}={_show(name, amount)}" for name, amount in needs)
 
 
 def _show(name: str, amount: float) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import itertools
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from tidemill.scheduler.entities import (
     Options,
     WorkerState,
 )
+from tidemill.scheduler.explanations import explain_cluster, explain_task
 from tidemill.scheduler.hub import Hub
 
 _RELEASES_PER_TURN = 5000
@@ -142,6 +144,14 @@ class ClientSession:
     def _ask_scheduler_info(self) -> dict[str, Any]:
         return reports.scheduler_info(self._state, self._identity)
 
+    def _ask_explain(self, key: Key) -> str:
+        self._hub.settle()
+        return explain_task(self._state, key, time.monotonic(), self._hub.explain_supply)
+
+    def _ask_status(self) -> dict[str, Any]:
+        explanation = explain_cluster(self._state, self._hub.explain_supply)
+        return {**reports.status(self._state), "explanation": explanation}
+
     def _ask_nthreads(self, names: tuple[Any, ...] | None) -> dict[str, int]:
         return {worker.address: worker.nthreads for worker in self._workers(names)}
 
@@ -156,14 +166,18 @@ class ClientSession:
         self._hub.awaiting_workers += 1
         try:
             await self._hub.until(
-                lambda: len(state.roster.workers) >= count or state.supply.breakdown
+                lambda: (
+                    len(state.roster.workers) >= count
+                    or (state.supply.breakdown and state.supply.expected < count)
+                )
             )
         finally:
             self._hub.awaiting_workers -= 1
         return "" if len(state.roster.workers) >= count else state.supply.breakdown
 
     async def _ask_retire_workers(self, names: tuple[Any, ...] | None, most: int | None) -> Any:
-        chosen = list(self._state.roster.vacant) if names is None else self._workers(names)
+        idle = [worker for node in self._state.nodes.values() for worker in node.vacant]
+        chosen = idle if names is None else self._workers(names)
         if names is None and most is not None:
             chosen = list(dict.fromkeys([*chosen, *self._workers(None)]))[:most]
         for worker in chosen:

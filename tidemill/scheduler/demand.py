@@ -1,7 +1,11 @@
 """The base rule: how many workers the runnable work calls for. No I/O."""
 
 import math
+from collections import Counter
+from collections.abc import Callable
 
+from tidemill.model.resources import Needs
+from tidemill.scheduler.durations import Kind
 from tidemill.scheduler.state import SchedulerState
 
 DEFAULT_TARGET_SECONDS = 5.0
@@ -11,25 +15,30 @@ def workers_wanted(
     state: SchedulerState,
     now: float,
     target_seconds: float,
-    pool_threads: int,
-    memory_target: float | None,
-    elsewhere: int = 0,
+    threads_each: float,
+    counts: Callable[[Needs], bool] | None = None,
 ) -> int:
-    """``elsewhere`` is how many of the tasks are for pools that scale by themselves."""
-    total, seconds = state.durations.demand(now)
-    tasks = total - elsewhere
-    if tasks <= 0:
-        return 0
-    seconds *= tasks / total
+    """``counts`` leaves out the tasks of pools that scale by themselves."""
+    runnable = Counter[Kind]()
+    for stage in list(state.stages.active):
+        if counts is None or counts(stage.needs):
+            runnable[stage.kind] += stage.runnable
+    seconds = 0.0
+    for kind, count in runnable.items():
+        each = kind.revised(now, state.durations.unknown)
+        seconds += max(each, kind.longest_run(now)) + each * (count - 1)
+    tasks = runnable.total()
+    return tasks and max(1, round_up(min(seconds / target_seconds, tasks) / threads_each))
+
+
+def workers_for_memory(state: SchedulerState, memory_target: float | None) -> int:
+    """One more than there are, while they are short of memory and there is a task to give it."""
     roster = state.roster
-    live = len(roster.workers)
-    threads_each = roster.threads / live if live and not elsewhere else pool_threads
-    wanted = max(1, _round_up(min(seconds / target_seconds, tasks) / threads_each))
-    if memory_target and roster.memory_used > memory_target * roster.memory_limit > 0:
-        # Another worker only relieves the others if there is a task to give it.
-        wanted = max(wanted, min(live + 1, _round_up(tasks / threads_each)))
-    return wanted
+    if not memory_target or not roster.memory_used > memory_target * roster.memory_limit > 0:
+        return 0
+    live, tasks = len(roster.workers), sum(stage.runnable for stage in list(state.stages.active))
+    return min(live + 1, round_up(tasks * live / roster.threads))
 
 
-def _round_up(number: float) -> int:
+def round_up(number: float) -> int:
     return math.ceil(round(number, 9))  # Rounding error in a sum must not cost a worker.

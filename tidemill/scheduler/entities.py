@@ -11,6 +11,7 @@ from tidemill.model.resources import Needs
 from tidemill.protocol.address import split_address
 from tidemill.protocol.messages import STORED, Failure, Message, Outcome, Source, WorkerInfo
 from tidemill.scheduler.durations import Kind
+from tidemill.scheduler.stages import NO_STAGE
 
 # A task's states, under dask's names.
 RELEASED: Final = "released"  # No value and no need for one; kept so that it can be recomputed.
@@ -66,6 +67,7 @@ class Task:
         "retried",
         "run",
         "slot",
+        "stage",
         "state",
         "value",
         "wanted_by",
@@ -89,6 +91,7 @@ class Task:
         self.dependencies = dependencies
         self.options = options
         self.state: str = RELEASED
+        self.stage = NO_STAGE
         self.value: bytes | Blob | Failure | None = None
         self.dependents: dict[Task, None] | None = None
         self.wanted_by: tuple[ClientState, ...] = ()
@@ -131,7 +134,9 @@ class Node:
     job: str = ""  # The token of the batch job that it is part of.
     expired: bool = False  # It left, or is leaving, for lack of time.
     workers: dict[WorkerState, None] = field(default_factory=dict, repr=False)
-    available: dict[WorkerState, None] = field(default_factory=dict, repr=False)
+    available: OrderedDict[WorkerState, None] = field(default_factory=OrderedDict, repr=False)
+    vacant: OrderedDict[WorkerState, None] = field(default_factory=OrderedDict, repr=False)
+    idle_slots: int = 0
     staying: int = 0  # Workers that are not retiring.
     blobs: dict[str, Blob] = field(default_factory=dict, repr=False)
     nbytes: int = 0
@@ -166,6 +171,7 @@ class WorkerState:
         self.was_dismissed = False  # A client asked for it to be retired.
         self.cpu = 0.0
         self.memory = 0
+        self.import_seconds = 0.0  # Spent on the modules that its tasks' functions need.
         self.busy_slots = 0  # Those that were busy throughout the last measurement.
 
     def answers_to(self, names: tuple[Any, ...]) -> bool:

@@ -24,10 +24,12 @@ from tidemill.scheduler.entities import (
 )
 from tidemill.scheduler.placement import Placement
 from tidemill.scheduler.replicas import Replicas
+from tidemill.scheduler.stages import NO_STAGE, Stage, Stages
 
 
 class TaskGraph:
-    def __init__(self, placement: Placement, replicas: Replicas) -> None:
+    def __init__(self, placement: Placement, replicas: Replicas, stages: Stages) -> None:
+        self._stages = stages
         self._placement = placement
         self._replicas = replicas
         self.tasks: dict[Key, Task] = {}
@@ -52,6 +54,7 @@ class TaskGraph:
                 dependency.dependents[task] = None
             self._activate([task])
         elif task.function is not None:
+            task.stage = self._stages.enter(task.kind, task.options.constraint.needs)
             self._placement.enqueue(task)
 
     def want(self, task: Task, client: ClientState) -> None:
@@ -89,13 +92,7 @@ class TaskGraph:
             if dependencies:
                 self._unlink(task)
         if task.dependents:
-            for dependent in task.dependents:
-                if dependent.state is WAITING:
-                    dependent.missing -= 1
-                    if not dependent.missing:
-                        self._placement.enqueue(dependent)
-                elif dependent.missing and dependent.state is PROCESSING:
-                    self._placement.input_arrived(dependent)
+            self._deliver(task.dependents)
         self._announce(task, value if isinstance(value, bytes) else value.outcome)
         if dependencies or not task.wanted_by:
             self._collect([task, *dependencies])
@@ -157,6 +154,20 @@ class TaskGraph:
             self._announce(task, (PENDING,))
         self._activate([task for task in tasks if task.wanted_by or task.needed_by])
 
+    def _deliver(self, dependents: Iterable[Task]) -> None:
+        # Like tasks queue together, and so share a job, which then empties all at once.
+        ready: dict[Stage, list[Task]] = {}
+        for dependent in dependents:
+            if dependent.state is WAITING:
+                dependent.missing -= 1
+                if not dependent.missing:
+                    ready.setdefault(dependent.stage, []).append(dependent)
+            elif dependent.missing and dependent.state is PROCESSING:
+                self._placement.input_arrived(dependent)
+        for tasks in ready.values():
+            for task in tasks:
+                self._placement.enqueue(task)
+
     def _activate(self, tasks: list[Task]) -> None:
         """Set released tasks, and the released ancestors that they need, on their way."""
         stack, activated = tasks[::-1], []
@@ -169,6 +180,9 @@ class TaskGraph:
                     dependency.needed_by += 1
                     if dependency.state is RELEASED:
                         stack.append(dependency)
+        for task in reversed(activated):
+            parents = [each.stage for each in task.dependencies if each.stage is not NO_STAGE]
+            task.stage = self._stages.enter(task.kind, task.options.constraint.needs, parents)
         doomed = [(task, self._await_dependencies(task)) for task in activated]
         for task, failure in doomed:
             if failure and task.state is WAITING:
@@ -192,6 +206,8 @@ class TaskGraph:
             self._placement.withdraw(task)
         elif state is not WAITING:
             return
+        self._stages.leave(task.stage)
+        task.stage = NO_STAGE
         for dependency in task.dependencies:
             dependency.needed_by -= 1
 

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tidemill.model.resources import Needs
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.store import Store
 from tidemill.runtime.background import Background
@@ -33,6 +34,9 @@ class Hub:
         self.log: deque[tuple[float, Any, str]] = deque(maxlen=_LOG_LENGTH)
         self.on_membership: list[Callable[[Membership], None]] = []
         self.on_demand: list[Callable[[], None]] = []
+        self.on_imports: list[Callable[[WorkerState], None]] = []
+        # Its cluster's account of the pools that are to run such tasks, or of them all.
+        self.explain_supply: Callable[[Needs | None], str] = lambda _: ""
         self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
         # Told of a node when it has connected (True), and just before it is removed (False).
         self.on_node: list[Callable[[Node, bool], None]] = []

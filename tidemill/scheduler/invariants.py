@@ -16,6 +16,7 @@ from tidemill.scheduler.entities import (
     Task,
     WorkerState,
 )
+from tidemill.scheduler.stages import NO_STAGE
 from tidemill.scheduler.state import SchedulerState
 
 
@@ -28,6 +29,7 @@ def validate(state: SchedulerState) -> None:
     wants = Counter(client for task in tasks for client in task.wanted_by)
     assert all(client.wants == count for client, count in wants.items())
     _validate_queues(state, tasks)
+    _validate_stages(state, tasks)
     _validate_storage(state, tasks)
 
 
@@ -78,7 +80,7 @@ def _validate_worker(state: SchedulerState, worker: WorkerState) -> None:
     idle = {slot for slot in worker.slots if worker.accepting and not slot.runs}
     assert idle == set(worker.idle), worker
     assert bool(idle) == (worker in roster.available) == (worker in worker.node.available), worker
-    assert (len(idle) == worker.nthreads) == (worker in roster.vacant), worker
+    assert (len(idle) == worker.nthreads) == (worker in worker.node.vacant), worker
     claimed: dict[str, float] = {}
     for task in runs.values():
         for name, amount in task.options.constraint.needs:
@@ -96,13 +98,23 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
         assert not idle or state.lifetimes.of, "A task waits beside an idle slot"
         queued.update(queue.tasks())
     assert queued == {task for task in tasks if task.state is QUEUED}
-    runnable = Counter(t.kind for t in tasks if t.state in (QUEUED, PROCESSING) and not t.missing)
-    assert runnable == {kind: kind.runnable for kind in state.durations.active}
-    running = {task.run for task in tasks}
-    assert all(running.issuperset(kind.started) for kind in runnable)
+    filed = {node: n for n, nodes in roster.nodes_by_idle_slots.items() for node in nodes}
+    assert filed == Counter(w.node for w in roster.workers.values() for _ in w.idle)
     assert roster.idle_slots == sum(len(worker.idle) for worker in roster.workers.values())
     assert roster.threads == sum(worker.nthreads for worker in roster.workers.values())
     assert all(slot.runs and slot.worker.accepting for slot in state.placement.hungry)
+
+
+def _validate_stages(state: SchedulerState, tasks: set[Task]) -> None:
+    assert all((task.stage is not NO_STAGE) == (task.state in ACTIVE) for task in tasks)
+    unfinished = Counter(task.stage for task in tasks if task.state in ACTIVE)
+    assert unfinished == {stage: stage.unfinished for stage in state.stages.open.values()}
+    runnable = Counter(t.stage for t in tasks if t.state in (QUEUED, PROCESSING) and not t.missing)
+    assert runnable == {stage: stage.runnable for stage in state.stages.active}
+    running = {task.run for task in tasks}
+    for stage in unfinished:
+        assert running >= stage.kind.started.keys() >= stage.started.keys()
+        assert all(child.depth > stage.depth for child in stage.children)
 
 
 def _validate_storage(state: SchedulerState, tasks: set[Task]) -> None:

@@ -12,7 +12,7 @@ _MARGIN = 0.03
 _MARGIN_SECONDS = (5.0, 300.0)
 _LARGEST_MARGIN = 0.1
 # Stored results add to that, up to this share of the job.
-_HAND_OVER_BYTES_PER_SECOND = 100e6
+HAND_OVER_BYTES_PER_SECOND = 100e6
 _LONGEST_HAND_OVER = 0.25
 _CAUTION = 1.1
 # For this share of its life a node is fresh: no other would give a task much more time.
@@ -29,7 +29,7 @@ class Lifetime:
     def margin(self) -> float:
         life, (least, most) = self.ends - self.joined, _MARGIN_SECONDS
         basic = min(max(_MARGIN * life, least), most, _LARGEST_MARGIN * life)
-        return basic + min(self.stored / _HAND_OVER_BYTES_PER_SECOND, _LONGEST_HAND_OVER * life)
+        return basic + min(self.stored / HAND_OVER_BYTES_PER_SECOND, _LONGEST_HAND_OVER * life)
 
     @property
     def last_task_ends(self) -> float:

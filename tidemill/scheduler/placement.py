@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from tidemill.protocol.messages import INLINE_LIMIT
-from tidemill.scheduler.durations import Durations
 from tidemill.scheduler.entities import (
     ANYWHERE,
     PROCESSING,
@@ -23,6 +22,7 @@ from tidemill.scheduler.entities import (
 from tidemill.scheduler.lifetimes import Lifetimes
 from tidemill.scheduler.queues import ReadyQueue
 from tidemill.scheduler.roster import Roster
+from tidemill.scheduler.stages import Stages
 
 # Each 0.1 of saturation above 1 lets a slot be sent this much work in one batch.
 _BATCH_SECONDS_PER_SATURATION = 0.04
@@ -38,11 +38,11 @@ _MOST_SET_ASIDE_AT_ONCE = 1000
 
 class Placement:
     def __init__(
-        self, roster: Roster, durations: Durations, lifetimes: Lifetimes, outbox: list[Instruction]
+        self, roster: Roster, stages: Stages, lifetimes: Lifetimes, outbox: list[Instruction]
     ) -> None:
         self._lifetimes = lifetimes
         self._roster = roster
-        self._durations = durations
+        self._stages = stages
         self._outbox = outbox
         self.queues: dict[Constraint, ReadyQueue] = {}  # Only those that hold tasks.
         self.hungry: OrderedDict[Slot, None] = OrderedDict()  # Busy, but soon out of work.
@@ -70,29 +70,29 @@ class Placement:
             self.new_constraints.append(constraint)
         task.state = QUEUED
         queue.push(task, front=front)
-        self._durations.count(task.kind, +1)
+        self._stages.count(task.stage, +1)
         self.enqueued += 1
 
     def input_arrived(self, sequel: Task) -> None:
         """A task that was sent ahead of its last input only now counts as runnable."""
         sequel.missing = 0
-        self._durations.count(sequel.kind, +1)
+        self._stages.count(sequel.stage, +1)
 
     def withdraw(self, task: Task) -> None:
         """Make a queued or processing task wait. A run that has begun goes on, unwanted."""
         was_queued = task.state is QUEUED
         task.state = WAITING
-        kind = task.kind
         if not task.missing:
-            self._durations.count(kind, -1)
+            self._stages.count(task.stage, -1)
         if was_queued:
             queue = self.queues[task.options.constraint]
             queue.discard()
             if not queue.count:
                 del self.queues[queue.constraint]
             return
-        if kind.started:
-            kind.started.pop(task.run, None)
+        if task.stage.started:
+            task.stage.started.pop(task.run, None)
+            task.kind.started.pop(task.run, None)
         task.run = 0
         assert task.slot is not None
         worker = task.slot.worker
@@ -168,7 +168,7 @@ class Placement:
             share = _share(queue.count, task, roster.idle_slots + len(self.hungry))
             worker = roster.nearest_worker(task) if task.dependencies else roster.any_worker()
             if self._lifetimes.of and not self._lifetimes.has_time(worker, task):
-                worker, _ = self._first_with_time(task, reversed(roster.available))
+                worker, _ = self._first_with_time(task, roster.fullest_first())
                 if worker is None:
                     return self._set_aside(task)
             self._send(roster.take_slot(worker), queue, share, alone=not self._is_light(task))

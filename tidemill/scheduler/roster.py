@@ -1,18 +1,18 @@
 """The workers, indexed by how free they are, so that finding one takes constant time. No I/O."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 
 from tidemill.model.resources import Needs, fits
-from tidemill.scheduler.entities import Blob, Constraint, Slot, Task, WorkerState
+from tidemill.scheduler.entities import Blob, Constraint, Node, Slot, Task, WorkerState
 
 
 class Roster:
     def __init__(self) -> None:
         self.workers: dict[str, WorkerState] = {}
         self.by_name: dict[object, WorkerState] = {}
-        self.available: OrderedDict[WorkerState, None] = OrderedDict()  # With an idle slot.
-        self.vacant: OrderedDict[WorkerState, None] = OrderedDict()  # All idle; longest first.
+        self.available: dict[WorkerState, None] = {}  # With an idle slot.
+        self.nodes_by_idle_slots: dict[int, OrderedDict[Node, None]] = defaultdict(OrderedDict)
         self.freed: dict[WorkerState, None] = {}  # Gained room since the last dispatch.
         self.idle_slots = 0
         self.threads = 0
@@ -48,20 +48,36 @@ class Roster:
         worker = slot.worker
         if slot not in worker.idle:
             worker.idle[slot] = None
-            self.idle_slots += 1
+            self._count_idle(worker.node, +1)
             self.available[worker] = worker.node.available[worker] = self.freed[worker] = None
             if len(worker.idle) == worker.nthreads:
-                self.vacant[worker] = None
+                worker.node.vacant[worker] = None
 
     def take_slot(self, worker: WorkerState) -> Slot:
         slot, _ = worker.idle.popitem()
-        self.idle_slots -= 1
-        self.vacant.pop(worker, None)
+        node = worker.node
+        self._count_idle(node, -1)
+        node.vacant.pop(worker, None)
         if worker.idle:
-            self.available.move_to_end(worker)
+            node.available.move_to_end(worker)
         else:
-            del self.available[worker], worker.node.available[worker]
+            del self.available[worker], node.available[worker]
         return slot
+
+    def _count_idle(self, node: Node, change: int) -> None:
+        table = self.nodes_by_idle_slots
+        if node.idle_slots:
+            del table[node.idle_slots][node]
+            if not table[node.idle_slots]:
+                del table[node.idle_slots]
+        node.idle_slots += change
+        self.idle_slots += change
+        if node.idle_slots:
+            table[node.idle_slots][node] = None
+
+    def set_walltime(self, worker: WorkerState, seconds: float) -> None:
+        worker.offer = {**worker.offer, "walltime": seconds}
+        worker.unclaimed["walltime"] = seconds
 
     def claim(self, worker: WorkerState, needs: Needs, sign: int) -> None:
         """Take (+1) or give back (-1) a task's resources."""
@@ -72,8 +88,16 @@ class Roster:
             self.freed[worker] = None
 
     def any_worker(self) -> WorkerState:
-        """The last to fall idle, so that the others stay idle and can leave; else in turn."""
-        return next(reversed(self.vacant)) if self.vacant else next(iter(self.available))
+        """On the fullest node, the last to fall idle: so the others stay idle and can leave."""
+        table = self.nodes_by_idle_slots
+        node = next(reversed(table[min(table)]))
+        return next(reversed(node.vacant)) if node.vacant else next(iter(node.available))
+
+    def fullest_first(self) -> Iterator[WorkerState]:
+        """The available workers."""
+        for _, nodes in sorted(self.nodes_by_idle_slots.items()):
+            for node in reversed(nodes):
+                yield from reversed(node.available)
 
     def nearest_worker(self, task: Task) -> WorkerState:
         """An available worker on the node that holds the most bytes of the task's inputs."""
@@ -90,7 +114,7 @@ class Roster:
         return usual if usual.node is nearest.node else nearest
 
     def fitting_workers(self, constraint: Constraint, only_freed: bool) -> Iterator[WorkerState]:
-        candidates: Iterable[WorkerState] = self.freed if only_freed else reversed(self.available)
+        candidates: Iterable[WorkerState] = self.freed if only_freed else self.fullest_first()
         if constraint.workers:
             named = self.named(constraint.workers)
             if not constraint.loose or any(fits(constraint.needs, each.offer) for each in named):

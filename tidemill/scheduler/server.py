@@ -14,6 +14,7 @@ from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.errors import ProtocolError
 from tidemill.model.keys import Key
+from tidemill.model.resources import Needs
 from tidemill.protocol.address import (
     LOOPBACK,
     candidate_hosts,
@@ -33,7 +34,7 @@ from tidemill.protocol.tls import make_identity
 from tidemill.runtime.server import Server
 from tidemill.scheduler import reports
 from tidemill.scheduler.client_session import ClientSession
-from tidemill.scheduler.demand import DEFAULT_TARGET_SECONDS, workers_wanted
+from tidemill.scheduler.demand import DEFAULT_TARGET_SECONDS, workers_for_memory, workers_wanted
 from tidemill.scheduler.entities import Task, WorkerState
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Rules, SchedulerState
@@ -116,7 +117,7 @@ class Scheduler(Server):
         self._listener = Listener(self._credentials, self._admit)
         self._nodes: dict[str, NodeSession] = {}
         self._pool_threads = 1  # The threads of a worker that its cluster would start.
-        self._tasks_of_other_pools: Callable[[], int] = lambda: 0
+        self._is_main_pools: Callable[[Needs], bool] | None = None  # Set if there are others.
         self._running_hub: Hub | None = None
         self._files: ConnectionFiles | None = None
         self._dashboard: Dashboard | None = None
@@ -157,14 +158,12 @@ class Scheduler(Server):
         """How many workers would finish the runnable and running tasks in ``target_duration``."""
         settings = self._settings
         seconds = settings.resolve("adaptive.target-duration", target_duration, "target_duration")
-        return workers_wanted(
-            self._state,
-            time.monotonic(),
-            seconds or DEFAULT_TARGET_SECONDS,
-            self._pool_threads,
-            settings["worker.memory.target"],
-            elsewhere=self._tasks_of_other_pools(),
-        )
+        roster, counts = self._state.roster, self._is_main_pools
+        live = 0 if counts else len(roster.workers)
+        threads = roster.threads / live if live else self._pool_threads
+        seconds = seconds or DEFAULT_TARGET_SECONDS
+        wanted = workers_wanted(self._state, time.monotonic(), seconds, threads, counts)
+        return wanted and max(wanted, self._workers_for_memory())
 
     def __repr__(self) -> str:
         where = self.address if self._running_hub else "not started"
@@ -180,6 +179,9 @@ class Scheduler(Server):
     def _own_address(self) -> str:
         """The address for peers on this machine."""
         return self._address_at(own_host(self._host))
+
+    def _workers_for_memory(self) -> int:
+        return workers_for_memory(self._state, self._settings["worker.memory.target"])
 
     def _address_at(self, host: str, port: int = 0) -> str:
         return join_address(host, port or self._listener.port, bool(self._credentials.tls))

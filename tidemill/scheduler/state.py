@@ -42,6 +42,7 @@ from tidemill.scheduler.placement import Placement
 from tidemill.scheduler.replicas import Replicas
 from tidemill.scheduler.retirement import Retirements
 from tidemill.scheduler.roster import Roster
+from tidemill.scheduler.stages import Stages
 from tidemill.scheduler.supply import Supply
 
 # Values no larger than a blob's own record stay inline even when the budget is spent.
@@ -76,10 +77,11 @@ class SchedulerState:
         self.roster = Roster()
         self.durations = Durations(rules.durations, rules.unknown_duration)
         self.lifetimes = Lifetimes(self.durations)
-        self.placement = Placement(self.roster, self.durations, self.lifetimes, self._outbox)
+        self.stages = Stages()
+        self.placement = Placement(self.roster, self.stages, self.lifetimes, self._outbox)
         self.placement.set_saturation(rules.saturation)
         self.replicas = Replicas(Node(spill, persistent=True), self._outbox)
-        self.graph = TaskGraph(self.placement, self.replicas)
+        self.graph = TaskGraph(self.placement, self.replicas, self.stages)
         self.retirements = Retirements(self.nodes, self.placement, self.replicas, rules.spill_quota)
         self.supply = Supply()
         # The driver empties these two.
@@ -208,7 +210,7 @@ class SchedulerState:
         if task is not None:
             slot.stalled = True
             if started is not None and task.run == run:
-                task.kind.started[run] = started
+                task.kind.started[run] = task.stage.started[run] = started
                 task.kind.pace = float("inf")
         self._take_back(slot, epoch, run + 1)
 

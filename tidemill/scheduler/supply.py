@@ -15,6 +15,7 @@ class Supply:
         # Why the cluster has given up starting workers, if it has.
         self.breakdown = ""
         self.healthy: Sequence[Offer] = ()  # The offers of the pools that it has not given up.
+        self.expected = 0  # The workers that those pools plan to have.
         self._told: set[str] = set()
 
     def worker_arrived(self) -> None:
@@ -32,7 +33,7 @@ class Supply:
         constraint = task.options.constraint
         if self.offers is not None and not constraint.workers and not self.refusal(task, roster):
             return ""
-        reason = _reason_to_wait(constraint, roster)
+        reason = reason_to_wait(constraint, roster)
         if not reason or reason in self._told:
             return ""
         self._told.add(reason)
@@ -53,7 +54,7 @@ class Supply:
         )
 
 
-def _reason_to_wait(constraint: Constraint, roster: Roster) -> str:
+def reason_to_wait(constraint: Constraint, roster: Roster) -> str:
     """Why no connected worker could run such a task even if it were idle; else nothing."""
     workers: Collection[WorkerState] = roster.workers.values()
     if constraint.workers and not constraint.loose:

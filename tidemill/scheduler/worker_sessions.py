@@ -146,6 +146,11 @@ class NodeSession:
     def _on_results(self, worker: WorkerState, index: int, count: int, records: bytes) -> None:
         self._hub.state.results(worker.slots[index], decode_records(count, records))
 
+    def _on_imported(self, worker: WorkerState, seconds: float) -> None:
+        worker.import_seconds += seconds
+        for listener in self._hub.on_imports:
+            listener(worker)
+
     def _on_answer(self, worker: WorkerState, call_id: int, outcome: Any) -> None:
         answer = self._hub.calls[worker].pop(call_id)
         if not answer.done():

@@ -28,6 +28,13 @@ class Clock:
         if until < math.inf:
             self.now = until
 
+    def advance_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            if not self._events:
+                raise RuntimeError("The simulation has stalled: nothing more can happen.")
+            self.now, _, action = heapq.heappop(self._events)
+            action()
+
 
 class Link:
     """One direction of a connection: each message is late by a random time, but none overtakes."""

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tidemill.model.keys import Key
@@ -37,6 +38,8 @@ class SimulatedCluster:
         self.client = ClientState()
         self.outcomes: dict[Key, Outcome] = {}  # The client's latest news of each key.
         self.stores: dict[str, dict[str, bytes]] = {spill.address: {}}
+        self.on_outcome: Callable[[Key], None] = lambda _: None
+        self.on_settled: Callable[[bool], None] = lambda _: None  # Told if a worker has retired.
         self._chance = random.Random(seed)
         self._latency = latency
         self._check_invariants = check_invariants
@@ -50,6 +53,12 @@ class SimulatedCluster:
     ) -> None:
         """Each call is a key, a payload and the keys of its inputs."""
         self.state.submit(self.client, self._function, kind, options, calls)
+        self.settle()
+
+    def submit_all(self, batches: Iterable[tuple[str, Sequence[Message]]]) -> None:
+        """Calls of several kinds that arrive in one message."""
+        for kind, calls in batches:
+            self.state.submit(self.client, self._function, kind, _PLAIN, calls)
         self.settle()
 
     def release(self, keys: Sequence[Key]) -> None:
@@ -68,16 +77,24 @@ class SimulatedCluster:
         return self.stores[self.state.replicas.blobs[outcome[1]].sources[0].address][outcome[1]]
 
     def add_node(
-        self, workers: int = 1, threads: int = 1, resources: Offer | None = None
+        self,
+        workers: int | Sequence[str] = 1,
+        threads: int = 1,
+        resources: Offer | None = None,
+        ends: float = math.inf,
     ) -> list[WorkerState]:
+        """``workers`` is their number or their names, and ``ends`` is when their job does."""
         host = f"node{next(self._numbers)}"
         address = f"tcp://{host}:1"
-        self.state.add_node(Source(address, host, ""), persistent=False)
+        node = self.state.add_node(Source(address, host, ""), persistent=False)
+        if ends < math.inf:
+            self.state.lifetimes.now = self.clock.now
+            self.state.lifetimes.set(node, ends, self.state.nodes.values())
         self.stores[address] = {}
         self._links[address] = (self.new_link(), self.new_link())
         offer, added = worker_offer(threads, 2**30, resources or {}), []
-        for index in range(workers):
-            name = f"{host}-{index}"
+        names = [f"{host}-{n}" for n in range(workers)] if isinstance(workers, int) else workers
+        for index, name in enumerate(names):
             info = WorkerInfo(f"{address}/{index}", address, name, threads, 0, offer, {}, 0)
             added.append(self.state.add_worker(info))
             for slot in added[-1].slots:
@@ -111,19 +128,25 @@ class SimulatedCluster:
         for peer, message in self.state.settle():
             if isinstance(peer, ClientState):
                 self.outcomes.update(message[2])
+                for key, outcome in message[2]:
+                    if outcome != (PENDING,):
+                        self.on_outcome(key)
             elif isinstance(peer, Node):
                 obey = functools.partial(self._obey, peer, *message)
                 self._links[peer.source.address][1].send(obey)
             elif slot := self._slots.get(peer):
                 slot.down.send(functools.partial(slot.receive, message))
+        has_retired = False
         for change in self.state.membership:
             if change.change == "retired":
+                has_retired = True
                 self._halt(change.worker)
                 if not change.worker.node.workers:
                     self.kill_node(change.worker.node)
         self.state.membership.clear()
         if self._check_invariants:
             validate(self.state)
+        self.on_settled(has_retired)
 
     def new_link(self) -> Link:
         return Link(self.clock, self._chance, self._latency)

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -126,10 +127,7 @@ class SlotRunner:
         try:
             function = self._functions.get(function_id)
             if function is None:
-                pickled, is_stateless = self._pickled_functions[function_id]
-                function = execution.load_function(pickled)
-                if is_stateless:
-                    self._functions[function_id] = function
+                function = self._load_function(function_id)
             args, kwargs = execution.load_arguments(payload, inputs, self._host.load_blob)
         except execution.Aborted as aborted:
             return 0.0, aborted.args[0]
@@ -144,6 +142,16 @@ class SlotRunner:
         if type(value) in SCALARS and len(small := pickle.dumps(value, PROTOCOL)) <= limit:
             return seconds, small
         return seconds, execution.keep(value, limit, self._host.context.local_directory, str(run))
+
+    def _load_function(self, function_id: int) -> Any:
+        pickled, is_stateless = self._pickled_functions[function_id]
+        modules, began = len(sys.modules), monotonic_ns()
+        function = execution.load_function(pickled)
+        if len(sys.modules) > modules:  # The next worker will have to import them, too.
+            self._host.tell_supervisor("imported", (monotonic_ns() - began) / 1e9)
+        if is_stateless:
+            self._functions[function_id] = function
+        return function
 
     def _send(self, *more: Message) -> None:
         """Send the records in the cell, and only then clear it: a crash between loses nothing."""

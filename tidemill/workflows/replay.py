@@ -10,6 +10,7 @@ from tidemill.client.client import Client
 from tidemill.client.completion import as_completed
 from tidemill.client.future import Future
 from tidemill.cluster.local import LocalCluster
+from tidemill.cluster.spec import SpecCluster
 from tidemill.scheduler.state import Membership
 from tidemill.workflows.stand_in import Run, stand_in
 from tidemill.workflows.wfformat import Workflow
@@ -47,12 +48,16 @@ class Replay:
 
 
 async def replay(
-    workflow: Workflow, time_scale: float, maximum: int | None, show: Callable[[Replay], None]
+    workflow: Workflow,
+    time_scale: float,
+    maximum: int | None,
+    show: Callable[[Replay], None],
+    cluster: SpecCluster | None = None,
 ) -> Replay:
     """Run from zero workers until the cluster is back at zero, calling ``show`` as it goes."""
     record = Replay(workflow)
     async with (
-        LocalCluster(n_workers=0, dashboard_address=None, asynchronous=True) as cluster,
+        cluster or LocalCluster(n_workers=0, dashboard_address=None, asynchronous=True) as cluster,
         Client(cluster, asynchronous=True, set_as_default=False) as client,
     ):
         began = time.monotonic()

@@ -39,6 +39,7 @@ class WorkflowTask:
     kind: str  # A short name that tasks of the same sort share.
     runtime: float  # Recorded seconds.
     parents: tuple[str, ...]
+    submitted: float = 0.0  # Seconds after the first task. A job log has such times; a graph not.
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,7 @@ class Listing:
     reason: str = ""
     seconds_left: float | None = None
     limit: float | None = None
+    seconds_used: float | None = None
     script: str = ""
     index: int = 0  # Its place in an array.
     blame: Blame = Blame.ITSELF
@@ -52,6 +53,14 @@ class TooMany(TryLater):
 
 class Uncertain(Exception):
     """There was no clear answer, so a job may or may not have been created."""
+
+
+class Doubtful(Exception):
+    """It failed in words that we do not know: for good, or for now."""
+
+
+class DoubtfulTryLater(Doubtful, TryLater):
+    pass
 
 
 class Backend(Protocol):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tidemill.adaptive.arrivals import Arrivals
 from tidemill.cluster.batch.backend import Backend
 from tidemill.cluster.batch.fleet import BatchFleet, Seat
-from tidemill.cluster.batch.ledger import Limits
-from tidemill.cluster.batch.request import Options, Request, count, parse_request
+from tidemill.cluster.batch.ledger import LEAST_WAIT_SECONDS, Limits
+from tidemill.cluster.batch.request import ALIASES, Options, Request, count, parse_request, switch
 from tidemill.cluster.batch.scripts import worker_command
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import Spec
@@ -31,6 +32,8 @@ _MOVED = {
     "threads": "cores= and processes=",
     "threads_per_worker": "cores= and processes=",
 }
+# A pool that sets one of these does not inherit what was chosen to go with it.
+_FOLLOWERS = {"cores": ("processes", "job_cpu"), "memory": ("job_mem",)}
 # How each limit is read, and how the site's value restrains the user's.
 _LIMITS: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
     "poll_interval": (parse_duration, max),
@@ -55,7 +58,6 @@ class BatchCluster(SpecCluster):
         silence_logs: Any = logging.WARNING,
         config_name: str | None = None,
         protocol: str | None = None,
-        security: bool | None = None,
         **arguments: Any,
     ) -> None:
         for old in _MOVED.keys() & arguments.keys():
@@ -65,11 +67,14 @@ class BatchCluster(SpecCluster):
         options = Options(settings, self.config_name, arguments)
         self._limits = _read_limits(options, self.config_name)
         scheduler_options = options.take("scheduler_options", _as_keywords, {})
-        idle = options.unused.pop("idle_timeout", scheduler_options.pop("idle_timeout", None))
+        idle = options.take("idle_timeout", _as_given, scheduler_options.pop("idle_timeout", None))
+        security = options.take("security", _as_security, True)
+        self._read_own_options(options)
         self._idle_timeout = settings.resolve("scheduler.idle-timeout", idle, "idle_timeout")
         shared = options.take("shared_temp_directory", str) or state_folder() / "runs"
         self._arguments = dict(options.unused)
         request = self._read_request(options)
+        options.warn_of_unknown_keys()
         self._scratch = Scratch("run", shared)
         self._folder = Path(self._scratch.path)
         self._backend = self._make_backend()
@@ -81,7 +86,7 @@ class BatchCluster(SpecCluster):
             "host": "0.0.0.0",
             "dashboard_address": ":8787",
             "protocol": protocol,
-            "security": security is None or security,
+            "security": security,
             **scheduler_options,
             "scheduler_file": self._folder / "scheduler.json",
         }
@@ -133,15 +138,21 @@ class BatchCluster(SpecCluster):
     def _make_backend(self) -> Backend:
         raise NotImplementedError
 
+    def _new_arrivals(self) -> Arrivals:
+        return Arrivals(LEAST_WAIT_SECONDS)
+
+    def _read_own_options(self, options: Options) -> None:
+        """Take the options that only one batch system has."""
+
     def _read_request(self, options: Options) -> Request:
         request = parse_request(options, self._settings)
         check_foreign_options(type(self).__name__, options.unused, _HARMLESS, _UNSUPPORTED)
         return request
 
     def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
-        inherited = dict(self._arguments)
-        if "cores" in options:
-            inherited.pop("processes", None)
+        given = {ALIASES.get(key, key) for key in options}
+        given.update(*(_FOLLOWERS.get(key, ()) for key in options))
+        inherited = {k: v for k, v in self._arguments.items() if ALIASES.get(k, k) not in given}
         merged = Options(self._settings, self.config_name, {**inherited, **options})
         return _template(self._read_request(merged))
 
@@ -160,6 +171,14 @@ class BatchCluster(SpecCluster):
     async def _close(self) -> None:
         await super()._close()
         self._scratch.remove()
+
+
+def _as_given(value: Any) -> Any:
+    return value
+
+
+def _as_security(value: Any) -> Any:
+    return switch(value) if isinstance(value, (str, int)) else value
 
 
 def _as_keywords(options: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tidemill.cluster.batch.backend import Backend, Phase, Refused, TooMany, TryLater
+from tidemill.cluster.batch.backend import Backend, Doubtful, Phase, Refused, TooMany, TryLater
 from tidemill.cluster.batch.lane import Lane
 from tidemill.cluster.batch.ledger import Ending, Ledger, Orders, Submission
 from tidemill.cluster.batch.request import Request
@@ -106,13 +106,19 @@ class Dispatcher:
         except TryLater as error:
             ledger.not_submitted(submission, time.monotonic(), too_many=isinstance(error, TooMany))
             if str(error) and not (isinstance(error, TooMany) and len(submission.jobs) > 1):
-                self._notify(f"A job could not be submitted, and will be tried again: {error}")
+                self._note_fault(submission, "A job could not be submitted", error)
         except Exception as error:
             self._was_uncertain = True
             ledger.submitted(submission, None, time.monotonic())
-            self._notify(f"A submission got no clear answer, and will be checked: {error}")
+            self._note_fault(submission, "A submission got no clear answer", error)
         self._in_flight = None
         self._on_change(())
+
+    def _note_fault(self, submission: Submission, what: str, error: Exception) -> None:
+        self._ledger.pools[submission.pool].last_fault = f"{what}: {error}"
+        self._notify(f"{what}, and will be tried again if no job came of it: {error}")
+        if isinstance(error, Doubtful):
+            self._ledger.doubt(submission.pool, str(error))
 
     def _write_and_submit(self, submission: Submission, script: Path) -> list[str]:
         request, tokens = self._requests[submission.pool], [job.token for job in submission.jobs]
@@ -150,7 +156,7 @@ class Dispatcher:
             tail = await self._lanes["submit"].run(self._log_tail, self._requests[pool], job.id)
             why = f"{job.state}, {job.reason}" if job.reason else job.state
             report = f"Job {job.id} ended ({why}) before its workers connected. {tail}"
-            health.explaining = False
+            health.explaining, health.last_fault = False, report
             if health.stopped:
                 health.stopped = f"Its jobs keep ending at the start. {report}"
             else:

@@ -9,17 +9,21 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tidemill.adaptive.budget import Spending
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.cluster.batch.backend import Backend, Blame
 from tidemill.cluster.batch.dispatcher import Dispatcher
 from tidemill.cluster.batch.ledger import Ending, Health, Job, Ledger, Limits
+from tidemill.cluster.batch.remarks import remarks
 from tidemill.cluster.batch.request import Request
-from tidemill.cluster.specs import Spec, worker_names
+from tidemill.cluster.specs import Spec, pool_of, worker_names
 from tidemill.model.resources import Offer
 from tidemill.model.shape import WorkerShape
 from tidemill.runtime.background import Background
 from tidemill.scheduler.entities import Node, Task, WorkerState
 from tidemill.scheduler.expiry import cut_off, expire_nodes
 from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.lifetimes import HAND_OVER_BYTES_PER_SECOND
 from tidemill.scheduler.state import Membership
 
 logger = logging.getLogger("tidemill.cluster")
@@ -78,6 +82,7 @@ class BatchFleet:
         idle_timeout: float | None,
     ) -> None:
         self._hub = hub
+        self._system = backend.name
         self._plan = plan
         self._seats = seats
         self._templates = templates
@@ -108,14 +113,32 @@ class BatchFleet:
         """The plan has changed."""
         self._learn_pools()
         new = [seat for seat in self._plan if seat not in self._seats]
-        self.ledger.revive({_pool_of(self._plan[seat]) for seat in new})
+        self.ledger.revive({pool_of(self._plan[seat]) for seat in new})
         self._seats.update({seat: Seat(seat, self.ledger) for seat in new})
         self._step()
 
     def wake(self) -> None:
         """The user has asked for workers, which counts as activity."""
         self.ledger.dormant.clear()
+        self.ledger.revive([MAIN])
         self._worked_at = time.monotonic()
+
+    def describe(self, template: Spec, pool: PoolView) -> None:
+        self._learn_pools()
+        request, health = self._requests[pool.name], self.ledger.pools[pool.name]
+        pool.offer, pool.threads = self._offer(pool.name), request.shape.nthreads
+        pool.per_job = request.processes * request.nodes
+        pool.cores, pool.has_stopped = health.cores / pool.per_job, bool(health.stopped)
+
+    def remarks(self, pool: str, now: float) -> list[str]:
+        seats = {seat for seat, spec in self._plan.items() if pool_of(spec) == pool}
+        return remarks(self.ledger, pool, self._system, seats, now)
+
+    def spending(self, now: float) -> Spending:
+        spending = self.ledger.spending(now)
+        stored = sum(node.nbytes for node in self._job_of)
+        seconds = spending.stop_seconds + stored / HAND_OVER_BYTES_PER_SECOND
+        return dataclasses.replace(spending, stop_seconds=seconds)
 
     async def settled(self) -> None:
         """Wait until what can be submitted now has been, or raise why it cannot be."""
@@ -148,10 +171,10 @@ class BatchFleet:
             return
         self._learn_pools()
         state = hub.state
-        has_work = bool(state.durations.active or hub.awaiting_workers)
+        has_work = bool(state.stages.active or hub.awaiting_workers)
         if has_work or state.finished != self._finished:
             self._worked_at, self._finished = now, state.finished
-        seats = {seat: _pool_of(spec) for seat, spec in self._plan.items()}
+        seats = {seat: pool_of(spec) for seat, spec in self._plan.items()}
         if now - self._worked_at > self._idle_timeout:
             self.ledger.rest(now, seats)
         orders = self.ledger.plan(now, seats, idle_for=now - self._worked_at)
@@ -169,26 +192,35 @@ class BatchFleet:
 
     def _learn_pools(self) -> None:
         for spec in self._templates():
-            if (pool := _pool_of(spec)) not in self._requests:
+            if (pool := pool_of(spec)) not in self._requests:
                 self._requests[pool] = request = spec["options"]["request"]
-                self.ledger.pools[pool] = Health(request.seconds, self._array_size)
+                cores = request.job_cpu * request.nodes
+                self.ledger.pools[pool] = Health(request.seconds, self._array_size, cores)
+
+    def _offer(self, pool: str) -> Offer:
+        return {**self._requests[pool].shape.offer, "walltime": self.ledger.pools[pool].walltime}
 
     def _publish_supply(self) -> None:
         offers, healthy, problems = list[Offer](), list[Offer](), []
-        in_use = {_pool_of(spec) for spec in self._plan.values()}
+        in_use = {pool_of(spec) for spec in self._plan.values()}
         for pool, health in self.ledger.pools.items():
-            offer = {**self._requests[pool].shape.offer, "walltime": health.walltime}
+            offer = self._offer(pool)
             offers.append(offer)
             if health.stopped and not health.explaining and pool in in_use:
                 problems.append(f"The pool {pool!r} has stopped. {health.stopped}")
             else:
                 healthy.append(offer)
+        planned = [(s, spec) for s, spec in self._plan.items() if not self._has_stopped(spec)]
+        self._hub.state.supply.expected = sum(len(worker_names(*seat)) for seat in planned)
         supply = (offers, "\n".join(problems), healthy)
         if supply != self._supply or supply[1] != self._hub.state.supply.breakdown:
             self._supply = supply
             self._hub.notify_once(supply[1])
             self._hub.state.set_supply(*supply)
             self._hub.check_waiters()
+
+    def _has_stopped(self, spec: Spec) -> bool:
+        return bool(self.ledger.pools[pool_of(spec)].stopped)
 
     def _report_long_waits(self, now: float) -> None:
         for job in self.ledger.jobs.values():
@@ -215,8 +247,10 @@ class BatchFleet:
     def _on_membership(self, change: Membership) -> None:
         node = change.worker.node
         job = self._job_of.get(node)
-        if job is not None and change.change == "stays":  # Its results have nowhere to go.
-            template = next(each for each in self._templates() if _pool_of(each) == job.pool)
+        if job is not None and change.change == "joined":
+            self._set_lifetime(node, job)
+        elif job is not None and change.change == "stays":  # Its results have nowhere to go.
+            template = next(each for each in self._templates() if pool_of(each) == job.pool)
             self._plan[job.seat], job.spent = template, False
         elif job is not None and change.change == "retired" and change.worker.was_dismissed:
             nodes = [each for each, owner in self._job_of.items() if owner is job]
@@ -244,6 +278,8 @@ class BatchFleet:
     def _set_lifetime(self, node: Node, job: Job) -> None:
         state = self._hub.state
         state.lifetimes.now = now = time.monotonic()
+        for worker in node.workers:
+            state.roster.set_walltime(worker, self.ledger.pools[job.pool].walltime)
         known = state.lifetimes.of.get(node)
         lifetime = (known.joined if known else now) + self._requests[job.pool].lifetime
         ends = min(self.ledger.end_of(job), lifetime)
@@ -251,7 +287,3 @@ class BatchFleet:
             state.lifetimes.of.pop(node, None)
         elif known is None or abs(known.ends - ends) > _CLOCK_JITTER_SECONDS:
             state.lifetimes.set(node, ends, state.nodes.values())
-
-
-def _pool_of(spec: Spec) -> str:
-    return str(spec.get("pool", "default"))

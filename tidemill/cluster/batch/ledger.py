@@ -10,16 +10,21 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tidemill.adaptive.budget import Spending
 from tidemill.cluster.batch.backend import Blame, Listing, Phase
 
+LEAST_WAIT_SECONDS = 2.0  # What a job is taken to need to start, until one has.
 _FAILED_ROUNDS_ALLOWED = 2
 _LONGEST_BACKOFF_SECONDS = 30.0
 _MISSES_ALLOWED = 1
+_DOUBTS_ALLOWED = 2
 _FIRST_POLL_SECONDS = 1.0
 _RENEW_IN_LAST = 0.25
 _PATIENCE_FOR_WORK = 0.1  # As a share of the walltime.
 _EPILOGUE_SECONDS = 60.0
 _MOST_REMEMBERED = 10_000
+_EXIT_SECONDS = 1.0  # From the last node's farewell to the end of its job.
+_STOP_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class Health:
 
     walltime: float
     array_size: int
+    cores: int = 1  # Of each job.
+    has_been_accepted: bool = False
+    doubts: int = 0
+    last_fault: str = ""
     failed_rounds: int = 0
     last_failure: float = -math.inf
     faults: int = 0
@@ -62,6 +71,7 @@ class Job:
     reason: str = ""
     not_started_at: float = 0.0  # The last time when it was known not to have started.
     ends: float | None = None
+    left_at: float = math.inf  # When it is believed to have ended, until the batch system says.
     misses: int = 0
     nodes: int = 0  # Connected now.
     has_connected: bool = False
@@ -102,6 +112,7 @@ class Ledger:
         self.jobs: dict[str, Job] = {}
         self.dormant: set[str] = set()  # Seats that are filled again only for work.
         self.strays: set[str] = set()
+        self._core_seconds = 0.0  # Of the jobs that have ended.
         self._ended: dict[str | None, None] = {}  # A listing may still show these as alive.
         self._serials = itertools.count()
         # When each kind of command may next be run; never, while one is in flight.
@@ -134,7 +145,7 @@ class Ledger:
     def revive(self, pools: Iterable[str]) -> None:
         """More workers have been asked of these pools, so they get another chance."""
         for health in map(self.pools.__getitem__, pools):
-            health.stopped, health.failed_rounds = "", 0
+            health.stopped, health.failed_rounds, health.doubts = "", 0, 0
 
     def rest(self, now: float, seats: Iterable[str]) -> None:
         """End all jobs, and fill no seat until there is work."""
@@ -150,7 +161,8 @@ class Ledger:
             job.id, job.in_flight, job.submitted = ids[index] if ids else None, False, now
             job.state = "PENDING" if ids else "UNCONFIRMED"
         if ids:
-            self.pools[submission.pool].faults = 0
+            health = self.pools[submission.pool]
+            health.faults, health.has_been_accepted = 0, True
         else:
             self._back_off(submission.pool, now)
 
@@ -166,6 +178,13 @@ class Ledger:
             health.array_size = len(submission.jobs) // 2
         elif not refusal:
             self._back_off(submission.pool, now)
+
+    def doubt(self, pool: str, text: str) -> None:
+        """A submission failed in words that we do not know. If none ever worked, they mean no."""
+        health = self.pools[pool]
+        health.doubts += 1
+        if health.doubts > _DOUBTS_ALLOWED and not health.has_been_accepted:
+            health.stopped = f"Its job was refused {health.doubts} times: {text}"
 
     def cancelled(self, ids: Sequence[str], succeeded: bool, now: float) -> list[Ending]:
         self._next["cancel"] = now + self.limits.cancel_interval * (1 if succeeded else 4)
@@ -212,22 +231,41 @@ class Ledger:
         job.has_connected, job.misses, job.cancel_at = True, 0, math.inf
         if job.phase is Phase.PENDING:
             job.phase, job.state, job.reason = Phase.RUNNING, "RUNNING", ""
-        self.pools[job.pool].failed_rounds, self.pools[job.pool].stopped = 0, ""
+        health = self.pools[job.pool]
+        health.failed_rounds, health.stopped, health.last_fault = 0, "", ""
+        health.has_been_accepted = True
         self.dormant.discard(job.seat)
         return job
 
     def disconnected(self, job: Job, now: float, *, expired: bool, in_order: bool) -> None:
         job.nodes -= 1
+        job.spent = True  # Its nodes are released, and replaced, as one.
         if expired:
             self.dormant.add(job.seat)
         if not job.nodes:
             # It should end by itself, and cancelling at once would hide why it did.
             wait = _EPILOGUE_SECONDS if in_order else self.limits.poll_interval * 1.2
-            job.spent, job.cancel_at = True, min(job.cancel_at, now + wait)
+            job.cancel_at = min(job.cancel_at, now + wait)
+            job.left_at = now + _EXIT_SECONDS if in_order else math.inf
 
     def end_of(self, job: Job) -> float:
         """Until the batch system has said, the earliest time at which the job can end."""
         return job.ends or job.not_started_at + self.pools[job.pool].walltime
+
+    def renewal_of(self, job: Job) -> float:
+        """When its successor is queued, if there is work then."""
+        walltime = self.pools[job.pool].walltime
+        return math.inf if walltime == math.inf else self.end_of(job) - _RENEW_IN_LAST * walltime
+
+    def spending(self, now: float) -> Spending:
+        """An upper bound: a job counts from when it was last known not to have started."""
+        spent, cores, unconfirmed = self._core_seconds, 0, 0.0
+        for job in self.jobs.values():
+            each = self.pools[job.pool].cores
+            cores += each * (now < job.left_at)
+            spent += self._billed(job, now)
+            unconfirmed += each * (now - job.not_started_at) * job.is_waiting
+        return Spending(spent, cores, unconfirmed, _STOP_SECONDS, self.limits.poll_interval)
 
     def validate(self) -> None:
         live = [job for job in self.jobs.values() if not job.spent]
@@ -236,6 +274,10 @@ class Ledger:
             assert len(rest) <= first.has_connected, f"{seat} has a duplicate"
             assert all(job.is_renewal for job in rest), seat
         assert sum(job.is_waiting for job in self.jobs.values()) <= self.limits.max_pending
+
+    def _billed(self, job: Job, now: float) -> float:
+        seconds = 0.0 if job.is_waiting else min(now, job.left_at) - job.not_started_at
+        return self.pools[job.pool].cores * seconds
 
     def _is_vain(self, job: Job, is_needless: bool) -> bool:
         if job.is_renewal and job.is_waiting and is_needless:
@@ -273,9 +315,7 @@ class Ledger:
         return submission
 
     def _is_ending(self, live: list[Job], now: float) -> bool:
-        job, walltime = live[0], self.pools[live[0].pool].walltime
-        is_due = walltime < math.inf and self.end_of(job) - now < _RENEW_IN_LAST * walltime
-        return len(live) == 1 and job.has_connected and is_due
+        return len(live) == 1 and live[0].has_connected and now > self.renewal_of(live[0])
 
     def _recognise(self, ours: Sequence[Listing]) -> None:
         """Find the jobs of submissions that were never confirmed, even if given up since."""
@@ -297,12 +337,17 @@ class Ledger:
             job.phase = listing.phase
         if listing.phase is Phase.PENDING:
             job.not_started_at = asked
+        elif listing.phase is Phase.RUNNING:
+            job.left_at = math.inf if asked > job.left_at else job.left_at
+            if listing.seconds_used is not None:  # In whole seconds, rounded down.
+                job.not_started_at = max(job.not_started_at, asked - listing.seconds_used - 1)
         if listing.seconds_left is not None and listing.phase is Phase.RUNNING:
             job.ends = asked + listing.seconds_left
             self.pools[job.pool].walltime = listing.limit or self.pools[job.pool].walltime
 
     def _end(self, job: Job, blame: Blame, now: float) -> Ending:
         del self.jobs[job.token]
+        self._core_seconds += self._billed(job, now)
         self._ended[job.id] = None
         if len(self._ended) > _MOST_REMEMBERED:
             del self._ended[next(iter(self._ended))]

@@ -12,6 +12,7 @@ from tidemill.cluster.batch.backend import Backend, Listing, Phase, Refused, Try
 from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import shell_script
+from tidemill.model.extras import require
 
 _PASSING = re.compile(r"connect|temporar|try again|timed out|would exceed|threshold", re.IGNORECASE)
 _YEAR_SECONDS = 365 * 86400
@@ -21,13 +22,9 @@ class PsijBackend(Backend):
     has_arrays = has_dependencies = False
 
     def __init__(self, executor: str, launcher: str, folder: Path, poll_interval: float) -> None:
-        try:
-            import psij
-            from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutorConfig
-        except ImportError:
-            raise ImportError(
-                "This cluster needs PSI/J. In Tidemill's folder, run: pip install '.[psij]'"
-            ) from None
+        psij = require("psij", "psij", "This cluster")
+        from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutorConfig
+
         self.name = executor
         self._psij: Any = psij
         self._launcher = launcher
@@ -43,7 +40,7 @@ class PsijBackend(Backend):
 
     def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
         psij = self._psij
-        folder = Path(request.log_directory or self._folder).expanduser().absolute()
+        folder = Path(request.log_directory or self._folder)
         folder.mkdir(parents=True, exist_ok=True)
         log = folder / f"{self._folder.name}-{script.stem}.out"
         script.chmod(0o700)

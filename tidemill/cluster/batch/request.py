@@ -4,28 +4,31 @@ import math
 import os
 import re
 import sys
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from difflib import get_close_matches
 from typing import Any
 
 from tidemill.cluster.batch.worker_flags import parse_worker_flags
-from tidemill.config.errors import ConfigError
+from tidemill.config.errors import ConfigError, ConfigWarning
 from tidemill.config.settings import Settings
+from tidemill.config.text import printable
 from tidemill.config.units import format_size, parse_duration, parse_size
-from tidemill.model.arguments import whole_number
+from tidemill.model.arguments import warn, whole_number
 from tidemill.model.resources import parse_amounts
 from tidemill.model.shape import WorkerShape
 
 DEFAULT_WALLTIME = "00:30:00"
-_ALIASES = {
+ALIASES = {
     "project": "account",
     "extra": "worker_extra_args",
     "env_extra": "job_script_prologue",
     "job_extra": "job_extra_directives",
     "header_skip": "job_directives_skip",
 }
+_OTHER_KEYS = ("name", "resource-spec", "disk", "ncpus", "mem", "use-stdin", "lsf-units", "nanny")
+_SLURM_NAMES = {"partition": "queue", "time": "walltime", "cpus-per-task": "cores"}
 _DASK_COMMANDS = ("distributed.cli.dask_worker", "tidemill")
 _SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 
@@ -54,14 +57,19 @@ class Request:
     epilogue: tuple[str, ...]
     directives: tuple[str, ...]
     skip: tuple[str, ...]
+    is_limit_unknown: bool = False
 
     @property
     def seconds(self) -> float:
         """The walltime, as far as it can be told before the batch system says."""
+        if self.is_limit_unknown:
+            return math.inf
         for directive in reversed(self.directives):
             if match := re.search(r"(?:^|\s)(?:--time[= ]|-t)\s*[\"']?([\d:-]+)", directive):
                 return slurm_seconds(match[1]) or math.inf
-        return slurm_seconds(self.walltime or DEFAULT_WALLTIME) or math.inf
+        walltime = self.walltime or DEFAULT_WALLTIME
+        is_skipped = any(each in f"#SBATCH -t {walltime}" for each in self.skip)
+        return math.inf if is_skipped else slurm_seconds(walltime) or math.inf
 
 
 def slurm_seconds(text: str) -> float | None:
@@ -82,13 +90,15 @@ class Options:
         self._settings = settings
         self._section = section
         self.unused = dict(arguments)
+        self._known = set(_OTHER_KEYS)
 
     def take(self, name: str, parse: Callable[[Any], Any], default: Any = None) -> Any:
-        spellings = [name, *(old for old, new in _ALIASES.items() if new == name)]
+        spellings = [name, *(old for old, new in ALIASES.items() if new == name)]
+        self._known.update(each.replace("_", "-") for each in spellings)
         given = [(each, f"The argument {each}", self.unused.pop(each, None)) for each in spellings]
         candidates = [*given, *map(self._configured, spellings)]
         for old in {each for each, _, value in candidates if each != name and value is not None}:
-            warnings.warn(f"{old} has been renamed to {name}.", FutureWarning, stacklevel=2)
+            warn(f"{old} has been renamed to {name}.", FutureWarning)
         for _, origin, value in candidates:
             if value is None or (len(spellings) > 1 and not value and self._any(given)):
                 continue
@@ -97,6 +107,18 @@ class Options:
             except (ValueError, TypeError) as error:
                 raise ConfigError(f"{origin} cannot be {value!r}. {error}") from None
         return default
+
+    def warn_of_unknown_keys(self) -> None:
+        """Call when every option has been taken."""
+        try:
+            entries = list(self._settings.entries(f"jobqueue.{self._section}"))
+        except KeyError:
+            return
+        for key, origin in {entry.place.path[2]: entry.origin for entry in entries}.items():
+            if key not in self._known:
+                near = _SLURM_NAMES.get(key) or get_close_matches(key, self._known, 1, 0)[0]
+                text = f"{origin}: unknown key {key!r} has no effect. Did you mean {near!r}?"
+                warn(printable(text), ConfigWarning)
 
     @staticmethod
     def _any(given: list[tuple[str, str, Any]]) -> bool:
@@ -124,18 +146,21 @@ def parse_request(options: Options, settings: Settings) -> Request:
             "cores=8, memory='24GB'."
         )
     flags = take("worker_extra_args", parse_worker_flags, {})
-    processes = flags.get("nworkers") or take("processes", count) or _balanced_processes(cores)
-    options.unused.pop("processes", None)
+    given = take("processes", count)
+    processes = flags.get("nworkers") or given or _balanced_processes(cores)
     if processes > cores:
         raise ValueError(f"processes={processes} is more than cores={cores}. Lower it.")
     if take("worker_command", _text, "tidemill") not in _DASK_COMMANDS:
         raise NotImplementedError("worker_command is not supported: jobs run Tidemill's worker.")
     job_mem = take("job_mem", lambda value: str(value).strip() or None)
-    usable = _usable_memory(memory, job_mem)
+    job_cpu = take("job_cpu", count, cores)
+    directives = tuple(map(_text, take("job_extra_directives", _lines, ())))
+    usable = _usable_memory(memory, job_mem, job_cpu, directives)
     declared = take("resources", parse_amounts, settings["worker.resources"])
     resources = {**declared, **parse_amounts(flags.get("resources", {}))}
     threads = flags.get("nthreads") or cores // processes
-    limit = min(usable // processes, flags.get("memory_limit") or usable)
+    limit = flags.get("memory_limit") or usable
+    limit = min(usable // processes, int(limit * usable) if limit <= 1 else limit)
     return Request(
         cores=cores,
         memory=memory,
@@ -147,17 +172,17 @@ def parse_request(options: Options, settings: Settings) -> Request:
         queue=take("queue", _queue, ""),
         account=take("account", _text, ""),
         job_name=take("job_name", _text) or "tidemill-worker",
-        job_cpu=take("job_cpu", count, cores),
+        job_cpu=job_cpu,
         job_mem=job_mem,
         interface=take("interface", _text, flags.get("interface", "")),
         death_timeout=take("death_timeout", parse_duration, flags.get("death_timeout", 60.0)),
         local_directory=take("local_directory", _text, flags.get("local_directory", "")),
-        log_directory=take("log_directory", _text, ""),
+        log_directory=take("log_directory", _log_folder, ""),
         python=take("python", _text, ""),
         shebang=take("shebang", _text) or "#!/usr/bin/env bash",
         prologue=take("job_script_prologue", _lines, ()),
         epilogue=take("job_script_epilogue", _lines, ()),
-        directives=tuple(map(_text, take("job_extra_directives", _lines, ()))),
+        directives=directives,
         skip=take("job_directives_skip", _lines, ()),
     )
 
@@ -180,15 +205,24 @@ def count(value: Any) -> int:
     return whole_number(int(value) if isinstance(value, str) else value, "It", minimum=1)
 
 
-def _usable_memory(memory: int, job_mem: str | None) -> int:
-    asked = None if job_mem is None else requested_memory(job_mem)
+def switch(value: Any) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("Give true or false.")
+    return text in ("true", "yes", "on", "1")
+
+
+def _usable_memory(memory: int, job_mem: str | None, cpus: int, directives: Sequence[str]) -> int:
+    asked, source = None if job_mem is None else requested_memory(job_mem), f"job_mem={job_mem!r}"
     if job_mem is not None and asked is None:
         raise ValueError(f"job_mem must be a whole number with K, M, G or T, not {job_mem!r}.")
+    for directive in directives:
+        if match := re.search(r"--mem(-per-cpu)?[= ]\s*[\"']?(\w+)", directive):
+            asked, source = (requested_memory(match[2]) or 0) * (cpus if match[1] else 1), directive
     if asked and asked < memory:
-        warnings.warn(
-            f"job_mem={job_mem!r} is less than memory={format_size(memory)}, so the workers' "
-            f"limits are lowered to add up to {format_size(asked)}.",
-            stacklevel=2,
+        warn(
+            f"{source} is less than memory={format_size(memory)}, so the workers' "
+            f"limits are lowered to add up to {format_size(asked)}."
         )
     return min(memory, asked or memory)
 
@@ -209,6 +243,13 @@ def _text(value: Any) -> str:
     return text
 
 
+def _log_folder(value: Any) -> str:
+    text = _text(value)
+    if "\\" in text:
+        raise ValueError("Slurm cannot write to a path that holds a backslash.")
+    return text and os.path.abspath(os.path.expanduser(os.path.expandvars(text)))
+
+
 def _queue(value: Any) -> str:
     return ",".join(map(_text, value)) if isinstance(value, (list, tuple)) else _text(value)
 
@@ -219,7 +260,7 @@ def _lines(value: Any) -> tuple[str, ...]:
     items = value.splitlines() if isinstance(value, str) else [v for v in value if v is not None]
     if not all(isinstance(item, str) for item in items):
         raise TypeError("Give a list of lines, and quote any that holds ': '.")
-    return tuple(item for item in items if item.strip())
+    return tuple(item for item in items if item.strip() not in ("", "None", "null"))
 
 
 def _walltime(value: Any) -> str:

@@ -1,6 +1,5 @@
 """The shell part of a job's script. Users' values are quoted; only their shell lines are shell."""
 
-import math
 import shlex
 import sys
 from collections.abc import Sequence
@@ -11,15 +10,13 @@ from tidemill.cluster.batch.request import Request, user_paths
 
 def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]) -> str:
     shape = request.shape
-    limit = {"walltime": request.seconds} if request.seconds < math.inf else {}
-    resources = {**limit, **shape.resources}
     options = {
         "scheduler-file": scheduler_file,
         "nworkers": request.processes,
         "nthreads": shape.nthreads,
         "memory-limit": shape.memory_limit,
         "death-timeout": f"{request.death_timeout:g}",
-        "resources": ",".join(f"{name}={amount!r}" for name, amount in resources.items()),
+        "resources": ",".join(f"{name}={amount!r}" for name, amount in shape.resources.items()),
         "interface": request.interface,
         "local-directory": request.local_directory,
         "jobs": ",".join(tokens),

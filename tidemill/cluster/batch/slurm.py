@@ -1,9 +1,11 @@
 """A cluster on Slurm."""
 
-from typing import Any
+import dataclasses
+import os
 
 from tidemill.cluster.batch.backend import Backend
 from tidemill.cluster.batch.cluster import BatchCluster
+from tidemill.cluster.batch.request import Options, Request, switch
 from tidemill.cluster.batch.slurm_commands import SlurmCommands
 from tidemill.cluster.batch.slurm_steps import SlurmSteps
 
@@ -13,11 +15,15 @@ class SlurmCluster(BatchCluster):
 
     config_name = "slurm"
 
-    def __init__(
-        self, n_workers: int = 0, *, use_allocation: bool = False, **arguments: Any
-    ) -> None:
-        self._use_allocation = use_allocation
-        super().__init__(n_workers, **arguments)
+    def _read_own_options(self, options: Options) -> None:
+        self._use_allocation = options.take("use_allocation", switch, False)
+
+    def _read_request(self, options: Options) -> Request:
+        request = super()._read_request(options)
+        if self._use_allocation and request.python.startswith("srun"):
+            raise ValueError("use_allocation=True runs srun itself. Take it out of python=.")
+        is_set_elsewhere = self._use_allocation or "SBATCH_TIMELIMIT" in os.environ
+        return dataclasses.replace(request, is_limit_unknown=is_set_elsewhere)
 
     def _make_backend(self) -> Backend:
         backend = SlurmSteps if self._use_allocation else SlurmCommands

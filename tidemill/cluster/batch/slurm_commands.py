@@ -1,8 +1,10 @@
 """Slurm's commands as a back end."""
 
+import glob
 import math
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +12,8 @@ from pathlib import Path
 from tidemill.cluster.batch.backend import (
     Backend,
     Blame,
+    Doubtful,
+    DoubtfulTryLater,
     Listing,
     Phase,
     Refused,
@@ -17,6 +21,7 @@ from tidemill.cluster.batch.backend import (
     TryLater,
     Uncertain,
 )
+from tidemill.cluster.batch.janitor import Janitor
 from tidemill.cluster.batch.request import (
     DEFAULT_WALLTIME,
     Request,
@@ -24,7 +29,7 @@ from tidemill.cluster.batch.request import (
 )
 from tidemill.cluster.batch.scripts import shell_script
 
-_FIELDS = "%i|%T|%r|%L|%l|%o"
+FIELDS = "%i|%T|%r|%L|%l|%M|%o"
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
 _ENDINGS = {
     "TIMEOUT": Blame.TIME,
@@ -33,11 +38,20 @@ _ENDINGS = {
     **dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE"), Blame.ITSELF),
 }
 _TOO_MANY = re.compile(r"MaxSubmit|GrpSubmit|Invalid job array specification", re.IGNORECASE)
-_PASSING = re.compile(r"connect failure|temporarily|try again|dependency problem", re.IGNORECASE)
+_PASSING = re.compile(r"connect failure|temporarily|try again", re.IGNORECASE)
+_CUT_OFF = re.compile(r"timed out|socket|zero bytes|communication|unable to contact", re.IGNORECASE)
+_NO_JOB = re.compile(r"submission failed|fatal:|sbatch --help", re.IGNORECASE)
 _REFUSAL = re.compile(
     r"invalid|not available|denied|permitted|violates|unrecognized|requires|mutually exclusive"
     r"|exceed|be satisfied|unspecified error|required|not look like|must ",
     re.IGNORECASE,
+)
+_FAULTS = (
+    (_TOO_MANY, TooMany),
+    (_PASSING, TryLater),
+    (_REFUSAL, Refused),
+    (_CUT_OFF, Uncertain),
+    (_NO_JOB, DoubtfulTryLater),
 )
 # What the surrounding job, or the user's taste in listings, must not pass on.
 _INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|PMIX?_|OMPI_COMM")
@@ -62,7 +76,7 @@ def sets_memory(request: Request) -> bool:
 
 
 def parse_listing(line: str) -> Listing:
-    job_id, state, reason, left, limit, script = line.strip().split("|", 5)
+    job_id, state, reason, left, limit, used, script = line.strip().split("|", 6)
     blame = _ENDINGS.get(state.partition(" ")[0])
     phase = {**dict.fromkeys(_PENDING, Phase.PENDING), "RUNNING": Phase.RUNNING}.get(state)
     unlimited = limit == "UNLIMITED"
@@ -74,6 +88,7 @@ def parse_listing(line: str) -> Listing:
         reason="" if reason == "None" else reason,
         seconds_left=math.inf if unlimited else slurm_seconds(left),
         limit=math.inf if unlimited else slurm_seconds(limit),
+        seconds_used=slurm_seconds(used),
         script=script,
         index=int(index) if index.isdigit() else 0,
         blame=blame or Blame.ITSELF,
@@ -88,6 +103,7 @@ class SlurmCommands(Backend):
         self._folder = folder
         self._timeout = timeout
         self._without_walltime: set[str] = set()  # Partitions that refused the default.
+        self._janitor: Janitor | None = None
 
     def header(self, request: Request) -> list[str]:
         log = self._log_folder(request)
@@ -112,11 +128,12 @@ class SlurmCommands(Backend):
 
     def script(self, request: Request, command: str) -> str:
         if request.nodes > 1 and not request.python.startswith("srun"):
-            command = f"{srun_prefix(request)} {command}"
+            command = f"{srun_prefix(request)} env {command}"
         return shell_script(request, self.header(request), command)
 
     def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
         self._log_folder(request).mkdir(parents=True, exist_ok=True)
+        self._janitor = self._janitor or Janitor(self._folder, self._timeout)
         command = ["sbatch", "--parsable"]
         command += [f"--array=0-{count - 1}"] if count > 1 else []
         command += [f"--dependency=afterany:{after}"] if after else []
@@ -135,15 +152,17 @@ class SlurmCommands(Backend):
         if "time limit is invalid" in text and is_our_default:
             self._without_walltime.add(request.queue)  # The partition's own limit then applies.
             raise TryLater("")
-        for pattern, fault in ((_TOO_MANY, TooMany), (_PASSING, TryLater), (_REFUSAL, Refused)):
-            if done.returncode and pattern.search(text):
+        if after and "dependency problem" in text:  # The predecessor has just been purged.
+            raise TryLater(text)
+        for pattern, fault in _FAULTS if done.returncode else ():
+            if pattern.search(text):
                 raise fault(text)
-        raise Uncertain(text)
+        raise (Doubtful if done.returncode else Uncertain)(text)
 
     def poll(self, expected: Sequence[str] = ()) -> list[Listing]:
-        options = ("--noheader", "--all", "--array", "--states=all", f"--format={_FIELDS}")
+        options = ("--noheader", "--all", "--array", "--states=all", f"--format={FIELDS}")
         output = self._checked("squeue", f"--user={os.getuid()}", *options)
-        lines = [line for line in output.splitlines() if line.count("|") >= 5]
+        lines = [line for line in output.splitlines() if line.count("|") >= 6]
         if output.strip() and not lines:
             raise OSError(f"squeue's answer cannot be read: {output.strip()[:200]}")
         listings = [parse_listing(line) for line in lines]
@@ -161,11 +180,18 @@ class SlurmCommands(Backend):
 
     def log_of(self, request: Request, job_id: str) -> Path | None:
         array, _, index = job_id.partition("_")
-        pattern = f"tidemill-{array}_{index or '*'}.out"
-        if found := next(self._log_folder(request).glob(pattern), None):
-            return found
-        match = re.search(r"StdErr=(.+)", self.run("scontrol", "show", "job", job_id).stdout)
-        return Path(match[1]) if match else None
+        found = list(self._log_folder(request).glob(f"tidemill-{array}_{index or '*'}.out"))
+        if not any(path.stat().st_size for path in found):  # A directive may have named another.
+            record = self.run("scontrol", "show", "job", job_id).stdout
+            path, number = re.search(r"StdErr=(.+)", record), re.search(r"JobId=(\d+)", record)
+            if path and number:
+                pattern = re.sub(r"%\d*j", f"*{number[1]}", glob.escape(path[1]))
+                found += map(Path, glob.glob(re.sub(r"%\d*[A-Za-z]", "*", pattern)))
+        return max(found, key=lambda path: path.stat().st_size, default=None)
+
+    def close(self) -> None:
+        if self._janitor is not None:
+            self._janitor.dismiss()
 
     def run(self, *command: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
@@ -186,8 +212,18 @@ class SlurmCommands(Backend):
         return done.stdout
 
     def _log_folder(self, request: Request) -> Path:
-        chosen = os.path.expanduser(request.log_directory)
-        return Path(chosen).absolute() if chosen else self._folder
+        return Path(request.log_directory or self._folder)
+
+
+def sweep(folder: str, timeout: str) -> None:
+    """Leave nothing of a cluster whose program has died."""
+    slurm = SlurmCommands(Path(folder), float(timeout))
+    try:
+        ours = (each for each in slurm.poll() if each.script.startswith(folder + os.sep))
+        if alive := [each.id for each in ours if each.phase is not Phase.ENDED]:
+            slurm.cancel(alive)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def srun_prefix(request: Request) -> str:

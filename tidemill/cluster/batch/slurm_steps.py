@@ -13,6 +13,7 @@ from tidemill.cluster.batch.backend import Backend, Listing, Phase, Refused
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import shell_script
 from tidemill.cluster.batch.slurm_commands import (
+    FIELDS,
     SlurmCommands,
     memory_request,
     parse_listing,
@@ -21,6 +22,7 @@ from tidemill.cluster.batch.slurm_commands import (
 
 _EXIT_SECONDS = 10
 _TOO_LATE_SECONDS = 30
+_NO_ROOM = "the allocation has no cores or memory free"
 
 
 class SlurmSteps(Backend):
@@ -42,7 +44,9 @@ class SlurmSteps(Backend):
 
     def script(self, request: Request, command: str) -> str:
         prefix = f"{srun_prefix(request)} --exact --mem={memory_request(request)}"
-        return shell_script(request, [], f"{prefix} {command}")
+        if "SLURM_STEP_ID" in os.environ:  # This program's own step may hold the whole allocation.
+            prefix += " --overlap"
+        return shell_script(request, [], f'{prefix} --job-name="$1" env {command}')
 
     def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
         if self._seconds_left is not None and self._seconds_left < _TOO_LATE_SECONDS:
@@ -52,7 +56,7 @@ class SlurmSteps(Backend):
         unset = ("SLURM_MEM_PER_CPU", "SLURM_MEM_PER_NODE", "SLURM_CPU_BIND")
         with open(self._folder / f"{step}.out", "wb") as log:
             self._steps[step] = subprocess.Popen(
-                [script],
+                [script, self._name_of(step)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -62,13 +66,18 @@ class SlurmSteps(Backend):
         return [step]
 
     def poll(self, expected: Sequence[str] = ()) -> list[Listing]:
-        options = ("--noheader", f"--jobs={self._allocation}", "--format=%i|%T|%r|%L|%l|%o")
+        options = ("--noheader", f"--jobs={self._allocation}", f"--format={FIELDS}")
         whole = parse_listing(self._commands.run("squeue", *options).stdout.splitlines()[0])
         self._seconds_left = whole.seconds_left
+        steps = self._commands.run("squeue", "--steps", *options[:2], "--format=%i %j")
+        rows = map(str.split, steps.stdout.splitlines())
+        started = {row[-1] for row in rows if row and row[0][-1].isdigit()}
         listings = []
         for step, process in list(self._steps.items()):
-            if process.poll() is None:
-                listings.append(dataclasses.replace(whole, id=step, script=""))
+            if process.poll() is None and self._name_of(step) in started:
+                listings.append(dataclasses.replace(whole, id=step, script="", seconds_used=None))
+            elif process.poll() is None:
+                listings.append(Listing(step, Phase.PENDING, "PENDING", _NO_ROOM))
             else:
                 listings.append(Listing(step, Phase.ENDED, f"exit status {process.returncode}"))
                 self._steps.pop(step, None)
@@ -82,6 +91,9 @@ class SlurmSteps(Backend):
                     os.killpg(process.pid, signal.SIGTERM)
         for process in processes:
             process.wait(_EXIT_SECONDS)
+
+    def _name_of(self, step: str) -> str:
+        return f"{self._folder.name}-{step}"
 
     def log_of(self, request: Request, job_id: str) -> Path | None:
         return self._folder / f"{job_id}.out"

@@ -1,5 +1,6 @@
 """``worker_extra_args``: dask's worker flags, read here so that the pool's shape is known."""
 
+import re
 import shlex
 from collections.abc import Callable
 from typing import Any
@@ -12,13 +13,23 @@ _VALUED: dict[str, Callable[[str], Any]] = {
     "lifetime": parse_duration,
     "nthreads": int,
     "nworkers": int,
-    "memory_limit": lambda text: 0 if text == "auto" else parse_size(text),
+    "memory_limit": lambda text: 0 if text == "auto" else _fraction_or_size(text),
     "interface": str,
     "local_directory": str,
     "death_timeout": parse_duration,
 }
-_HARMLESS_VALUED = ("lifetime_stagger", "dashboard_address", "nanny_port", "protocol")
+_HARMLESS_VALUED = (
+    "worker_port",
+    "lifetime_stagger",
+    "dashboard_address",
+    "nanny_port",
+    "protocol",
+)
 _HARMLESS = ("nanny", "no_nanny", "dashboard", "no_dashboard", "lifetime_restart", "no_bokeh")
+
+
+def _fraction_or_size(text: str) -> float:
+    return float(text) if re.fullmatch(r"0?\.\d+|1\.0*", text) else parse_size(text)
 
 
 def parse_worker_flags(items: Any) -> dict[str, Any]:

@@ -1,0 +1,123 @@
+"""Explanations, reservations and budgets on real workers."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+import tidemill
+from tests.support import until
+from tests.tasks import held, inc, notes, slow_inc
+from tidemill import Client, LocalCluster
+
+
+async def test_a_future_says_where_it_is_and_what_holds_it_up(make_cluster, gate, tmp_path):
+    cluster = await make_cluster(threads_per_worker=1)
+    adaptive = cluster.adapt(maximum=1)
+    async with Client(cluster) as client:
+        first, second = client.map(held, [gate] * 2, "ab", log=tmp_path / "log", key=["a", "b"])
+        last = client.submit(len, client.submit(max, first, second, key="middle"), key="last")
+        await until(lambda: notes(tmp_path / "log"))
+        assert "'a' is running on the worker 0" in await first.explain()
+        queued = await second.explain()
+        assert "'b' is queued: none of the cluster's 1 slot is free" in queued
+        assert "The cluster has 1 worker." in queued
+        assert "'last' waits for 1 of its 1 input. It is held up by 'a'." in await last.explain()
+        await until(lambda: "calls for 2 workers. The maximum is 1." in adaptive.explain())
+        assert "2 tasks can run now" in await adaptive.explain()
+        gate.touch()
+        await last
+        assert await last.explain() == "Task 'last' has finished."
+        failed = client.submit(inc, "text")
+        await tidemill.wait(failed)
+        assert "has failed: TypeError" in await failed.explain()
+        await failed.cancel()
+        assert "cancelled" in await failed.explain()
+
+
+def test_the_status_command_explains_a_cluster_of_fixed_size():
+    with Client(n_workers=0, dashboard_address=None) as client:
+        future = client.submit(inc, 1, key="mine\x1b[2J")
+        assert "no worker is connected" in future.explain()
+
+        def status(*options):
+            command = [sys.executable, "-m", "tidemill", "status", client.cluster.scheduler_address]
+            return subprocess.check_output([*command, *options], text=True)
+
+        text = status()
+        assert "0 running, 1 queued" in text and "Its size is fixed" in text and "\x1b" not in text
+        assert json.loads(status("--json"))["tasks"]["queued"] == 1
+        assert "no task 'other'" in status("--task", "other")
+
+
+async def test_reserved_workers_wait_for_the_work_and_leave_as_it_ends(make_cluster):
+    cluster = await make_cluster(threads_per_worker=1)
+    adaptive = cluster.adapt(minimum=0, maximum=3, interval="10 ms")
+    async with Client(cluster) as client:
+        await adaptive.reserve(5, timeout="5m")
+        await client.wait_for_workers(3)
+        for _ in range(200):
+            await adaptive.adapt()
+        assert len(adaptive.log) == 1
+        assert "5 are reserved" in adaptive.explain()
+        await client.gather(client.map(inc, range(3)))
+        await until(lambda: not cluster.workers)
+        adaptive.reserve(1, timeout="200 ms")
+        await until(lambda: cluster.workers)
+        await until(lambda: not cluster.workers)
+
+
+@pytest.mark.parametrize("seconds", [0.05, 1000])
+async def test_spending_stays_within_the_budget_and_waiting_tasks_name_it(seconds):
+    async with (
+        LocalCluster(n_workers=0, dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        adaptive = cluster.adapt(maximum=2, budget="9 core-seconds", interval="1 hour")
+        futures = client.map(slow_inc, range(2000), delay=seconds)
+        await until(lambda: adaptive.log)
+        await until(lambda: not cluster.workers and "pays for no worker" in adaptive.explain())
+        assert 4 < cluster._fleet.spending(time.monotonic()).core_seconds <= 9
+        assert "budget of 9 core-seconds" in await futures[-1].explain()
+        del futures
+        cluster.adapt(budget="1 core-hour")
+        assert await client.submit(inc, 1) == 2
+
+
+async def test_the_cost_of_imports_is_learned(make_cluster, tmp_path, monkeypatch):
+    (tmp_path / "heavy.py").write_text(
+        "import os, time\nif os.environ.get('HEAVY'): time.sleep(1.2)\ndef work(): pass\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    from heavy import work
+
+    monkeypatch.setenv("HEAVY", "1")
+    cluster = await make_cluster(processes=True)
+    adaptive = cluster.adapt(interval="100 ms")
+    async with Client(cluster) as client:
+        await client.submit(work)
+        await until(lambda: adaptive.wait_count >= 12 and adaptive.target_duration >= 1.2)
+        assert cluster.adapt(interval="100 ms").wait_count >= 12
+        assert cluster.adapt(wait_count=2, target_duration="500 ms").wait_count == 2
+
+
+async def test_a_pool_that_is_busy_only_with_other_work_is_released(make_cluster, gate):
+    cluster = await make_cluster(threads_per_worker=1)
+    cluster.add_pool("gpu", resources={"gpus": 1}, maximum=1)
+    cluster.adapt(maximum=1)
+    async with Client(cluster) as client:
+        futures = client.map(slow_inc, range(10_000), delay=0.05)
+        assert await client.submit(inc, 1, resources={"gpus": 1}) == 2
+        await until(lambda: set(cluster.workers) == {0})
+        assert not futures[-1].done()
+
+
+async def test_a_maximum_below_one_job_is_refused(make_cluster):
+    cluster = await make_cluster(threads_per_worker=2)
+    with pytest.raises(ValueError, match="less than one job"):
+        cluster.adapt(maximum_cores=1)
+    await asyncio.sleep(0)
+    assert cluster._adaptive is None

@@ -1,0 +1,133 @@
+import gzip
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support import ROOT
+from tidemill.cli import main
+from tidemill.workflows.traces import read_trace
+from tidemill.workflows.wfformat import WorkflowError
+
+DATA = ROOT.parent / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
+LOG = """; Version: 2.2
+1 500 -1 100 4 -1 -1 4 -1 -1 1 7 1 2 -1 -1 -1 -1
+2 560 -1 -1 -1 -1 -1 8 -1 -1 5 7 1 2 -1 -1 -1 -1
+3 1500 -1 50 -1 -1 -1 2 -1 -1 1 8 1 -1 -1 -1 -1 -1
+"""
+
+
+@pytest.fixture
+def log(tmp_path):
+    (tmp_path / "jobs.swf").write_text(LOG)
+    return tmp_path / "jobs.swf"
+
+
+def simulate(*arguments):
+    return CliRunner().invoke(main, ["simulate", *map(str, arguments)])
+
+
+def cases(*arguments):
+    result = simulate(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)["cases"]
+
+
+def test_figures_that_can_be_worked_out_by_hand(log):
+    (case,) = cases(log, "--queue-wait", "30s", "--launch", 0, "--maximum-jobs", 3)
+    policies = case["policies"]
+    assert list(policies) == ["default", "base", "task-count", "fixed-1", "fixed-2", "fixed-3"]
+    assert policies["fixed-2"]["makespan_s"] == pytest.approx(1050, abs=0.1)
+    assert policies["fixed-2"]["core_hours"] == pytest.approx(8 * 1020 / 3600, rel=1e-3)
+    assert policies["task-count"]["makespan_s"] == pytest.approx(1080, abs=1.1)
+    assert policies["task-count"]["core_hours"] == pytest.approx(4 * (220 + 50) / 3600, rel=0.01)
+    assert policies["default"]["core_hours"] == pytest.approx(4 * (130 + 50) / 3600, rel=0.01)
+    assert policies["default"]["core_hours_if_left_open"] == pytest.approx(4 * 210 / 3600, rel=0.01)
+    assert case["lower_bounds"] == {"makespan_s": 1050, "core_hours": 500 / 3600}
+
+
+def test_a_table_and_a_plot_for_several_queue_waits(log, tmp_path):
+    result = simulate(
+        log,
+        "--queue-wait",
+        "0,10m",
+        "--policy",
+        "default",
+        "--policy",
+        "fixed-3",
+        "--plot",
+        tmp_path / "plot.svg",
+    )
+    assert result.stdout.count("lower bound") == result.stdout.count("fixed-3") == 2
+    assert "Queue wait 10m" in (tmp_path / "plot.svg").read_text()
+
+
+@needs_data
+@pytest.mark.parametrize("name", ["1000genome", "blast", "cutandrun", "epigenomics", "montage"])
+def test_no_baseline_beats_the_default_on_both_counts_and_none_beats_the_bounds(name):
+    for case in cases(next(DATA.glob(f"workflows/{name}*.json")), "--queue-wait", "0,30s,10m"):
+        ours, bounds = case["policies"]["default"], case["lower_bounds"]
+        for theirs in case["policies"].values():
+            assert any(theirs[figure] >= 0.95 * ours[figure] for figure in bounds)
+            assert all(theirs[figure] >= bound for figure, bound in bounds.items())
+
+
+@needs_data
+@pytest.mark.parametrize("name", ["KTH", "NASA"])
+def test_real_job_logs(name):
+    path = next(DATA.glob(f"traces/{name}*.swf"))
+    assert len({task.id.split(".")[0] for task in read_trace(path).tasks}) == 3000
+    (case,) = cases(path, "--first", 20, "--policy", "default,base", "--walltime", "3 days")
+    for figures in case["policies"].values():
+        assert figures["failed"] == 0
+        assert figures["makespan_s"] >= case["lower_bounds"]["makespan_s"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        LOG.encode("utf-16"),
+        LOG.replace("\n", "\r\n").encode("utf-8-sig"),
+        LOG.replace("\n", "\r").encode(),
+        LOG.replace(" ", "\t").replace("\n", " ; a note\n\n").encode(),
+        "\n".join(reversed(LOG.replace(" 100 ", " 100.0 ").splitlines())).encode(),
+    ],
+)
+def test_a_log_as_people_save_it(log, tmp_path, saved):
+    (tmp_path / "saved.txt").write_bytes(saved)
+    tasks = read_trace(tmp_path / "saved.txt").tasks
+    assert [(each.submitted, each.runtime) for each in tasks] == [(0, 100)] * 4 + [(1000, 50)] * 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (LOG.replace("7 1 2 ", "7 1 ", 1).encode(), "line 2: a job has 18 fields"),
+        (LOG.replace(" 100 ", " nan ").encode(), "line 2: 'nan' is not a number"),
+        (LOG.replace(" 100 4 ", " 100 2000000 ").encode(), "limit is 1,000,000"),
+        (b"; only a header\n", "no job"),
+        (gzip.compress(LOG.encode()), "gunzip"),
+    ],
+)
+def test_a_bad_log_is_named_with_its_cause(log, content, message):
+    log.write_bytes(content)
+    with pytest.raises(WorkflowError, match=f"jobs.swf.*{message}"):
+        read_trace(log)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--policy", "clever"], "no policy 'clever'"),
+        (["--policy", "fixed-17"], "from 1 to 16"),
+        (["--queue-wait", "soon"], "--queue-wait: 'soon' is not a duration"),
+        (["--walltime", "90s"], "Raise --walltime"),
+        (["--time-scale", "1e300"], "100 years"),
+        (["--plot", "nowhere/plot.png"], "folder that exists"),
+    ],
+)
+def test_bad_options_give_one_line(log, options, message):
+    result = simulate(log, *options)
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert message in result.stderr

@@ -1,0 +1,58 @@
+"""What a new worker of a pool costs, learned from those that have come. No I/O and no clock."""
+
+import statistics
+from collections import deque
+from collections.abc import Hashable, Set
+
+_REMEMBERED = 9
+# Workers that were asked for together and arrive this close together are one measurement.
+_TOGETHER_SECONDS = 1.0
+
+
+class Arrivals:
+    def __init__(self, assumed_wait: float = 0.0) -> None:
+        self.pending: dict[Hashable, float] = {}  # When each was asked for, oldest first.
+        self.usual_wait = assumed_wait  # From request to arrival: the queue, and the launch.
+        self.import_seconds = 0.0
+        self.last_arrival = 0.0
+        self._waits: deque[float] = deque(maxlen=_REMEMBERED)
+        self._last = (0.0, 0.0)
+        self._seen: Set[Hashable] = frozenset()
+        self._returning: set[Hashable] = set()
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self._waits)
+
+    def follow(self, awaited: Set[Hashable], live: Set[Hashable], now: float) -> None:
+        for name in [name for name in self.pending if name not in awaited]:
+            if name in live:
+                self.arrived(name, now)
+            else:
+                del self.pending[name]
+        for name in awaited - self.pending.keys():
+            self.pending[name] = now
+            if name in self._seen:  # A successor is queued ahead, so its gap is not its wait.
+                self._returning.add(name)
+        self._returning &= self.pending.keys()
+        self._seen = live
+
+    def arrived(self, name: Hashable, now: float) -> None:
+        asked = self.pending.pop(name, None)
+        self.last_arrival = now
+        if asked is None or name in self._returning:
+            return
+        if not self._waits or asked != self._last[0] or now - self._last[1] > _TOGETHER_SECONDS:
+            self._last = (asked, now)
+            self._waits.append(now - asked)
+            self.usual_wait = statistics.median_high(self._waits)
+
+    def longest_pending(self, now: float) -> float:
+        return now - next(iter(self.pending.values()), now)
+
+    def wait(self, now: float) -> float:
+        """A new request cannot be expected sooner than an older one that is still waiting."""
+        return max(self.usual_wait, self.longest_pending(now))
+
+    def cost(self, now: float) -> float:
+        return self.wait(now) + self.import_seconds

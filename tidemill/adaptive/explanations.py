@@ -1,0 +1,106 @@
+"""Why a pool has the workers that it has, in plain sentences. No I/O and no clock."""
+
+import math
+
+from tidemill.adaptive.budget import format_budget
+from tidemill.adaptive.lookahead import Advice
+from tidemill.adaptive.planner import Planner
+from tidemill.adaptive.pools import PoolView, candidates
+from tidemill.adaptive.steering import Steering
+from tidemill.config.units import format_duration
+from tidemill.model.wording import counted
+from tidemill.scheduler.demand import round_up
+
+
+def describe_size(pool: PoolView, now: float, *, named: bool) -> list[str]:
+    subject = f"The pool {pool.name!r}" if named else "The cluster"
+    text = f"{subject} has {counted(pool.live, 'worker')}"
+    if (coming := pool.planned - pool.live) > 0:
+        text += f" and waits for {coming} more"
+        if pool.arrivals.pending:
+            text += f", asked for {format_duration(pool.arrivals.longest_pending(now))} ago"
+    return [f"{text}."]
+
+
+def describe_advice(advice: Advice, pool: PoolView) -> list[str]:
+    present, later, ahead = advice.now, advice.on_arrival, advice.ahead
+    if present.tasks:
+        work = format_duration(present.seconds)
+        lines = [f"{counted(present.tasks, 'task')} can run now, with about {work} of work left."]
+    else:
+        lines = ["No task can run now."]
+    if not ahead.tasks:
+        return lines
+    lines.append(_describe_cost(pool, advice.cost))
+    wanted = round_up(later.sure_workers)
+    if later.tasks and wanted:
+        lines.append(
+            f"By then {counted(later.tasks, 'task')} should be runnable, most of all "
+            f"{later.widest!r}, with {format_duration(later.seconds)} of work. That gives "
+            f"{counted(wanted, 'worker')} up to {format_duration(advice.target_seconds)} each."
+        )
+    else:
+        lines.append("By then no work is sure to be left for another worker.")
+    if advice.bet > wanted:
+        lines.append(
+            f"Tasks that have not been timed yet could use {counted(advice.bet, 'worker')}, "
+            "and timing them before asking would cost a second wait."
+        )
+    if ahead.when and min(round_up(ahead.workers), pool.planned) > max(wanted, advice.bet):
+        lines.append(
+            f"Workers are kept for {counted(ahead.tasks, 'task')}, most of all {ahead.widest!r}, "
+            f"expected in {format_duration(ahead.when)}: too soon to replace them."
+        )
+    return lines
+
+
+def describe_limits(
+    steering: Steering, target: int, minimum: int, maximum: float, now: float
+) -> list[str]:
+    """What stands between the work's ``target`` and the plan."""
+    lines = [f"The work calls for {counted(target, 'worker')}."]
+    if target > maximum:
+        lines.append(f"The maximum is {maximum:g}.")
+    elif target < minimum:
+        lines.append(f"The minimum is {minimum}.")
+    if reservation := steering.reservation:
+        left = format_duration(max(0.0, reservation.until - now))
+        lines.append(f"{reservation.workers} are reserved until work comes, for {left} at most.")
+    affordable = steering.planner.affordable(steering.pool, now)
+    lines += describe_budget(steering.planner, affordable, max(minimum, min(target, maximum)))
+    return lines
+
+
+def describe_budget(planner: Planner, affordable: float, wanted: float = math.inf) -> list[str]:
+    budget = planner.budget
+    if budget is None:
+        return []
+    text = f"Of the budget of {format_budget(budget.limit)}, {format_budget(budget.used)} are used."
+    if not affordable and wanted:
+        text += " The rest pays for no worker, so tasks wait. Call adapt() with a new budget."
+    elif affordable < wanted:
+        text += f" The rest pays for {counted(int(affordable), 'worker')} at most."
+    return [text]
+
+
+def describe_fallback(planner: Planner, pool: PoolView) -> list[str]:
+    if not pool.is_starved:
+        return []
+    others = {
+        other.name: None
+        for needs in planner.shapes()
+        if pool in (fitting := candidates(planner.pools.values(), needs))
+        for other in fitting[fitting.index(pool) + 1 :][:1]
+    }
+    patience = format_duration(pool.seconds_of_patience)
+    why = "It has stopped" if pool.has_stopped else f"Its jobs did not start within {patience}"
+    names = " and ".join(map(repr, others))
+    return [f"{why}, so its work falls back to {names}."] if others else []
+
+
+def _describe_cost(pool: PoolView, cost: float) -> str:
+    arrivals = pool.arrivals
+    text = f"A new worker takes {format_duration(cost)} to be of use"
+    if arrivals.import_seconds:
+        text += f", {format_duration(arrivals.import_seconds)} of it for imports"
+    return text + ("." if arrivals.is_measured else ", or more: none has come yet.")

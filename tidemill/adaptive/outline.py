@@ -1,0 +1,82 @@
+"""Turns the scheduler's stages into work with estimated durations. No I/O and no clock."""
+
+import heapq
+import itertools
+from collections.abc import Callable
+
+from tidemill.adaptive.forecast import Work
+from tidemill.model.resources import Needs
+from tidemill.scheduler.stages import Stage, Stages
+
+_MOST_STAGES = 200
+_RUNNING_GROUPS = 4
+# A task that nothing is known about is taken to last this many times as long as it has so far.
+_OVERSTAY = 1.75
+# A run this much longer than expected shows that the estimate does not hold for it.
+_OVERDUE = 1.25
+_UNLIKE, _UNLIKE_SECONDS = 4.0, 0.5
+_LEAST_LEFT = 0.1
+
+
+def outline(
+    stages: Stages, now: float, unknown: float, place: Callable[[Needs], tuple[str, float]]
+) -> list[Work]:
+    """The nearest stages, parents first. ``place`` gives a task's pool and share of a worker."""
+    active, order = list(stages.active), itertools.count()
+    heap = [(stage.depth, next(order), stage) for stage in active[:_MOST_STAGES]]
+    heapq.heapify(heap)
+    parents: dict[Stage, list[tuple[Work, float]]] = {stage: [] for *_, stage in heap}
+    works: dict[Stage, Work] = {}
+    while heap and len(works) < _MOST_STAGES:
+        *_, stage = heapq.heappop(heap)
+        work = works[stage] = _estimate(stage, now, unknown, *place(stage.needs))
+        work.parents = parents[stage]
+        for child, edges in list(itertools.islice(stage.children.items(), _MOST_STAGES)):
+            if child.unfinished > child.runnable:
+                if child not in parents:
+                    parents[child] = []
+                    heapq.heappush(heap, (child.depth, next(order), child))
+                parents[child].append((work, edges / child.entered))
+    rest = (stage for stage in active if stage not in works)
+    return [*works.values(), *_lumped(list(rest), now, unknown, place)]
+
+
+def _estimate(stage: Stage, now: float, unknown: float, pool: str, share: float) -> Work:
+    kind, starts, running = stage.kind, list(stage.started.values()), []
+    longest, usual = now - starts[0] if starts else 0.0, kind.expected(unknown)
+    far = max(_UNLIKE * usual, _UNLIKE_SECONDS)
+    # What earlier calls of a function took says nothing once its first new ones far outlast that.
+    is_unlike_before = stage.unfinished == stage.entered and longest > far
+    if is_untimed := kind.is_unseen or is_unlike_before:
+        usual = seconds = max(unknown, _OVERSTAY * kind.longest_run(now))
+    else:
+        seconds = kind.revised(now, unknown)
+    size = -(-len(starts) // _RUNNING_GROUPS) or 1
+    for first in range(0, len(starts), size):
+        age = now - starts[first]
+        left = max(usual - age, _LEAST_LEFT * usual, age - usual)
+        running.append((left, min(size, len(starts) - first)))
+    queued, blocked = max(0, stage.runnable - len(starts)), stage.unfinished - stage.runnable
+    work = Work(kind.name, pool, share, seconds, queued, blocked, running, depth=stage.depth)
+    work.is_untimed, work.is_overdue = is_untimed, longest > _OVERDUE * usual
+    return work
+
+
+def _lumped(
+    stages: list[Stage],
+    now: float,
+    unknown: float,
+    place: Callable[[Needs], tuple[str, float]],
+) -> list[Work]:
+    """Where every task has a name of its own, the runnable ones count together."""
+    totals: dict[tuple[Needs, bool], tuple[int, float]] = {}
+    for stage in stages:
+        kind, needs, _ = stage.key
+        count, seconds = totals.get(key := (needs, kind.is_unseen), (0, 0.0))
+        each = kind.revised(now, unknown) if kind.started else kind.expected(unknown)
+        totals[key] = (count + stage.runnable, seconds + stage.runnable * each)
+    return [
+        Work("other tasks", *place(needs), seconds / count, count, is_untimed=is_unseen)
+        for (needs, is_unseen), (count, seconds) in totals.items()
+        if count
+    ]

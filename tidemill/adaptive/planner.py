@@ -1,0 +1,88 @@
+"""One cluster's pools, work and budget, and the advice that follows. No I/O and no clock."""
+
+import dataclasses
+import functools
+import math
+
+from tidemill.adaptive.arrivals import Arrivals
+from tidemill.adaptive.budget import Budget
+from tidemill.adaptive.lookahead import LEAST_TARGET_SECONDS, Advice, advise
+from tidemill.adaptive.outline import outline
+from tidemill.adaptive.pools import MAIN, PoolView, candidates, owners
+from tidemill.model.resources import Needs
+from tidemill.scheduler.stages import Stages
+
+
+class Planner:
+    def __init__(self, arrivals: Arrivals) -> None:
+        self.main = PoolView(MAIN, arrivals)
+        self.pools = {MAIN: self.main}
+        self.stages = Stages()
+        self.unknown_seconds = 0.5
+        self.budget: Budget | None = None
+
+    def owners(self, needs: Needs) -> list[PoolView]:
+        return [self.main] if len(self.pools) == 1 else owners(self.pools.values(), needs)
+
+    def advise(self, pool: PoolView, now: float) -> Advice:
+        @functools.cache
+        def place(needs: Needs) -> tuple[str, float]:
+            chosen = self.owners(needs) or [self.main]
+            owner = pool if pool in chosen else chosen[-1]
+            return owner.name, owner.share(needs)
+
+        works = outline(self.stages, now, self.unknown_seconds, place)
+        before, _ = self._sharers(pool)
+        advice = advise(pool, list(self.pools.values()), works, _live(before, pool), now)
+        pool.most_used = max(pool.most_used, min(pool.live, advice.now.tasks / pool.threads))
+        return dataclasses.replace(advice, target=self.after_fallback(pool, advice.target))
+
+    def after_fallback(self, pool: PoolView, target: int) -> int:
+        """A starved pool withdraws as many requests as the pools after it have made good."""
+        taken_over = _live(self._sharers(pool)[1], pool)
+        if not taken_over:
+            return target
+        return max(min(target, pool.live), math.floor(min(target, pool.ceiling) - taken_over))
+
+    def review_starvation(self, now: float) -> None:
+        if len(self.pools) == 1:
+            return
+        for pool in self.pools.values():
+            pending = pool.arrivals.longest_pending(now)
+            if pool.has_stopped or pending > pool.seconds_of_patience:
+                pool.is_starved = True
+            elif pool.is_starved:
+                is_wanted = any(pool in candidates(self.pools.values(), n) for n in self.shapes())
+                was_relieved = _live(self._sharers(pool)[1], pool) > 0
+                pool.is_starved = is_wanted and was_relieved
+
+    def affordable(self, pool: PoolView, now: float) -> float:
+        """The most workers that the budget leaves this pool, in whole jobs."""
+        if self.budget is None:
+            return math.inf
+        durations = (s.kind.expected(self.unknown_seconds) for s in list(self.stages.active))
+        seconds = max(LEAST_TARGET_SECONDS, min(durations, default=0.0))
+        others = sum(each.planned * each.cores for each in self.pools.values() if each is not pool)
+
+        def workers(cores: float) -> int:
+            return max(0, int((cores - others) / pool.cores)) // pool.per_job * pool.per_job
+
+        growing = self.budget.affordable_cores(seconds + pool.arrivals.import_seconds, new=True)
+        staying = self.budget.affordable_cores(seconds, new=False)
+        return max(workers(growing), min(pool.planned, workers(staying)))
+
+    def shapes(self) -> set[Needs]:
+        return {stage.needs for stage in list(self.stages.active)}
+
+    def _sharers(self, pool: PoolView) -> tuple[set[PoolView], set[PoolView]]:
+        """The pools before this one and after it, for work that it owns together with others."""
+        before, after = set[PoolView](), set[PoolView]()
+        for needs in self.shapes() if len(self.pools) > 1 else ():
+            if pool in (chosen := self.owners(needs)):
+                before.update(chosen[: chosen.index(pool)])
+                after.update(chosen[chosen.index(pool) + 1 :])
+        return before, after
+
+
+def _live(pools: set[PoolView], like: PoolView) -> float:
+    return sum(pool.live * pool.threads for pool in pools) / like.threads

@@ -1,0 +1,85 @@
+"""What the policy knows of each pool, and which pool is to run what. No I/O and no clock."""
+
+import math
+from collections.abc import Hashable, Iterable, Set
+from dataclasses import dataclass
+
+from tidemill.adaptive.arrivals import Arrivals
+from tidemill.model.resources import Needs, Offer, fits
+
+MAIN = "default"
+_LEAST_PATIENCE_SECONDS = 60.0
+_PATIENCE_IN_WAITS = 2.0
+
+
+@dataclass(eq=False)
+class PoolView:
+    name: str
+    arrivals: Arrivals
+    offer: Offer | None = None  # Of one worker; None if that is not known.
+    threads: float = 1
+    cores: float = 1  # What a worker is billed for.
+    per_job: int = 1
+    planned: int = 0
+    live: int = 0
+    most_used: float = 0  # The most workers that it has had tasks for.
+    ceiling: float = math.inf  # The most workers that it will have, as things are set.
+    patience: float | None = None
+    has_stopped: bool = False
+    is_starved: bool = False  # Its work is offered to the next pool, too.
+
+    def follow(
+        self, plan: Set[Hashable], awaited: Set[Hashable], live: Set[Hashable], now: float
+    ) -> None:
+        self.planned, self.live = len(plan), len(live)
+        self.arrivals.follow(awaited, live, now)
+
+    def takes(self, needs: Needs) -> bool:
+        return self.offer is None or fits(needs, self.offer)
+
+    def share(self, needs: Needs) -> float:
+        """How much of a worker such a task keeps from others like it."""
+        at_once = self.threads
+        for name, amount in needs if self.offer is not None else ():
+            if name != "walltime" and self.offer is not None:
+                at_once = min(at_once, max(1.0, (self.offer.get(name, 0) + 1e-9) // amount))
+        return 1 / at_once
+
+    def capacity(self, now: float) -> list[tuple[float, float]]:
+        """In how many seconds it has how many more workers at work."""
+        cost, coming = self.arrivals.cost(now), dict[float, float]()
+        for asked in self.arrivals.pending.values():
+            coming[asked] = coming.get(asked, 0) + 1
+        unasked = self.planned - self.live - len(self.arrivals.pending)
+        later = [(max(0.0, asked + cost - now), count) for asked, count in coming.items()]
+        return [(0.0, self.live), *later, (cost, max(0, unasked))]
+
+    @property
+    def seconds_of_patience(self) -> float:
+        learned = max(_LEAST_PATIENCE_SECONDS, _PATIENCE_IN_WAITS * self.arrivals.usual_wait)
+        return learned if self.patience is None else self.patience
+
+
+def candidates(pools: Iterable[PoolView], needs: Needs) -> list[PoolView]:
+    """The pools that could run such tasks, best first. GPUs are spent on others only if need be."""
+    fitting = [pool for pool in pools if pool.ceiling and pool.takes(needs)]
+    if _has_gpus(needs):
+        return fitting
+    plain = [pool for pool in fitting if not _has_gpus((pool.offer or {}).items())]
+    if all(pool.has_stopped for pool in plain):
+        return plain + [pool for pool in fitting if pool not in plain]
+    return plain
+
+
+def owners(pools: Iterable[PoolView], needs: Needs) -> list[PoolView]:
+    """The best pool, and after each that is starved, the next."""
+    chosen = []
+    for pool in candidates(pools, needs):
+        chosen.append(pool)
+        if not pool.is_starved:
+            break
+    return chosen
+
+
+def _has_gpus(amounts: Iterable[tuple[str, float]]) -> bool:
+    return any(amount and name.lower() in ("gpu", "gpus") for name, amount in amounts)

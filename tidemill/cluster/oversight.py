@@ -1,0 +1,123 @@
+"""Keeps a cluster's planner up to date, holds it to its budget, and speaks for it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from tidemill.adaptive import explanations
+from tidemill.adaptive.controller import Adaptive
+from tidemill.adaptive.pools import MAIN, PoolView
+from tidemill.cluster.fleet import Jobs
+from tidemill.cluster.specs import pool_of, worker_names
+from tidemill.model.resources import Needs
+from tidemill.scheduler.entities import WorkerState
+from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.state import Membership
+
+if TYPE_CHECKING:
+    from tidemill.cluster.spec import SpecCluster
+
+_BUDGET_SECONDS = 0.1
+_STRANDED_SECONDS = 5.0
+
+
+class Oversight:
+    def __init__(self, cluster: SpecCluster, hub: Hub, fleet: Jobs) -> None:
+        self._cluster = cluster
+        self._planner = planner = cluster._planner
+        self._hub = hub
+        self._fleet = fleet
+        self._plans: dict[str, set[Hashable]] = {}
+        self.has_budget = asyncio.Event()
+        planner.stages, planner.unknown_seconds = hub.state.stages, hub.state.durations.unknown
+        hub.on_membership.append(self._on_membership)
+        hub.on_imports.append(self._on_imports)
+        hub.explain_supply = self.explain
+
+    def survey(self) -> None:
+        """Tell the planner how each pool stands."""
+        cluster, roster, now = self._cluster, self._hub.state.roster, time.monotonic()
+        self._plans = plans = {name: set[Hashable]() for name in self._planner.pools}
+        for job, spec in cluster.worker_spec.items():
+            plans[spec.get("pool", MAIN)].update(worker_names(job, spec))
+        for template in cluster._templates():
+            self._fleet.describe(template, self._planner.pools[pool_of(template)])
+        for name, pool in self._planner.pools.items():
+            plan = plans[name]
+            live = plan & roster.by_name.keys()
+            awaited = plan - live
+            pool.follow(plan, awaited and awaited & self._fleet.requested(), live, now)
+            if pool.offer is None and roster.workers:
+                pool.threads = pool.cores = roster.threads / len(roster.workers)
+            controller = self._controller_of(pool)
+            pool.ceiling = controller.maximum if controller else len(plan)
+        self._planner.review_starvation(now)
+        if self._planner.budget is not None:
+            self._planner.budget.update(self._fleet.spending(now))
+            self.has_budget.set()
+
+    def explain(self, needs: Needs | None = None) -> str:
+        """A paragraph for each pool, or for those that are to run tasks with these needs."""
+        self.survey()
+        planner, now, paragraphs = self._planner, time.monotonic(), []
+        every = list(planner.pools.values())
+        for pool in every if needs is None else planner.owners(needs) or every:
+            lines = explanations.describe_size(pool, now, named=len(every) > 1)
+            if controller := self._controller_of(pool):
+                lines += controller._reasons()
+            else:
+                lines.append("Its size is fixed. Call cluster.scale(n) or cluster.adapt().")
+            lines += explanations.describe_fallback(planner, pool)
+            paragraphs.append(" ".join([*lines, *self._fleet.remarks(pool.name, now)]))
+        return "\n".join(paragraphs)
+
+    async def keep_within_budget(self) -> None:
+        """On a clock of its own, since a controller's interval may be long."""
+        planner = self._planner
+        while await self.has_budget.wait():
+            await asyncio.sleep(_BUDGET_SECONDS)
+            if planner.budget is None:
+                self.has_budget.clear()
+                continue
+            now = time.monotonic()
+            if planner.budget.update(self._fleet.spending(now)):
+                self._stop_everything()
+            if any(planner.affordable(pool, now) < pool.planned for pool in planner.pools.values()):
+                self._cluster._wake_controllers()
+
+    async def speak_up_for_stranded_tasks(self) -> None:
+        hub, rounds = self._hub, 0
+        while True:
+            await asyncio.sleep(_STRANDED_SECONDS / 2)
+            no_workers = not self._cluster.worker_spec and not hub.state.roster.workers
+            rounds = rounds + 1 if no_workers and hub.state.placement.queues else 0
+            if rounds == 2:
+                hub.notify(f"Tasks are waiting, but no worker is planned. {self.explain()}")
+
+    def _stop_everything(self) -> None:
+        state = self._hub.state
+        self._cluster.worker_spec.clear()
+        for node in state.nodes.values():
+            ours = [w for w in node.workers if node.job or w.name in self._cluster._instances]
+            state.retire(ours, force=True, wait=False)
+        self._fleet.reconcile()
+        self._hub.settle()
+
+    def _controller_of(self, pool: PoolView) -> Adaptive | None:
+        running = (each for each in self._cluster._controllers if each.state != "stopped")
+        return next((each for each in running if each._steering.pool is pool), None)
+
+    def _pools_of(self, name: Any) -> list[PoolView]:
+        return [self._planner.pools[pool] for pool, plan in self._plans.items() if name in plan]
+
+    def _on_membership(self, change: Membership) -> None:
+        if change.change == "joined":
+            for pool in self._pools_of(change.worker.name):
+                pool.arrivals.arrived(change.worker.name, time.monotonic())
+
+    def _on_imports(self, worker: WorkerState) -> None:
+        for pool in self._pools_of(worker.name):
+            pool.arrivals.import_seconds = worker.import_seconds

@@ -1,0 +1,91 @@
+"""Why a task is where it is, in plain sentences. No I/O and no clock."""
+
+from collections.abc import Callable
+
+from tidemill.config.units import format_duration
+from tidemill.model.keys import Key
+from tidemill.model.resources import Needs, describe_needs, fits
+from tidemill.model.wording import counted
+from tidemill.protocol.messages import Failure
+from tidemill.scheduler.entities import ACTIVE, MEMORY, PROCESSING, QUEUED, WAITING, Task
+from tidemill.scheduler.state import SchedulerState
+from tidemill.scheduler.supply import reason_to_wait
+
+_LONGEST_WALK = 100_000
+_QUEUES_SHOWN = 5
+
+
+def explain_task(
+    state: SchedulerState, key: Key, now: float, explain_supply: Callable[[Needs | None], str]
+) -> str:
+    task = state.graph.tasks.get(key)
+    if task is None:
+        return f"The scheduler has no task {key!r}. It was cancelled, released or never submitted."
+    lines = []
+    if task.state is WAITING:
+        inputs = counted(len(task.dependencies), "input")
+        lines.append(f"Task {key!r} waits for {task.missing:,} of its {inputs}.")
+        for _ in range(_LONGEST_WALK):
+            if task.state is WAITING:
+                task = next(each for each in task.dependencies if each.state in ACTIVE)
+        lines.append(f"It is held up by {task.key!r}.")
+    if task.state is QUEUED:
+        lines += _why_queued(state, task)
+        return "\n".join([" ".join(lines), explain_supply(task.options.constraint.needs)]).strip()
+    return " ".join([*lines, _where(state, task, now)])
+
+
+def explain_cluster(state: SchedulerState, explain_supply: Callable[[Needs | None], str]) -> str:
+    workers, queued = state.roster.workers.values(), state.placement.queued
+    running = sum(worker.live_runs for worker in workers)
+    waiting = sum(stage.unfinished for stage in state.stages.open.values()) - queued - running
+    lines = [
+        f"Tasks: {running:,} running, {queued:,} queued, {waiting:,} waiting for inputs, "
+        f"{state.finished:,} finished.",
+        f"Workers: {len(workers):,}, with {state.roster.idle_slots:,} of "
+        f"{counted(state.roster.threads, 'slot')} free.",
+    ]
+    for queue in list(state.placement.queues.values())[:_QUEUES_SHOWN]:
+        lines.append(" ".join(_why_queued(state, queue.line()[0])))
+    return "\n".join([*lines, explain_supply(None)]).strip()
+
+
+def _where(state: SchedulerState, task: Task, now: float) -> str:
+    subject = f"Task {task.key!r}"
+    if task.state is MEMORY:
+        return f"{subject} has finished."
+    if isinstance(task.value, Failure):
+        return f"{subject} has failed: {task.value.message}"
+    if task.state is not PROCESSING or task.slot is None:
+        return f"{subject} is {task.state}."
+    text = f"{subject} is running on the worker {task.slot.worker.name!r}"
+    if (started := task.stage.started.get(task.run)) is not None:
+        text += f", for {format_duration(now - started)} so far"
+    if task.kind.is_unseen:
+        return f"{text}."
+    usual = format_duration(task.kind.expected(state.durations.unknown))
+    return f"{text}. Tasks of its kind take about {usual}."
+
+
+def _why_queued(state: SchedulerState, task: Task) -> list[str]:
+    constraint, roster = task.options.constraint, state.roster
+    others = state.placement.queues[constraint].count - 1
+    company = f", with {counted(others, 'other')}" if others else ""
+    if reason := reason_to_wait(constraint, roster):
+        pass
+    elif next(roster.fitting_workers(constraint, only_freed=False), None):
+        needed = state.durations.cautious(task.kind, state.lifetimes.now)
+        needed = dict(constraint.needs).get("walltime", needed)
+        wants = "a whole job" if constraint.needs_whole_job else format_duration(needed)
+        reason = f"it needs {wants}, and the jobs of the free workers end sooner"
+    elif constraint.needs:
+        fitting = sum(fits(constraint.needs, worker.offer) for worker in roster.workers.values())
+        reason = (
+            f"it needs {describe_needs(constraint.needs)}, and that is in use on the "
+            f"{counted(fitting, 'worker')} that can offer it"
+        )
+    elif constraint.workers:
+        reason = f"it may only run on {', '.join(map(repr, constraint.workers))}, which is busy"
+    else:
+        reason = f"none of the cluster's {counted(roster.threads, 'slot')} is free"
+    return [f"Task {task.key!r} is queued{company}: {reason}."]

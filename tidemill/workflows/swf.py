@@ -1,0 +1,84 @@
+"""Reading job logs in the Standard Workload Format of the Parallel Workloads Archive."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tidemill.config.text import UnreadableFile, printable, quote, read_text
+from tidemill.workflows.wfformat import MAX_FILE_SIZE, Workflow, WorkflowError, WorkflowTask
+
+MAX_TASKS = 1_000_000
+_FIELDS = 18
+_SUBMITTED, _RUNTIME, _ALLOCATED, _REQUESTED, _USER, _APPLICATION = 1, 3, 4, 7, 11, 13
+_LARGEST_NUMBER = 1e15
+
+
+class _Job(NamedTuple):
+    submitted: float
+    line: int
+    runtime: float
+    processors: int
+    kind: str
+
+
+class _Fault(Exception):
+    """What is wrong and how to mend it, still without the file's name."""
+
+
+def read_job_log(path: str | os.PathLike[str], first: int | None = None) -> Workflow:
+    """One task for each processor of each job that ran. Raises WorkflowError for any fault."""
+    try:
+        jobs = sorted(_jobs(read_text(path, MAX_FILE_SIZE)))[:first]
+        if not jobs:
+            raise _Fault(": it holds no job with a runtime and processors. Give an SWF job log.")
+        if (count := sum(job.processors for job in jobs)) > MAX_TASKS:
+            raise _Fault(
+                f": its jobs have {count:,} processors in all, and the limit is {MAX_TASKS:,}. "
+                "Take fewer jobs with --first."
+            )
+    except UnreadableFile as error:
+        raise WorkflowError(printable(str(error))) from None
+    except _Fault as fault:
+        raise WorkflowError(printable(f"{path}{fault}")) from None
+    began = jobs[0].submitted
+    tasks = (
+        WorkflowTask(f"{job.line}.{rank}", job.kind, job.runtime, (), job.submitted - began)
+        for job in jobs
+        for rank in range(job.processors)
+    )
+    return Workflow(Path(path).stem, tuple(tasks))
+
+
+def _jobs(text: str) -> Iterator[_Job]:
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
+        words = line.partition(";")[0].split()
+        if not words:
+            continue
+        if len(words) != _FIELDS:
+            raise _Fault(
+                f", line {number}: a job has {_FIELDS} fields, separated by spaces, but this has "
+                f"{len(words)}. Mend the line, or start it with ';' if it is a comment."
+            )
+        fields = [_number(word, number) for word in words]
+        processors = fields[_ALLOCATED] if fields[_ALLOCATED] > 0 else fields[_REQUESTED]
+        if fields[_RUNTIME] < 0 or processors < 1:  # It was cancelled before it started.
+            continue
+        if fields[_SUBMITTED] < 0:
+            raise _Fault(f", line {number}: the job has no submit time. Mend or remove the line.")
+        kind = f"user{fields[_USER]:.0f}app{fields[_APPLICATION]:.0f}".replace("-", "")
+        yield _Job(fields[_SUBMITTED], number, fields[_RUNTIME], int(processors), kind)
+
+
+def _number(word: str, line: int) -> float:
+    try:
+        value = float(word)
+    except ValueError:
+        value = math.nan
+    if not abs(value) < _LARGEST_NUMBER:
+        raise _Fault(
+            f", line {line}: {quote(word)} is not a number. Write -1 for an unknown value."
+        )
+    return value

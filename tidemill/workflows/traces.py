@@ -1,0 +1,21 @@
+"""Reading a trace of either format."""
+
+import os
+import re
+
+from tidemill.config.text import UnreadableFile, printable, read_text
+from tidemill.workflows.swf import read_job_log
+from tidemill.workflows.wfformat import MAX_FILE_SIZE, Workflow, WorkflowError, read_workflow
+
+
+def read_trace(path: str | os.PathLike[str], first: int | None = None) -> Workflow:
+    """A WfFormat graph or an SWF job log, told apart by content. ``first`` limits a log's jobs."""
+    try:
+        is_log = re.match(r"\s*[;\d]", read_text(path, MAX_FILE_SIZE))
+    except UnreadableFile as error:
+        raise WorkflowError(printable(str(error))) from None
+    if is_log or os.fspath(path).lower().endswith(".swf"):
+        return read_job_log(path, first)
+    if first is not None:
+        raise WorkflowError("--first is for job logs: a part of a graph is not a graph. Remove it.")
+    return read_workflow(path)
