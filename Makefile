@@ -2,14 +2,14 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
-.PHONY: bench-scaling bench-policies bench-fidelity
+.PHONY: bench-commands bench-scaling bench-policies bench-fidelity
 
 test: .venv/.dev
 	.venv/bin/pytest $(ARGS)
 
 # These three need root: they install Slurm, and start it in network namespaces.
 test-slurm: .venv/.dev
-	tools/mini-slurm install
+	tools/mini-slurm install --mpi
 	.venv/bin/pytest tests/slurm --fail-on-skip --numprocesses 6 --maxschedchunk 1 $(ARGS)
 
 demo-slurm: .venv/.core
@@ -37,6 +37,9 @@ bench: .venv-bench/.bench bytecode
 
 bench-scaling: .venv-bench/.bench bytecode
 	.venv-bench/bin/python -m benchmarks.scaling $(ARGS)
+
+bench-commands: .venv/.core
+	.venv/bin/python -m benchmarks.commands
 
 bench-policies: .venv/.core
 	.venv/bin/python -m benchmarks.policies $(or $(ARGS),../shared/data/workflows/*.json)

@@ -1,6 +1,9 @@
 """Waiting for conditions, and running programs."""
 
 import asyncio
+import functools
+import inspect
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -42,3 +45,26 @@ def write_script(folder, source, name="script.py"):
 def run_python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
+
+
+def in_a_process(test):
+    """For a test of a library that leaves threads, sockets or settings behind it.
+
+    Its fixtures' values must be picklable.
+    """
+
+    @functools.wraps(test)
+    def outside(**fixtures):
+        program = (
+            f"import asyncio, inspect, pickle, {test.__module__} as module\n"
+            f"done = module.{test.__name__}.inside(**pickle.loads({pickle.dumps(fixtures)!r}))\n"
+            "inspect.iscoroutine(done) and asyncio.run(done)"
+        )
+        done = run_python("-c", program, cwd=ROOT)
+        assert done.returncode == 0, done.stderr[-6000:]
+        assert "encountered an error" not in done.stderr, done.stderr[-6000:]
+
+    outside.inside = test
+    outside.__signature__ = inspect.signature(test)
+    del outside.__wrapped__
+    return outside

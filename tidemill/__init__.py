@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
     from tidemill.cluster.local import LocalCluster
     from tidemill.cluster.spec import SpecCluster
-    from tidemill.model.errors import CancelledError, KilledWorker, Unschedulable
+    from tidemill.model.commands import CommandFailed, CommandResult
+    from tidemill.model.errors import CancelledError, KilledWorker, StagingError, Unschedulable
+    from tidemill.model.files import File
     from tidemill.model.status import Status
     from tidemill.scheduler.server import Scheduler
     from tidemill.worker.context import get_worker
@@ -30,6 +32,9 @@ __all__ = [
     "CancelledError",
     "Client",
     "Cluster",
+    "CommandFailed",
+    "CommandResult",
+    "File",
     "FluxCluster",
     "Future",
     "KilledWorker",
@@ -40,6 +45,7 @@ __all__ = [
     "Scheduler",
     "SlurmCluster",
     "SpecCluster",
+    "StagingError",
     "Status",
     "TimeoutError",
     "Unschedulable",
@@ -58,6 +64,10 @@ _HOMES = {
     "CancelledError": ".model.errors",
     "Client": ".client.client",
     "Cluster": ".cluster.base",
+    "CommandFailed": ".model.commands",
+    "CommandResult": ".model.commands",
+    "File": ".model.files",
+    "StagingError": ".model.errors",
     "FluxCluster": ".cluster.batch.psij",
     "LSFCluster": ".cluster.batch.psij",
     "PBSCluster": ".cluster.batch.psij",

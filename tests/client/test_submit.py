@@ -220,7 +220,7 @@ def test_workers_restriction(client):
 
 @pytest.mark.parametrize(
     ("resources", "need"),
-    [({"gpus": 2}, "gpus=2.*is 1"), ({"memory": "3GB"}, "memory"), ({"cores": 2}, "cores=2")],
+    [({"gpus": 2}, "gpus=2.*is 1"), ({"memory": "3GB"}, "memory"), ({"cores": 999}, "cores=999")],
 )
 def test_a_need_that_no_worker_can_meet_fails_without_starting_one(resources, need):
     options = {"resources": {"gpus": 1}, "memory_limit": "2GB", "dashboard_address": None}

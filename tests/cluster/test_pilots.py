@@ -58,8 +58,8 @@ class Site:
                 if (job := self.ledger.connected(token)) is None:
                     self.ended[job_id] = Blame.ITSELF
                     continue
-                node = self.sim.add_node()[0].node
-                node.job, self.running[job_id] = token, (job, node, self.now + self.walltime)
+                node = self.sim.add_node(job=token)[0].node
+                self.running[job_id] = (job, node, self.now + self.walltime)
                 self.sim.state.lifetimes.set(node, self.ledger.end_of(job), [node])
         self.most_running = max(self.most_running, len(self.running))
 

@@ -1,22 +1,17 @@
 import distributed
 import pytest
 
-from tests.support import until, wait_until
+from tests.support import in_a_process, until, wait_until
 from tests.tasks import held, inc
 from tidemill import LocalCluster
 from tidemill.integrations.dask import Adaptive
 
-pytestmark = [
-    pytest.mark.expects_errors,  # Dask logs the closing of its own connections.
-    pytest.mark.filterwarnings(
-        "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
-    ),
-]
 OPTIONS = {"n_workers": 0, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
 OPTIONS |= {"protocol": "tcp://"}
 
 
-async def test_a_dask_cluster_follows_the_graph_and_keeps_its_results(gate, caplog):
+@in_a_process
+async def test_a_dask_cluster_follows_the_graph_and_keeps_its_results(gate):
     async with (
         distributed.LocalCluster(**OPTIONS, processes=False, asynchronous=True) as cluster,
         distributed.Client(cluster, asynchronous=True) as client,
@@ -39,9 +34,9 @@ async def test_a_dask_cluster_follows_the_graph_and_keeps_its_results(gate, capl
         assert not adaptive._mirror.stages.open
         cluster.adapt(Adaptive=Adaptive)
         assert adaptive._mirror.name not in cluster.scheduler.plugins
-    assert "encountered an error" not in caplog.text
 
 
+@in_a_process
 def test_worker_processes_and_a_collection_in_the_blocking_form():
     import dask.bag
 

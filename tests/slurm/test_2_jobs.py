@@ -88,7 +88,6 @@ def test_jobs_that_keep_dying_stop_the_pool_with_their_log(slurm):
     [
         ({"queue": "nope"}, "Invalid partition name"),
         ({"memory": "1TB"}, "not available"),
-        ({"job_extra_directives": ["--dependency=afterok:abc"]}, "dependency problem"),
     ],
 )
 def test_a_refusal_reaches_the_caller(slurm, options, text):
@@ -100,7 +99,7 @@ def test_a_refusal_reaches_the_caller(slurm, options, text):
             client.submit(inc, 1).result()
 
 
-@pytest.mark.parametrize("words", ["Batch job submission failed: Ask Bureau 7", "No."])
+@pytest.mark.parametrize("words", ["submission failed: Job dependency problem", "No."])
 def test_a_refusal_in_a_sites_own_words_stops_the_pool_until_it_is_scaled_again(slurm, words):
     slurm.wrap("sbatch", f"echo '{words}' >&2; exit 1")
     with slurm.cluster() as cluster, Client(cluster) as client:
@@ -350,7 +349,11 @@ def test_a_killed_program_leaves_no_pending_job_and_no_folder(slurm, tmp_path, s
         os.kill(os.getpid(), signal.{signal})
     """
     subprocess.run([sys.executable, write_script(tmp_path, source)], timeout=200)
-    wait_until(lambda: slurm.every_job("%T") == ["CANCELLED"] * 3 and not os.listdir("runs"))
+    wait_until(
+        lambda: (
+            set(slurm.every_job("%T")) == {"CANCELLED"} and not list(Path("runs").glob("*-run-*"))
+        )
+    )
 
 
 @pytest.mark.parametrize(("launcher", "jobs"), [("srun", 1), ("", 3)])

@@ -194,6 +194,8 @@ class Forecast:
             left = progress.queued * work.seconds + progress.landings - progress.flying * now
             # Each stage for itself: one long task is no reason for a slot for each tiny one.
             wanted = min(count, left / self._target_seconds) * work.share
+            if work.share > 1:  # A part of such a task's workers would be of no use.
+                wanted = max(1, math.ceil(wanted / work.share)) * work.share
             is_sure = progress.is_sure and not work.is_untimed
             known = count if is_sure else max(0, progress.at_first - progress.finished)
             workers, sure = workers + wanted, sure + wanted * known / count

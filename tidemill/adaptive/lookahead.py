@@ -69,10 +69,11 @@ def advise(
         hoped = min(hoped, pool.most_used)
     kept = max(forecast.peak(0, keep_until, sure=True).sure_workers, hoped)
 
+    shares = [work.share for work in works if work.pool == pool.name and work.runnable]
     target = max(
         round_up(asked - helpers),
         min(pool.planned, round_up(kept - helpers)),
-        int(present.tasks > 0 and not helpers),
+        0 if helpers else round_up(max(shares, default=0)),
     )
     is_deep = any(work.depth > 1 for work in works)
     foresees = forecast.ends > _SOON_SECONDS and (bet_is_lost or is_deep)

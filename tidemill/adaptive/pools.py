@@ -5,7 +5,16 @@ from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass
 
 from tidemill.adaptive.arrivals import Arrivals
-from tidemill.model.resources import Needs, Offer, fits
+from tidemill.model.resources import (
+    NODES,
+    SLACK,
+    Needs,
+    Offer,
+    fits,
+    per_rank,
+    ranks_of,
+    ranks_per_node,
+)
 
 MAIN = "default"
 _LEAST_PATIENCE_SECONDS = 60.0
@@ -38,12 +47,20 @@ class PoolView:
         return self.offer is None or fits(needs, self.offer)
 
     def share(self, needs: Needs) -> float:
-        """How much of a worker such a task keeps from others like it."""
-        at_once = self.threads
-        for name, amount in needs if self.offer is not None else ():
-            if name != "walltime" and self.offer is not None:
-                at_once = min(at_once, max(1.0, (self.offer.get(name, 0) + 1e-9) // amount))
-        return 1 / at_once
+        """How many workers, or how much of one, such a task keeps from others like it."""
+        if not needs or self.offer is None:
+            return 1 / self.threads
+        ranks = ranks_of(needs) or 1
+        share = ranks * per_rank(needs)["cores"] / self.threads
+        if self.offer["cores"] < math.inf:  # Its workers come in whole nodes.
+            in_a_job = ranks_per_node(needs, self.offer) * self.offer.get(NODES, 1) // ranks
+            share = max(share, self.per_job / max(1, in_a_job))
+        for name, amount in needs:
+            if name not in ("walltime", "cores", "ranks"):
+                share = max(
+                    share, 1 / max(1.0, min(1e9, self.offer.get(name, 0) / amount + SLACK) // 1)
+                )
+        return share
 
     def capacity(self, now: float) -> list[tuple[float, float]]:
         """In how many seconds it has how many more workers at work."""

@@ -33,10 +33,10 @@ def group_into_units(
         for name in members:
             if state and (worker := live.get(name)):
                 if is_own is None:
-                    busy |= worker.live_runs > 0
+                    busy |= worker.is_busy
                     runs_started += worker.runs_started
                 else:
-                    busy |= _runs_any(worker, is_own)
+                    busy |= worker.lent > 0 or _runs_any(worker, is_own)
                 if worker.node.nbytes and not state.retirements.can_hand_over(worker):
                     pinned = True
         arrived = not observed.isdisjoint(members)

@@ -1,5 +1,6 @@
 """``tidemill worker``"""
 
+import dataclasses
 import os
 import socket
 import sys
@@ -11,6 +12,7 @@ from tidemill.cli.serving import one_line_errors, prepare_to_serve
 from tidemill.config.settings import load
 from tidemill.protocol.address import interface_address, interface_if_present
 from tidemill.runtime.machine import core_count
+from tidemill.worker.context import Habits
 from tidemill.worker.forkserver import start_fork_server
 from tidemill.worker.options import parse_resource_pairs, worker_shape
 
@@ -32,7 +34,8 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_
 @click.option("--host", help="Address on which peers fetch results.")
 @click.option("--interface", help="Network interface on which peers fetch results.")
 @click.option("--jobs", hidden=True)
-@click.option("--numbered", is_flag=True, hidden=True)
+@click.option("--nodes", type=int, default=1, hidden=True)
+@click.option("--habits", nargs=2, type=(float, str), hidden=True)
 @click.option("--path", multiple=True, hidden=True)
 def command(**options: Any) -> None:
     """Run workers on this machine for the scheduler at ADDRESS.
@@ -62,6 +65,10 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     shape = worker_shape(
         settings, threads, given["memory_limit"], parse_resource_pairs(given["resources"])
     )
+    shape = dataclasses.replace(shape, siblings=nworkers, nodes=given["nodes"], shares_memory=True)
+    habits = Habits(*given["habits"]) if given["habits"] else Habits.configured(settings)
+    if given["jobs"]:  # The job has this much, whatever the machine has.
+        shape = dataclasses.replace(shape, machine_memory=shape.memory_limit * nworkers)
     job, rank = _place_in_job(given["jobs"]) if given["jobs"] else ("", 0)
     folder = os.path.expandvars(given["local_directory"] or "")
     interface = interface_if_present(given["interface"]) if job else given["interface"]
@@ -74,12 +81,13 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
         ),
         # A variable that this node does not define must not become the name of a folder.
         parent_folder=("" if "$" in folder else folder) or settings["temporary-directory"],
+        habits=habits._replace(job_folder=os.path.dirname(given["scheduler_file"]) if job else ""),
         job=job,
         host=interface_address(interface) if interface else given["host"],
     )
     name = job.rpartition(".")[0] or name
     numbers = range(rank * nworkers, (rank + 1) * nworkers)
-    numbered = name and (nworkers > 1 or rank or given["numbered"])
+    numbered = name and (nworkers > 1 or rank or given["nodes"] > 1)
     names = [f"{name}-{number}" if numbered else name for number in numbers]
     sys.path[:0] = [entry for entry in given["path"] if entry not in sys.path]
     surroundings = Surroundings.current(settings)._replace(outlasts_sigterm=bool(job))

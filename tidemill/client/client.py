@@ -1,12 +1,13 @@
 """The client: submit work, and get results back."""
 
 import concurrent.futures
+import functools
 import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tidemill.client import results
+from tidemill.client import commands, results
 from tidemill.client.connection import Connection
 from tidemill.client.future import Future
 from tidemill.client.nesting import futures_in, is_list_of_futures, replace_futures
@@ -94,6 +95,38 @@ class Client(Connection):
             raise TypeError("map needs at least one iterable of arguments.")
         options = task_options(priority, retries, resources, workers, allow_other_workers)
         return self._submitter.map(func, zip(*iterables, strict=False), kwargs, key, pure, options)
+
+    def shell(
+        self,
+        command: str | Sequence[Any],
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | Sequence[str] | None = None,
+        stdout: Any = None,
+        stderr: Any = None,
+        env: Mapping[str, Any] | None = None,
+        cwd: Any = None,
+        resources: Any = None,
+        after: Any = None,
+        retries: int | None = None,
+        priority: float = 0,
+    ) -> Future:
+        """Run a string in bash, or a list as a program with no shell. See docs/programs.md."""
+        from tidemill.worker.programs import run_command
+
+        if not self._session.is_open:
+            self._require_open()
+        options = task_options(priority, retries, resources, None, False, is_program=True)
+        if inputs is outputs is stdout is stderr is env is cwd is None:
+            fields: tuple[Any, ...] = (commands.check_line(command),)
+        else:
+            keep_in = functools.partial(self._folder_for_outputs, os.urandom(8).hex())
+            fields = commands.build_command(
+                command, inputs, outputs, stdout, stderr, env, cwd, keep_in
+            )
+        keywords = {} if after is None else {"after": commands.After(after)}
+        name = commands.name_of_program(fields[0])
+        return self._submitter.submit_program(run_command, name, tuple(fields), keywords, options)
 
     def gather(
         self,
@@ -236,6 +269,11 @@ class Client(Connection):
             default_clients.remove(self)
         self._submitter.callees.clear()
         return super()._begin_close()
+
+    def _folder_for_outputs(self, name: str) -> str:
+        if self._session.spill is None:
+            raise RuntimeError("Await the client before giving an output no destination.")
+        return os.path.join(self._session.spill.folder, "_outputs", name)
 
     def _patience(self, asynchronous: bool | None, timeout: Any = None) -> Patience:
         return Patience(bool(asynchronous) or self.asynchronous, timeout)

@@ -18,6 +18,8 @@ from xxhash import xxh3_128_digest
 
 from tidemill.client import provenance
 from tidemill.client.future import Future
+from tidemill.model.files import File, is_url
+from tidemill.protocol.filesystem import LocalFiles
 from tidemill.protocol.pickling import PROTOCOL
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -138,6 +140,9 @@ class _Walk:
         if kind is Future:
             self.saw_mutable_data = True  # Remembering it would keep its result alive.
             return _join(b"future", [self.digest(value.key), value._entry.origin])
+        if kind is File:
+            self.saw_mutable_data = True
+            return self._items(b"file", (value.location, value.output, _version_of(value)))
         if isinstance(value, _DEFINITIONS):
             if self._in_definition:
                 return self._definition(value)
@@ -272,6 +277,17 @@ def _is_constant(value: Any) -> bool:
     if isinstance(value, _DEFINITIONS):  # Others, such as decorated ones, may hold any state.
         return provenance.home_of(value) is not None
     return type(value) in ATOMS or isinstance(value, ModuleType)
+
+
+def _version_of(file: File) -> tuple[tuple[str, int, int], ...]:
+    """A task whose input file was edited is another task."""
+    try:
+        entries = (
+            [] if file.output or is_url(file.location) else LocalFiles().listing(file.location)
+        )
+    except OSError:
+        entries = []
+    return tuple((each.name, each.size, each.changed) for each in entries)
 
 
 def _annotations(function: FunctionType) -> str:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from tidemill.client import results
 from tidemill.client.ledger import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, Entry
 from tidemill.client.waiting import Patience, yield_slot
+from tidemill.model.commands import Output
+from tidemill.model.files import check_name
 from tidemill.model.keys import Key
 from tidemill.model.wording import Explanation
 from tidemill.protocol.pickling import input_value
@@ -61,6 +63,11 @@ class Future:
             return pickle.loads(outcome[3])
         except Exception:
             return None
+
+    @property
+    def outputs(self) -> _Outputs:
+        """For a command: ``future.outputs[name]`` can be an input of another command."""
+        return _Outputs(self)
 
     def done(self) -> bool:
         return self.status is not IS_PENDING
@@ -115,6 +122,16 @@ class Future:
 
     def __repr__(self) -> str:
         return f"<Future: {self._entry.status}, key: {self.key!s}>"
+
+
+class _Outputs:
+    __iter__ = None  # Its names are in the result's ``outputs``.
+
+    def __init__(self, future: Future) -> None:
+        self._future = future
+
+    def __getitem__(self, name: str) -> Output:
+        return Output(self._future, check_name(name))
 
 
 def _look_up(key: Key, client: Client | None) -> tuple[Client, Entry]:

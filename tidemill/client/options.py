@@ -6,7 +6,7 @@ from typing import Any
 
 from tidemill.model.arguments import whole_number
 from tidemill.model.keys import check_key
-from tidemill.model.resources import parse_needs
+from tidemill.model.resources import parse_needs, ranks_of
 
 
 def worker_names(workers: Any) -> tuple[Any, ...] | None:
@@ -23,7 +23,12 @@ def worker_names(workers: Any) -> tuple[Any, ...] | None:
 
 
 def task_options(
-    priority: Any, retries: Any, resources: Any, workers: Any, allow_other_workers: Any
+    priority: Any,
+    retries: Any,
+    resources: Any,
+    workers: Any,
+    allow_other_workers: Any,
+    is_program: bool = False,
 ) -> tuple[Any, ...]:
     """The options as the scheduler reads them; empty if all are the defaults."""
     priority = 0 if priority is None else priority
@@ -36,8 +41,13 @@ def task_options(
     options = (
         float(priority),
         min(whole_number(retries or 0, "retries"), 2**62),
+        is_program,
         () if resources is None else parse_needs(resources),
         worker_names(workers) or (),
         bool(allow_other_workers and workers not in ([], ())),
     )
     return options if any(options) else ()
+
+
+def ranks_in_options(options: tuple[Any, ...]) -> int:
+    return ranks_of(options[3])

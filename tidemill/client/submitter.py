@@ -18,6 +18,7 @@ from tidemill.client.callees import Callee, Callees
 from tidemill.client.fingerprint import ATOMS, CANONICAL, fingerprint
 from tidemill.client.future import Future, pickling
 from tidemill.client.ledger import IS_CANCELLED, LOCK, Entry
+from tidemill.client.options import ranks_in_options
 from tidemill.client.outbox import CALLS_PER_TURN, Header
 from tidemill.client.session import Session
 from tidemill.model.keys import Key, check_key, kind_of
@@ -37,10 +38,14 @@ class _Keywords:
 
     __slots__ = ("are_atoms", "digest", "value")
 
-    def __init__(self, kwargs: dict[str, Any], callee: Callee, pure: bool) -> None:
+    def __init__(
+        self, kwargs: dict[str, Any], callee: Callee, pure: bool, options: tuple[Any, ...] = ()
+    ) -> None:
         self.value: Any = kwargs or None
         self.are_atoms = ATOMS.issuperset(map(type, kwargs.values()))
         self.digest = callee.digest
+        if options and (ranks := ranks_in_options(options)):  # Its result is a list of that length.
+            self.digest += b"ranks%d" % ranks
         if kwargs and pure:
             names = list(kwargs) if callee.sees_keyword_order else sorted(kwargs)
             self.digest += _token((*names, *map(kwargs.get, names)), self.are_atoms)
@@ -78,7 +83,7 @@ class Submitter:
         options: tuple[Any, ...],
     ) -> Future:
         callee = self.callees.get(function)
-        header, keywords = callee.header, _Keywords(kwargs, callee, pure)
+        header, keywords = callee.header, _Keywords(kwargs, callee, pure, options)
         if key is not None:
             key = check_key(key)
             header = header._replace(kind=kind_of(key))
@@ -90,6 +95,20 @@ class Submitter:
         if key is not None:
             _note_origin(future, keywords.digest, args, pure)
         return future
+
+    def submit_program(
+        self,
+        function: Any,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        options: tuple[Any, ...],
+    ) -> Future:
+        """An impure call whose durations are learned under the program's name."""
+        callee, held = self.callees.get(function), list[Future]()
+        header = Header(callee.digest, name, options, callee.header.definition)
+        call = self._encode(callee, args, _Keywords(kwargs, callee, False), None, name, False, held)
+        return call if isinstance(call, Future) else self._register(header, [call])[0]
 
     def map(
         self,
@@ -111,7 +130,7 @@ class Submitter:
                 raise ValueError(f"map got {len(keys)} keys for {len(calls)} calls.")
             kind = kind_of(keys[0]) if keys else kind
         header = callee.header._replace(kind=kind, options=options)
-        keywords = _Keywords(kwargs, callee, pure)
+        keywords = _Keywords(kwargs, callee, pure, options)
         self._share(keywords)
         futures: list[Future] = []
         pairs = zip(calls, keys, strict=False)

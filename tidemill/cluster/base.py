@@ -122,7 +122,7 @@ class Cluster(Service):
         return Client(self, asynchronous=self.asynchronous)
 
     def get_logs(self, cluster: bool = True, scheduler: bool = True, workers: Any = True) -> Any:
-        """Recent events as text, under "Cluster", "Scheduler" and each worker's name."""
+        """Recent events as text, under "Cluster", "Scheduler", each worker's name and "Job ID"."""
 
         def collect() -> dict[Any, str]:
             own = self._own_scheduler
@@ -133,7 +133,7 @@ class Cluster(Service):
             for line, name in events:
                 if name is not None and (workers is True or name in (workers or ())):
                     logs[name] = logs.get(name, "") + line
-            return logs
+            return logs | (self._job_logs() if workers is True else {})
 
         if self._closing is None or (self.asynchronous and self._aio and self._aio.is_running()):
             return self.sync(collect)
@@ -165,6 +165,9 @@ class Cluster(Service):
 
     def _survey(self) -> None:
         """Tell the planner how each pool stands."""
+
+    def _job_logs(self) -> dict[str, str]:
+        return {}
 
     def _explain(self) -> str:
         return ""

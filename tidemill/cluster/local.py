@@ -1,12 +1,14 @@
 """A cluster on this machine."""
 
 import logging
+import math
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from tidemill.adaptive.headroom import Headroom, Load
 from tidemill.adaptive.pools import PoolView
+from tidemill.cluster.environments import prepare
 from tidemill.cluster.local_processes import NodeProcess, ProcessWorker
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import Spec
@@ -16,6 +18,7 @@ from tidemill.scheduler.server import Scheduler
 from tidemill.worker import options as worker_options
 from tidemill.worker.inprocess import Worker
 
+_OF_PROCESSES = ("env", "environment")
 _HARMLESS = (
     *worker_options.HARMLESS,
     "diagnostics_port",
@@ -52,6 +55,7 @@ class LocalCluster(SpecCluster):
         local_directory: Any = None,
         death_timeout: Any = None,
         env: Mapping[str, Any] | None = None,
+        environment: Mapping[str, Any] | None = None,
         worker_class: Any = None,
         scheduler_kwargs: Mapping[str, Any] | None = None,
         **options: Any,
@@ -60,8 +64,8 @@ class LocalCluster(SpecCluster):
         if isinstance(name, int) and n_workers is None:  # A cluster is never named by a number.
             name, n_workers = None, name
         in_process = worker_class is not None or (processes is not None and not processes)
-        if in_process and env:
-            raise ValueError("env needs worker processes. Remove it, or use processes=True.")
+        if in_process and (env or environment):
+            raise ValueError("env and environment need worker processes. Use processes=True.")
         cores = core_count()
         threads = threads_per_worker or (cores if in_process else 1)
         each = {"nthreads": threads, "memory_limit": memory_limit, "resources": resources}
@@ -74,7 +78,12 @@ class LocalCluster(SpecCluster):
             each |= {"local_directory": local_directory, "death_timeout": death_timeout}
             template = {"cls": worker_class or Worker, "options": each}
         else:
-            template = {"cls": ProcessWorker, "options": {**each, "node": self._node, "env": env}}
+            each |= {
+                "node": self._node,
+                "env": env,
+                "environment": environment and prepare(environment),
+            }
+            template = {"cls": ProcessWorker, "options": each}
         scheduler_options = {
             "host": host or ip,
             "port": scheduler_port or None,
@@ -97,8 +106,12 @@ class LocalCluster(SpecCluster):
     def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
         if "threads_per_worker" in options:
             options["nthreads"] = options.pop("threads_per_worker")
-        if unknown := options.keys() - {"nthreads", "memory_limit", "resources", "env"}:
+        if unknown := options.keys() - {"nthreads", "memory_limit", "resources", *_OF_PROCESSES}:
             raise TypeError(f"add_pool got an unexpected keyword argument {min(unknown)!r}.")
+        if self._node is None and options.keys() & _OF_PROCESSES:
+            raise ValueError("env and environment need worker processes. Use processes=True.")
+        if options.get("environment"):
+            options["environment"] = prepare(options["environment"])
         return super()._pool_template(name, options)
 
     def _within_machine(self, pool: PoolView, wanted: int, *, cautious: bool) -> int:
@@ -114,7 +127,18 @@ class LocalCluster(SpecCluster):
         )
         return self._headroom.limit(wanted, pool.planned, load, time.monotonic(), cautious=cautious)
 
+    def _most_cores(self) -> float:
+        """How many slots its node can come to have, as things are set."""
+        self._survey()
+        pools = self._planner.pools.values()
+        slots = (
+            core_count() if p.ceiling == math.inf else max(p.ceiling, p.planned) * p.threads
+            for p in pools
+        )
+        return max(sum(slots), self._scheduler._state.roster.threads) or core_count()
+
     async def _start(self) -> None:
+        self._scheduler._state.supply.most_cores = self._most_cores
         if self._node is not None:
             self._node.spawn(self._scheduler)
         await super()._start()

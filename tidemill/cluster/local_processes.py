@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import itertools
+import math
 import os
 import socket
 import subprocess
@@ -10,12 +11,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tidemill.cluster.environments import Environment
 from tidemill.config.settings import load
+from tidemill.model.shape import WorkerShape
 from tidemill.protocol.channel import SocketChannel
 from tidemill.protocol.messages import Message
+from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import Scratch
 from tidemill.runtime.server import Server
 from tidemill.scheduler.server import Scheduler
+from tidemill.worker.context import Habits
 from tidemill.worker.launchers import Surroundings
 from tidemill.worker.options import shape_from_options
 
@@ -114,7 +119,8 @@ class NodeProcess:
         scheduler, scratch = self._scheduler, self._scratch
         assert scratch is not None
         assert scheduler._files is not None
-        options = {"timeout": self._timeout, "parent_folder": scratch.path}
+        habits = Habits.configured(self.settings, is_at_home=True)
+        options = {"timeout": self._timeout, "parent_folder": scratch.path, "habits": habits}
         # What the supervisor removes if this process is killed.
         leftovers = [scratch.path, scheduler._hub.store.folder, *map(str, scheduler._files.paths)]
         method = self.settings["worker.start-method"]
@@ -140,7 +146,15 @@ class NodeProcess:
 class ProcessWorker(Server):
     """A job of one worker process."""
 
-    _shape_of = staticmethod(shape_from_options)
+    @staticmethod
+    def _shape_of(options: Mapping[str, Any], settings: Any = None) -> WorkerShape:
+        environment = {**os.environ, **{k: str(v) for k, v in (options.get("env") or {}).items()}}
+        return dataclasses.replace(
+            shape_from_options(options, settings),
+            siblings=math.inf,
+            shares_memory=options.get("memory_limit", "auto") == "auto",
+            found_gpus=len(visible_devices(environment)),
+        )
 
     def __init__(
         self,
@@ -148,10 +162,11 @@ class ProcessWorker(Server):
         name: Any,
         node: NodeProcess,
         env: Mapping[str, Any] | None = None,
+        environment: Environment | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
-        self._shape = shape_from_options(options, node.settings)
+        self._shape = self._shape_of({**options, "env": env}, node.settings)
         self.name = name
         self.nthreads = self._shape.nthreads
         self.memory_limit = self._shape.memory_limit
@@ -159,6 +174,7 @@ class ProcessWorker(Server):
         self.pid: int | None = None
         self._node = node
         self._environment = {key: str(value) for key, value in (env or {}).items()}
+        self._packages = environment
         self._job_id: int | None = None
         self._fault = ""
         self._decided = asyncio.Event()  # It has joined, or ended.
@@ -169,6 +185,12 @@ class ProcessWorker(Server):
 
     async def _start(self) -> None:
         surroundings = Surroundings.current(self._node.settings, self._environment)
+        if packages := self._packages:
+            variables = surroundings.environment
+            variables["PATH"] = os.pathsep.join(
+                [packages.programs, variables.get("PATH", os.defpath)]
+            )
+            surroundings.path.insert(0, packages.packages)
         details = (self.name, dataclasses.astuple(self._shape), surroundings)
         self._job_id = await self._node.start_job(self, details)
         await self._decided.wait()

@@ -102,7 +102,7 @@ class Oversight:
         self._cluster.worker_spec.clear()
         for node in state.nodes.values():
             ours = [w for w in node.workers if node.job or w.name in self._cluster._instances]
-            state.retire(ours, force=True, wait=False)
+            state.retire(ours, force=True, wait=False, grace=0)
         self._fleet.reconcile()
         self._hub.settle()
 

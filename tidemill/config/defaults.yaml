@@ -24,6 +24,8 @@ worker:
   memory:
     target: 0.6
   start-method: auto
+  grace-period: 3s
+  mpi-launcher: auto
 
 nanny:
   environ: {}

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import string
 from collections.abc import Callable
 from numbers import Real
@@ -112,6 +113,11 @@ def _variable(value: object) -> str:
     return _text(str(value) if isinstance(value, Real | os.PathLike) else value)
 
 
+def _command(value: object) -> str:
+    _require(bool(shlex.split(_text(value))))
+    return str(value)
+
+
 def _template(value: object) -> str:
     template = _text(value)
     fields = [field for _, field, _, _ in string.Formatter().parse(template) if field is not None]
@@ -129,4 +135,5 @@ PERIOD = Form(_period, f"a duration above 0 ({DURATION_FORMS})")
 SIZE = Form(parse_size, f"a size of 0 or more ({SIZE_FORMS})")
 FOLDER = Form(_folder, "the path of a folder", verbatim=True)
 VARIABLE = Form(_variable, "text or a number", verbatim=True)
+COMMAND = Form(_command, "'auto', or a command such as 'srun --mpi=pmix' or 'mpiexec'")
 TEMPLATE = Form(_template, "quoted text with named fields, such as '{scheme}://{host}:{port}/'")

@@ -22,6 +22,8 @@ FORMS: dict[str, Form] = {
     "worker.resources": by_name(forms.AMOUNT),
     "worker.memory.target": optional(forms.FRACTION, "to switch it off"),
     "worker.start-method": choice("auto", "fork", "spawn"),
+    "worker.grace-period": forms.DURATION,
+    "worker.mpi-launcher": forms.COMMAND,
     "nanny.environ": by_name(forms.VARIABLE),
     "nanny.pre-spawn-environ": by_name(forms.VARIABLE),
     "comm.timeouts.connect": forms.DURATION,

@@ -36,3 +36,7 @@ class AuthenticationError(PermissionError):
 
 class ProtocolError(ConnectionError):
     """A peer sent something that this version of the protocol does not allow."""
+
+
+class StagingError(OSError):
+    """A task's input could not be fetched, or its output is missing or could not be published."""

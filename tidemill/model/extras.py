@@ -8,7 +8,10 @@ def require(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(
-            f"{purpose} needs {module.partition('.')[0]} ({error}). "
-            f"In Tidemill's folder, run: pip install '.[{extra}]'"
-        ) from None
+        raise missing(f"{module.partition('.')[0]} ({error})", extra, purpose) from None
+
+
+def missing(library: str, extra: str, purpose: str) -> ImportError:
+    return ImportError(
+        f"{purpose} needs {library}. In Tidemill's folder, run: pip install '.[{extra}]'"
+    )

@@ -12,7 +12,12 @@ Offer: TypeAlias = Mapping[str, float]
 
 _SIZES = ("memory", "disk")
 # Sums of fractions such as 0.1 must still fill a whole unit.
-_SLACK = 1e-9
+SLACK = 1e-9
+# What each rank of an MPI task gets for itself, and what the workers of a node have in common.
+PER_RANK = ("cores", "memory", "disk", "gpus")
+# An offer's "memory" and "gpus" are the most for one rank. These are for a whole node and job.
+NODE_MEMORY, NODE_GPUS, NODES = "node:memory", "node:gpus", "job:nodes"
+_MOST_RANKS = 1_000_000
 
 
 def parse_amounts(resources: object) -> dict[str, float]:
@@ -39,30 +44,61 @@ def _parse_amount(name: object, value: object) -> float:
 def parse_needs(resources: object) -> Needs:
     """A task's ``resources=``, without what every slot gives anyway."""
     amounts = parse_amounts(resources)
-    if amounts.get("ranks"):
-        raise NotImplementedError("MPI tasks (resources={'ranks': N}) are not supported yet.")
+    if not (ranks := amounts.get("ranks", 0.0)).is_integer() or ranks > _MOST_RANKS:
+        raise ValueError(f"ranks must be a whole number up to {_MOST_RANKS:,}, not {ranks:g}.")
+    if (gpus := amounts.get("gpus", 0.0)) > 1 and not gpus.is_integer():
+        raise ValueError(f"gpus must be a whole number, or a share of one device, not {gpus:g}.")
+    amounts["cores"] = float(math.ceil(amounts.get("cores", 0)))
     if amounts.get("cores", 0) <= 1:
         amounts.pop("cores", None)
     return tuple(sorted((name, amount) for name, amount in amounts.items() if amount))
 
 
-def worker_offer(nthreads: int, memory: float, declared: Offer) -> dict[str, float]:
+def worker_offer(cores: float, memory: float, declared: Offer) -> dict[str, float]:
     """A worker's built-in resources, with those that its owner declared on top."""
     unlimited = {"disk": math.inf, "walltime": math.inf}
-    return {"cores": nthreads, "memory": memory, **unlimited, **declared}
+    return {"cores": cores, "memory": memory, **unlimited, **declared}
+
+
+def ranks_of(needs: Needs) -> int:
+    """Zero for a task that is not an MPI task."""
+    return next((int(amount) for name, amount in needs if name == "ranks"), 0)
+
+
+def per_rank(needs: Needs) -> dict[str, float]:
+    return {"cores": 1, **{name: amount for name, amount in needs if name in PER_RANK}}
+
+
+def ranks_in(supply: Offer, each: Mapping[str, float]) -> int:
+    """How many ranks that each need this much fit on a node."""
+    shares = (supply.get(name, 0) / amount for name, amount in each.items())
+    return max(0, int(min(_MOST_RANKS, *shares) + SLACK))
+
+
+def ranks_per_node(needs: Needs, offer: Offer) -> int:
+    whole = {"memory": offer.get(NODE_MEMORY), "gpus": offer.get(NODE_GPUS)}
+    return ranks_in({**offer, **{k: v for k, v in whole.items() if v is not None}}, per_rank(needs))
 
 
 def fits(needs: Needs, offer: Offer) -> bool:
-    return all(offer.get(name, 0) + _SLACK >= amount for name, amount in needs)
+    return all(_most(name, needs, offer) + SLACK >= amount for name, amount in needs)
+
+
+def _most(name: str, needs: Needs, offer: Offer) -> float:
+    if name == "ranks":
+        return ranks_per_node(needs, offer) * offer.get(NODES, 1)
+    return offer.get(name, 0)
 
 
 def describe_shortfall(needs: Needs, offers: Iterable[Offer]) -> str:
     """Say which need none of the offers meets, to follow the words "the task needs"."""
     offers = list(offers)
     for name, amount in needs:
-        most = max((offer.get(name, 0) for offer in offers), default=0)
-        if most + _SLACK < amount:
-            have = f"the most on one worker is {_show(name, most)}" if most else "no worker has any"
+        most = max((_most(name, needs, offer) for offer in offers), default=0)
+        if most + SLACK < amount:
+            place = {"ranks": "such ranks in one job", "cores": "on one node"}.get(name)
+            have = f"the most {place or 'on one worker'} is {_show(name, most)}"
+            have = have if most or place else "no worker has any"
             return f"{name}={_show(name, amount)}, but {have}"
     return f"{describe_needs(needs)}, but no one worker has them all"
 

@@ -17,7 +17,14 @@ _LARGEST_PICKLE = 64 * 2**20
 _DEEPEST_TRACEBACK = 100
 _OWN_ERRORS: dict[str, type[Exception]] = {
     error.__name__: error
-    for error in (KilledWorker, Unschedulable, SerializationError, RuntimeError, OSError)
+    for error in (
+        KilledWorker,
+        Unschedulable,
+        SerializationError,
+        RuntimeError,
+        OSError,
+        TimeoutError,
+    )
 }
 
 
@@ -56,6 +63,11 @@ def _traceback_text(error: BaseException) -> str:
 def serialization_failure(problem: str, cause: BaseException) -> Failure:
     message = f"{problem}: {summarize(cause)}"
     return Failure("SerializationError", message, traceback=_traceback_text(cause))
+
+
+def out_of_time(walltime: float) -> Failure:
+    message = f"it was stopped after its walltime of {walltime:g} s. Give it more, or less to do."
+    return Failure("TimeoutError", message)
 
 
 def _is_control_flow(error: BaseException) -> bool:

@@ -3,6 +3,7 @@
 A message is a tuple whose first item names it. Plain tuples keep the cost for each task low.
 """
 
+from collections.abc import Sequence
 from typing import Any, Final, NamedTuple, TypeAlias
 
 Message: TypeAlias = tuple[Any, ...]
@@ -48,3 +49,24 @@ class WorkerInfo(NamedTuple):
     offer: dict[str, float]
     resources: dict[str, float]
     pid: int
+    pooled: dict[str, tuple[float, float]]  # See ``WorkerShape.pooled``.
+    devices: tuple[str, ...] = ()  # Its CUDA_VISIBLE_DEVICES.
+
+
+class Share(NamedTuple):
+    """A task's part of one node."""
+
+    host: str
+    ranks: int
+    of_cores: float  # How many the node has.
+    cores: Sequence[int]  # Counted from zero within the node.
+    devices: Sequence[Sequence[str]]  # For each rank.
+
+
+class Grant(NamedTuple):
+    """What a task that has declared resources is given."""
+
+    cores: int  # For each rank.
+    ranks: int  # Zero unless it is an MPI task.
+    walltime: float  # Zero for no limit.
+    shares: Sequence[Share]  # The first is on the node of its worker.

@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -66,7 +66,7 @@ def pickled_type(value: object) -> bytes:
 
 
 class _Inputs(threading.local):
-    values: Sequence[Any] = ()
+    load: Callable[[int], Any]
 
 
 # A future among a task's arguments is pickled as a call of ``input_value``, and so is replaced by
@@ -75,4 +75,4 @@ inputs = _Inputs()
 
 
 def input_value(index: int) -> Any:
-    return inputs.values[index]
+    return inputs.load(index)

@@ -37,13 +37,13 @@ class Conversation:
     def disconnected(self) -> None:
         self._stirred.set()
 
-    async def next(self) -> Message:
+    async def next(self, *, patient: bool = False) -> Message:
         while not self._unread:
             if self.channel.ended.done():
                 raise Unavailable("the connection closed")
             self.channel.pause_reading(False)
             self._stirred.clear()
-            async with _patience():
+            async with contextlib.nullcontext() if patient else _patience():
                 await self._stirred.wait()
         message = self._unread.popleft()
         if message[0] == "error":

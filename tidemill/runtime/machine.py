@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -15,6 +15,12 @@ def core_count() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min(cores, _cpu_quota() or cores)
+
+
+def visible_devices(environment: Mapping[str, str]) -> tuple[str, ...]:
+    """The GPUs that a process with these variables was given. Slurm sets this for a job."""
+    names = (name.strip() for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(","))
+    return tuple(name for name in names if name not in ("", "-1", "NoDevFiles"))
 
 
 @functools.cache

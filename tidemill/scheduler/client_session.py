@@ -204,6 +204,8 @@ def _options(fields: tuple[Any, ...]) -> Options:
     """Tasks with equal options share one object."""
     if not fields:
         return Options()
-    priority, retries, *where = fields
+    priority, retries, is_program, *where = fields
     constraint = Constraint(*where)
-    return Options(priority, retries, ANYWHERE if constraint == ANYWHERE else constraint)
+    return Options(
+        priority, retries, ANYWHERE if constraint == ANYWHERE else constraint, is_program
+    )

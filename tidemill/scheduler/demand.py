@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from tidemill.model.resources import Needs
+from tidemill.model.resources import Needs, per_rank, ranks_of
 from tidemill.scheduler.durations import Kind
 from tidemill.scheduler.state import SchedulerState
 
@@ -20,15 +20,18 @@ def workers_wanted(
 ) -> int:
     """``counts`` leaves out the tasks of pools that scale by themselves."""
     runnable = Counter[Kind]()
+    widest = 1.0
     for stage in list(state.stages.active):
         if counts is None or counts(stage.needs):
-            runnable[stage.kind] += stage.runnable
+            slots = (ranks_of(stage.needs) or 1) * int(per_rank(stage.needs)["cores"])
+            runnable[stage.kind] += stage.runnable * slots
+            widest = max(widest, slots)
     seconds = 0.0
     for kind, count in runnable.items():
         each = kind.revised(now, state.durations.unknown)
         seconds += max(each, kind.longest_run(now)) + each * (count - 1)
     tasks = runnable.total()
-    return tasks and max(1, round_up(min(seconds / target_seconds, tasks) / threads_each))
+    return tasks and round_up(max(widest, min(seconds / target_seconds, tasks)) / threads_each)
 
 
 def workers_for_memory(state: SchedulerState, memory_target: float | None) -> int:

@@ -44,6 +44,7 @@ class Options(NamedTuple):
     priority: float = 0
     retries: int = 0
     constraint: Constraint = ANYWHERE
+    is_program: bool = False  # It is sent SIGTERM, and waited for, before it is run elsewhere.
 
 
 class Function(NamedTuple):
@@ -137,6 +138,10 @@ class Node:
     available: OrderedDict[WorkerState, None] = field(default_factory=OrderedDict, repr=False)
     vacant: OrderedDict[WorkerState, None] = field(default_factory=OrderedDict, repr=False)
     idle_slots: int = 0
+    totals: dict[str, float] | None = None  # Worked out again after any change to its workers.
+    used: dict[str, float] = field(default_factory=dict)
+    cores: set[int] = field(default_factory=set)  # Those that tasks were given by number.
+    device_load: dict[str, float] = field(default_factory=dict)
     staying: int = 0  # Workers that are not retiring.
     blobs: dict[str, Blob] = field(default_factory=dict, repr=False)
     nbytes: int = 0
@@ -159,11 +164,14 @@ class WorkerState:
         self.node = node
         self.offer = info.offer
         self.unclaimed = dict(info.offer)
+        self.pooled = info.pooled
+        self.devices = info.devices
         self.slots = [Slot(self) for _ in range(info.nthreads)]
         self.idle: dict[Slot, None] = {}
         # Runs that gave their slot up to wait for other tasks.
         self.seceded: dict[int, Task] = {}
         self.live_runs = 0  # Runs whose result is still wanted.
+        self.lent = 0  # Slots that are kept idle for such runs, here or on other workers.
         self.runs_started = 0
         self.accepting = True
         self.retiring = False
@@ -173,6 +181,10 @@ class WorkerState:
         self.memory = 0
         self.import_seconds = 0.0  # Spent on the modules that its tasks' functions need.
         self.busy_slots = 0  # Those that were busy throughout the last measurement.
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.live_runs or self.lent)
 
     def answers_to(self, names: tuple[Any, ...]) -> bool:
         return any(
@@ -189,7 +201,7 @@ class WorkerState:
 class Slot:
     """One thread of a worker, which runs what it is sent in order."""
 
-    __slots__ = ("epoch", "functions", "pace", "runs", "stalled", "worker")
+    __slots__ = ("epoch", "functions", "is_lent", "pace", "runs", "stalled", "stops", "worker")
 
     def __init__(self, worker: WorkerState) -> None:
         self.worker = worker
@@ -197,6 +209,10 @@ class Slot:
         # Taking tasks back ends an epoch: the worker starts nothing more that was sent in it.
         self.epoch = 1
         self.stalled = False  # Its first run is taking long, so nothing may queue behind it.
+        self.is_lent = False
+        self.stops: dict[
+            int, tuple[str, float]
+        ] = {}  # Why runs are to be stopped, and their grace.
         self.pace = 0.0  # Expected seconds for each of its runs.
         self.functions: OrderedDict[int, None] = OrderedDict()
 

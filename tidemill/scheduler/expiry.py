@@ -28,11 +28,13 @@ def cut_off(state: SchedulerState, node: Node) -> None:
     node.expired = True
     life = state.lifetimes.of[node]
     runs = [pair for worker in node.workers for pair in worker.runs().items()]
-    overrunning = [(task, task.kind.started.get(run)) for run, task in runs if task.run == run]
+    stopping = {run for worker in node.workers for slot in worker.slots for run in slot.stops}
+    runs = [(run, task) for run, task in runs if task.run == run and run not in stopping]
+    overrunning = [(task, task.kind.started.get(run)) for run, task in runs]
     for task, started in overrunning:
         if started is not None and task.run:
             _note_overrun(state, task, life, had_whole_job=life.is_fresh(started))
-    state.retire(list(node.workers), force=True, wait=False)
+    state.retire(list(node.workers), force=True, wait=False, grace=life.margin / 4)
 
 
 def _note_overrun(state: SchedulerState, task: Task, life: Lifetime, had_whole_job: bool) -> None:
@@ -50,7 +52,7 @@ def _note_overrun(state: SchedulerState, task: Task, life: Lifetime, had_whole_j
 
 def _is_in_the_way(state: SchedulerState, node: Node, life: Lifetime) -> bool:
     """Whether it is idle only for lack of time, so that its successor had better start."""
-    if life.is_fresh(state.lifetimes.now) or any(worker.live_runs for worker in node.workers):
+    if life.is_fresh(state.lifetimes.now) or any(worker.is_busy for worker in node.workers):
         return False
     return any(
         worker.node is node

@@ -30,6 +30,7 @@ def validate(state: SchedulerState) -> None:
     assert all(client.wants == count for client, count in wants.items())
     _validate_queues(state, tasks)
     _validate_stages(state, tasks)
+    _validate_packing(state)
     _validate_storage(state, tasks)
 
 
@@ -77,25 +78,28 @@ def _validate_worker(state: SchedulerState, worker: WorkerState) -> None:
     assert worker.live_runs == sum(task.run == run for run, task in runs.items()), worker
     assert worker.accepting == (not worker.retiring and not worker.disconnected), worker
     assert worker.retiring == (worker in state.retirements.of), worker
-    idle = {slot for slot in worker.slots if worker.accepting and not slot.runs}
+    idle = {slot for slot in worker.slots if worker.accepting and not (slot.runs or slot.is_lent)}
     assert idle == set(worker.idle), worker
     assert bool(idle) == (worker in roster.available) == (worker in worker.node.available), worker
     assert (len(idle) == worker.nthreads) == (worker in worker.node.vacant), worker
     claimed: dict[str, float] = {}
     for task in runs.values():
         for name, amount in task.options.constraint.needs:
-            claimed[name] = amount + (0 if name == "walltime" else claimed.get(name, 0))
+            if name not in ("walltime", "cores", "ranks"):
+                claimed[name] = amount + claimed.get(name, 0)
     assert fits(tuple(claimed.items()), worker.offer), f"{worker} is oversubscribed"
     for slot in worker.slots:
         assert not (slot.stalled and slot in state.placement.hungry), worker
 
 
 def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
-    roster, queued = state.roster, set[Task]()
+    roster, packing, queued = state.roster, state.placement.packing, set[Task]()
+    is_saving = any(queue.awaits for queue in state.placement.queues.values())
     for constraint, queue in state.placement.queues.items():
         assert queue.count == len(queue.tasks()) > 0, constraint
-        idle = next(roster.fitting_workers(constraint, False), None)
-        assert not idle or state.lifetimes.of, "A task waits beside an idle slot"
+        workers = roster.fitting_workers(constraint, False)
+        idle = next((w for w in workers if packing.layout(constraint.needs, w)), None)
+        assert not idle or state.lifetimes.of or is_saving, "A task waits beside an idle slot"
         queued.update(queue.tasks())
     assert queued == {task for task in tasks if task.state is QUEUED}
     filed = {node: n for n, nodes in roster.nodes_by_idle_slots.items() for node in nodes}
@@ -103,6 +107,23 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
     assert roster.idle_slots == sum(len(worker.idle) for worker in roster.workers.values())
     assert roster.threads == sum(worker.nthreads for worker in roster.workers.values())
     assert all(slot.runs and slot.worker.accepting for slot in state.placement.hungry)
+
+
+def _validate_packing(state: SchedulerState) -> None:
+    holdings = state.placement.packing.holdings
+    runs = {run: task for w in state.roster.workers.values() for run, task in w.runs().items()}
+    assert holdings.keys() == {run for run, task in runs.items() if task.options.constraint.needs}
+    borrowed = [slot for each in holdings.values() for slot in each.borrowed]
+    assert len(borrowed) == len(set(borrowed))
+    assert all(slot.is_lent and not slot.runs for slot in borrowed)
+    lent = Counter(s.worker for each in holdings.values() if each.is_wanted for s in each.borrowed)
+    assert all(worker.lent == lent[worker] for worker in state.roster.workers.values())
+    for node in state.nodes.values():
+        cores = [
+            n for each in holdings.values() if node in each.shares for n in each.shares[node].cores
+        ]
+        assert sorted(cores) == sorted(node.cores), "Two tasks share a core"
+        assert all(-1e-6 < load < 1 + 1e-6 for load in node.device_load.values())
 
 
 def _validate_stages(state: SchedulerState, tasks: set[Task]) -> None:

@@ -3,9 +3,9 @@
 import heapq
 import math
 from collections import OrderedDict
-from collections.abc import Iterable
 from typing import Any
 
+from tidemill.model.resources import ranks_of
 from tidemill.protocol.messages import INLINE_LIMIT
 from tidemill.scheduler.entities import (
     ANYWHERE,
@@ -15,11 +15,13 @@ from tidemill.scheduler.entities import (
     Blob,
     Constraint,
     Instruction,
+    Node,
     Slot,
     Task,
     WorkerState,
 )
 from tidemill.scheduler.lifetimes import Lifetimes
+from tidemill.scheduler.packing import Packing
 from tidemill.scheduler.queues import ReadyQueue
 from tidemill.scheduler.roster import Roster
 from tidemill.scheduler.stages import Stages
@@ -44,6 +46,10 @@ class Placement:
         self._roster = roster
         self._stages = stages
         self._outbox = outbox
+        self.packing = Packing(roster)
+        self.abandoned: list[tuple[Slot, int]] | None = None  # If a list: runs that were withdrawn.
+        self._dispatches = 0
+        self._saved_before: dict[WorkerState, None] = {}
         self.queues: dict[Constraint, ReadyQueue] = {}  # Only those that hold tasks.
         self.hungry: OrderedDict[Slot, None] = OrderedDict()  # Busy, but soon out of work.
         self.new_constraints: list[Constraint] = []
@@ -67,6 +73,7 @@ class Placement:
         queue = self.queues.get(constraint)
         if queue is None:
             queue = self.queues[constraint] = ReadyQueue(constraint)
+            queue.served = self._dispatches
             self.new_constraints.append(constraint)
         task.state = QUEUED
         queue.push(task, front=front)
@@ -93,8 +100,12 @@ class Placement:
         if task.stage.started:
             task.stage.started.pop(task.run, None)
             task.kind.started.pop(task.run, None)
-        task.run = 0
         assert task.slot is not None
+        if task.options.constraint.needs:
+            self._unlend(task.run)
+        if self.abandoned is not None:
+            self.abandoned.append((task.slot, task.run))
+        task.run = 0
         worker = task.slot.worker
         worker.live_runs -= 1
         if worker.retiring:
@@ -103,9 +114,21 @@ class Placement:
     def end_run(self, slot: Slot, run: int) -> Task | None:
         """Strike a run off its worker, unless that is done: a run may be reported twice."""
         task = slot.runs.pop(run, None) or slot.worker.seceded.pop(run, None)
-        if task is not None and (needs := task.options.constraint.needs):
-            self._roster.claim(slot.worker, needs, -1)
+        if task is not None and task.options.constraint.needs:
+            self.give_back(run)
+        if slot.stops:
+            slot.stops.pop(run, None)
         return task
+
+    def give_back(self, run: int) -> None:
+        """Free whatever a run has held besides its own slot."""
+        if run in self.packing.holdings:
+            self._unlend(run)
+            for slot in self.packing.give_back(run):
+                self.refresh(slot)
+
+    def _unlend(self, run: int) -> None:
+        self.stirred.update((each, None) for each in self.packing.abandon(run) if each.retiring)
 
     def refresh(self, slot: Slot) -> None:
         """File a slot by how much it has left to do."""
@@ -113,7 +136,7 @@ class Placement:
         if not slot.runs:
             slot.stalled = False
             self.hungry.pop(slot, None)
-            if accepting:
+            if accepting and not slot.is_lent:
                 self._roster.mark_idle(slot)
         elif accepting and not slot.stalled and len(slot.runs) * slot.pace <= self._batch_seconds:
             self.hungry[slot] = None
@@ -121,7 +144,7 @@ class Placement:
             self.hungry.pop(slot, None)
 
     def set_accepting(self, worker: WorkerState, accepting: bool) -> None:
-        worker.accepting = accepting
+        worker.accepting, worker.node.totals = accepting, None
         while worker.idle:
             self._roster.take_slot(worker)
         for slot in worker.slots:
@@ -132,64 +155,101 @@ class Placement:
     def dispatch(self) -> None:
         """Hand out ready tasks until no slot can use another."""
         roster = self._roster
+        if self._saved_before:
+            roster.freed.update(self._saved_before)
+            self._saved_before.clear()
         if len(self.queues) == 1:
             (queue,) = self.queues.values()
             while queue.count and self._place_next(queue):
                 pass
         elif self.queues and (roster.available or self.hungry):
-            turns = [self._turn(queue, index) for index, queue in enumerate(self.queues.values())]
-            heapq.heapify(turns)
-            while turns and (roster.available or self.hungry):
-                *_, index, queue = heapq.heappop(turns)
-                if self._place_next(queue) and queue.count:
-                    heapq.heappush(turns, self._turn(queue, index))
+            self._take_turns()
         roster.freed.clear()
         self._set_aside_now = 0
 
+    def _take_turns(self) -> None:
+        roster, saved = self._roster, self.packing.saved
+        turns = [self._turn(queue, index) for index, queue in enumerate(self.queues.values())]
+        heapq.heapify(turns)
+        self._dispatches += 1
+        served = []
+        while turns and (roster.available or self.hungry):
+            *_, index, queue = heapq.heappop(turns)
+            if self._place_next(queue):
+                served.append(queue)
+                if queue.count:
+                    heapq.heappush(turns, self._turn(queue, index))
+            elif queue.constraint.needs and turns and queue.constraint.kind is None:
+                queue.awaits = self.packing.save_for(queue.constraint, queue.awaits)
+        for queue in served:
+            queue.served = self._dispatches
+        for node in saved:  # What was saved may be free for all next time.
+            self._saved_before.update(node.available)
+        saved.clear()
+
     @staticmethod
-    def _turn(queue: ReadyQueue, index: int) -> tuple[float, bool, int, ReadyQueue]:
-        # At equal priority, tasks that can run anywhere yield to those that cannot.
-        return -queue.line()[0].options.priority, queue.constraint == ANYWHERE, index, queue
+    def _turn(queue: ReadyQueue, index: int) -> tuple[float, bool, int, int, ReadyQueue]:
+        # At equal priority, tasks that can run anywhere yield to those that cannot, and among
+        # those, the sort that has waited longest goes first.
+        priority = queue.line()[0].options.priority
+        return (
+            -priority,
+            not queue.constraint.needs and not queue.constraint.workers,
+            queue.served,
+            index,
+            queue,
+        )
 
     def _place_next(self, queue: ReadyQueue) -> bool:
         roster = self._roster
         task = queue.line()[0]
-        if queue.constraint != ANYWHERE:
-            only_freed = queue.blocked and not self._lifetimes.of
-            worker, had_room = self._first_with_time(
-                task, roster.fitting_workers(queue.constraint, only_freed)
-            )
-            if worker is None:
-                queue.blocked = True
-                return had_room and self._set_aside(task)
-            roster.claim(worker, queue.constraint.needs, +1)
-            self._send(roster.take_slot(worker), queue, 1, alone=True)
+        if queue.constraint != ANYWHERE or self.packing.saved:
+            if not self._place_with_care(queue, task):
+                return False
         elif roster.available:
             share = _share(queue.count, task, roster.idle_slots + len(self.hungry))
             worker = roster.nearest_worker(task) if task.dependencies else roster.any_worker()
             if self._lifetimes.of and not self._lifetimes.has_time(worker, task):
-                worker, _ = self._first_with_time(task, roster.fullest_first())
-                if worker is None:
-                    return self._set_aside(task)
+                return self._place_with_care(queue, task) and self._tidy(queue)
             self._send(roster.take_slot(worker), queue, share, alone=not self._is_light(task))
         elif self.hungry and self._is_light(task):
             share = _share(queue.count, task, len(self.hungry))
             self._send(self.hungry.popitem(last=False)[0], queue, share, alone=False)
         else:
             return False
+        return self._tidy(queue)
+
+    def _tidy(self, queue: ReadyQueue) -> bool:
         if not queue.count:
-            del self.queues[queue.constraint]
+            self.queues.pop(queue.constraint, None)
         return True
 
-    def _first_with_time(
-        self, task: Task, workers: Iterable[WorkerState]
-    ) -> tuple[WorkerState | None, bool]:
-        """The first of the workers whose job has time for the task, and whether there were any."""
-        worker = None
-        for worker in workers:
-            if self._lifetimes.has_time(worker, task):
-                return worker, True
-        return None, worker is not None
+    def _place_with_care(self, queue: ReadyQueue, task: Task) -> bool:
+        """Find a worker that has the resources and the time. False if nothing has changed."""
+        roster, packing, needs = self._roster, self.packing, queue.constraint.needs
+        only_freed = queue.blocked and not self._lifetimes.of and not ranks_of(needs)
+        lacked_time, too_full = False, set[Node]()
+        for worker in roster.fitting_workers(queue.constraint, only_freed):
+            if worker.node in too_full or packing.is_barred(worker.node, needs):
+                continue
+            layout = packing.layout(needs, worker) if needs else []
+            if layout is None:
+                too_full.update([] if worker.devices else [worker.node])
+            elif not self._lifetimes.has_time(worker, task):
+                lacked_time = True
+            elif needs:
+                holding = packing.take(self._last_run + 1, needs, worker, layout)
+                self._outbox.append(
+                    (holding.lead, ("grant", self._last_run + 1, packing.grant(holding)))
+                )
+                self._send(holding.lead, queue, 1, alone=True)
+                queue.awaits = None
+                return True
+            else:
+                self._send(roster.take_slot(worker), queue, 1, alone=True)
+                return True
+        queue.blocked = True
+        return lacked_time and self._set_aside(task)
 
     def _set_aside(self, task: Task) -> bool:
         """Move a task out of the way of shorter ones. False if that is done, or enough for now."""

@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 
-from tidemill.scheduler.entities import QUEUED, Constraint, Task
+from tidemill.scheduler.entities import QUEUED, Constraint, Task, WorkerState
 
 _STALE_ALLOWANCE = 1000
 
@@ -20,6 +20,8 @@ class ReadyQueue:
         self.count = 0
         # No available worker fitted when last tried, so only newly freed ones need a look.
         self.blocked = False
+        self.served = 0  # The dispatch in which it was made, or last had a task placed.
+        self.awaits: WorkerState | None = None  # Where room is being saved for its next task.
         self._stale = 0
         self._lines: dict[float, tuple[deque[Task], deque[Task]]] = {}
         self._priorities: list[float] = []  # Negated, as a heap.

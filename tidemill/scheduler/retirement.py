@@ -83,7 +83,7 @@ class Retirements:
         return []
 
     def _advance(self, retirement: Retirement) -> bool:
-        if retirement.copies or any(worker.live_runs for worker in retirement.workers):
+        if retirement.copies or any(worker.is_busy for worker in retirement.workers):
             return False
         at_risk = self._at_risk(retirement)
         peers = [

@@ -3,7 +3,7 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 
-from tidemill.model.resources import Needs, fits
+from tidemill.model.resources import fits
 from tidemill.scheduler.entities import Blob, Constraint, Node, Slot, Task, WorkerState
 
 
@@ -14,6 +14,7 @@ class Roster:
         self.available: dict[WorkerState, None] = {}  # With an idle slot.
         self.nodes_by_idle_slots: dict[int, OrderedDict[Node, None]] = defaultdict(OrderedDict)
         self.freed: dict[WorkerState, None] = {}  # Gained room since the last dispatch.
+        self._jobs: dict[str, dict[Node, None]] = {}
         self.idle_slots = 0
         self.threads = 0
         # Totals over the workers that have a memory limit.
@@ -24,12 +25,19 @@ class Roster:
         self.workers[worker.address] = self.by_name[worker.name] = worker
         worker.node.workers[worker] = None
         worker.node.staying += 1
+        if worker.node.job:
+            self._jobs.setdefault(worker.node.job, {})[worker.node] = None
         self.threads += worker.nthreads
         self.memory_limit += worker.memory_limit
 
     def remove(self, worker: WorkerState) -> None:
         del self.workers[worker.address], self.by_name[worker.name], worker.node.workers[worker]
         worker.node.staying -= not worker.retiring
+        worker.node.totals = None
+        if worker.node.job and not worker.node.workers:
+            del self._jobs[worker.node.job][worker.node]
+            if not self._jobs[worker.node.job]:
+                del self._jobs[worker.node.job]
         self.threads -= worker.nthreads
         self.memory_limit -= worker.memory_limit
         self.measure(worker, 0.0, 0)
@@ -79,13 +87,9 @@ class Roster:
         worker.offer = {**worker.offer, "walltime": seconds}
         worker.unclaimed["walltime"] = seconds
 
-    def claim(self, worker: WorkerState, needs: Needs, sign: int) -> None:
-        """Take (+1) or give back (-1) a task's resources."""
-        for name, amount in needs:
-            if name != "walltime":  # Tasks do not take time away from each other.
-                worker.unclaimed[name] -= sign * amount
-        if sign < 0:
-            self.freed[worker] = None
+    def companions(self, node: Node) -> list[Node]:
+        """The other nodes of its job."""
+        return [each for each in self._jobs.get(node.job, ()) if each is not node]
 
     def any_worker(self) -> WorkerState:
         """On the fullest node, the last to fall idle: so the others stay idle and can leave."""
@@ -114,12 +118,18 @@ class Roster:
         return usual if usual.node is nearest.node else nearest
 
     def fitting_workers(self, constraint: Constraint, only_freed: bool) -> Iterator[WorkerState]:
-        candidates: Iterable[WorkerState] = self.freed if only_freed else self.fullest_first()
+        """Those that have an idle slot, and enough left of what each worker has for itself."""
+        workers = self.candidates(constraint, self.freed if only_freed else self.fullest_first())
+        return (each for each in workers if each.idle and fits(constraint.needs, each.unclaimed))
+
+    def candidates(
+        self, constraint: Constraint, otherwise: Iterable[WorkerState]
+    ) -> Iterable[WorkerState]:
         if constraint.workers:
             named = self.named(constraint.workers)
             if not constraint.loose or any(fits(constraint.needs, each.offer) for each in named):
-                candidates = named
-        return (each for each in candidates if each.idle and fits(constraint.needs, each.unclaimed))
+                return named
+        return otherwise
 
     def named(self, names: tuple[object, ...]) -> list[WorkerState]:
         """The workers that take tasks and have one of these addresses, names or hosts."""

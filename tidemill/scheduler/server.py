@@ -26,11 +26,13 @@ from tidemill.protocol.address import (
 )
 from tidemill.protocol.channel import Channel, LocalChannel, Receiver
 from tidemill.protocol.connection_file import ConnectionFiles
+from tidemill.protocol.file_service import serve_files
 from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.messages import Message, Source, WorkerInfo
 from tidemill.protocol.network import Listener
 from tidemill.protocol.store import Store
 from tidemill.protocol.tls import make_identity
+from tidemill.protocol.transfer import Conversation
 from tidemill.runtime.server import Server
 from tidemill.scheduler import reports
 from tidemill.scheduler.client_session import ClientSession
@@ -248,6 +250,10 @@ class Scheduler(Server):
             if info.node not in self._state.nodes:
                 raise ProtocolError(f"The node of the worker {info.name!r} has gone.")
             return self._nodes[info.node].admit_slot(channel, info, details[1])
+        if role == "files":
+            conversation = Conversation(channel)
+            self._hub.background.spawn(serve_files(conversation))
+            return conversation
         return self._hub.store.serve(channel, hello)
 
     def _identity(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tidemill.model.keys import Key
 from tidemill.model.resources import Offer
+from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.messages import (
     CANCELLED,
     FAILED,
@@ -21,6 +22,7 @@ from tidemill.protocol.messages import (
     Source,
     WorkerInfo,
 )
+from tidemill.scheduler import interruptions
 from tidemill.scheduler.durations import Durations
 from tidemill.scheduler.entities import (
     ACTIVE,
@@ -47,6 +49,7 @@ from tidemill.scheduler.supply import Supply
 
 # Values no larger than a blob's own record stay inline even when the budget is spent.
 _ALWAYS_INLINE = 256
+_SHORT_GRACE_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class SchedulerState:
         calls: Iterable[Message],
     ) -> None:
         graph, kind = self.graph, self.durations.kind(kind_name)
-        tasks = graph.tasks
+        tasks, may_be_refused = graph.tasks, bool(options.constraint.needs)
         for key, payload, dependency_keys in calls:
             if key in tasks and (task := graph.reusable(key)):
                 graph.want(task, client)
@@ -135,8 +138,10 @@ class SchedulerState:
                 continue
             task = Task(key, kind, function, payload, dependencies, options)
             graph.add(task, client)
-            if options.constraint.needs and (refusal := self.supply.refusal(task, self.roster)):
-                graph.fail(task, refusal)
+            if may_be_refused:
+                if refusal := self.supply.refusal(task, self.roster):
+                    graph.fail(task, refusal)
+                may_be_refused = refusal is not None  # The others have the same needs.
 
     def provide(
         self, client: ClientState, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None
@@ -175,7 +180,11 @@ class SchedulerState:
             self.graph.want(task, self.graph.keeper)
 
     def cancel(self, client: ClientState, keys: Iterable[Key], force: bool, reason: str) -> None:
+        abandoned = self.placement.abandoned = list[tuple[Slot, int]]()
         self.graph.cancel(self.known(keys), client, force, reason)
+        self.placement.abandoned = None
+        for slot, run in abandoned:
+            interruptions.interrupt(self._outbox, slot, run, interruptions.CANCELLED)
 
     def retry(self, keys: Iterable[Key]) -> None:
         self.graph.retry(self.known(keys))
@@ -212,7 +221,14 @@ class SchedulerState:
             if started is not None and task.run == run:
                 task.kind.started[run] = task.stage.started[run] = started
                 task.kind.pace = float("inf")
+            if run in slot.stops:
+                interruptions.pass_on(self._outbox, slot, run)
         self._take_back(slot, epoch, run + 1)
+
+    def overran(self, slot: Slot, run: int) -> None:
+        """The supervisor is stopping a run whose walltime is up, perhaps with its worker."""
+        if run in slot.runs:
+            slot.stops[run] = (interruptions.OVERRAN, 0.0)
 
     def skipped(self, slot: Slot, epoch: int, run: int) -> None:
         """The worker did not start this run, nor will it any later one of the epoch."""
@@ -238,6 +254,9 @@ class SchedulerState:
             running = [next(iter(slot.runs)) for slot in worker.slots if slot.runs]
             # Only the batch system knows why its job ended, so ``suspect`` waits for its word.
             self.remove_worker(worker, () if node.job else running, reason)
+        for run, holding in self.placement.packing.holdings.items():
+            if node in holding.shares:  # Its other ranks would wait for ever.
+                interruptions.interrupt(self._outbox, holding.lead, run, interruptions.EVICTED)
         del self.nodes[node.source.address]
         if self.lifetimes.of.pop(node, None):
             self.lifetimes.measure(self.nodes.values())
@@ -260,10 +279,13 @@ class SchedulerState:
     def remove_worker(self, worker: WorkerState, running: Sequence[int], reason: str) -> None:
         """A worker died. Only the tasks that it was running are suspected."""
         self._part_with(worker, Membership(worker, "lost", reason))
+        causes = {run: cause for slot in worker.slots for run, (cause, _) in slot.stops.items()}
         for run, task in sorted(self._end_runs(worker).items(), reverse=True):
-            if task.run == run:
+            if task.run == run and causes.get(run) == interruptions.OVERRAN:
+                self._raised(task, out_of_time(dict(task.options.constraint.needs)["walltime"]))
+            elif task.run == run:
                 self.graph.requeue(task)
-                if run in running:
+                if run in running and run not in causes:
                     self.suspect(task, worker, reason)
 
     def suspect(self, task: Task, worker: WorkerState, reason: str) -> None:
@@ -278,12 +300,27 @@ class SchedulerState:
             details = (task.key, worker.address, self.allowed_failures)
             self.graph.fail(task, Failure("KilledWorker", message, details=details))
 
-    def retire(self, workers: list[WorkerState], *, force: bool, wait: bool = True) -> None:
-        """Let workers leave together. Without ``wait``, their tasks run again elsewhere."""
+    def retire(
+        self,
+        workers: list[WorkerState],
+        *,
+        force: bool,
+        wait: bool = True,
+        grace: float = _SHORT_GRACE_SECONDS,
+    ) -> None:
+        """Let workers leave together. Without ``wait``, their tasks run again elsewhere.
+
+        Programs among those are first signalled, and get ``grace`` to save their state.
+        """
         self.retirements.begin(workers, force)
         for worker in workers if not wait else ():
             for run, task in sorted(worker.runs().items(), reverse=True):
-                if task.run == run:
+                if task.run != run or task.slot is None:
+                    continue
+                if task.options.is_program and grace and run in task.slot.runs:
+                    cause = interruptions.EVICTED
+                    interruptions.interrupt(self._outbox, task.slot, run, cause, grace)
+                else:
                     self.graph.requeue(task)
 
     def copied(self, node: Node, name: str, succeeded: bool) -> None:
@@ -362,6 +399,7 @@ class SchedulerState:
         runs = worker.runs()
         for run in runs:  # It may have stored a result that it never reported.
             self.replicas.delete_file(worker.node, str(run))
+            self.placement.give_back(run)
         for table in (worker.seceded, *(slot.runs for slot in worker.slots)):
             table.clear()
         return runs

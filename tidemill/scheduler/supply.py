@@ -1,10 +1,12 @@
 """What workers can ever be had, and so whether a queued task should wait or fail. No I/O."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 
 from tidemill.model.resources import Offer, describe_shortfall, fits
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.entities import Constraint, Task, WorkerState
+from tidemill.scheduler.packing import totals_of
 from tidemill.scheduler.roster import Roster
 
 
@@ -15,6 +17,8 @@ class Supply:
         # Why the cluster has given up starting workers, if it has.
         self.breakdown = ""
         self.healthy: Sequence[Offer] = ()  # The offers of the pools that it has not given up.
+        # A local cluster has as many cores for one task as it may have workers.
+        self.most_cores: Callable[[], float] = lambda: math.inf
         self.expected = 0  # The workers that those pools plan to have.
         self._told: set[str] = set()
 
@@ -42,16 +46,25 @@ class Supply:
     def refusal(self, task: Task, roster: Roster) -> Failure | None:
         """Why the task can never run."""
         needs = task.options.constraint.needs
-        if not needs or self.offers is None or any(fits(needs, offer) for offer in self.offers):
+        if not needs or self.offers is None:
             return None
-        live = [worker.offer for worker in roster.workers.values()]
+        is_wide = any(name in ("cores", "ranks") for name, _ in needs)
+        cores = self.most_cores() if is_wide else math.inf
+        offers = [_capped(offer, cores) for offer in self.offers]
+        if any(fits(needs, offer) for offer in offers):
+            return None
+        live = [_capped(worker.offer, cores) for worker in roster.workers.values()]
         if any(fits(needs, offer) for offer in live):
             return None
         return Failure(
             "Unschedulable",
-            f"Task {task.key!r} needs {describe_shortfall(needs, [*self.offers, *live])}. "
+            f"Task {task.key!r} needs {describe_shortfall(needs, [*offers, *live])}. "
             "Ask for less, or start the cluster with workers that have enough.",
         )
+
+
+def _capped(offer: Offer, cores: float) -> Offer:
+    return {**offer, "cores": cores} if offer.get("cores") == math.inf else offer
 
 
 def reason_to_wait(constraint: Constraint, roster: Roster) -> str:
@@ -62,7 +75,12 @@ def reason_to_wait(constraint: Constraint, roster: Roster) -> str:
         if not workers:
             names = ", ".join(map(repr, constraint.workers))
             return f"it may only run on {names}, and no such worker is connected"
-    if constraint.needs and not any(fits(constraint.needs, worker.offer) for worker in workers):
-        offers = (worker.offer for worker in workers)
+    offers = [_as_it_stands(worker) for worker in workers] if constraint.needs else []
+    if constraint.needs and not any(fits(constraint.needs, offer) for offer in offers):
         return f"it needs {describe_shortfall(constraint.needs, offers)}"
     return "" if workers else "no worker is connected"
+
+
+def _as_it_stands(worker: WorkerState) -> Offer:
+    totals = totals_of(worker.node)
+    return {**worker.offer, "cores": totals["cores"], "disk": totals["disk"]}

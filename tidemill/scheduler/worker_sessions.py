@@ -143,6 +143,13 @@ class NodeSession:
         started = None if age is None else time.monotonic() - age
         self._hub.state.stalled(worker.slots[index], epoch, run, started)
 
+    def _on_overran(self, worker: WorkerState, index: int, run: int) -> None:
+        self._hub.state.overran(worker.slots[index], run)
+
+    def _on_doomed(self, worker: WorkerState) -> None:
+        """It is to be killed as soon as the tasks that may still finish have done so."""
+        self._hub.state.worker_disconnected(worker)
+
     def _on_results(self, worker: WorkerState, index: int, count: int, records: bytes) -> None:
         self._hub.state.results(worker.slots[index], decode_records(count, records))
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tidemill.model.keys import Key
-from tidemill.model.resources import Offer, worker_offer
+from tidemill.model.resources import Offer
+from tidemill.model.shape import WorkerShape
 from tidemill.protocol.messages import PENDING, STORED, Message, Outcome, Source, WorkerInfo
 from tidemill.scheduler.entities import ClientState, Node, Options, Slot, WorkerState
 from tidemill.scheduler.invariants import validate
@@ -17,6 +18,10 @@ from tidemill.simulation.clock import Clock, Link
 from tidemill.simulation.workers import Result, SimulatedSlot
 
 _PLAIN = Options()
+
+
+def simulated_shape(workers: int, threads: int, resources: Offer, nodes: int = 1) -> WorkerShape:
+    return WorkerShape(threads, 0, 2**30, resources, workers, nodes, shares_memory=True)
 
 
 class SimulatedCluster:
@@ -82,20 +87,23 @@ class SimulatedCluster:
         threads: int = 1,
         resources: Offer | None = None,
         ends: float = math.inf,
+        job: str = "",
+        nodes: int = 1,
     ) -> list[WorkerState]:
         """``workers`` is their number or their names, and ``ends`` is when their job does."""
         host = f"node{next(self._numbers)}"
         address = f"tcp://{host}:1"
-        node = self.state.add_node(Source(address, host, ""), persistent=False)
+        node = self.state.add_node(Source(address, host, ""), persistent=False, job=job)
         if ends < math.inf:
             self.state.lifetimes.now = self.clock.now
             self.state.lifetimes.set(node, ends, self.state.nodes.values())
         self.stores[address] = {}
         self._links[address] = (self.new_link(), self.new_link())
-        offer, added = worker_offer(threads, 2**30, resources or {}), []
         names = [f"{host}-{n}" for n in range(workers)] if isinstance(workers, int) else workers
+        shape = simulated_shape(len(names), threads, resources or {}, nodes)
+        offer, pooled, added = shape.offer, shape.pooled(free_disk=10**12), []
         for index, name in enumerate(names):
-            info = WorkerInfo(f"{address}/{index}", address, name, threads, 0, offer, {}, 0)
+            info = WorkerInfo(f"{address}/{index}", address, name, threads, 0, offer, {}, 0, pooled)
             added.append(self.state.add_worker(info))
             for slot in added[-1].slots:
                 self._slots[slot] = SimulatedSlot(self, slot, self._links[address][0])
@@ -178,6 +186,10 @@ class SimulatedCluster:
         if store is not None and verb == "delete":
             for name in details[0]:
                 store.pop(name, None)
+        elif store is not None and verb == "interrupt":
+            worker = self.state.roster.workers.get(details[0])
+            if worker and (slot := self._slots.get(worker.slots[details[1]])):
+                slot.interrupt(details[2])
         elif store is not None and verb == "copy":
             self.pull(node.source.address, details[0], details[1], told=True)
 

@@ -11,9 +11,8 @@ from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.adaptive.steering import Steering
 from tidemill.adaptive.units import group_into_units
 from tidemill.cluster.batch.ledger import LEAST_WAIT_SECONDS, Job
-from tidemill.model.resources import worker_offer
 from tidemill.simulation.batch_system import BatchSystem, Partition
-from tidemill.simulation.cluster import SimulatedCluster
+from tidemill.simulation.cluster import SimulatedCluster, simulated_shape
 from tidemill.simulation.rules import Fixed, Rule
 
 # While nothing happens, ticks are skipped for this share of the quiet time so far. Estimates move
@@ -39,9 +38,8 @@ class Site:
         for name, partition in partitions.items():
             pool = planner.main if name == MAIN else PoolView(name, _arrivals(partition))
             pool.per_job, pool.ceiling = partition.cores, partition.cores * partition.most_jobs
-            pool.offer = worker_offer(
-                1, 2**30, {"walltime": partition.walltime, **partition.resources}
-            )
+            resources = {"walltime": partition.walltime, **partition.resources}
+            pool.offer = simulated_shape(partition.cores, 1, resources).offer
             planner.pools[name], self.steerings[name] = pool, Steering(planner, pool)
         cluster.state.set_supply([pool.offer or {} for pool in planner.pools.values()])
         self.log: list[tuple[float, str, int]] = []  # Each change of a pool's plan, in jobs.

@@ -48,11 +48,16 @@ class SimulatedSlot:
         self.unsent: list[Message] = []
         self._batches: deque[Message] = deque()
         self._barred = self._void = 0
+        self._finish: Callable[[bool], None] = lambda _: None
 
     def receive(self, message: Message) -> None:
         if message[0] == "tasks" and self.alive:
             self._batches.append(message[1:])
             self._next_batch()
+
+    def interrupt(self, run: int) -> None:
+        if self.running == run:
+            self._finish(True)
 
     def _next_batch(self) -> None:
         while self._batches and not self.running:
@@ -75,11 +80,12 @@ class SimulatedSlot:
         self.running = run
         seconds, conclude = self._start(str(run), payload, references or (), limit)
 
-        def finish() -> None:
-            if self.alive:
-                self.unsent.append((run, seconds, conclude()))
+        def finish(is_interrupted: bool = False) -> None:
+            if self.alive and self.running == run:
+                self.unsent.append((run, seconds, NOT_READY if is_interrupted else conclude()))
                 self._next_task(epoch, limit, batch, deadline)
 
+        self._finish = finish
         world.clock.after(seconds, finish)
         if seconds > _OVERDUE_SECONDS:
             started = world.clock.now

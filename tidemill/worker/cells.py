@@ -21,9 +21,17 @@ STARTED: Final = 2  # Monotonic nanoseconds; zero while the task's inputs are be
 REVOKED: Final = 3  # Written by the supervisor.
 UNSENT: Final = 4  # Count and length of the unsent records, in one word so that they agree.
 DOZING: Final = 5  # Set by a supervisor that has stopped looking, and wants to be woken.
+STOP: Final = 6  # The run that the supervisor is stopping. The slot waits until that is done.
+DEADLINE: Final = 7  # When the run's walltime is up, in monotonic nanoseconds; or PARKED.
+THREAD: Final = 8  # The kernel's id of the slot's thread.
+CHILD: Final = 9  # The process that does the run's work, if another does.
+
+PARKED: Final = -1  # The run has ended, and waits for the supervisor to end what it started.
+# The variable by which the processes that a slot has started are known, wherever they have gone.
+MARKER: Final = "TIDEMILL_SLOT"
 
 ONE_RECORD: Final = 1 << 32
-_HEAD_BYTES = 64
+_HEAD_BYTES = 128
 # Records are sent once they fill this much, so the largest ordinary one always has room.
 SEND_FROM_BYTES: Final = 64 * 1024
 RECORDS_BYTES: Final = SEND_FROM_BYTES + 2 * INLINE_LIMIT

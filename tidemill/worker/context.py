@@ -1,19 +1,68 @@
 """What code that runs in a worker can find out about where it is."""
 
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from tidemill.protocol.handshake import Credentials
-from tidemill.protocol.messages import WorkerInfo
+from tidemill.protocol.messages import Grant, WorkerInfo
+
+
+class Habits(NamedTuple):
+    """How a node's workers go about programs and files."""
+
+    grace: float = 3.0  # Seconds between SIGTERM and SIGKILL.
+    mpi_launcher: str = "auto"
+    is_at_home: bool = False  # It is known to have the scheduler's files.
+    job_folder: str = ""  # One that all the nodes of its job share.
+
+    @classmethod
+    def configured(cls, settings: Any, **known: Any) -> "Habits":
+        return cls(settings["worker.grace-period"], settings["worker.mpi-launcher"], **known)
+
+
+class Assignment(NamedTuple):
+    """All that a new worker needs in order to join."""
+
+    info: WorkerInfo
+    scheduler: str
+    credentials: Credentials
+    folder: str
+    timeout: float
+    habits: Habits
+
+    @classmethod
+    def from_wire(cls, fields: Sequence[Any]) -> "Assignment":
+        info, scheduler, credentials, folder, timeout, habits = fields
+        return cls(
+            WorkerInfo(*info),
+            scheduler,
+            Credentials(*credentials),
+            folder,
+            timeout,
+            Habits(*habits),
+        )
+
+
+class RunningSlot(Protocol):
+    """What a task's helpers need of its slot."""
+
+    words: memoryview
+    calling: int  # The run whose own code the thread is in, and so may be interrupted in.
+    marker: dict[str, str]
+
+    @property
+    def is_in_job(self) -> bool: ...
+
+    @property
+    def is_evicted(self) -> bool: ...
 
 
 class WorkerContext:
     """What ``get_worker`` returns. Attributes set on it last as long as the worker."""
 
-    def __init__(
-        self, info: WorkerInfo, folder: str, scheduler: str, credentials: Credentials
-    ) -> None:
+    def __init__(self, assignment: Assignment, is_a_process: bool) -> None:
+        info, scheduler, credentials, folder, _, habits = assignment
         self.name = self.id = info.name
         self.address = info.address
         self.nthreads = info.nthreads
@@ -21,6 +70,11 @@ class WorkerContext:
         self.local_directory = folder
         self._scheduler_address = scheduler
         self._credentials = credentials
+        self._is_a_process = is_a_process
+        self._is_at_home = habits.is_at_home
+        self._job_folder = habits.job_folder
+        self._mpi_launcher = habits.mpi_launcher
+        self._shared_folders: dict[str, bool] = {}  # Whether the scheduler has the same ones.
         self._client: Any = None  # Shared by the tasks that call ``get_client``.
         self._client_lock = threading.Lock()
 
@@ -30,6 +84,8 @@ class WorkerContext:
 
 class _Current(threading.local):
     worker: WorkerContext | None = None
+    slot: RunningSlot
+    grant: Grant | None = None
     # Gives the running task's slot to a new thread. Called before the task waits for others.
     secede: Callable[[], None] | None = None
 

@@ -1,10 +1,12 @@
 """The three steps of running a task, each of which turns its faults into an outcome."""
 
+import functools
 import pickle
 import types
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from tidemill.model.errors import StagingError
 from tidemill.protocol import pickling
 from tidemill.protocol.blobs import blob_path, write_blob
 from tidemill.protocol.failures import capture, serialization_failure
@@ -13,6 +15,14 @@ from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Failure, Outco
 
 class Aborted(Exception):
     """A task cannot start. The argument is its outcome."""
+
+
+class Interrupted(BaseException):
+    """Raised in a task that has been cancelled or whose walltime is up."""
+
+
+class Evicted(BaseException):
+    """A task's process was signalled to end, so however it exited, it has not finished."""
 
 
 def load_function(pickled: bytes) -> Any:
@@ -33,14 +43,9 @@ def load_arguments(
     payload: bytes | None, inputs: Sequence[Any] | None, load_blob: Callable[..., Any]
 ) -> Any:
     """The task's arguments and keywords, with the values of its inputs in place of futures."""
-    what = "One of the task's inputs"
+    if inputs:
+        pickling.inputs.load = functools.partial(_load_input, inputs, {}, load_blob)
     try:
-        if inputs:
-            pickling.inputs.values = [
-                pickle.loads(each) if type(each) is bytes else load_blob(*each)
-                for each in (inputs if payload is not None else inputs[:-1])
-            ]
-        what = "The task's arguments"
         if payload is None:
             assert inputs
             return load_blob(*inputs[-1])
@@ -48,10 +53,27 @@ def load_arguments(
     except Aborted:
         raise
     except BaseException as error:
-        raise _cannot_unpickle(what, error) from None
+        if isinstance(error, StagingError):
+            raise Aborted(raised(error)) from None
+        raise _cannot_unpickle("The task's arguments", error) from None
     finally:
         if inputs:
-            pickling.inputs.values = ()
+            del pickling.inputs.load
+
+
+def _load_input(
+    inputs: Sequence[Any], loaded: dict[int, Any], load_blob: Callable[..., Any], index: int
+) -> Any:
+    """On first use, since a task that only runs after another never needs its value."""
+    if index not in loaded:
+        each = inputs[index]
+        try:
+            loaded[index] = pickle.loads(each) if type(each) is bytes else load_blob(*each)
+        except Aborted:
+            raise
+        except BaseException as error:
+            raise _cannot_unpickle("One of the task's inputs", error) from None
+    return loaded[index]
 
 
 def _cannot_unpickle(what: str, error: BaseException) -> Aborted:
@@ -66,6 +88,8 @@ def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 
 def raised(error: BaseException) -> Outcome:
+    if isinstance(error, Evicted):
+        return NOT_READY
     trace = error.__traceback__
     while isinstance(trace, types.TracebackType) and trace.tb_next and _is_ours(trace):
         trace = trace.tb_next

@@ -34,9 +34,19 @@ def start_fork_server() -> socket.socket:
 
 
 def kill_group(pid: int) -> None:
-    for target in (-pid, pid):  # It may not have made its group yet.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signal.SIGKILL)  # It may not have made its session yet.
+    _kill_session(pid)
+
+
+def _kill_session(session: int) -> None:
+    """Programs and MPI ranks have process groups of their own, within their worker's session."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(session, signal.SIGKILL)
+    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.kill(target, signal.SIGKILL)
+            if name.isdigit() and os.getsid(int(name)) == session:
+                os.killpg(os.getpgid(int(name)), signal.SIGKILL)
 
 
 class _ForkServer:
@@ -108,8 +118,7 @@ class _ForkServer:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if not pid:
                 return
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(pid, signal.SIGKILL)
+            _kill_session(pid)
             code = os.waitstatus_to_exitcode(status)
             self._supervisor.sendall(REPORT.pack(self._children.pop(pid), False, code))
 

@@ -11,6 +11,7 @@ from tidemill.model.arguments import check_foreign_options
 from tidemill.protocol.address import interface_address
 from tidemill.protocol.rendezvous import Rendezvous
 from tidemill.runtime.server import Server
+from tidemill.worker.context import Habits
 from tidemill.worker.launchers import ThreadLauncher
 from tidemill.worker.options import HARMLESS, UNSUPPORTED, shape_from_options, worker_shape
 from tidemill.worker.supervisor import Supervisor
@@ -52,6 +53,7 @@ class Worker(Server):
             Rendezvous(scheduler_address or "", scheduler_file),
             timeout=settings.resolve("comm.timeouts.connect", death_timeout, "death_timeout"),
             parent_folder=os.fspath(local_directory or "") or settings["temporary-directory"],
+            habits=Habits.configured(settings),
             host=interface_address(interface) if interface else host,
         )
 

@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 import itertools
 import os
-import signal
 import socket
 import sys
 import threading
 from typing import Any, NamedTuple, Protocol
 
+from tidemill.model.commands import describe_exit
 from tidemill.protocol.channel import Channel
 from tidemill.worker.cells import map_cells
+from tidemill.worker.context import Assignment
 from tidemill.worker.forkserver import REPORT, REQUEST, kill_group
-from tidemill.worker.runner import Assignment, WorkerRunner
+from tidemill.worker.runner import WorkerRunner
 
 
 class Surroundings(NamedTuple):
@@ -40,7 +41,17 @@ class Surroundings(NamedTuple):
         return cls(environment, folder, [entry for entry in sys.path if isinstance(entry, str)])
 
 
+class Order(NamedTuple):
+    assignment: Assignment
+    surroundings: Surroundings | None
+    control: Channel
+    their_end: socket.socket
+    cells_file: int
+
+
 class Launched:
+    is_a_process = False
+
     def __init__(self) -> None:
         self.pid: int | None = None
         # How it ended, in words that follow "the worker".
@@ -51,29 +62,15 @@ class Launched:
 
 
 class Launcher(Protocol):
-    def launch(
-        self,
-        assignment: Assignment,
-        surroundings: Surroundings | None,
-        control: Channel,
-        their_end: socket.socket,
-        cells_file: int,
-    ) -> Launched: ...
+    def launch(self, order: Order) -> Launched: ...
 
 
 class ThreadLauncher:
-    def launch(
-        self,
-        assignment: Assignment,
-        surroundings: Surroundings | None,
-        control: Channel,
-        their_end: socket.socket,
-        cells_file: int,
-    ) -> Launched:
+    def launch(self, order: Order) -> Launched:
         launched, loop = Launched(), asyncio.get_running_loop()
         launched.pid = os.getpid()
-        cells = map_cells(cells_file, assignment.info.nthreads)
-        runner = WorkerRunner(assignment, their_end.dup(), cells)
+        cells = map_cells(order.cells_file, order.assignment.info.nthreads)
+        runner = WorkerRunner(order.assignment, order.their_end.dup(), cells, is_a_process=False)
 
         def conclude() -> None:
             thread.join()
@@ -92,6 +89,7 @@ class ThreadLauncher:
 
 
 class _Process(Launched):
+    is_a_process = True
     doomed = False
 
     def kill(self) -> None:
@@ -112,18 +110,11 @@ class ProcessLauncher:
         self.failed = asyncio.Event()  # The fork server has died.
         self._loop.add_reader(fork_server, self._read_report)
 
-    def launch(
-        self,
-        assignment: Assignment,
-        surroundings: Surroundings | None,
-        control: Channel,
-        their_end: socket.socket,
-        cells_file: int,
-    ) -> Launched:
+    def launch(self, order: Order) -> Launched:
         number = next(self._numbers)
-        control.send((assignment, surroundings))
+        order.control.send((order.assignment, order.surroundings))
         request = REQUEST.pack(number, self._spawn)
-        socket.send_fds(self._server, [request], [their_end.fileno(), cells_file])
+        socket.send_fds(self._server, [request], [order.their_end.fileno(), order.cells_file])
         launched = self._processes[number] = _Process()
         return launched
 
@@ -154,18 +145,9 @@ class ProcessLauncher:
             return
         number, started, value = REPORT.unpack(report)
         if not started:
-            self._processes.pop(number).ended.set_result(_describe_exit(value))
+            self._processes.pop(number).ended.set_result(describe_exit(value))
             return
         launched = self._processes[number]
         launched.pid = value
         if launched.doomed:
             launched.kill()
-
-
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:
-        return f"was killed by signal {-code}"

@@ -14,7 +14,10 @@ _BRISK_USAGE_SECONDS = 0.2
 
 
 class Monitor:
-    def __init__(self, workers: Collection[Supervised]) -> None:
+    def __init__(
+        self, workers: Collection[Supervised], on_overrun: Callable[[Supervised, int, int], None]
+    ) -> None:
+        self._on_overrun = on_overrun
         self._workers = workers
         self._awake = asyncio.Event()
         self._idle_looks = 0
@@ -29,6 +32,7 @@ class Monitor:
             await asyncio.sleep(_LOOK_SECONDS)
             watches = [watch for worker in self._workers for watch in worker.watches]
             self._idle_looks = 0 if any(each.busy for each in watches) else self._idle_looks + 1
+            self._enforce_walltimes()
             if overdue := [watch for watch in watches if watch.look()]:
                 await asyncio.sleep(_REVOKE_SECONDS)
                 send(*(message for watch in overdue for message in watch.report()))
@@ -51,6 +55,12 @@ class Monitor:
             ):
                 silent = 0.0
                 send(("usage", self._samples()))
+
+    def _enforce_walltimes(self) -> None:
+        for worker in self._workers:
+            for index, watch in enumerate(worker.watches):
+                if run := watch.overrun():
+                    self._on_overrun(worker, index, run)
 
     def _samples(self) -> list[Message]:
         """For each worker: cores and bytes in use, and the slots busy both now and last time."""

@@ -1,5 +1,6 @@
 """A worker's options, as users spell them, turned into its shape."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from tidemill.config.units import parse_size
 from tidemill.model.arguments import whole_number
 from tidemill.model.resources import parse_amounts
 from tidemill.model.shape import WorkerShape
-from tidemill.runtime.machine import core_count, memory_bytes
+from tidemill.runtime.machine import core_count, memory_bytes, visible_devices
 
 # Options of dask's workers that mean nothing here, and those that would have mattered.
 HARMLESS = (
@@ -40,7 +41,8 @@ UNSUPPORTED = ("security", "preload", "plugins", "lifetime", "executor", "data",
 def worker_shape(settings: Any, nthreads: Any, memory_limit: Any, resources: Any) -> WorkerShape:
     threads = whole_number(nthreads, "The number of threads", 1) if nthreads else core_count()
     declared = parse_amounts(settings["worker.resources"] if resources is None else resources)
-    return WorkerShape(threads, _memory_limit(memory_limit, threads), memory_bytes(), declared)
+    limit, found = _memory_limit(memory_limit, threads), len(visible_devices(os.environ))
+    return WorkerShape(threads, limit, memory_bytes(), declared, found_gpus=found)
 
 
 def shape_from_options(options: Mapping[str, Any], settings: Any = None) -> WorkerShape:

@@ -1,25 +1,31 @@
 """The main program of a worker's process."""
 
 import contextlib
+import functools
 import io
 import os
 import signal
 import socket
 import sys
+import time
 import traceback
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from tidemill.protocol.framing import HEADER, body_size, decode_body
-from tidemill.worker.cells import map_cells
-from tidemill.worker.runner import Assignment, WorkerRunner
+from tidemill.protocol.messages import WorkerInfo
+from tidemill.worker.cells import MARKER, map_cells
+from tidemill.worker.context import Assignment
+from tidemill.worker.runner import WorkerRunner
 
 _PR_SET_PDEATHSIG = 1
+_NAP_SECONDS = 0.2
 
 
 def main(control_descriptor: int, cells_descriptor: int) -> NoReturn:
     status = 1
     try:
-        os.setpgid(0, 0)  # So that whatever its tasks start can be ended with it.
+        os.setsid()  # So that whatever its tasks start can be ended with it.
         _die_with_parent()
         control = socket.socket(fileno=control_descriptor)
         control.set_inheritable(False)
@@ -28,8 +34,10 @@ def main(control_descriptor: int, cells_descriptor: int) -> NoReturn:
         assignment = Assignment.from_wire(fields)
         cells = map_cells(cells_descriptor, assignment.info.nthreads)
         os.close(cells_descriptor)
-        _adopt(*surroundings)
-        WorkerRunner(assignment, control, cells).run()
+        runner = WorkerRunner(assignment, control, cells, is_a_process=True)
+        _adopt(runner, *surroundings)
+        _prepare_for_tasks(assignment.info)
+        runner.run()
         status = 0
     except BaseException:
         traceback.print_exc()
@@ -50,10 +58,15 @@ def _die_with_parent() -> None:
 
 
 def _adopt(
-    environment: dict[str, str], folder: str, path: tuple[str, ...], outlasts_sigterm: bool
+    runner: WorkerRunner,
+    environment: dict[str, str],
+    folder: str,
+    path: tuple[str, ...],
+    outlasts_sigterm: bool,
 ) -> None:
     if outlasts_sigterm:
-        signal.signal(signal.SIGTERM, lambda *_: None)
+        runner.is_in_job = True
+        signal.signal(signal.SIGTERM, lambda *_: setattr(runner, "is_evicted", True))
     os.environ.clear()
     os.environ.update(environment)
     with contextlib.suppress(OSError):
@@ -64,3 +77,27 @@ def _adopt(
         sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
+
+
+def _prepare_for_tasks(info: WorkerInfo) -> None:
+    if "gpus" in info.resources:  # They are handed out, so a task that asked for none gets none.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if info.nthreads == 1:
+        os.environ[MARKER] = f"{info.address}#0"
+    else:
+        time.sleep = _in_naps(time.sleep)
+
+
+def _in_naps(sleep: Callable[[Any], None]) -> Any:
+    """A sleeping thread cannot be interrupted, and killing this worker would end other tasks."""
+
+    @functools.wraps(sleep)
+    def napping(seconds: Any, /) -> None:
+        if not isinstance(seconds, (int, float)) or not seconds > _NAP_SECONDS:
+            return sleep(seconds)
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            sleep(min(left, _NAP_SECONDS))
+        return None
+
+    return napping

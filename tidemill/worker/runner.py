@@ -6,47 +6,37 @@ import inspect
 import os
 import pickle
 import queue
+import signal
 import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tidemill.protocol.blobs import blob_path, read_blob
 from tidemill.protocol.blocking import BlockingChannel
 from tidemill.protocol.failures import serialization_failure, summarize
-from tidemill.protocol.handshake import Credentials
-from tidemill.protocol.messages import FAILED, MISSING, Failure, Outcome, WorkerInfo
+from tidemill.protocol.messages import FAILED, MISSING, Failure, Outcome
 from tidemill.protocol.pickling import dumps
 from tidemill.worker import execution
-from tidemill.worker.cells import Cell
-from tidemill.worker.context import WorkerContext, current
+from tidemill.worker.cells import CHILD, Cell
+from tidemill.worker.context import Assignment, WorkerContext, current
 from tidemill.worker.slot import SlotRunner
 
 _JOIN_SECONDS = 0.25
 _LARGEST_ANSWER = 256 * 2**20
 
 
-class Assignment(NamedTuple):
-    """All that a new worker needs in order to join."""
-
-    info: WorkerInfo
-    scheduler: str
-    credentials: Credentials
-    folder: str
-    timeout: float
-
-    @classmethod
-    def from_wire(cls, fields: Sequence[Any]) -> "Assignment":
-        info, scheduler, credentials, *rest = fields
-        return cls(WorkerInfo(*info), scheduler, Credentials(*credentials), *rest)
-
-
 class WorkerRunner:
-    def __init__(self, assignment: Assignment, control: socket.socket, cells: list[Cell]) -> None:
-        info, scheduler, credentials, folder, _ = self._assignment = assignment
-        self.context = WorkerContext(info, folder, scheduler, credentials)
+    def __init__(
+        self, assignment: Assignment, control: socket.socket, cells: list[Cell], is_a_process: bool
+    ) -> None:
+        self._assignment = assignment
+        self.context = WorkerContext(assignment, is_a_process)
         self.stopping = False
+        self.is_in_job = False
+        self.is_evicted = False  # Its batch job has been signalled, and all its processes with it.
+        self._slots: list[SlotRunner] = []
         self._control = BlockingChannel(control)
         self._cells = cells
         self._channels: list[BlockingChannel] = []
@@ -61,6 +51,8 @@ class WorkerRunner:
                 for verb, number, detail in messages:
                     if verb == "fetched":
                         self._fetches.pop(number).put(detail)
+                    elif verb == "interrupt":
+                        self._slots[number].interrupt(detail)
                     else:
                         self.start_thread(functools.partial(self._call, number, detail), "call")
         except OSError as error:
@@ -108,12 +100,13 @@ class WorkerRunner:
         return (False, "the worker is stopping") if self.stopping else answer.get()
 
     def _open_slots(self) -> None:
-        info, scheduler, credentials, _, timeout = self._assignment
+        info, scheduler, credentials, _, timeout, _ = self._assignment
         for index, cell in enumerate(self._cells):
             channel = BlockingChannel.connect(scheduler, credentials, timeout)
             self._channels.append(channel)
             channel.send(("slot", info._replace(pid=os.getpid()), index))
-            SlotRunner(self, index, channel, cell).start()
+            self._slots.append(SlotRunner(self, index, channel, cell))
+            self._slots[-1].start()
 
     def _call(self, call_id: int, pickled: bytes) -> None:
         current.worker = self.context
@@ -152,6 +145,10 @@ class WorkerRunner:
         self.stopping = True
         for channel in (*self._channels, self._control):
             channel.close()
+        for cell in self._cells:
+            if child := cell.words[CHILD]:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child, signal.SIGKILL)
         for answer in list(self._fetches.values()):
             answer.put((False, "the worker is stopping"))
         if self.context._client is not None:

@@ -1,29 +1,38 @@
 """A slot: a thread that reads tasks from its own connection, runs them and reports."""
 
 import contextlib
+import os
 import pickle
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from time import monotonic_ns
+from time import monotonic_ns, sleep
 from types import CoroutineType
 from typing import Any, Protocol
 
+from tidemill.model.files import travel
+from tidemill.protocol.blobs import blob_path
 from tidemill.protocol.blocking import BlockingChannel
+from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.framing import new_packer
-from tidemill.protocol.messages import NOT_READY, Message, Outcome
+from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Grant, Message, Outcome, Share
 from tidemill.protocol.pickling import PROTOCOL, SCALARS
 from tidemill.worker import execution
 from tidemill.worker.cells import (
+    DEADLINE,
     DOZING,
     EPOCH,
+    MARKER,
     ONE_RECORD,
+    PARKED,
     RECORDS_BYTES,
     REVOKED,
     RUN,
     SEND_FROM_BYTES,
     STARTED,
+    STOP,
+    THREAD,
     UNSENT,
     Cell,
 )
@@ -32,6 +41,7 @@ from tidemill.worker.context import WorkerContext, current
 # A batch that has taken this long was misjudged: the rest goes back for other slots to share.
 _BATCH_NANOSECONDS = 25_000_000
 _LENGTH = ONE_RECORD - 1
+_FOR_EVER = 1e9
 
 
 class Host(Protocol):
@@ -39,6 +49,8 @@ class Host(Protocol):
 
     context: WorkerContext
     stopping: bool
+    is_in_job: bool
+    is_evicted: bool
 
     def load_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any: ...
 
@@ -59,6 +71,27 @@ class SlotRunner:
         self._pack = new_packer().pack
         self._void_epoch = 0  # The scheduler knows that nothing more of this epoch will start.
         self._owner = 0  # The thread that serves the slot.
+        self._granted: tuple[int, Any] = (0, None)  # A run that is about to come, and its grant.
+        self.words = cell.words
+        self.calling = 0
+        self.marker = {MARKER: f"{host.context.address}#{index}"}
+
+    @property
+    def is_in_job(self) -> bool:
+        return self._host.is_in_job
+
+    @property
+    def is_evicted(self) -> bool:
+        return self._host.is_evicted
+
+    def interrupt(self, run: int) -> None:
+        """Raise an exception in the slot's thread, if that is in the run's own code."""
+        import ctypes
+
+        arguments = ctypes.c_ulong(self._owner), ctypes.py_object(execution.Interrupted)
+        raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        if self.calling == run:  # The interpreter does not switch threads between these two lines.
+            raise_in_thread(*arguments)
 
     def start(self) -> None:
         self._host.start_thread(self._serve, f"slot-{self._index}")
@@ -66,6 +99,8 @@ class SlotRunner:
     def _serve(self) -> None:
         self._owner = me = threading.get_ident()
         current.worker, current.secede = self._host.context, self._secede
+        current.slot, travel.arrived = self, []
+        self.words[THREAD] = threading.get_native_id()
         inbox = self._inbox
         with contextlib.suppress(OSError):  # The scheduler has hung up, and knows what we had.
             while self._owner == me:
@@ -76,6 +111,8 @@ class SlotRunner:
                 verb, *details = inbox.popleft()
                 if verb == "tasks":
                     self._run_batch(me, *details)
+                elif verb == "grant":
+                    self._granted = (details[0], details[1])
                 elif verb == "function":
                     self._pickled_functions[details[0]] = details[1:]
                 else:
@@ -106,6 +143,8 @@ class SlotRunner:
             if self._owner != me:
                 host.tell_supervisor("results", self._index, 1, _pack_alone(run, seconds, outcome))
                 return
+            if words[STOP] or words[DEADLINE]:
+                outcome = self._wind_up(run, outcome)
             record = self._pack((run, seconds, outcome))
             start = words[UNSENT] & _LENGTH
             end = start + len(record)
@@ -124,6 +163,8 @@ class SlotRunner:
     ) -> tuple[float, Outcome]:
         if inputs is NOT_READY:
             return 0.0, NOT_READY
+        if files := travel.arrived:  # Those of the run before.
+            files.clear()
         try:
             function = self._functions.get(function_id)
             if function is None:
@@ -131,17 +172,52 @@ class SlotRunner:
             args, kwargs = execution.load_arguments(payload, inputs, self._host.load_blob)
         except execution.Aborted as aborted:
             return 0.0, aborted.args[0]
-        self._cell.words[STARTED] = started = monotonic_ns()
+        self.words[STARTED] = started = monotonic_ns()
         try:
-            value = function(*args, **kwargs) if kwargs else function(*args)
+            self.calling = run
+            if files or self._granted[0] == run:
+                value = self._call_with_provisions(run, function, args, kwargs, files or ())
+            else:
+                value = function(*args, **kwargs) if kwargs else function(*args)
             if type(value) is CoroutineType:
                 value = execution.run_coroutine(value)
+            self.calling = 0
         except BaseException as error:
+            self.calling = 0
             return 0.0, execution.raised(error)
         seconds = (monotonic_ns() - started) / 1e9
         if type(value) in SCALARS and len(small := pickle.dumps(value, PROTOCOL)) <= limit:
             return seconds, small
         return seconds, execution.keep(value, limit, self._host.context.local_directory, str(run))
+
+    def _call_with_provisions(
+        self, run: int, function: Any, args: Any, kwargs: Any, files: Any
+    ) -> Any:
+        from tidemill.worker import provisions  # Most workers never need it.
+
+        if self._granted[0] == run:
+            cores, ranks, walltime, shares = self._granted[1]
+            current.grant = Grant(cores, ranks, walltime, [Share(*each) for each in shares])
+            if walltime:
+                self.words[DEADLINE] = monotonic_ns() + int(min(walltime, _FOR_EVER) * 1e9)
+        try:
+            return provisions.call(function, args, kwargs, list(files))
+        finally:
+            current.grant = None
+
+    def _wind_up(self, run: int, outcome: Outcome) -> Outcome:
+        """If the supervisor is stopping a run, wait until nothing of it is left."""
+        words = self.words
+        was_stopped, is_late = words[STOP] == run, 0 < words[DEADLINE] <= monotonic_ns()
+        words[DEADLINE] = PARKED
+        while words[STOP] and not self._host.stopping:
+            sleep(0.002)
+        words[DEADLINE] = 0
+        if not was_stopped:
+            return outcome
+        if type(outcome) is not bytes and outcome[0] == STORED:
+            os.unlink(blob_path(self._host.context.local_directory, str(run)))
+        return (FAILED, out_of_time(Grant(*self._granted[1]).walltime)) if is_late else NOT_READY
 
     def _load_function(self, function_id: int) -> Any:
         pickled, is_stateless = self._pickled_functions[function_id]
@@ -169,7 +245,7 @@ class SlotRunner:
         self._void_epoch, run = words[EPOCH], words[RUN]
         with contextlib.suppress(OSError):
             self._send(("seceded", self._void_epoch, run))
-        words[RUN] = 0
+        words[RUN] = words[DEADLINE] = self.calling = 0
         self.start()
 
 

@@ -28,6 +28,7 @@ class Supervised:
         self.joined = asyncio.Event()
         self.dismissed = False  # It was told to go, so its end is no failure.
         self.fault = ""
+        self._was_sacrificed = False
         self._on_request = on_request
         self.was_busy = 0  # Slots that were busy at the last measurement.
         control.attach(self)
@@ -48,10 +49,16 @@ class Supervised:
             self.fault, self.dismissed = fault, not fault
         self.control.abort()
 
+    def sacrifice(self) -> None:
+        """Kill it for the sake of stopping a run. That is held against no task."""
+        self.fault, self._was_sacrificed = self.fault or "was killed to stop a task", True
+        self.launched.kill()
+
     def obituary(self) -> Message:
         """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""
         cells = [(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
-        return ("exited", self.info.address, "" if self.dismissed else self.cause_of_end(), cells)
+        is_blameless = self.dismissed or self._was_sacrificed
+        return ("exited", self.info.address, "" if is_blameless else self.cause_of_end(), cells)
 
     def cause_of_end(self) -> str:
         ending = self.launched.ended.result()

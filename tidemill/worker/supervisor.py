@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import os
+import shutil
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,10 +17,12 @@ from tidemill.protocol.rendezvous import Rendezvous
 from tidemill.protocol.store import Store
 from tidemill.protocol.versions import installed_versions
 from tidemill.runtime.background import Background
+from tidemill.runtime.machine import visible_devices
 from tidemill.worker.cells import create_cells_file, map_cells
-from tidemill.worker.launchers import Launcher, Surroundings
+from tidemill.worker.context import Assignment, Habits
+from tidemill.worker.launchers import Launcher, Order, Surroundings
 from tidemill.worker.monitor import Monitor
-from tidemill.worker.runner import Assignment
+from tidemill.worker.stopping import stop_run
 from tidemill.worker.supervised import Supervised
 
 logger = logging.getLogger("tidemill.worker")
@@ -35,6 +38,7 @@ class Supervisor:
         *,
         timeout: float,
         parent_folder: str | None,
+        habits: Sequence[Any],
         host: str | None = None,
         persistent: bool = False,
         job: str = "",
@@ -43,13 +47,14 @@ class Supervisor:
         self._rendezvous = rendezvous
         self._timeout = timeout
         self._parent_folder = parent_folder
+        self._habits = Habits(*habits)
         self._host = host
         self._persistent = persistent
         self._job = job
         self._background = Background(logger)
         self._numbers = itertools.count()
         self._workers: dict[str, Supervised] = {}
-        self._monitor = Monitor(self._workers.values())
+        self._monitor = Monitor(self._workers.values(), self._on_overrun)
         self._heartbeat = 1.0
         self._welcomed = asyncio.Event()
         self._cleanups: list[Callable[[], Any]] = []
@@ -149,12 +154,22 @@ class Supervisor:
             worker.joined.set()
         elif verb == "call":
             worker.control.send(("call", *details))
+        elif verb == "interrupt":
+            self._stop_run(worker, *details)
         elif verb == "refused":
             worker.stop(f"was refused: {details[0]}")
         elif verb == "lost":  # It is probably dying, and its exit status will say why.
             worker.control.abort()
         else:
             worker.stop()
+
+    def _stop_run(self, worker: Supervised, index: int, run: int, grace: float) -> None:
+        grace = min(grace, self._habits.grace)
+        self._background.spawn(stop_run(worker, index, run, grace, self._scheduler.send))
+
+    def _on_overrun(self, worker: Supervised, index: int, run: int) -> None:
+        self._scheduler.send(("overran", worker.info.address, index, run))
+        self._stop_run(worker, index, run, self._habits.grace)
 
     async def _launch(
         self, name: Any, shape: WorkerShape, surroundings: Surroundings | None
@@ -169,9 +184,16 @@ class Supervisor:
             shape.offer,
             dict(shape.resources),
             pid=0,
+            pooled=shape.pooled(shutil.disk_usage(self._store.folder).free),
+            devices=visible_devices(surroundings.environment if surroundings else os.environ),
         )
         assignment = Assignment(
-            info, self._rendezvous.address, self._credentials, self._store.folder, self._timeout
+            info,
+            self._rendezvous.address,
+            self._credentials,
+            self._store.folder,
+            self._timeout,
+            self._habits,
         )
         our_end, their_end = socket.socketpair()
         with their_end:
@@ -182,7 +204,7 @@ class Supervisor:
                     raise ConnectionError(f"The scheduler at {assignment.scheduler} has gone.")
                 cells = map_cells(cells_file, shape.nthreads)
                 launched = self._launcher.launch(
-                    assignment, surroundings, control, their_end, cells_file
+                    Order(assignment, surroundings, control, their_end, cells_file)
                 )
             except BaseException:
                 control.abort()

@@ -3,7 +3,7 @@
 from time import monotonic_ns
 
 from tidemill.protocol.messages import Message
-from tidemill.worker.cells import DOZING, EPOCH, REVOKED, RUN, STARTED, Cell
+from tidemill.worker.cells import DEADLINE, DOZING, EPOCH, REVOKED, RUN, STARTED, STOP, Cell
 
 
 class SlotWatch:
@@ -20,6 +20,13 @@ class SlotWatch:
 
     def ask_to_be_woken(self) -> None:
         self.cell.words[DOZING] = 1
+
+    def overrun(self) -> int:
+        """The run whose walltime is up, unless that is being stopped already."""
+        words = self.cell.words
+        run, deadline = words[RUN], words[DEADLINE]
+        is_late = 0 < deadline <= monotonic_ns() and words[RUN] == run and not words[STOP]
+        return run if is_late else 0
 
     def look(self) -> bool:
         """If the last look saw the same run, bar later ones. Then ``report`` must follow."""

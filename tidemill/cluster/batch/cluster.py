@@ -1,17 +1,21 @@
 """What all clusters on a batch system share: dask-jobqueue's arguments, seats and a run folder."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping
+import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tidemill.adaptive.arrivals import Arrivals
+from tidemill.cluster.batch import logs
 from tidemill.cluster.batch.backend import Backend
 from tidemill.cluster.batch.fleet import BatchFleet, Seat
 from tidemill.cluster.batch.ledger import LEAST_WAIT_SECONDS, Limits
 from tidemill.cluster.batch.request import ALIASES, Options, Request, count, parse_request, switch
 from tidemill.cluster.batch.scripts import worker_command
+from tidemill.cluster.environments import prepare
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import Spec
 from tidemill.config.settings import Settings, load, load_site
@@ -22,6 +26,7 @@ from tidemill.protocol.connection_file import state_folder
 from tidemill.runtime.scratch import Scratch
 from tidemill.scheduler.server import Scheduler
 
+_LOG_BYTES = 2**16
 _HARMLESS = ("nanny", "use_stdin", "lsf_units")
 _UNSUPPORTED = ("scheduler_cls", "job_cls", "resource_spec", "disk", "ncpus", "mem")
 _MOVED = {
@@ -71,14 +76,15 @@ class BatchCluster(SpecCluster):
         security = options.take("security", _as_security, True)
         self._read_own_options(options)
         self._idle_timeout = settings.resolve("scheduler.idle-timeout", idle, "idle_timeout")
-        shared = options.take("shared_temp_directory", str) or state_folder() / "runs"
+        self._shared = options.take("shared_temp_directory", str)
         self._arguments = dict(options.unused)
         request = self._read_request(options)
         options.warn_of_unknown_keys()
-        self._scratch = Scratch("run", shared)
+        self._scratch = Scratch("run", self._shared or state_folder() / "runs")
         self._folder = Path(self._scratch.path)
         self._backend = self._make_backend()
-        template = _template(request)
+        logs.forget_old(self._folder)
+        template = self._template(request)
         jobs = -(-whole_number(n_workers, "n_workers") // (request.processes * request.nodes))
         if not {"host", "interface"} & scheduler_options.keys():
             scheduler_options["interface"] = interface_if_present(request.interface)
@@ -104,6 +110,12 @@ class BatchCluster(SpecCluster):
     def job_header(self) -> str:
         lines = self.job_script().splitlines()[1:]
         return "\n".join(line for line in lines if line.startswith("#SBATCH"))
+
+    @property
+    def log_directory(self) -> Path:
+        """Where the main pool's jobs write their logs. It outlasts the cluster."""
+        assert self.new_spec is not None
+        return Path(self.new_spec["options"]["request"].log_directory)
 
     def job_script(self) -> str:
         """The script of the main pool's jobs."""
@@ -146,15 +158,37 @@ class BatchCluster(SpecCluster):
 
     def _read_request(self, options: Options) -> Request:
         request = parse_request(options, self._settings)
+        environment = options.take("environment", _as_given)
         check_foreign_options(type(self).__name__, options.unused, _HARMLESS, _UNSUPPORTED)
-        return request
+        if environment is None:
+            return request
+        if request.python:
+            raise ValueError("environment= makes its own Python. Remove it, or remove python=.")
+        return dataclasses.replace(request, environment=prepare(environment, self._shared))
+
+    def _template(self, request: Request) -> Spec:
+        folder = request.log_directory or str(logs.default_folder(self._folder))
+        request = dataclasses.replace(request, log_directory=folder)
+        workers = request.processes * request.nodes
+        group = {"group": [f"-{n}" for n in range(workers)]} if workers > 1 else {}
+        return {"cls": Seat, "options": {"request": request}, **group}
+
+    def _job_logs(self) -> dict[str, str]:
+        found = {}
+        for request, job_id in (
+            list(self._fleet.submitted) if isinstance(self._fleet, BatchFleet) else ()
+        ):
+            with contextlib.suppress(OSError, subprocess.SubprocessError):
+                if path := self._backend.log_of(request, job_id):
+                    found[f"Job {job_id}"] = logs.tail(path, _LOG_BYTES)
+        return found
 
     def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
         given = {ALIASES.get(key, key) for key in options}
         given.update(*(_FOLLOWERS.get(key, ()) for key in options))
         inherited = {k: v for k, v in self._arguments.items() if ALIASES.get(k, k) not in given}
         merged = Options(self._settings, self.config_name, {**inherited, **options})
-        return _template(self._read_request(merged))
+        return self._template(self._read_request(merged))
 
     def _make_fleet(self) -> BatchFleet:
         return BatchFleet(
@@ -183,12 +217,6 @@ def _as_security(value: Any) -> Any:
 
 def _as_keywords(options: Any) -> dict[str, Any]:
     return {str(key).replace("-", "_"): value for key, value in dict(options).items()}
-
-
-def _template(request: Request) -> Spec:
-    workers = request.processes * request.nodes
-    group: Mapping[str, Any] = {"group": [f"-{n}" for n in range(workers)]} if workers > 1 else {}
-    return {"cls": Seat, "options": {"request": request}, **group}
 
 
 def _read_limits(options: Options, section: str) -> Limits:

@@ -7,9 +7,11 @@ import itertools
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from tidemill.cluster.batch import logs
 from tidemill.cluster.batch.backend import Backend, Doubtful, Phase, Refused, TooMany, TryLater
 from tidemill.cluster.batch.lane import Lane
 from tidemill.cluster.batch.ledger import Ending, Ledger, Orders, Submission
@@ -20,6 +22,7 @@ from tidemill.runtime.background import Background
 logger = logging.getLogger("tidemill.cluster")
 
 _LOG_TAIL_BYTES = 2000
+_JOBS_REMEMBERED = 1000
 _CLOSE_SECONDS = 120.0
 _CLOSE_RETRY_SECONDS = 2.0
 
@@ -45,6 +48,7 @@ class Dispatcher:
         self._numbers = itertools.count()
         self._in_flight: concurrent.futures.Future[list[str]] | None = None
         self._was_uncertain = False
+        self.submitted: deque[tuple[Request, str]] = deque(maxlen=_JOBS_REMEMBERED)
 
     def obey(self, orders: Orders) -> None:
         if orders.submit is not None:
@@ -125,9 +129,12 @@ class Dispatcher:
         command = worker_command(request, self._folder / "scheduler.json", tokens)
         try:
             script.write_text(self._backend.script(request, command), errors="surrogateescape")
-            return self._backend.submit(request, script, len(tokens), submission.after)
+            Path(request.log_directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+            ids = self._backend.submit(request, script, len(tokens), submission.after)
         except OSError as error:
             raise Refused(str(error)) from None
+        self.submitted.extend((request, job_id) for job_id in ids)
+        return ids
 
     async def _cancel(self, ids: list[str]) -> None:
         succeeded = True
@@ -166,12 +173,9 @@ class Dispatcher:
     def _log_tail(self, request: Request, job_id: str) -> str:
         with contextlib.suppress(Exception):
             if path := self._backend.log_of(request, job_id):
-                with open(path, "rb") as log:
-                    log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
-                    text = log.read().decode(errors="replace").strip()
+                text = logs.tail(path, _LOG_TAIL_BYTES).strip()
                 return f"The end of its log:\n{text}" if text else "Its log is empty."
-        folder = request.log_directory or self._folder
         return (
-            f"It left no log. Check that the nodes can write {folder}, or set "
+            f"It left no log. Check that the nodes can write {request.log_directory}, or set "
             "shared_temp_directory to a folder that they share with this machine."
         )

@@ -93,6 +93,7 @@ class BatchFleet:
         self._dispatcher = Dispatcher(
             backend, self.ledger, self._requests, folder, hub.notify_once, self._on_change
         )
+        self.submitted = self._dispatcher.submitted
         self._job_of: dict[Node, Job] = {}
         self._suspects: dict[Job, list[tuple[Task, WorkerState]]] = {}
         self._supply: tuple[list[Offer], str, list[Offer]] | None = None

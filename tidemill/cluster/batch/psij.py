@@ -40,9 +40,7 @@ class PsijBackend(Backend):
 
     def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
         psij = self._psij
-        folder = Path(request.log_directory or self._folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        log = folder / f"{self._folder.name}-{script.stem}.out"
+        log = Path(request.log_directory, f"{self._folder.name}-{script.stem}.out")
         script.chmod(0o700)
         spec = psij.JobSpec(
             executable=str(script),
@@ -96,7 +94,7 @@ class PsijBackend(Backend):
             self._jobs.pop(job_id, None)
 
     def log_of(self, request: Request, job_id: str) -> Path | None:
-        return self._logs.pop(job_id, None)
+        return self._logs.get(job_id)
 
     def close(self) -> None:
         # PSI/J has no public way to end its polling thread.

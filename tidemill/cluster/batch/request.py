@@ -11,6 +11,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from tidemill.cluster.batch.worker_flags import parse_worker_flags
+from tidemill.cluster.environments import Environment
 from tidemill.config.errors import ConfigError, ConfigWarning
 from tidemill.config.settings import Settings
 from tidemill.config.text import printable
@@ -18,6 +19,7 @@ from tidemill.config.units import format_size, parse_duration, parse_size
 from tidemill.model.arguments import warn, whole_number
 from tidemill.model.resources import parse_amounts
 from tidemill.model.shape import WorkerShape
+from tidemill.worker.context import Habits
 
 DEFAULT_WALLTIME = "00:30:00"
 ALIASES = {
@@ -57,6 +59,8 @@ class Request:
     epilogue: tuple[str, ...]
     directives: tuple[str, ...]
     skip: tuple[str, ...]
+    habits: Habits
+    environment: Environment | None = None
     is_limit_unknown: bool = False
 
     @property
@@ -161,12 +165,15 @@ def parse_request(options: Options, settings: Settings) -> Request:
     threads = flags.get("nthreads") or cores // processes
     limit = flags.get("memory_limit") or usable
     limit = min(usable // processes, int(limit * usable) if limit <= 1 else limit)
+    nodes = take("nodes", count, 1)
+    gpus = _gpus_of_a_node(directives, nodes)
+    shape = WorkerShape(threads, limit, limit * processes, resources, processes, nodes, True, gpus)
     return Request(
         cores=cores,
         memory=memory,
         processes=processes,
-        nodes=take("nodes", count, 1),
-        shape=WorkerShape(threads, limit, usable, resources),
+        nodes=nodes,
+        shape=shape,
         walltime=take("walltime", _walltime),
         lifetime=flags.get("lifetime", math.inf),
         queue=take("queue", _queue, ""),
@@ -183,6 +190,7 @@ def parse_request(options: Options, settings: Settings) -> Request:
         prologue=take("job_script_prologue", _lines, ()),
         epilogue=take("job_script_epilogue", _lines, ()),
         directives=directives,
+        habits=Habits.configured(settings),
         skip=take("job_directives_skip", _lines, ()),
     )
 
@@ -225,6 +233,14 @@ def _usable_memory(memory: int, job_mem: str | None, cpus: int, directives: Sequ
             f"limits are lowered to add up to {format_size(asked)}."
         )
     return min(memory, asked or memory)
+
+
+def _gpus_of_a_node(directives: Sequence[str], nodes: int) -> int:
+    text = " ".join(directives)
+    if match := re.search(r"--(?:gres[= ]\S*?gpu|gpus-per-node[= ])(?::?[\w.]+:|:)?(\d+)\b", text):
+        return int(match[1])
+    match = re.search(r"(?:--gpus[= ]|(?:^| )-G ?)(?:[\w.]+:)?(\d+)\b", text)
+    return int(match[1]) // nodes if match else 0
 
 
 def _balanced_processes(cores: int) -> int:

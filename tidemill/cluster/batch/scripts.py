@@ -10,6 +10,7 @@ from tidemill.cluster.batch.request import Request, user_paths
 
 def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]) -> str:
     shape = request.shape
+    paths = user_paths()
     options = {
         "scheduler-file": scheduler_file,
         "nworkers": request.processes,
@@ -19,13 +20,15 @@ def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]
         "resources": ",".join(f"{name}={amount!r}" for name, amount in shape.resources.items()),
         "interface": request.interface,
         "local-directory": request.local_directory,
+        "nodes": request.nodes if request.nodes > 1 else None,
         "jobs": ",".join(tokens),
     }
-    words = ["-m", "tidemill", "worker", *(["--numbered"] if request.nodes > 1 else [])]
-    for name, value in [*options.items(), *(("path", path) for path in user_paths())]:
+    words = ["-m", "tidemill", "worker", "--habits", *map(str, request.habits[:2])]
+    for name, value in [*options.items(), *(("path", path) for path in paths)]:
         words += [f"--{name}", str(value)] if value else []
     # ``python`` may hold a launcher and its arguments.
-    return f"{request.python or shlex.quote(sys.executable)} {shlex.join(words)}"
+    python = request.environment.python if request.environment else sys.executable
+    return f"{request.python or shlex.quote(python)} {shlex.join(words)}"
 
 
 def shell_script(request: Request, header: Sequence[str], command: str) -> str:
@@ -34,4 +37,6 @@ def shell_script(request: Request, header: Sequence[str], command: str) -> str:
         run = ["trap : TERM", command, "status=$?", *request.epilogue, 'exit "$status"']
     else:
         run = [f"exec {command}"]
+    if request.environment:
+        run.insert(0, f'export PATH={shlex.quote(request.environment.programs)}:"$PATH"')
     return "\n".join([request.shebang, "", *header, "", *request.prologue, *run, ""])

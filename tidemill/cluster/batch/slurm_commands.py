@@ -106,13 +106,12 @@ class SlurmCommands(Backend):
         self._janitor: Janitor | None = None
 
     def header(self, request: Request) -> list[str]:
-        log = self._log_folder(request)
         walltime = request.walltime or DEFAULT_WALLTIME
         if request.walltime is None and request.queue in self._without_walltime:
             walltime = ""
         generated = [
             ("-J ", request.job_name),
-            ("-o ", f"{str(log).replace('%', '%%')}/tidemill-%A_%a.out"),
+            ("-o ", f"{request.log_directory.replace('%', '%%')}/tidemill-%A_%a.out"),
             ("-p ", request.queue),
             ("-A ", request.account),
             *([("-N ", str(request.nodes)), ("--ntasks-per-node=", "1")] * (request.nodes > 1)),
@@ -132,7 +131,6 @@ class SlurmCommands(Backend):
         return shell_script(request, self.header(request), command)
 
     def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
-        self._log_folder(request).mkdir(parents=True, exist_ok=True)
         self._janitor = self._janitor or Janitor(self._folder, self._timeout)
         command = ["sbatch", "--parsable"]
         command += [f"--array=0-{count - 1}"] if count > 1 else []
@@ -180,7 +178,7 @@ class SlurmCommands(Backend):
 
     def log_of(self, request: Request, job_id: str) -> Path | None:
         array, _, index = job_id.partition("_")
-        found = list(self._log_folder(request).glob(f"tidemill-{array}_{index or '*'}.out"))
+        found = list(Path(request.log_directory).glob(f"tidemill-{array}_{index or '*'}.out"))
         if not any(path.stat().st_size for path in found):  # A directive may have named another.
             record = self.run("scontrol", "show", "job", job_id).stdout
             path, number = re.search(r"StdErr=(.+)", record), re.search(r"JobId=(\d+)", record)
@@ -210,9 +208,6 @@ class SlurmCommands(Backend):
         if done.returncode and (complaints or not done.stderr):
             raise OSError(f"{command[0]} failed: {' '.join(complaints)[-500:]}")
         return done.stdout
-
-    def _log_folder(self, request: Request) -> Path:
-        return Path(request.log_directory or self._folder)
 
 
 def sweep(folder: str, timeout: str) -> None:

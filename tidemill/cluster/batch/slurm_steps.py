@@ -54,7 +54,7 @@ class SlurmSteps(Backend):
         step = f"{self._allocation}+{next(self._numbers)}"
         script.chmod(0o700)
         unset = ("SLURM_MEM_PER_CPU", "SLURM_MEM_PER_NODE", "SLURM_CPU_BIND")
-        with open(self._folder / f"{step}.out", "wb") as log:
+        with open(self.log_of(request, step), "wb") as log:
             self._steps[step] = subprocess.Popen(
                 [script, self._name_of(step)],
                 stdin=subprocess.DEVNULL,
@@ -95,5 +95,5 @@ class SlurmSteps(Backend):
     def _name_of(self, step: str) -> str:
         return f"{self._folder.name}-{step}"
 
-    def log_of(self, request: Request, job_id: str) -> Path | None:
-        return self._folder / f"{job_id}.out"
+    def log_of(self, request: Request, job_id: str) -> Path:
+        return Path(request.log_directory, f"{self._name_of(job_id)}.out")

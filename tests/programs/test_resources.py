@@ -1,0 +1,160 @@
+"""Cores, devices and ranks on real workers."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+import tidemill
+from tests.support import ROOT, wait_until
+from tests.tasks import held, inc, notes
+from tidemill import Client, CommandFailed, File, KilledWorker, Unschedulable, get_client
+
+needs_mpi = pytest.mark.skipif(not shutil.which("mpicc"), reason="needs MPI, with its compiler")
+
+
+def local(**options):
+    return Client(dashboard_address=None, **options)
+
+
+def seen(gate, log, name):
+    return held(gate, os.environ.get(name), log)
+
+
+@pytest.mark.parametrize(("workers", "threads"), [(4, 1), (1, 4)])
+def test_tasks_see_their_own_devices_among_those_of_the_job(gate, tmp_path, workers, threads):
+    log, name = tmp_path / "log", "CUDA_VISIBLE_DEVICES"
+    options = {"resources": {"gpus": 2}, "env": {name: "5,GPU-b"}}
+    with local(n_workers=workers, threads_per_worker=threads, **options) as client:
+        futures = [
+            client.submit(seen, gate, log, name, resources={"gpus": 1}, pure=False) for _ in "abc"
+        ]
+        wait_until(lambda: len(notes(log)) == 2)
+        assert client.submit(os.getenv, name).result() == ""
+        assert sorted(notes(log)) == ["5", "GPU-b"]
+        gate.touch()
+        client.gather(futures)
+        assert client.shell(f"echo ${name}", resources={"gpus": 2}).result().stdout == "5,GPU-b\n"
+        with pytest.raises(Unschedulable, match="gpus=3"):
+            client.submit(inc, 1, resources={"gpus": 3}).result()
+
+
+def test_a_task_in_a_process_of_its_own_can_fail_crash_and_wait_for_others():
+    def nested():
+        return get_client().submit(inc, 1).result()
+
+    with local(n_workers=1, resources={"gpus": 1}) as client:
+        gpu = {"resources": {"gpus": 1}}
+        assert client.submit(nested, **gpu).result() == 2
+        assert len(client.submit(bytes, 10**7, **gpu).result()) == 10**7
+        assert isinstance(client.submit(inc, "a", **gpu).exception(), TypeError)
+        with pytest.raises(KilledWorker, match="SIGKILL"):
+            client.submit(signal.raise_signal, signal.SIGKILL, **gpu).result()
+
+
+@pytest.mark.parametrize(("workers", "threads"), [(3, 1), (1, 3)])
+def test_a_wide_task_takes_the_slots_of_other_processes(gate, tmp_path, workers, threads):
+    def blas_threads():
+        import numpy  # noqa: F401
+        import threadpoolctl
+
+        return {each["num_threads"] for each in threadpoolctl.threadpool_info()}
+
+    log, name = tmp_path / "log", "OMP_NUM_THREADS"
+    with local(n_workers=workers, threads_per_worker=threads) as client:
+        wide = client.submit(seen, gate, log, name, resources={"cores": 2})
+        wait_until(lambda: notes(log))
+        small = [client.submit(seen, gate, log, name, pure=False) for _ in "ab"]
+        wait_until(lambda: len(notes(log)) == 2 and "is queued" in small[1].explain())
+        gate.touch()
+        assert client.gather([wide, *small]) == ["2", "1", "1"]
+        assert client.shell(f"echo ${name}", resources={"cores": 3}).result().stdout == "3\n"
+        for cores in (1, 2, 1):
+            assert client.submit(blas_threads, resources={"cores": cores}, pure=False).result() == {
+                cores
+            }
+        with pytest.raises(Unschedulable, match="cores=64, but the most on one node is 3"):
+            client.submit(inc, 1, resources={"cores": 64}).result()
+
+
+def test_an_adaptive_cluster_grows_to_the_width_of_one_task():
+    with local(n_workers=0) as client:
+        adaptive = client.cluster.adapt(maximum=8)
+        assert client.submit(inc, 1, resources={"cores": 5}).result() == 2
+        assert adaptive.log[0][1] == {"status": "up", "n": 5}
+
+
+@needs_mpi
+def test_four_mpi_programs_share_a_node_on_disjoint_cores(gate, tmp_path):
+    log = tmp_path / "log"
+    subprocess.run(["mpicc", ROOT / "examples" / "pi.c", "-o", tmp_path / "pi"], check=True)
+    with local(n_workers=16) as client:
+        waiting = f"echo $TIDEMILL_TASK_CORES >> {log}; until test -e {gate}; do sleep 0.1; done"
+        futures = [client.shell(waiting, resources={"ranks": 4}) for _ in range(4)]
+        wait_until(lambda: len(notes(log)) == 16)
+        assert sorted(map(int, notes(log))) == list(range(16))
+        gate.touch()
+        client.gather(futures)
+        for line in (["./pi", 1000], "echo once; $TIDEMILL_MPIEXEC ./pi 1000"):
+            done = client.shell(
+                line, inputs={"pi": tmp_path / "pi"}, resources={"ranks": 3}
+            ).result()
+            assert "3.14159" in done.stdout and done.stdout.count("3 ranks") == 1
+        with pytest.raises(CommandFailed) as caught:
+            client.shell("exit 7", resources={"ranks": 2}).result()
+        assert caught.value.returncode == 7
+
+
+@needs_mpi
+def test_a_function_runs_on_each_rank(tmp_path):
+    class Mine(Exception):
+        pass
+
+    def total(offset, file, comm):
+        with open(file) as lines:
+            return (
+                comm.rank,
+                comm.allreduce(comm.rank + offset),
+                lines.read(),
+                os.sched_getaffinity(0),
+            )
+
+    def fails(comm=None):
+        if comm.rank == 1:
+            raise Mine("the real one")
+        comm.barrier()
+
+    (tmp_path / "a").write_text("a")
+    with local(n_workers=2) as client:
+        ranks = {"resources": {"ranks": 2}}
+        first, second = client.submit(
+            total, client.submit(inc, 9), File(tmp_path / "a"), **ranks
+        ).result()
+        assert (first[:3], second[:3]) == ((0, 21, "a"), (1, 21, "a"))
+        assert first[3].isdisjoint(second[3]) or len(os.sched_getaffinity(0)) < 2
+        with pytest.raises(Mine, match="the real one") as caught:
+            client.submit(fails, **ranks).result()
+        assert "rank 1 of 2" in caught.value.__notes__[0]
+        with pytest.raises(Unschedulable, match="ranks=3"):
+            client.submit(fails, resources={"ranks": 3}).result()
+
+
+@needs_mpi
+@pytest.mark.parametrize("variables", ["", "PMI_RANK=$n PMI_SIZE=2"])
+def test_separate_worlds_are_an_error(tmp_path, variables):
+    """The second launcher is like that of another MPI library."""
+    launcher = tmp_path / "launch"
+    loop = f'for n in 0 1; do {variables} "$@" || s=$?; done'
+    launcher.write_text(f"#!/bin/sh\ntest $1 = -n || exit; shift 2\n{loop}; exit $s")
+    launcher.chmod(0o755)
+    subprocess.run(["mpicc", ROOT / "examples" / "pi.c", "-o", tmp_path / "pi"], check=True)
+    with tidemill.config.set({"worker.mpi-launcher": str(launcher)}), local(n_workers=2) as client:
+        ranks = {"resources": {"ranks": 2}}
+        for future in (
+            client.shell([tmp_path / "pi", 10], **ranks),
+            client.submit(inc, 1, **ranks),
+        ):
+            with pytest.raises(RuntimeError, match="2 separate worlds of size 1"):
+                future.result()

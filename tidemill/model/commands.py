@@ -1,0 +1,84 @@
+"""A program to run as a task, and what came of it."""
+
+import shlex
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tidemill.model.errors import StagingError
+from tidemill.model.files import File, arrive
+
+_SHOWN_CHARACTERS = 300
+_SHOWN_OF_STDERR = 2000
+
+
+class Command(NamedTuple):
+    line: str | Sequence[Any]  # A string is for bash.
+    inputs: Mapping[str, Any] = {}
+    outputs: Mapping[str, str] = {}
+    stdout: str | None = None
+    stderr: str | None = None
+    env: Mapping[str, Any] = {}
+    cwd: str | None = None
+    appends: tuple[bool, bool] = (False, False)  # To stdout and stderr, rather than replacing them.
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    returncode: int
+    stdout: str  # The end of it.
+    stderr: str
+    outputs: dict[str, str] = field(default_factory=dict)  # Where each was published.
+
+
+class Output(NamedTuple):
+    """One file of another task, as an argument. In a worker it turns into a ``File``."""
+
+    source: Any
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _as_file, tuple(self)
+
+
+def _as_file(result: Any, name: str) -> File:
+    outputs = result.outputs if isinstance(result, CommandResult) else {}
+    if name not in outputs:
+        raise StagingError(f"The task has no output {name!r}. Its outputs are {sorted(outputs)}.")
+    return arrive(outputs[name], False, None)
+
+
+class CommandFailed(Exception):
+    """A program ended with a status other than zero. A negative one is a signal's number."""
+
+    def __init__(
+        self, command: str, returncode: int, stdout: str = "", stderr: str = "", remark: str = ""
+    ) -> None:
+        super().__init__(command, returncode, stdout, stderr, remark)
+        self.command, self.returncode, self.stdout, self.stderr = (
+            command,
+            returncode,
+            stdout,
+            stderr,
+        )
+        self._remark = remark
+
+    def __str__(self) -> str:
+        end = self.stderr[-_SHOWN_OF_STDERR:].strip()
+        parts = [f"The command {self.command!r} {describe_exit(self.returncode)}.", self._remark]
+        return " ".join(filter(None, parts)) + (f"\nThe end of its stderr:\n{end}" if end else "")
+
+
+def shown(line: str | Sequence[Any]) -> str:
+    text = line if isinstance(line, str) else shlex.join(map(str, line))
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"

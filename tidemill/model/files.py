@@ -1,0 +1,99 @@
+"""Files that tasks read and write, wherever those are."""
+
+import os
+import re
+import threading
+from pathlib import PurePosixPath
+from typing import Any
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(::|://)")
+
+
+class _Travel(threading.local):
+    # In a worker's slot: the files among the arguments that were last unpickled.
+    arrived: list["File"] | None = None
+    is_to_ranks: bool = False  # They share the task's folder, so they use its copies.
+
+
+travel = _Travel()
+
+
+class File(os.PathLike[str]):
+    """A path or URL as a task's argument. In the task it is the path of a local copy.
+
+    With ``output=True`` the task writes that path, and the file is published if it succeeds.
+    """
+
+    __slots__ = ("_copy", "location", "output")
+
+    def __init__(self, location: str | os.PathLike[str], *, output: bool = False) -> None:
+        self.location = location_of(location)
+        self.output = bool(output)
+        self._copy: str | None = None
+
+    def __fspath__(self) -> str:
+        return self._copy or self.location
+
+    __str__ = __fspath__
+
+    def __repr__(self) -> str:
+        return f"File({self.location!r}{', output=True' * self.output})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, File) and self.location == other.location
+
+    def __hash__(self) -> int:
+        return hash(self.location)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What a task returns has been published, and so is an input to whoever gets it next.
+        copy = self._copy if travel.is_to_ranks else None
+        return arrive, (self.location, self.output and self._copy is None, copy)
+
+
+def arrive(location: str, output: bool, copy: str | None) -> File:
+    file = File(location, output=output)
+    file._copy = copy
+    if travel.arrived is not None:
+        travel.arrived.append(file)
+    return file
+
+
+def is_url(location: str) -> bool:
+    return _SCHEME.match(location) is not None
+
+
+def location_of(place: object) -> str:
+    """An absolute path, or a URL other than ``file://``."""
+    if isinstance(place, File):
+        return place.location
+    text = os.fsdecode(place) if isinstance(place, (str, os.PathLike)) else None
+    if not text or "\0" in text:
+        raise ValueError(f"{place!r} is not a file's path or URL.")
+    if text[:5].lower() == "file:":
+        from urllib.parse import unquote, urlsplit
+
+        parts = urlsplit(text)
+        if parts.netloc not in ("", "localhost"):
+            raise ValueError(f"{text!r} names a host. Write file:///path, with three slashes.")
+        text = unquote(parts.path)
+    elif is_url(text):
+        return text
+    return os.path.abspath(os.path.expanduser(text)) + "/" * text.endswith("/")
+
+
+def last_name(location: str) -> str:
+    path = re.split(r"[?#]", location)[0] if is_url(location) else location
+    name = PurePosixPath(path).name
+    return name[-200:] if name not in ("", "..") else "file"
+
+
+def check_name(name: object) -> str:
+    """A name within a task's directory, in its plain form."""
+    text = os.fsdecode(name) if isinstance(name, (str, os.PathLike)) else ""
+    path = PurePosixPath(text)
+    if not path.parts or path.is_absolute() or ".." in path.parts or "\0" in text:
+        raise ValueError(
+            f"{name!r} is not within the task's directory. Give a relative path without '..'."
+        )
+    return str(path)

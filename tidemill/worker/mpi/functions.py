@@ -1,0 +1,111 @@
+"""A Python function on each rank of an MPI task. The call and its results travel as files."""
+
+import importlib.util
+import inspect
+import os
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tidemill.model.commands import CommandFailed
+from tidemill.model.extras import missing
+from tidemill.model.files import travel
+from tidemill.model.keys import name_of
+from tidemill.protocol import failures, pickling
+from tidemill.protocol.blobs import creating
+from tidemill.protocol.filesystem import remove
+from tidemill.protocol.messages import Failure, Grant
+from tidemill.worker import workspace
+from tidemill.worker.context import current, get_worker
+from tidemill.worker.mpi import launch
+
+_ARRIVAL_SECONDS = 30.0  # A shared file system may show another node's file late.
+
+
+def call_on_ranks(grant: Grant, function: Callable[..., Any], args: Any, kwargs: Any) -> list[Any]:
+    if importlib.util.find_spec("mpi4py") is None:
+        raise missing("mpi4py", "mpi", "A function with ranks")
+    folder = workspace.new_directory(get_worker(), grant)
+    try:
+        travel.is_to_ranks = True
+        with open(os.path.join(folder, "call"), "wb") as file:
+            pickle.dump(sys.path, file)
+            file.write(pickling.dumps((function, args, kwargs or {})))
+        travel.is_to_ranks = False
+        argv = [sys.executable, "-c", _PROGRAM, folder, str(grant.ranks)]
+        env = {**os.environ, **workspace.environment_of(grant), **current.slot.marker}
+        ended = launch.run(grant, argv, argv, os.getcwd(), env, None, None)
+        _raise_first_failure(folder, grant.ranks)
+        stdout, stderr = (each.decode(errors="replace") for each in ended[1:])
+        if ended.returncode:
+            raise CommandFailed(
+                f"{name_of(function)} on {grant.ranks} ranks", ended.returncode, stdout, stderr
+            )
+        sys.stdout.write(stdout)
+        sys.stderr.write(stderr)
+        return [_load(os.path.join(folder, f"result-{rank}")) for rank in range(grant.ranks)]
+    finally:
+        travel.is_to_ranks = False
+        remove(folder)
+
+
+def _raise_first_failure(folder: str, ranks: int) -> None:
+    """The others may fail only because it did."""
+    names = [name for name in os.listdir(folder) if name.startswith("failure-") and "." not in name]
+    if "alone" in os.listdir(folder):
+        raise launch.separate_worlds(ranks)
+    if names:
+        _, rank, failure = min(_load(os.path.join(folder, name)) for name in names)
+        error = failures.restore(failure)
+        error.add_note(f"This was raised on rank {rank} of {ranks}.")
+        raise error
+
+
+def _load(path: str) -> Any:
+    deadline = time.monotonic() + _ARRIVAL_SECONDS
+    while not os.path.exists(path) and time.monotonic() < deadline:
+        os.listdir(os.path.dirname(path))  # Makes NFS look again.
+        time.sleep(0.05)
+    with open(path, "rb") as file:
+        return pickle.load(file)
+
+
+_PROGRAM = f"""import pickle, sys
+call = open(sys.argv[1] + "/call", "rb")
+sys.path[:] = pickle.load(call)
+import {__name__} as it
+it.be_a_rank(call, sys.argv[1], int(sys.argv[2]))"""
+
+
+def be_a_rank(call: Any, folder: str, ranks: int) -> None:
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    if world.size != ranks:
+        open(os.path.join(folder, "alone"), "ab").close()
+        sys.exit(1)
+    try:
+        function, args, kwargs = pickle.load(call)
+        value = function(*args, **_with_communicator(function, args, kwargs, world))
+        with creating(os.path.join(folder, f"result-{world.rank}")) as file:
+            file.write(pickling.dumps(value))
+    except BaseException as error:
+        failure: Failure = failures.capture(error)
+        with creating(os.path.join(folder, f"failure-{world.rank}")) as file:
+            pickle.dump((time.time(), world.rank, failure), file)
+        sys.stdout.flush()
+        world.Abort(1)  # The other ranks may be waiting for this one.
+
+
+def _with_communicator(function: Any, args: Any, kwargs: dict[str, Any], world: Any) -> Any:
+    """A parameter called ``comm`` that was given nothing, or None by keyword, gets the world."""
+    try:
+        signature = inspect.signature(function)
+        given = signature.bind_partial(*args).arguments
+    except (TypeError, ValueError):
+        return kwargs
+    if "comm" in signature.parameters and "comm" not in given and kwargs.get("comm") is None:
+        return {**kwargs, "comm": world}
+    return kwargs

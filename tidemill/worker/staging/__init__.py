@@ -1,0 +1,1 @@
+"""Getting a task's files to its node, and its outputs to their destinations."""

@@ -1,0 +1,52 @@
+"""Copying from and to URLs: HTTP by the standard library, and the rest by fsspec."""
+
+import os
+import re
+import shutil
+import urllib.request
+
+from tidemill.model.extras import require
+from tidemill.protocol.filesystem import CHUNK_BYTES
+
+_SILENCE_SECONDS = 60.0
+
+
+def download(url: str, path: str) -> None:
+    if not _is_http(url):
+        system, remote = _fsspec(url)
+        system.get(remote, path, recursive=system.isdir(remote))
+        return
+    with urllib.request.urlopen(url, timeout=_SILENCE_SECONDS) as answer, open(path, "wb") as file:
+        shutil.copyfileobj(answer, file, CHUNK_BYTES)
+        promised = answer.headers.get("Content-Length", "")
+        if promised.isdigit() and file.tell() != int(promised):
+            raise OSError(f"the server sent {file.tell():,} of {int(promised):,} bytes")
+
+
+def upload(path: str, url: str) -> None:
+    if not _is_http(url):
+        system, remote = _fsspec(url)
+        draft = f"{remote}.tidemill-{os.urandom(8).hex()}"
+        system.makedirs(remote.rpartition("/")[0], exist_ok=True)
+        system.put(path, draft, recursive=os.path.isdir(path))
+        system.mv(draft, remote, recursive=os.path.isdir(path))
+        return
+    with open(path, "rb") as file:
+        headers = {
+            "Content-Length": str(os.path.getsize(path)),
+            "Content-Type": "application/octet-stream",
+        }
+        request = urllib.request.Request(url, file, headers, method="PUT")
+        urllib.request.urlopen(request, timeout=_SILENCE_SECONDS).close()
+
+
+def without_secrets(location: str) -> str:
+    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", location) if "://" in location else location
+
+
+def _is_http(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def _fsspec(url: str):  # type: ignore[no-untyped-def]  # fsspec has no types.
+    return require("fsspec.core", "fsspec", "Such a URL").url_to_fs(url)

@@ -1,0 +1,35 @@
+"""The directory and environment that a task is given."""
+
+import itertools
+import os
+
+from tidemill.protocol.messages import Grant
+from tidemill.worker.context import WorkerContext
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_numbers = itertools.count()
+
+
+def new_directory(worker: WorkerContext, grant: Grant | None) -> str:
+    """On this node, unless the task has ranks on others, which must see it too."""
+    spans_nodes = grant is not None and len(grant.shares) > 1
+    if spans_nodes and worker._job_folder:
+        path = os.path.join(worker._job_folder, f"task-{os.urandom(8).hex()}")
+    else:
+        path = f"{worker.local_directory}/task-{os.getpid()}-{next(_numbers)}"
+    try:
+        os.mkdir(path)
+    except FileExistsError:  # Kept after a failure, by an earlier process with this id.
+        return new_directory(worker, grant)
+    return path
+
+
+def environment_of(grant: Grant | None) -> dict[str, str]:
+    """For the task's own process. Each rank of an MPI task then gets its own part."""
+    variables = dict.fromkeys(THREAD_VARIABLES, str(grant.cores if grant else 1))
+    if grant is not None:
+        share = grant.shares[0]
+        variables["TIDEMILL_TASK_CORES"] = ",".join(map(str, share.cores))
+        if devices := list(itertools.chain.from_iterable(share.devices)):
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(devices))
+    return variables
