@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import ROOT, run_python, write_script
 
-PAGES = ["README.md", "docs/quickstart.md", "docs/scaling.md"]
+PAGES = ["README.md", "docs/quickstart.md", "docs/scaling.md", "docs/programs.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
