@@ -2,10 +2,10 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
-.PHONY: bench-commands bench-scaling bench-policies bench-fidelity
+.PHONY: bench-recording soak chaos fuzz bench-commands bench-scaling bench-policies bench-fidelity
 
 test: .venv/.dev
-	.venv/bin/pytest $(ARGS)
+	.venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 # These three need root: they install Slurm, and start it in network namespaces.
 test-slurm: .venv/.dev
@@ -40,6 +40,21 @@ bench-scaling: .venv-bench/.bench bytecode
 
 bench-commands: .venv/.core
 	.venv/bin/python -m benchmarks.commands
+
+bench-recording: .venv/.core
+	.venv/bin/python -m benchmarks.recording
+
+soak: .venv/.core
+	.venv/bin/python -m benchmarks.soak $(ARGS)
+
+chaos: .venv/.dev
+	.venv/bin/python -m tests.simulation.chaos $(or $(ARGS),0 20000)
+
+fuzz: .venv/.core
+	.venv/bin/pip install --quiet atheris
+	for reader in frames config wfformat swf; do \
+		.venv/bin/python tools/fuzz.py $$reader $(or $(ARGS),-max_total_time=120) || exit; \
+	done
 
 bench-policies: .venv/.core
 	.venv/bin/python -m benchmarks.policies $(or $(ARGS),../shared/data/workflows/*.json)

@@ -124,7 +124,7 @@ def test_unreliable_answers_cause_no_duplicate_and_no_forgotten_job(seed):
 
 def test_preemption_and_a_minute_without_sbatch_count_against_nothing():
     site = Site(seats=1, walltime=3600)
-    site.sim.state.allowed_failures = 0
+    site.sim.state.blame.allowed_failures = 0
     site.sim.run(Spec("task", 30))
     for _ in range(20):
         site.run(2)

@@ -83,7 +83,7 @@ def test_a_node_that_lends_its_cores_leaves_only_when_the_task_has_ended():
 @pytest.mark.parametrize("seed", range(40))
 def test_mixed_tasks_all_finish_while_workers_and_nodes_fail(seed):
     sim, chance = Sim(seed=seed), random.Random(seed)
-    sim.state.allowed_failures = 100
+    sim.state.blame.allowed_failures = 100
     shapes = [
         {},
         {"cores": 3},

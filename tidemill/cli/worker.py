@@ -1,6 +1,7 @@
 """``tidemill worker``"""
 
 import dataclasses
+import json
 import os
 import socket
 import sys
@@ -35,7 +36,7 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_
 @click.option("--interface", help="Network interface on which peers fetch results.")
 @click.option("--jobs", hidden=True)
 @click.option("--nodes", type=int, default=1, hidden=True)
-@click.option("--habits", nargs=2, type=(float, str), hidden=True)
+@click.option("--habits", type=json.loads, hidden=True)
 @click.option("--path", multiple=True, hidden=True)
 def command(**options: Any) -> None:
     """Run workers on this machine for the scheduler at ADDRESS.

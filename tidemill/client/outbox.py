@@ -21,6 +21,7 @@ class Header(NamedTuple):
     kind: str
     options: tuple[Any, ...]
     definition: tuple[bytes, bool]  # The pickled function, and whether it is stateless.
+    origin: bytes | None = None  # As in the scheduler's ``Options``.
 
 
 class Outbox:
@@ -100,7 +101,7 @@ class Outbox:
             if header is not open_header and header != open_header:
                 self._define(header, messages)
                 open_header, open_calls = header, []
-                messages.append(("submit", *header[:3], open_calls))
+                messages.append(("submit", *header[:3], header.origin, open_calls))
             open_calls += content
             room -= len(content)
         return messages, None

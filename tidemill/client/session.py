@@ -33,6 +33,7 @@ class Session:
         self.outbox = Outbox(self.background, self._release_some, self.dropped)
         self.relief = CollectorRelief()
         self.is_open = False
+        self.is_recorded = True  # Its scheduler has a run directory, or may have.
         self.ended = ""  # Why, once it has.
         self.identity: dict[str, Any] = {}
         self.spill: Source | None = None
@@ -130,6 +131,7 @@ class Session:
                 logger.warning("%s", details[0])
             elif verb == "welcome":
                 self.identity, self.spill = details[0], Source(*details[1])
+                self.is_recorded = bool(self.identity["run_directory"])
                 self._welcomed.set()
             else:
                 self._farewell = "its scheduler has closed"

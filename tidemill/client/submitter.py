@@ -62,8 +62,12 @@ def _token(values: tuple[Any, ...], are_atoms: bool) -> bytes:
 
 def _note_origin(future: Future, digest: bytes, args: tuple[Any, ...], pure: bool) -> None:
     if not future._entry.origin:
-        token = _token(args, ATOMS.issuperset(map(type, args))) if pure else os.urandom(16)
-        future._entry.origin = xxh3_128_digest(digest + token)
+        future._entry.origin = _origin(digest, args, pure)
+
+
+def _origin(digest: bytes, args: tuple[Any, ...], pure: bool) -> bytes:
+    token = _token(args, ATOMS.issuperset(map(type, args))) if pure else os.urandom(16)
+    return xxh3_128_digest(digest + token)
 
 
 class Submitter:
@@ -89,6 +93,9 @@ class Submitter:
             header = header._replace(kind=kind_of(key))
         if options:
             header = header._replace(options=options)
+        if pure and self._session.is_recorded:
+            origin = b"" if key is None else _origin(keywords.digest, args, pure)
+            header = header._replace(origin=origin)
         held: list[Future] = []
         call = self._encode(callee, args, keywords, key, callee.name, pure, held)
         future = call if isinstance(call, Future) else self._register(header, [call])[0]
@@ -129,7 +136,15 @@ class Submitter:
             if len(keys) != len(calls):
                 raise ValueError(f"map got {len(keys)} keys for {len(calls)} calls.")
             kind = kind_of(keys[0]) if keys else kind
-        header = callee.header._replace(kind=kind, options=options)
+        is_recorded = pure and self._session.is_recorded
+        if is_recorded and isinstance(keys, list):  # Each call then has an origin of its own.
+            pairs = zip(calls, keys, strict=True)
+            return [
+                self.submit(function, args, kwargs, each, pure, options) for args, each in pairs
+            ]
+        header = callee.header._replace(
+            kind=kind, options=options, origin=b"" if is_recorded else None
+        )
         keywords = _Keywords(kwargs, callee, pure, options)
         self._share(keywords)
         futures: list[Future] = []

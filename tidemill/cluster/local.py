@@ -56,6 +56,7 @@ class LocalCluster(SpecCluster):
         death_timeout: Any = None,
         env: Mapping[str, Any] | None = None,
         environment: Mapping[str, Any] | None = None,
+        run_directory: Any = None,
         worker_class: Any = None,
         scheduler_kwargs: Mapping[str, Any] | None = None,
         **options: Any,
@@ -101,6 +102,7 @@ class LocalCluster(SpecCluster):
             loop=loop,
             silence_logs=silence_logs,
             name=name,
+            run_directory=run_directory,
         )
 
     def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:

@@ -19,6 +19,7 @@ from tidemill.protocol.messages import Message
 from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import Scratch
 from tidemill.runtime.server import Server
+from tidemill.scheduler.entities import Node
 from tidemill.scheduler.server import Scheduler
 from tidemill.worker.context import Habits
 from tidemill.worker.launchers import Surroundings
@@ -112,8 +113,15 @@ class NodeProcess:
         sock, self._socket = self._socket, None
         self._channel = await SocketChannel.wrap(sock)
         self._channel.attach(self)
+        if self._on_node not in self._scheduler._hub.on_node:
+            self._scheduler._hub.on_node.append(self._on_node)
         self._channel.send(self._instructions())
         return self._channel
+
+    def _on_node(self, node: Node, connected: bool) -> None:
+        """A supervisor that the scheduler has given up may be frozen, and would never exit."""
+        if node.persistent and not connected and (process := self._process):
+            asyncio.get_running_loop().call_later(_EXIT_SECONDS, process.kill)
 
     def _instructions(self) -> Message:
         scheduler, scratch = self._scheduler, self._scratch

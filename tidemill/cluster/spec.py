@@ -43,6 +43,7 @@ class SpecCluster(Cluster):
         *,
         silence_logs: Any = False,
         name: str | None = None,
+        run_directory: Any = None,
         **options: Any,
     ) -> None:
         check_foreign_options(type(self).__name__, options, _HARMLESS, ("security",))
@@ -52,8 +53,9 @@ class SpecCluster(Cluster):
         self.new_spec = worker
         for spec in filter(None, (worker, *self.worker_spec.values())):
             class_of(spec)
+        recording = {} if run_directory is None else {"run_directory": run_directory}
         self._scheduler: Scheduler = class_of(self.scheduler_spec)(
-            **self.scheduler_spec.get("options", {})
+            **{**self.scheduler_spec.get("options", {}), **recording}
         )
         self._instances: dict[Any, Any] = {}
         self._fleet: Jobs | None = None
@@ -242,6 +244,7 @@ class SpecCluster(Cluster):
             scheduler._pool_threads = shape.nthreads
         scheduler._hub.on_demand.append(self._wake_controllers)
         self._background.spawn(self._close_with_scheduler())
+        await self._before_jobs()
         self._fleet = self._make_fleet()
         self._oversight = oversight = Oversight(self, scheduler._hub, self._fleet)
         self._background.spawn(oversight.speak_up_for_stranded_tasks())
@@ -249,6 +252,9 @@ class SpecCluster(Cluster):
         self._fleet.reconcile()
         oversight.survey()
         await self._fleet.settled()
+
+    async def _before_jobs(self) -> None:
+        """Called once the scheduler runs."""
 
     async def _close(self) -> None:
         await self._background.close()

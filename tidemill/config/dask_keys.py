@@ -19,8 +19,8 @@ _DISTRIBUTED = {
         work-stealing work-stealing-interval""",
     "worker.": """blocked-handlers connections daemon http lifetime multiprocessing-method preload
         preload-argv profile transfer use-file-locking validate""",
-    "worker.memory.": """max-spill monitor-interval pause rebalance recent-to-old-time spill
-        spill-compression terminate transfer""",
+    "worker.memory.": """max-spill monitor-interval rebalance recent-to-old-time spill
+        spill-compression transfer""",
 }
 UNUSED_DISTRIBUTED_KEYS = frozenset(
     section + name for section, names in _DISTRIBUTED.items() for name in names.split()

@@ -18,11 +18,14 @@ scheduler:
   inline-budget: 256 MiB
   spill-directory: null
   spill-quota: 100 GB
+  memory-ceiling: null
 
 worker:
   resources: {}
   memory:
     target: 0.6
+    pause: 0.8
+    terminate: 0.95
   start-method: auto
   grace-period: 3s
   mpi-launcher: auto

@@ -9,14 +9,19 @@ Key: TypeAlias = str | bytes | int | float | tuple[Any, ...]
 # A last word that only tells instances apart: one that holds a digit, or a long hexadecimal one.
 _SERIAL_SUFFIX = re.compile(r"(?:-[^-]*\d[^-]*|-[a-f]{8,}|_\d+)$")
 _LONGEST_KIND = 200
+_DEEPEST_KEY = 100
 
 
-def check_key(key: object) -> Key:
+def check_key(key: object, _depth: int = 0) -> Key:
     """Return the key in plain built-in types, so that it is equal to itself after the wire."""
     if isinstance(key, str):
         return str.__str__(key)
     if isinstance(key, tuple):
-        return tuple(check_key(part) for part in key)
+        if _depth >= _DEEPEST_KEY:
+            raise ValueError(
+                f"A key's tuples can be nested {_DEEPEST_KEY} deep at most. Flatten it."
+            )
+        return tuple(check_key(part, _depth + 1) for part in key)
     if isinstance(key, bytes):
         return bytes(key)
     if isinstance(key, float) and key == key:

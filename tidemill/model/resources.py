@@ -17,6 +17,8 @@ SLACK = 1e-9
 PER_RANK = ("cores", "memory", "disk", "gpus")
 # An offer's "memory" and "gpus" are the most for one rank. These are for a whole node and job.
 NODE_MEMORY, NODE_GPUS, NODES = "node:memory", "node:gpus", "job:nodes"
+# A need that the scheduler gives to the suspect of a death, to tell it from the others.
+ALONE, ALONE_IN_WORKER, ALONE_ON_NODE = "task:alone", 1.0, 2.0
 _MOST_RANKS = 1_000_000
 
 
@@ -87,7 +89,7 @@ def fits(needs: Needs, offer: Offer) -> bool:
 def _most(name: str, needs: Needs, offer: Offer) -> float:
     if name == "ranks":
         return ranks_per_node(needs, offer) * offer.get(NODES, 1)
-    return offer.get(name, 0)
+    return math.inf if name == ALONE else offer.get(name, 0)
 
 
 def describe_shortfall(needs: Needs, offers: Iterable[Offer]) -> str:
@@ -104,7 +106,11 @@ def describe_shortfall(needs: Needs, offers: Iterable[Offer]) -> str:
 
 
 def describe_needs(needs: Needs) -> str:
-    return " and ".join(f"{name}={_show(name, amount)}" for name, amount in needs)
+    parts = (
+        "to run alone, as its worker died" if name == ALONE else f"{name}={_show(name, amount)}"
+        for name, amount in needs
+    )
+    return " and ".join(parts)
 
 
 def _show(name: str, amount: float) -> str:

@@ -14,6 +14,7 @@ from tidemill.protocol.messages import Message
 logger = logging.getLogger("tidemill.protocol")
 
 HANDSHAKE_SECONDS = 10.0
+_MOST_UNREAD_BYTES = 4 * 2**20
 
 
 class Receiver(Protocol):
@@ -48,6 +49,13 @@ class Channel:
 
     def pause_reading(self, paused: bool) -> None:
         """Hold the peer back while its messages are being worked off."""
+
+    def hold_back_while_unread(self) -> None:
+        """Take nothing from a peer that does not read its answers, or they would pile up here."""
+
+    @property
+    def is_behind(self) -> bool:
+        return False
 
     def attach(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -121,6 +129,8 @@ class SocketChannel(Channel, asyncio.Protocol):
         self._packer = new_packer()
         self._writable = asyncio.Event()
         self._writable.set()
+        self._holds_back = False
+        self._before_connection: bytes | None = b""  # TLS may deliver data before its transport.
 
     @classmethod
     async def wrap(cls, sock: socket.socket) -> "SocketChannel":
@@ -164,6 +174,7 @@ class SocketChannel(Channel, asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.peer = transport.get_extra_info("peername")
+        early, self._before_connection = self._before_connection, None
         if self._on_connected is not None:
             self._on_connected(self)
         if self._handshake is None:
@@ -173,8 +184,13 @@ class SocketChannel(Channel, asyncio.Protocol):
         self._deadline = self.ended.get_loop().call_later(HANDSHAKE_SECONDS, self._conclude, late)
         outgoing, self._expected = next(self._handshake)
         self._transport.write(outgoing)
+        if early:
+            self.data_received(early)
 
     def data_received(self, data: bytes) -> None:
+        if self._before_connection is not None:
+            self._before_connection += data
+            return
         if self._handshake is not None and not (data := self._shake(self._handshake, data)):
             return
         try:
@@ -191,11 +207,23 @@ class SocketChannel(Channel, asyncio.Protocol):
         self._writable.set()
         self._end()
 
+    def hold_back_while_unread(self) -> None:
+        self._holds_back = True
+        self._transport.set_write_buffer_limits(_MOST_UNREAD_BYTES)
+
+    @property
+    def is_behind(self) -> bool:
+        return not self._writable.is_set()
+
     def pause_writing(self) -> None:
         self._writable.clear()
+        if self._holds_back:
+            self.pause_reading(True)
 
     def resume_writing(self) -> None:
         self._writable.set()
+        if self._holds_back:
+            self.pause_reading(False)
 
     def _shake(self, handshake: Handshake, data: bytes) -> bytes:
         """Advance the handshake, and return any bytes that follow its successful end."""
@@ -219,5 +247,5 @@ class SocketChannel(Channel, asyncio.Protocol):
             self._deadline.cancel()
         if not self.verdict.done():
             self.verdict.set_result(refusal)
-            if refusal is not None:
+            if refusal is not None and self._before_connection is None:
                 self.close()

@@ -4,13 +4,16 @@ import asyncio
 import functools
 import inspect
 import itertools
+import os
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tidemill.model.keys import Key
+from tidemill.protocol.blobs import blob_path, write_blob
 from tidemill.protocol.channel import Channel
-from tidemill.protocol.messages import Message, Outcome
+from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome
+from tidemill.protocol.pickling import Pieces
 from tidemill.scheduler import reports
 from tidemill.scheduler.entities import (
     ANYWHERE,
@@ -24,23 +27,33 @@ from tidemill.scheduler.entities import (
 from tidemill.scheduler.explanations import explain_cluster, explain_task
 from tidemill.scheduler.hub import Hub
 
+if TYPE_CHECKING:
+    from tidemill.scheduler.recorder import Recorder
+
 _RELEASES_PER_TURN = 5000
 
 
 class ClientSession:
     def __init__(
-        self, hub: Hub, channel: Channel, identity: dict[str, Any], shut_down: Callable[[], object]
+        self,
+        hub: Hub,
+        channel: Channel,
+        identity: dict[str, Any],
+        shut_down: Callable[[], object],
+        recorder: "Recorder | None",
     ) -> None:
         self._hub = hub
         self._state = hub.state
         self._channel = channel
         self._identity = identity
         self._shut_down = shut_down
+        self._recorder = recorder
         self._client = ClientState()
         self._functions: dict[bytes, Function] = {}
         self._answering: dict[int, asyncio.Task[None]] = {}
         hub.channels[self._client] = channel
         hub.clients[channel] = None
+        channel.hold_back_while_unread()
         channel.send(("welcome", identity, hub.state.replicas.spill.source))
 
     def received(self, messages: Sequence[Message]) -> None:
@@ -73,12 +86,29 @@ class ClientSession:
         else:
             self._functions[digest] = self._state.define_function(*definition)
 
-    def _on_submit(self, digest: bytes, kind: str, options: Any, calls: Sequence[Message]) -> None:
-        self._state.submit(self._client, self._functions[digest], kind, _options(options), calls)
+    def _on_submit(
+        self, digest: bytes, kind: str, options: Any, origin: bytes | None, calls: Sequence[Message]
+    ) -> None:
+        if self._recorder is None:
+            origin = None
+        elif origin is not None:
+            calls = self._recorder.sift(self._client, origin, calls)
+        chosen = _options(options, origin)
+        self._state.submit(self._client, self._functions[digest], kind, chosen, calls)
         self._hub.relief.note(len(self._state.graph.tasks), len(calls))
 
     def _on_provide(self, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None) -> None:
+        if isinstance(outcome, bytes) and len(outcome) > self._state.inline_limit:
+            outcome = self._spill(outcome)
         self._state.provide(self._client, key, outcome, workers)
+
+    def _spill(self, pickled: bytes) -> Outcome:
+        name = f"s{os.urandom(12).hex()}"
+        try:
+            nbytes = write_blob(blob_path(self._hub.store.folder, name), Pieces([pickled], []))
+        except OSError as error:
+            return (FAILED, Failure("OSError", str(error)))
+        return (STORED, name, nbytes, b"")
 
     def _on_want(self, keys: Sequence[Key]) -> None:
         self._state.want(self._client, keys)
@@ -200,12 +230,12 @@ class ClientSession:
 
 
 @functools.lru_cache(maxsize=1024)
-def _options(fields: tuple[Any, ...]) -> Options:
+def _options(fields: tuple[Any, ...], origin: bytes | None) -> Options:
     """Tasks with equal options share one object."""
     if not fields:
-        return Options()
+        return Options(origin=origin)
     priority, retries, is_program, *where = fields
     constraint = Constraint(*where)
     return Options(
-        priority, retries, ANYWHERE if constraint == ANYWHERE else constraint, is_program
+        priority, retries, ANYWHERE if constraint == ANYWHERE else constraint, is_program, origin
     )

@@ -45,6 +45,8 @@ class Options(NamedTuple):
     retries: int = 0
     constraint: Constraint = ANYWHERE
     is_program: bool = False  # It is sent SIGTERM, and waited for, before it is run elsewhere.
+    # If its result is to be recorded: what a key that the user chose stands for, or else nothing.
+    origin: bytes | None = None
 
 
 class Function(NamedTuple):
@@ -176,11 +178,16 @@ class WorkerState:
         self.accepting = True
         self.retiring = False
         self.disconnected = False
+        self.is_paused = False
         self.was_dismissed = False  # A client asked for it to be retired.
         self.cpu = 0.0
         self.memory = 0
         self.import_seconds = 0.0  # Spent on the modules that its tasks' functions need.
         self.busy_slots = 0  # Those that were busy throughout the last measurement.
+
+    @property
+    def may_accept(self) -> bool:
+        return not (self.retiring or self.disconnected or self.is_paused)
 
     @property
     def is_busy(self) -> bool:

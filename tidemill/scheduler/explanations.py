@@ -78,6 +78,8 @@ def _why_queued(state: SchedulerState, task: Task) -> list[str]:
         needed = dict(constraint.needs).get("walltime", needed)
         wants = "a whole job" if constraint.needs_whole_job else format_duration(needed)
         reason = f"it needs {wants}, and the jobs of the free workers end sooner"
+    elif all(worker.is_paused for worker in roster.workers.values()):
+        reason = "the workers are short of memory, and take no tasks until theirs have ended"
     elif constraint.needs:
         fitting = sum(fits(constraint.needs, worker.offer) for worker in roster.workers.values())
         reason = (

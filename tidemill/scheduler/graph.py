@@ -8,6 +8,7 @@ its task drops them, and a long loop of small results takes constant memory.
 from collections.abc import Callable, Iterable
 
 from tidemill.model.keys import Key
+from tidemill.model.resources import Needs
 from tidemill.protocol.messages import CANCELLED, FAILED, PENDING, Failure, Outcome
 from tidemill.scheduler.entities import (
     ACTIVE,
@@ -116,6 +117,18 @@ class TaskGraph:
         self._placement.withdraw(task)
         if failure := self._await_dependencies(task, front=True):
             self.fail(task, failure)
+
+    def change_needs(self, task: Task, needs: Needs) -> None:
+        """For a task that is queued or waiting."""
+        was_queued, before = task.state is QUEUED, task.stage
+        if was_queued:
+            self._placement.extract(task)
+        constraint = task.options.constraint._replace(needs=needs)
+        task.options = task.options._replace(constraint=constraint)
+        task.stage = self._stages.enter(task.kind, needs)
+        self._stages.leave(before)
+        if was_queued:
+            self._placement.enqueue(task, front=True)
 
     def lose(self, tasks: list[Task]) -> None:
         """Recompute values whose last copy has gone."""

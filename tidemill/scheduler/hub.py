@@ -74,10 +74,13 @@ class Hub:
         """Tell every client something that its user should know."""
         self.record(None, text, logging.INFO if self.clients else logging.WARNING)
         for channel in self.clients:
-            channel.send(("notice", text))
+            if not channel.is_behind:
+                channel.send(("notice", text))
 
     def notify_once(self, text: str) -> None:
         if text and text not in self.told:
+            if len(self.told) > _LOG_LENGTH:
+                self.told.clear()
             self.told.add(text)
             self.notify(text)
 

@@ -76,7 +76,7 @@ def _validate_task(state: SchedulerState, task: Task) -> None:
 def _validate_worker(state: SchedulerState, worker: WorkerState) -> None:
     roster, runs = state.roster, worker.runs()
     assert worker.live_runs == sum(task.run == run for run, task in runs.items()), worker
-    assert worker.accepting == (not worker.retiring and not worker.disconnected), worker
+    assert worker.accepting == worker.may_accept, worker
     assert worker.retiring == (worker in state.retirements.of), worker
     idle = {slot for slot in worker.slots if worker.accepting and not (slot.runs or slot.is_lent)}
     assert idle == set(worker.idle), worker

@@ -5,7 +5,17 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tidemill.model.resources import PER_RANK, SLACK, Needs, fits, per_rank, ranks_in, ranks_of
+from tidemill.model.resources import (
+    ALONE,
+    ALONE_ON_NODE,
+    PER_RANK,
+    SLACK,
+    Needs,
+    fits,
+    per_rank,
+    ranks_in,
+    ranks_of,
+)
 from tidemill.protocol.messages import Grant, Share
 from tidemill.scheduler.entities import Constraint, Node, Slot, WorkerState
 from tidemill.scheduler.roster import Roster
@@ -38,6 +48,8 @@ class Packing:
     def layout(self, needs: Needs, lead: WorkerState) -> Layout | None:
         """Where a task that this worker runs would go, if it fits now. The fewest nodes win."""
         each, left, layout = per_rank(needs), ranks_of(needs) or 1, Layout()
+        if any(len(each.idle) < each.nthreads for each in _to_clear(needs, lead)):
+            return None
         others = self._roster.companions(lead.node) if left > 1 else []
         for node in [lead.node, *sorted(others, key=lambda node: -node.idle_slots)]:
             room = 0 if self.is_barred(node, needs) else _room(node, each, lead)
@@ -59,10 +71,7 @@ class Packing:
             for _ in range(count - (node is lead.node)):
                 # The same process first, and then those in use, so that others can leave.
                 nearby = node is lead.node and lead.idle
-                slot = roster.take_slot(lead if nearby else _most_used(node.available))
-                slot.is_lent = True
-                slot.worker.lent += 1
-                holding.borrowed.append(slot)
+                self._borrow(holding, lead if nearby else _most_used(node.available))
             cores = list(
                 itertools.islice((n for n in itertools.count() if n not in node.cores), count)
             )
@@ -73,7 +82,16 @@ class Packing:
             )
             for name, amount in each.items():
                 node.used[name] = node.used.get(name, 0) + ranks * amount
+        for worker in _to_clear(needs, lead):
+            while worker.idle:
+                self._borrow(holding, worker)
         return holding
+
+    def _borrow(self, holding: Holding, worker: WorkerState) -> None:
+        slot = self._roster.take_slot(worker)
+        slot.is_lent = True
+        worker.lent += 1
+        holding.borrowed.append(slot)
 
     @staticmethod
     def grant(holding: Holding) -> Grant:
@@ -136,7 +154,7 @@ class Packing:
     def _claim(self, holding: Holding, sign: int) -> None:
         worker = holding.lead.worker
         for name, amount in holding.needs:
-            if name not in ("walltime", "cores", "ranks"):
+            if name not in ("walltime", "cores", "ranks", ALONE):
                 worker.unclaimed[name] -= sign * amount
         self._roster.freed[worker] = None
 
@@ -151,6 +169,14 @@ def totals_of(node: Node) -> dict[str, float]:
             most = max((most for _, most in parts), default=0)
             node.totals[name] = min(sum(amount for amount, _ in parts), most)
     return node.totals
+
+
+def _to_clear(needs: Needs, lead: WorkerState) -> list[WorkerState]:
+    """The workers that a suspect must have to itself."""
+    alone = next((amount for name, amount in needs if name == ALONE), 0)
+    if alone == ALONE_ON_NODE:
+        return [worker for worker in lead.node.workers if worker.accepting]
+    return [lead] if alone else []
 
 
 def _free(node: Node) -> dict[str, float]:
@@ -198,6 +224,6 @@ def _lacking(node: Node, needs: Needs, ranks: int, lead: WorkerState) -> set[str
         )
     if "gpus" in each and free["cores"] >= ranks * each["cores"] and not _room(node, each, lead):
         lacking.add("gpus")
-    if lacking or ranks * each["cores"] == 1:
+    if lacking or (ranks * each["cores"] == 1 and not _to_clear(needs, lead)):
         return lacking
     return {"cores"}

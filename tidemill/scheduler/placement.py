@@ -5,7 +5,7 @@ import math
 from collections import OrderedDict
 from typing import Any
 
-from tidemill.model.resources import ranks_of
+from tidemill.model.resources import ALONE, ranks_of
 from tidemill.protocol.messages import INLINE_LIMIT
 from tidemill.scheduler.entities import (
     ANYWHERE,
@@ -110,6 +110,13 @@ class Placement:
         worker.live_runs -= 1
         if worker.retiring:
             self.stirred[worker] = None
+
+    def extract(self, task: Task) -> None:
+        """Withdraw a queued task, and leave no trace of it in its queue."""
+        constraint = task.options.constraint
+        self.withdraw(task)
+        if queue := self.queues.get(constraint):
+            queue.purge(task)
 
     def end_run(self, slot: Slot, run: int) -> Task | None:
         """Strike a run off its worker, unless that is done: a run may be reported twice."""
@@ -227,14 +234,19 @@ class Placement:
     def _place_with_care(self, queue: ReadyQueue, task: Task) -> bool:
         """Find a worker that has the resources and the time. False if nothing has changed."""
         roster, packing, needs = self._roster, self.packing, queue.constraint.needs
-        only_freed = queue.blocked and not self._lifetimes.of and not ranks_of(needs)
+        only_freed = (
+            queue.blocked
+            and not self._lifetimes.of
+            and not ranks_of(needs)
+            and ALONE not in dict(needs)
+        )
         lacked_time, too_full = False, set[Node]()
         for worker in roster.fitting_workers(queue.constraint, only_freed):
             if worker.node in too_full or packing.is_barred(worker.node, needs):
                 continue
             layout = packing.layout(needs, worker) if needs else []
             if layout is None:
-                too_full.update([] if worker.devices else [worker.node])
+                too_full.update([] if worker.devices or ALONE in dict(needs) else [worker.node])
             elif not self._lifetimes.has_time(worker, task):
                 lacked_time = True
             elif needs:

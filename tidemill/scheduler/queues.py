@@ -59,6 +59,13 @@ class ReadyQueue:
             for task in tasks:
                 self.push(task)
 
+    def purge(self, task: Task) -> None:
+        """Drop the entries of a task that has been discarded. It is usually at the front."""
+        for line in self._lines.get(task.options.priority, ()):
+            while self._stale and task in line:
+                line.remove(task)
+                self._stale -= 1
+
     def tasks(self) -> list[Task]:
         entries = (task for lines in self._lines.values() for line in lines for task in line)
         return list(dict.fromkeys(task for task in entries if task.state is QUEUED))

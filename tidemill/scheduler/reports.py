@@ -20,7 +20,11 @@ def worker_info(worker: WorkerState) -> dict[str, Any]:
         "memory_limit": worker.memory_limit,
         "resources": dict(worker.resources),
         "local_directory": worker.node.source.folder,
-        "status": "closing_gracefully" if worker.retiring else "running",
+        "status": "closing_gracefully"
+        if worker.retiring
+        else "paused"
+        if worker.is_paused
+        else "running",
         "metrics": {"cpu": 100 * worker.cpu, "memory": worker.memory},
     }
 

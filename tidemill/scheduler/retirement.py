@@ -150,4 +150,4 @@ class Retirements:
     def _set_retiring(self, worker: WorkerState, retiring: bool) -> None:
         worker.retiring = retiring
         worker.node.staying += -1 if retiring else 1
-        self._placement.set_accepting(worker, not retiring and not worker.disconnected)
+        self._placement.set_accepting(worker, worker.may_accept)

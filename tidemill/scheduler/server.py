@@ -1,13 +1,15 @@
 """The scheduler as a server: it listens, admits peers and serves the dashboard."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tidemill.config.settings import load
 from tidemill.dashboard.server import Dashboard
@@ -42,6 +44,10 @@ from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Rules, SchedulerState
 from tidemill.scheduler.worker_sessions import NodeSession
 
+if TYPE_CHECKING:
+    from tidemill.scheduler.recorder import Recorder
+    from tidemill.scheduler.run_directory import RunDirectory
+
 _HEARTBEAT_SECONDS = 5.0
 _HARMLESS = (
     "loop",
@@ -75,6 +81,7 @@ class Scheduler(Server):
         dashboard: bool | None = None,
         allowed_failures: int | None = None,
         worker_ttl: Any = None,
+        run_directory: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -99,6 +106,12 @@ class Scheduler(Server):
             split_address(dashboard_address or 0, 8787) if wants_dashboard else None
         )
         self._scheduler_file = scheduler_file
+        self._run_directory: RunDirectory | None = None
+        self._recorder: Recorder | None = None
+        if run_directory is not None:
+            from tidemill.scheduler.run_directory import RunDirectory  # SQLite is slow to import.
+
+            self._run_directory = RunDirectory(run_directory)
         self._worker_ttl = settings.resolve("scheduler.worker-ttl", worker_ttl, "worker_ttl")
         self._saturation: float = settings["scheduler.worker-saturation"]
         rules = Rules(
@@ -108,6 +121,7 @@ class Scheduler(Server):
             settings["scheduler.default-task-durations"],
             settings["scheduler.inline-budget"],
             settings["scheduler.spill-quota"],
+            settings["scheduler.memory-ceiling"],
         )
         self._state = SchedulerState(rules, spill=Source("", "", ""))
         encrypted = (
@@ -139,12 +153,12 @@ class Scheduler(Server):
 
     @property
     def allowed_failures(self) -> int:
-        return self._state.allowed_failures
+        return self._state.blame.allowed_failures
 
     @allowed_failures.setter
     def allowed_failures(self, value: int) -> None:
         key = "scheduler.allowed-failures"
-        self._state.allowed_failures = self._settings.resolve(key, value, "allowed_failures")
+        self._state.blame.allowed_failures = self._settings.resolve(key, value, "allowed_failures")
 
     @property
     def WORKER_SATURATION(self) -> float:
@@ -190,10 +204,16 @@ class Scheduler(Server):
 
     async def _start(self) -> None:
         settings = self._settings
+        if self._run_directory is not None:
+            await _to_the_end(asyncio.to_thread(self._run_directory.open))
         parent = settings["scheduler.spill-directory"] or settings["temporary-directory"]
         store = Store("scheduler", parent, self._credentials)
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
         self._running_hub = hub = Hub(self._state, store, heartbeat)
+        if self._run_directory is not None:
+            from tidemill.scheduler.recorder import Recorder
+
+            self._recorder = Recorder(hub, self._run_directory, self._credentials)
         await self._listener.start(self._host, self._port)
         self._state.replicas.spill.source = store.source(self._listener.address)
         if not is_loopback(self._host) and not self._credentials.tls:
@@ -209,6 +229,11 @@ class Scheduler(Server):
             hub.background.spawn(self._give_up_silent_nodes(self._worker_ttl))
 
     async def _close(self) -> None:
+        if recorder := self._recorder:
+            self._recorder = None
+            await recorder.close()
+        if self._run_directory is not None:
+            self._run_directory.close()
         if self._files is not None:
             self._files.remove()
         if self._running_hub is None:
@@ -237,7 +262,9 @@ class Scheduler(Server):
     def _admit(self, channel: Channel, hello: Message) -> Receiver:
         role, *details = hello
         if role == "client":
-            return ClientSession(self._hub, channel, self._identity(), self._close_soon)
+            return ClientSession(
+                self._hub, channel, self._identity(), self._close_soon, self._recorder
+            )
         if role == "node":
             source = Source(*details[0])
             session = self._nodes[source.address] = NodeSession(
@@ -262,6 +289,7 @@ class Scheduler(Server):
             "address": self.address,
             "services": {"dashboard": self._dashboard.port} if self._dashboard else {},
             "dashboard_link": self._dashboard_link,
+            "run_directory": self._run_directory and str(self._run_directory.path),
         }
 
     def _info(self) -> dict[str, Any]:
@@ -281,3 +309,13 @@ class Scheduler(Server):
                     text = f"Giving up the node {node.source.address}: silent for {ttl:g} s."
                     hub.record(None, text, logging.WARNING)
                     hub.channels[node].abort()
+
+
+async def _to_the_end(work: Awaitable[None]) -> None:
+    """A thread cannot be cancelled, so whoever cleans up after it must come later."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise

@@ -4,12 +4,12 @@ Each public method is an event. After one or more, ``settle`` returns what to te
 """
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tidemill.model.keys import Key
-from tidemill.model.resources import Offer
+from tidemill.model.resources import ALONE_IN_WORKER, ALONE_ON_NODE, Offer
 from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.messages import (
     CANCELLED,
@@ -23,9 +23,9 @@ from tidemill.protocol.messages import (
     WorkerInfo,
 )
 from tidemill.scheduler import interruptions
+from tidemill.scheduler.blame import Blame, Death
 from tidemill.scheduler.durations import Durations
 from tidemill.scheduler.entities import (
-    ACTIVE,
     QUEUED,
     Blob,
     ClientState,
@@ -60,6 +60,7 @@ class Rules:
     durations: Mapping[str, float] = field(default_factory=dict)
     inline_budget: int = 2**28
     spill_quota: int = 10**11
+    memory_ceiling: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,19 @@ class Membership:
     reason: str = ""
 
 
+@dataclass
+class Recording:
+    """The results of pure tasks on their way to a run directory."""
+
+    small: list[tuple[Key, bytes, bytes]] = field(default_factory=list)  # Key, origin and value.
+    holder: ClientState = field(
+        default_factory=ClientState
+    )  # Wants a large one until it is copied.
+    on_large: Callable[[Task, Blob], None] = lambda *_: None
+
+
 class SchedulerState:
     def __init__(self, rules: Rules, spill: Source) -> None:
-        self.allowed_failures = rules.allowed_failures
         self._inline_budget = rules.inline_budget
         self._outbox: list[Instruction] = []
         self.nodes: dict[str, Node] = {}
@@ -87,11 +98,20 @@ class SchedulerState:
         self.graph = TaskGraph(self.placement, self.replicas, self.stages)
         self.retirements = Retirements(self.nodes, self.placement, self.replicas, rules.spill_quota)
         self.supply = Supply()
+        self.blame = Blame(
+            self.graph, self.roster, self.supply, rules.allowed_failures, rules.memory_ceiling
+        )
+        self.recording = Recording()
         # The driver empties these two.
         self.membership: list[Membership] = []
         self.notices: list[str] = []  # For the people at the clients.
         self.finished = 0
         self._function_ids = itertools.count(1)
+
+    @property
+    def inline_limit(self) -> int:
+        """The largest value that may be kept in memory now. Others are files."""
+        return INLINE_LIMIT if self.graph.inline_bytes < self._inline_budget else _ALWAYS_INLINE
 
     def settle(self) -> list[Instruction]:
         """Draw the consequences of the events so far."""
@@ -99,8 +119,7 @@ class SchedulerState:
         while concluded := self.retirements.concluded():
             for worker in list(concluded[0].workers):
                 self._conclude_retirement(worker, concluded[0].refusal)
-        within_budget = self.graph.inline_bytes < self._inline_budget
-        placement.inline_limit = INLINE_LIMIT if within_budget else _ALWAYS_INLINE
+        placement.inline_limit = self.inline_limit
         placement.dispatch()
         while placement.new_constraints:
             self._review(placement.new_constraints.pop())
@@ -206,7 +225,10 @@ class SchedulerState:
             elif type(outcome) is bytes or outcome[0] == STORED:
                 self.finished += 1
                 task.kind.observe(seconds)
-                finish(task, self._keep(task, outcome, slot.worker.node))
+                value = self._keep(task, outcome, slot.worker.node)
+                if task.options.origin is not None:
+                    self._record(task, task.options.origin, value)
+                finish(task, value)
             elif outcome[0] == FAILED:
                 self._raised(task, Failure(*outcome[1]))
             else:
@@ -249,11 +271,13 @@ class SchedulerState:
         return node
 
     def remove_node(self, node: Node, reason: str) -> None:
+        crowd = sum(bool(slot.runs) for worker in node.workers for slot in worker.slots)
         for worker in list(node.workers):
             # Without the supervisor's report, the best guess is that each slot ran its first.
             running = [next(iter(slot.runs)) for slot in worker.slots if slot.runs]
-            # Only the batch system knows why its job ended, so ``suspect`` waits for its word.
-            self.remove_worker(worker, () if node.job else running, reason)
+            # Only the batch system knows why its job ended, so blame waits for its word.
+            suspects = () if node.job else running
+            self.remove_worker(worker, suspects, Death(reason), ALONE_ON_NODE * (crowd > 1))
         for run, holding in self.placement.packing.holdings.items():
             if node in holding.shares:  # Its other ranks would wait for ever.
                 interruptions.interrupt(self._outbox, holding.lead, run, interruptions.EVICTED)
@@ -276,9 +300,22 @@ class SchedulerState:
         worker.disconnected = True
         self.placement.set_accepting(worker, False)
 
-    def remove_worker(self, worker: WorkerState, running: Sequence[int], reason: str) -> None:
+    def pause(self, worker: WorkerState, is_paused: bool) -> None:
+        """It is short of memory, or no longer."""
+        worker.is_paused = is_paused
+        self.placement.set_accepting(worker, worker.may_accept)
+
+    def remove_worker(
+        self, worker: WorkerState, running: Sequence[int], death: Death, company: float = 0
+    ) -> None:
         """A worker died. Only the tasks that it was running are suspected."""
-        self._part_with(worker, Membership(worker, "lost", reason))
+        if not company and sum(map(bool, running)) > 1:
+            company = ALONE_IN_WORKER
+        elif not company and death.for_memory and worker.offer["memory"] > worker.memory_limit:
+            company = ALONE_ON_NODE * any(
+                w.live_runs for w in worker.node.workers if w is not worker
+            )
+        self._part_with(worker, Membership(worker, "lost", death.reason))
         causes = {run: cause for slot in worker.slots for run, (cause, _) in slot.stops.items()}
         for run, task in sorted(self._end_runs(worker).items(), reverse=True):
             if task.run == run and causes.get(run) == interruptions.OVERRAN:
@@ -286,19 +323,7 @@ class SchedulerState:
             elif task.run == run:
                 self.graph.requeue(task)
                 if run in running and run not in causes:
-                    self.suspect(task, worker, reason)
-
-    def suspect(self, task: Task, worker: WorkerState, reason: str) -> None:
-        """Hold a worker's death against a task that it was running."""
-        task.losses += 1
-        if task.losses > self.allowed_failures and task.state in ACTIVE:
-            message = (
-                f"Task {task.key!r} was running each time that its worker died ({task.losses} "
-                f"in all). The last, {worker.name!r} at {worker.address}, {reason}. Look for a "
-                "crash or for too much memory in the task, or raise scheduler.allowed-failures."
-            )
-            details = (task.key, worker.address, self.allowed_failures)
-            self.graph.fail(task, Failure("KilledWorker", message, details=details))
+                    self.blame.suspect(task, worker, death, company)
 
     def retire(
         self,
@@ -348,6 +373,13 @@ class SchedulerState:
         self.replicas.add(blob, node)
         return blob
 
+    def _record(self, task: Task, origin: bytes, value: bytes | Blob) -> None:
+        if isinstance(value, bytes):
+            self.recording.small.append((task.key, origin, value))
+        else:
+            self.graph.want(task, self.recording.holder)
+            self.recording.on_large(task, value)
+
     def _raised(self, task: Task, failure: Failure) -> None:
         if task.retried < task.options.retries:
             task.retried += 1
@@ -361,7 +393,7 @@ class SchedulerState:
         blob = self.replicas.blobs.get(name)
         at_fault = [node for node in blob.holders if node.source.address in tried] if blob else []
         task.losses += bool(at_fault)
-        if blob and at_fault and task.losses > self.allowed_failures:
+        if blob and at_fault and task.losses > self.blame.allowed_failures:
             message = (
                 f"Task {task.key!r} could not get its input {blob.task.key!r} ({detail}). "
                 "Check that the nodes can reach each other and the scheduler."

@@ -9,6 +9,7 @@ from tidemill.protocol.channel import Channel
 from tidemill.protocol.framing import decode_records
 from tidemill.protocol.messages import Message, Source, WorkerInfo
 from tidemill.protocol.versions import describe_differences
+from tidemill.scheduler.blame import Death
 from tidemill.scheduler.entities import Slot, WorkerState
 from tidemill.scheduler.expiry import cut_off
 from tidemill.scheduler.hub import Hub
@@ -122,15 +123,15 @@ class NodeSession:
         state = self._hub.state
         if report is None or worker.address not in state.roster.workers:
             return
-        reason, cells = report
+        death, cells = Death(*report[0]), report[1]
         for slot, (_, count, records) in zip(worker.slots, cells, strict=False):
             state.results(slot, decode_records(count, records))
         running = [*(run for run, *_ in cells), *worker.seceded]
-        state.remove_worker(worker, running if reason else [], reason)
+        state.remove_worker(worker, running if death.reason else [], death)
         self._hub.settle()
 
-    def _on_exited(self, worker: WorkerState, reason: str, cells: Sequence[Message]) -> None:
-        self._obituaries.setdefault(worker.address, (reason, cells))
+    def _on_exited(self, worker: WorkerState, death: Message, cells: Sequence[Message]) -> None:
+        self._obituaries.setdefault(worker.address, (death, cells))
         self._hub.state.worker_disconnected(worker)
         if any(slot in self._hub.channels for slot in worker.slots):
             self._channel.ended.get_loop().call_later(_LAST_WORDS_SECONDS, self._bury, worker)
@@ -145,6 +146,9 @@ class NodeSession:
 
     def _on_overran(self, worker: WorkerState, index: int, run: int) -> None:
         self._hub.state.overran(worker.slots[index], run)
+
+    def _on_paused(self, worker: WorkerState, is_paused: bool) -> None:
+        self._hub.state.pause(worker, is_paused)
 
     def _on_doomed(self, worker: WorkerState) -> None:
         """It is to be killed as soon as the tasks that may still finish have done so."""

@@ -11,6 +11,7 @@ from tidemill.model.keys import Key
 from tidemill.model.resources import Offer
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.messages import PENDING, STORED, Message, Outcome, Source, WorkerInfo
+from tidemill.scheduler.blame import Death
 from tidemill.scheduler.entities import ClientState, Node, Options, Slot, WorkerState
 from tidemill.scheduler.invariants import validate
 from tidemill.scheduler.state import Rules, SchedulerState
@@ -50,6 +51,7 @@ class SimulatedCluster:
         self._check_invariants = check_invariants
         self._function = self.state.define_function(b"", is_stateless=True)
         self._numbers = itertools.count()
+        self._infos: dict[WorkerState, WorkerInfo] = {}
         self._slots: dict[Slot, SimulatedSlot] = {}
         self._links = {spill.address: (self.new_link(), self.new_link())}
 
@@ -104,13 +106,11 @@ class SimulatedCluster:
         offer, pooled, added = shape.offer, shape.pooled(free_disk=10**12), []
         for index, name in enumerate(names):
             info = WorkerInfo(f"{address}/{index}", address, name, threads, 0, offer, {}, 0, pooled)
-            added.append(self.state.add_worker(info))
-            for slot in added[-1].slots:
-                self._slots[slot] = SimulatedSlot(self, slot, self._links[address][0])
+            added.append(self._add_worker(info))
         self.settle()
         return added
 
-    def kill_worker(self, worker: WorkerState) -> None:
+    def kill_worker(self, worker: WorkerState, *, restart: bool = False) -> None:
         """Its process dies. Its supervisor, and what that stores, live on."""
         slots = self._halt(worker)
 
@@ -118,8 +118,14 @@ class SimulatedCluster:
             if worker.address in self.state.roster.workers:
                 for slot, simulated in zip(worker.slots, slots, strict=False):
                     self.state.results(slot, simulated.unsent)
-                self.state.remove_worker(worker, [each.running for each in slots], "was killed")
+                self.state.remove_worker(
+                    worker, [each.running for each in slots], Death("was killed")
+                )
                 self.settle()
+                if restart and not worker.retiring and worker.node.source.address in self.stores:
+                    address = f"{worker.node.source.address}/{next(self._numbers)}b"
+                    self._add_worker(self._infos[worker]._replace(address=address))
+                    self.settle()
 
         if slots:
             self.clock.at(max(each.up.clear_at for each in slots) + self._latency, bury)
@@ -180,6 +186,13 @@ class SimulatedCluster:
                 self._links[address][0], lambda: self.state.copied(node, name, has_it)
             )
         return has_it
+
+    def _add_worker(self, info: WorkerInfo) -> WorkerState:
+        worker = self.state.add_worker(info)
+        self._infos[worker] = info
+        for slot in worker.slots:
+            self._slots[slot] = SimulatedSlot(self, slot, self._links[info.node][0])
+        return worker
 
     def _obey(self, node: Node, verb: str, *details: Any) -> None:
         store = self.stores.get(node.source.address)

@@ -13,12 +13,20 @@ class Habits(NamedTuple):
 
     grace: float = 3.0  # Seconds between SIGTERM and SIGKILL.
     mpi_launcher: str = "auto"
+    pause_at: float | None = None  # Shares of the memory limit.
+    terminate_at: float | None = None
     is_at_home: bool = False  # It is known to have the scheduler's files.
     job_folder: str = ""  # One that all the nodes of its job share.
 
     @classmethod
     def configured(cls, settings: Any, **known: Any) -> "Habits":
-        return cls(settings["worker.grace-period"], settings["worker.mpi-launcher"], **known)
+        return cls(
+            settings["worker.grace-period"],
+            settings["worker.mpi-launcher"],
+            settings["worker.memory.pause"],
+            settings["worker.memory.terminate"],
+            **known,
+        )
 
 
 class Assignment(NamedTuple):

@@ -78,7 +78,7 @@ class _ForkServer:
             self._alarm.recv(4096)
             self._reap()
         if self._supervisor in ready:
-            request, descriptors, _, _ = socket.recv_fds(self._supervisor, REQUEST.size, 2)
+            request, descriptors, _, _ = socket.recv_fds(self._supervisor, REQUEST.size, 4)
             if not request:
                 return False
             number, spawn = REQUEST.unpack(request)
@@ -106,6 +106,9 @@ class _ForkServer:
             signal.signal(number, signal.SIG_DFL)
         for sock in (self._supervisor, self._alarm, self._bell):
             sock.close()
+        for stream in (2, 1):  # The supervisor passes what it prints on.
+            os.dup2(pipe := descriptors.pop(), stream)
+            os.close(pipe)
         if spawn:
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, True)

@@ -14,6 +14,7 @@ from tidemill.protocol.channel import Channel
 from tidemill.worker.cells import map_cells
 from tidemill.worker.context import Assignment
 from tidemill.worker.forkserver import REPORT, REQUEST, kill_group
+from tidemill.worker.output import Output
 from tidemill.worker.runner import WorkerRunner
 
 
@@ -54,6 +55,7 @@ class Launched:
 
     def __init__(self) -> None:
         self.pid: int | None = None
+        self.log = ""  # The end of what it printed, once it has ended.
         # How it ended, in words that follow "the worker".
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
@@ -92,6 +94,14 @@ class _Process(Launched):
     is_a_process = True
     doomed = False
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.output = Output()
+
+    def conclude(self, ending: str) -> None:
+        self.log = self.output.close()
+        self.ended.set_result(ending)
+
     def kill(self) -> None:
         self.doomed = True
         if self.pid is not None and not self.ended.done():
@@ -114,8 +124,13 @@ class ProcessLauncher:
         number = next(self._numbers)
         order.control.send((order.assignment, order.surroundings))
         request = REQUEST.pack(number, self._spawn)
-        socket.send_fds(self._server, [request], [order.their_end.fileno(), order.cells_file])
-        launched = self._processes[number] = _Process()
+        launched = _Process()
+        descriptors = [order.their_end.fileno(), order.cells_file, *launched.output.their_ends]
+        try:
+            socket.send_fds(self._server, [request], descriptors)
+        finally:
+            launched.output.handed_over()
+        self._processes[number] = launched
         return launched
 
     def close(self) -> None:
@@ -129,7 +144,7 @@ class ProcessLauncher:
 
     def _conclude_all(self, ending: str) -> None:
         while self._processes:
-            self._processes.popitem()[1].ended.set_result(ending)
+            self._processes.popitem()[1].conclude(ending)
 
     def _read_report(self) -> None:
         try:
@@ -145,7 +160,7 @@ class ProcessLauncher:
             return
         number, started, value = REPORT.unpack(report)
         if not started:
-            self._processes.pop(number).ended.set_result(describe_exit(value))
+            self._processes.pop(number).conclude(describe_exit(value))
             return
         launched = self._processes[number]
         launched.pid = value

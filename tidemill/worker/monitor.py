@@ -23,6 +23,9 @@ class Monitor:
         self._idle_looks = 0
         self._meters: dict[int, UsageMeter] = {}
 
+    def is_awake(self) -> bool:
+        return self._awake.is_set()
+
     def wake(self) -> None:
         self._idle_looks = 0
         self._awake.set()

@@ -1,6 +1,7 @@
 """The main program of a worker's process."""
 
 import contextlib
+import faulthandler
 import functools
 import io
 import os
@@ -27,6 +28,7 @@ def main(control_descriptor: int, cells_descriptor: int) -> NoReturn:
     try:
         os.setsid()  # So that whatever its tasks start can be ended with it.
         _die_with_parent()
+        faulthandler.enable(2, all_threads=False)  # A crash then says where it was.
         control = socket.socket(fileno=control_descriptor)
         control.set_inheritable(False)
         size = body_size(control.recv(HEADER.size, socket.MSG_WAITALL))

@@ -10,6 +10,7 @@ from tidemill.worker.launchers import Launched
 from tidemill.worker.watch import SlotWatch
 
 _EXIT_SECONDS = 1.0
+_NEARLY_FULL = 0.7
 
 
 class Supervised:
@@ -28,10 +29,20 @@ class Supervised:
         self.joined = asyncio.Event()
         self.dismissed = False  # It was told to go, so its end is no failure.
         self.fault = ""
-        self._was_sacrificed = False
+        self._was_sacrificed = self._was_too_large = False
+        self.is_paused = False
+        self.memory = 0  # At the last measurement.
         self._on_request = on_request
         self.was_busy = 0  # Slots that were busy at the last measurement.
         control.attach(self)
+
+    @property
+    def is_busy(self) -> bool:
+        return any(watch.busy for watch in self.watches)
+
+    @property
+    def is_measurable(self) -> bool:
+        return self.launched.is_a_process and self.launched.pid is not None and not self.fault
 
     def received(self, messages: Sequence[Message]) -> None:
         for message in messages:
@@ -49,6 +60,11 @@ class Supervised:
             self.fault, self.dismissed = fault, not fault
         self.control.abort()
 
+    def kill(self, fault: str, *, for_memory: bool = False) -> None:
+        if not self.fault and not self.dismissed:
+            self.fault, self._was_too_large = fault, for_memory
+        self.launched.kill()
+
     def sacrifice(self) -> None:
         """Kill it for the sake of stopping a run. That is held against no task."""
         self.fault, self._was_sacrificed = self.fault or "was killed to stop a task", True
@@ -58,7 +74,11 @@ class Supervised:
         """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""
         cells = [(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
         is_blameless = self.dismissed or self._was_sacrificed
-        return ("exited", self.info.address, "" if is_blameless else self.cause_of_end(), cells)
+        reason, limit = "" if is_blameless else self.cause_of_end(), self.info.memory_limit
+        # The kernel, too, kills a process that is short of memory, and does not say so.
+        by_kernel = reason.endswith("SIGKILL") and 0 < _NEARLY_FULL * limit < self.memory
+        death = (reason, self.memory, self._was_too_large or by_kernel, self.launched.log)
+        return ("exited", self.info.address, death, cells)
 
     def cause_of_end(self) -> str:
         ending = self.launched.ended.result()

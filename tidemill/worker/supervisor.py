@@ -20,14 +20,16 @@ from tidemill.runtime.background import Background
 from tidemill.runtime.machine import visible_devices
 from tidemill.worker.cells import create_cells_file, map_cells
 from tidemill.worker.context import Assignment, Habits
-from tidemill.worker.launchers import Launcher, Order, Surroundings
+from tidemill.worker.health import Health
+from tidemill.worker.launchers import Launcher, Order, ProcessLauncher, Surroundings
 from tidemill.worker.monitor import Monitor
-from tidemill.worker.stopping import stop_run
 from tidemill.worker.supervised import Supervised
 
 logger = logging.getLogger("tidemill.worker")
 
 _UNREACHABLE_SECONDS = 300.0
+_FROZEN_SECONDS = 10.0
+_HEARTBEATS_IN_TTL = 4
 
 
 class Supervisor:
@@ -82,6 +84,10 @@ class Supervisor:
         send = self._scheduler.send
         self._background.spawn(self._monitor.watch_slots(send))
         self._background.spawn(self._monitor.report_usage(send, self._heartbeat, self._persistent))
+        if isinstance(self._launcher, ProcessLauncher):
+            frozen = min(_FROZEN_SECONDS, _HEARTBEATS_IN_TTL * self._heartbeat)
+            health = Health(self._workers.values(), self._habits, frozen, send)
+            self._background.spawn(health.watch(self._monitor.is_awake))
 
     async def add_worker(
         self, name: Any, shape: WorkerShape, surroundings: Surroundings | None = None
@@ -141,7 +147,7 @@ class Supervisor:
             elif worker := self._workers.get(details[0]):
                 self._instruct(worker, verb, *details[1:])
             elif verb == "joined":  # It ended so soon that our report came before its greeting.
-                self._scheduler.send(("exited", details[0], "", ()))
+                self._scheduler.send(("exited", details[0], ("",), ()))
 
     def disconnected(self) -> None:
         self.scheduler_gone.set()
@@ -164,6 +170,8 @@ class Supervisor:
             worker.stop()
 
     def _stop_run(self, worker: Supervised, index: int, run: int, grace: float) -> None:
+        from tidemill.worker.stopping import stop_run  # psutil is slow to import.
+
         grace = min(grace, self._habits.grace)
         self._background.spawn(stop_run(worker, index, run, grace, self._scheduler.send))
 

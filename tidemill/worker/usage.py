@@ -1,6 +1,9 @@
 """Measuring the CPU and memory that a worker's process uses."""
 
+import mmap
+import re
 import time
+from collections.abc import Sequence
 
 
 class UsageMeter:
@@ -26,3 +29,33 @@ class UsageMeter:
         now, (then, earlier) = time.monotonic(), self._last
         self._last = (now, seconds)
         return (seconds - earlier) / max(now - then, 1e-3), memory
+
+
+def own_memory(pid: int, children: Sequence[int], *, exact: bool) -> int:
+    """Bytes of a process and of these children's trees, without files that the kernel can drop."""
+    pids, family = [pid], list(children)
+    for child in family:  # It grows as their own children are found.
+        pids.append(child)
+        family += map(int, _read(f"/proc/{child}/task/{child}/children").split())
+    return sum(_anonymous_bytes(each, exact and len(pids) > 1) for each in pids)
+
+
+def is_stopped(pid: int) -> bool:
+    """By a signal. A process that a debugger holds is in another state."""
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2][1:2] == b"T"
+
+
+def _anonymous_bytes(pid: int, in_shares: bool) -> int:
+    if in_shares and (found := re.search(rb"Pss_Anon: *(\d+)", _read(f"/proc/{pid}/smaps_rollup"))):
+        return int(found[1]) * 1024
+    pages = _read(f"/proc/{pid}/statm").split()
+    return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
+
+
+def _read(path: str) -> bytes:
+    """Nothing if the process has gone, or if this is not Linux."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""

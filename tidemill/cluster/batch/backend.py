@@ -1,6 +1,7 @@
 """What a batch system has to do for us. Its methods block, and run off the event loop."""
 
 import enum
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +80,12 @@ class Backend(Protocol):
 
     def cancel(self, ids: Sequence[str]) -> None:
         """Returns only if none of these jobs will run on."""
+
+    def cancel_all_of(self, folder: str) -> None:
+        """Cancel the jobs whose scripts are in a run's folder, as far as they can be told."""
+        ours = (each for each in self.poll() if each.script.startswith(folder + os.sep))
+        if alive := [each.id for each in ours if each.phase is not Phase.ENDED]:
+            self.cancel(alive)
 
     def log_of(self, request: Request, job_id: str) -> Path | None: ...
 

@@ -1,5 +1,6 @@
 """What all clusters on a batch system share: dask-jobqueue's arguments, seats and a run folder."""
 
+import asyncio
 import contextlib
 import dataclasses
 import logging
@@ -63,6 +64,7 @@ class BatchCluster(SpecCluster):
         silence_logs: Any = logging.WARNING,
         config_name: str | None = None,
         protocol: str | None = None,
+        run_directory: Any = None,
         **arguments: Any,
     ) -> None:
         for old in _MOVED.keys() & arguments.keys():
@@ -104,6 +106,7 @@ class BatchCluster(SpecCluster):
             loop=loop,
             silence_logs=silence_logs,
             name=name,
+            run_directory=run_directory,
         )
 
     @property
@@ -201,6 +204,15 @@ class BatchCluster(SpecCluster):
             self._folder,
             self._idle_timeout,
         )
+
+    async def _before_jobs(self) -> None:
+        if directory := self._scheduler._run_directory:
+            earlier = await asyncio.to_thread(directory.swap_note, "jobs-folder", str(self._folder))
+            try:
+                if Path(earlier).name.startswith("tidemill-run-"):
+                    await asyncio.to_thread(self._backend.cancel_all_of, earlier)
+            except (OSError, subprocess.SubprocessError) as error:
+                self._scheduler._hub.notify(f"An earlier run may have left jobs: {error}")
 
     async def _close(self) -> None:
         await super()._close()

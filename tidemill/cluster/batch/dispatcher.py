@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tidemill.cluster.batch import logs
-from tidemill.cluster.batch.backend import Backend, Doubtful, Phase, Refused, TooMany, TryLater
+from tidemill.cluster.batch.backend import Backend, Doubtful, Refused, TooMany, TryLater
 from tidemill.cluster.batch.lane import Lane
 from tidemill.cluster.batch.ledger import Ending, Ledger, Orders, Submission
 from tidemill.cluster.batch.request import Request
@@ -88,9 +88,7 @@ class Dispatcher:
         if ids:
             self._backend.cancel(ids)
         if self._was_uncertain:
-            ours = (each for each in self._backend.poll() if each.script.startswith(self._prefix))
-            if strays := [each.id for each in ours if each.phase is not Phase.ENDED]:
-                self._backend.cancel(strays)
+            self._backend.cancel_all_of(str(self._folder))
 
     @property
     def _prefix(self) -> str:

@@ -17,9 +17,10 @@ from tidemill.cluster.batch.ledger import Ending, Health, Job, Ledger, Limits
 from tidemill.cluster.batch.remarks import remarks
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.specs import Spec, pool_of, worker_names
-from tidemill.model.resources import Offer
+from tidemill.model.resources import ALONE_ON_NODE, Offer
 from tidemill.model.shape import WorkerShape
 from tidemill.runtime.background import Background
+from tidemill.scheduler.blame import Death
 from tidemill.scheduler.entities import Node, Task, WorkerState
 from tidemill.scheduler.expiry import cut_off, expire_nodes
 from tidemill.scheduler.hub import Hub
@@ -269,9 +270,9 @@ class BatchFleet:
             suspects = self._suspects.pop(job, ())
             level = logging.WARNING if suspects else logging.INFO
             self._hub.record(job.seat, f"Job {job.id} ended as {job.state}.", level)
-            for task, worker in suspects:
-                if blame in (Blame.ITSELF, Blame.MACHINE):
-                    state.suspect(task, worker, reason)
+            death = Death(reason, for_memory=job.state == "OUT_OF_MEMORY")
+            for task, worker in suspects if blame in (Blame.ITSELF, Blame.MACHINE) else ():
+                state.blame.suspect(task, worker, death, ALONE_ON_NODE * (len(suspects) > 1))
         for node, job in self._job_of.items():
             self._set_lifetime(node, job)
         self._step()

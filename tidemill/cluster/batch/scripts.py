@@ -1,5 +1,6 @@
 """The shell part of a job's script. Users' values are quoted; only their shell lines are shell."""
 
+import json
 import shlex
 import sys
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]
         "nodes": request.nodes if request.nodes > 1 else None,
         "jobs": ",".join(tokens),
     }
-    words = ["-m", "tidemill", "worker", "--habits", *map(str, request.habits[:2])]
+    words = ["-m", "tidemill", "worker", "--habits", json.dumps(request.habits)]
     for name, value in [*options.items(), *(("path", path) for path in paths)]:
         words += [f"--{name}", str(value)] if value else []
     # ``python`` may hold a launcher and its arguments.

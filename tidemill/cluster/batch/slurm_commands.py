@@ -212,11 +212,8 @@ class SlurmCommands(Backend):
 
 def sweep(folder: str, timeout: str) -> None:
     """Leave nothing of a cluster whose program has died."""
-    slurm = SlurmCommands(Path(folder), float(timeout))
     try:
-        ours = (each for each in slurm.poll() if each.script.startswith(folder + os.sep))
-        if alive := [each.id for each in ours if each.phase is not Phase.ENDED]:
-            slurm.cancel(alive)
+        SlurmCommands(Path(folder), float(timeout)).cancel_all_of(folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,0 +1,67 @@
+import asyncio
+import contextlib
+import socket
+
+import pytest
+
+from tests.support import until
+from tests.tasks import inc
+from tidemill import Client, LocalCluster
+from tidemill.model.errors import ProtocolError
+from tidemill.protocol import network
+from tidemill.protocol.address import split_address
+from tidemill.protocol.blocking import BlockingChannel
+from tidemill.protocol.framing import HEADER, FrameDecoder
+
+
+async def test_a_client_that_does_not_read_cannot_fill_the_scheduler():
+    def ask_without_end(scheduler):
+        channel = BlockingChannel.connect(scheduler.address, scheduler._credentials, 10)
+        channel._socket.settimeout(1)
+        channel.send(("client",))
+        with pytest.raises(TimeoutError):  # The scheduler has stopped listening to it.
+            for _ in range(100_000):
+                channel.send(("ask", 0, "explain", ("x" * 10_000,)))
+        return channel
+
+    async with LocalCluster(n_workers=1, dashboard_address=None) as cluster:
+        channel = await asyncio.to_thread(ask_without_end, cluster.scheduler)
+        (theirs,) = cluster.scheduler._hub.clients
+        assert theirs._transport.get_write_buffer_size() < 8 * 2**20
+        async with Client(cluster.scheduler_address) as client:
+            assert await client.submit(inc, 1) == 2
+        channel.close()
+
+
+@pytest.mark.parametrize("security", [False, True])
+async def test_strangers_are_limited_and_cannot_keep_members_out(monkeypatch, security):
+    monkeypatch.setattr(network, "MOST_STRANGERS", 10)
+    async with LocalCluster(n_workers=1, dashboard_address=None, security=security) as cluster:
+        with contextlib.ExitStack() as stack:
+            address = split_address(cluster.scheduler_address)
+            strangers = [stack.enter_context(socket.create_connection(address)) for _ in range(30)]
+
+            def is_closed(stranger):
+                with contextlib.suppress(BlockingIOError), contextlib.suppress(ConnectionError):
+                    return not stranger.recv(1000, socket.MSG_DONTWAIT)
+
+            await until(lambda: all(map(is_closed, strangers[:20])))
+            assert not any(map(is_closed, strangers[20:]))
+            async with Client(cluster.scheduler_address) as client:
+                assert await client.submit(inc, 1) == 2
+
+
+def test_a_frame_that_is_too_large_or_too_deep_is_refused_at_once():
+    for stream in (HEADER.pack(2**30 + 1), HEADER.pack(5001) + b"\x91" * 5000 + b"\0"):
+        with pytest.raises(ProtocolError):
+            FrameDecoder().feed(stream)
+
+
+def test_a_key_or_value_that_is_nested_too_deeply_harms_nothing_else(client):
+    deep = ()
+    for _ in range(100_000):
+        deep = (deep,)
+    with pytest.raises(ValueError, match="nested 100 deep"):
+        client.submit(inc, 1, key=deep)
+    assert "could not be pickled" in str(client.submit(len, deep).exception())
+    assert client.submit(inc, 1).result() == 2

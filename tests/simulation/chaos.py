@@ -1,0 +1,155 @@
+"""Scheduler, workers, jobs and policy together under seeded faults, on the virtual clock.
+
+    python -m tests.simulation.chaos FIRST COUNT
+
+runs COUNT seeds from FIRST on, and names each that fails. The same seed always does the same.
+"""
+
+import hashlib
+import math
+import random
+import sys
+import traceback
+
+from tests.scheduler.simulated import LARGE, Sim, Spec
+from tidemill.adaptive.pools import MAIN
+from tidemill.cluster.batch.backend import Blame
+from tidemill.model.resources import parse_needs
+from tidemill.protocol.messages import CANCELLED, FAILED, PENDING
+from tidemill.scheduler.entities import Constraint, Options
+from tidemill.scheduler.state import Rules
+from tidemill.simulation.batch_system import Partition
+from tidemill.simulation.rules import Base, Default
+from tidemill.simulation.site import Site
+
+ACTIONS = ["submit"] * 4 + ["wait"] * 6
+ACTIONS += ["release", "cancel", "kill_worker", "preempt", "evict", "rescale", "reserve", "pause"]
+NEEDS = [{}] * 5 + [{"cores": 2}, {"ranks": 2}, {"gpus": 1}, {"memory": 6e8}]
+PATIENCE = 10_000
+
+
+class Chaos:
+    def __init__(self, seed):
+        self.chance = chance = random.Random(seed)
+        rules = Rules(1000, chance.choice([1.0, 1.1]), inline_budget=chance.choice([200, 10**8]))
+        self.sim = Sim(rules, seed=seed, latency=chance.choice([1e-4, 0.01, 0.2]))
+        pools = {
+            name: Partition(
+                cores=chance.choice([2, 3]),
+                most_jobs=3,
+                queue_wait=chance.choice([0, 2, 20]),
+                walltime=chance.choice([math.inf, 30]),
+                resources=resources,
+            )
+            for name, resources in ((MAIN, {}), ("gpu", {"gpus": 1}))
+        }
+        self.site = Site(self.sim, pools, chance.choice([Default(interval=1), Default(), Base()]))
+        self.expected, self.held = {}, []
+
+    def play(self):
+        """Returns a digest of everything that happened."""
+        sim = self.sim
+        for _ in range(self.chance.randint(10, 30)):
+            getattr(self, self.chance.choice(ACTIONS))()
+            self.site.jobs.ledger.validate()
+        for pool in self.site.planner.pools.values():
+            pool.ceiling = pool.ceiling or pool.per_job
+        self.site.wake()
+        deadline = sim.clock.now + PATIENCE
+        sim.clock.advance_until(
+            lambda: (not self.site.jobs.alive and self.is_done()) or sim.clock.now > deadline
+        )
+        sim.clock.advance(PATIENCE)
+        assert self.is_done() and not self.site.jobs.alive, "It hangs, or keeps jobs."
+        for key in self.held:
+            assert sim.value(key) == self.expected[key], (key, sim.outcomes[key])
+            assert self.expected[key] is not None or sim.outcomes[key][0] == FAILED
+        sim.release(self.held)
+        sim.clock.advance(PATIENCE)
+        assert not sim.state.graph.tasks and not any(sim.stores.values()), "Something is left."
+        return hashlib.md5(repr((sim.started, self.site.log)).encode()).hexdigest()
+
+    def is_done(self):
+        return all(self.sim.outcomes.get(key, (PENDING,)) != (PENDING,) for key in self.held)
+
+    def some(self, items, most):
+        return self.chance.sample(list(items), min(len(items), self.chance.randint(1, most)))
+
+    def submit(self):
+        chance, specs = self.chance, []
+        for _ in range(chance.choice([1, 2, 6])):
+            inputs = tuple(self.some(self.held[-8:], 3)) if chance.random() < 0.6 else ()
+            seconds, nbytes = chance.choice([0, 0.001, 0.1, 2, 8]), chance.choice([0, 1000, LARGE])
+            specs.append(
+                spec := Spec(len(self.expected), seconds, nbytes, inputs, chance.random() < 0.02)
+            )
+            self.expected[spec.key] = spec.value([self.expected[key] for key in inputs])
+            self.held.append(spec.key)
+        constraint = Constraint(needs=parse_needs(chance.choice(NEEDS)))
+        options = Options(chance.choice([0, 0, 1]), 0, constraint, is_program=chance.random() < 0.3)
+        self.sim.run(*specs, kind=chance.choice("ab"), options=options)
+
+    def wait(self):
+        self.sim.clock.advance(self.chance.choice([0.01, 0.5, 3, 15]))
+
+    def release(self, keys=None):
+        keys = self.some(self.held, 4) if keys is None else keys
+        self.held = [key for key in self.held if key not in keys]
+        self.sim.release(keys)
+
+    def cancel(self):
+        self.sim.state.cancel(self.sim.client, self.some(self.held, 2), False, "chaos")
+        self.sim.settle()
+        self.release(
+            [key for key in self.held if self.sim.outcomes.get(key, b"")[:1] == (CANCELLED,)]
+        )
+
+    def workers(self):
+        return self.some(self.sim.state.roster.workers.values(), 2)
+
+    def kill_worker(self):
+        for worker in self.workers():
+            self.sim.kill_worker(worker, restart=True)
+
+    def pause(self):
+        for worker in self.workers():
+            self.set_paused(worker, True)
+            self.sim.clock.after(2, lambda worker=worker: self.set_paused(worker, False))
+
+    def set_paused(self, worker, is_paused):
+        if worker.address in self.sim.state.roster.workers:
+            self.sim.state.pause(worker, is_paused)
+            self.sim.settle()
+
+    def preempt(self):
+        for job in self.some(self.site.jobs.alive.values(), 2):
+            self.site.jobs.end(job, self.chance.choice([Blame.OUTSIDE, Blame.MACHINE]))
+
+    def evict(self):
+        for worker in self.workers():
+            self.sim.retire(*worker.node.workers, force=True, wait=False)
+
+    def rescale(self):
+        pool = self.chance.choice(list(self.site.planner.pools.values()))
+        pool.ceiling = pool.per_job * self.chance.randint(0, 3)
+        self.site.wake()
+
+    def reserve(self):
+        self.site.steerings[MAIN].reserve(self.chance.randint(1, 6), self.sim.clock.now + 10)
+        self.site.wake()
+
+
+def main(first, count):
+    failed, digest = [], hashlib.md5()
+    for seed in range(first, first + count):
+        try:
+            digest.update(Chaos(seed).play().encode())
+        except Exception:
+            failed.append(seed)
+            print(f"Seed {seed} failed:\n{traceback.format_exc(limit=-4)}", flush=True)
+    print(f"{count - len(failed)} of {count} seeds passed. Digest: {digest.hexdigest()}")
+    return not failed
+
+
+if __name__ == "__main__":
+    sys.exit(not main(*map(int, sys.argv[1:])))

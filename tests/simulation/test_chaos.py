@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+from tests.simulation.chaos import Chaos
+from tests.support import ROOT, run_python
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_results_equal_a_serial_run(seed):
+    assert Chaos(seed).play()
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    runs = [
+        run_python(
+            "-m",
+            "tests.simulation.chaos",
+            0,
+            10,
+            cwd=ROOT,
+            env={**os.environ, "PYTHONHASHSEED": each},
+        )
+        for each in "12"
+    ]
+    assert runs[0].stdout == runs[1].stdout
+    assert "10 of 10" in runs[0].stdout

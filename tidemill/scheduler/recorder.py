@@ -1,0 +1,138 @@
+"""Records the results of pure tasks in a run directory, and answers from it next time."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import sqlite3
+from collections.abc import Sequence
+
+from tidemill.model.keys import Key
+from tidemill.model.wording import counted
+from tidemill.protocol.blobs import blob_path
+from tidemill.protocol.handshake import Credentials
+from tidemill.protocol.messages import STORED, Message, Outcome
+from tidemill.protocol.store import Store
+from tidemill.scheduler.entities import Blob, ClientState, Task
+from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.run_directory import Record, RunDirectory
+
+_WRITE_SECONDS = 0.25
+_FILES_AT_ONCE = 4
+_CLOSE_SECONDS = 600.0
+
+
+class Recorder:
+    def __init__(self, hub: Hub, directory: RunDirectory, credentials: Credentials) -> None:
+        self._hub = hub
+        self._directory = directory
+        self._incoming = Store("incoming", str(directory.path), credentials)
+        self._written_files: list[tuple[bytes, bytes, str | None]] = []
+        self._copies: set[asyncio.Task[None]] = set()
+        self._turns = asyncio.Semaphore(_FILES_AT_ONCE)
+        self._names = itertools.count()
+        self._reused = self._reused_before = self._reported = 0
+        self._is_broken = False
+        self._closing = asyncio.Event()
+        self._writer = hub.background.spawn(self._keep_writing())
+        hub.state.recording.on_large = self._on_large
+        if directory.damaged:
+            hub.notify(
+                f"Some records in {directory.path} are damaged, so their tasks will run again."
+            )
+
+    def sift(self, client: ClientState, origin: bytes, calls: Sequence[Message]) -> list[Message]:
+        """Finish the calls whose results are on record, and return the others."""
+        state, rest = self._hub.state, []
+        for call in calls:
+            record = self._directory.find(identity_of(call[0], origin))
+            if record is None or state.graph.reusable(call[0]):
+                rest.append(call)
+            else:
+                state.provide(client, call[0], self._outcome_of(record), None)
+                self._reused += 1
+        return rest
+
+    async def close(self) -> None:
+        """Call while the workers are still there, since they hold the large results."""
+        try:
+            if self._copies:
+                await asyncio.wait(self._copies, timeout=_CLOSE_SECONDS)
+            self._closing.set()
+            await asyncio.wait([self._writer])
+            self._report_reuse()
+        finally:
+            await self._incoming.close()
+
+    def _outcome_of(self, record: Record) -> Outcome:
+        if record.file is None:
+            return record.value
+        name, path = f"r{next(self._names)}", self._directory.values / record.file
+        os.symlink(path, blob_path(self._hub.store.folder, name))
+        return (STORED, name, path.stat().st_size, record.value)
+
+    def _on_large(self, task: Task, blob: Blob) -> None:
+        copy = self._hub.background.spawn(self._copy(task, blob))
+        self._copies.add(copy)
+        copy.add_done_callback(self._copies.discard)
+
+    async def _copy(self, task: Task, blob: Blob) -> None:
+        state = self._hub.state
+        try:
+            async with self._turns:
+                problem = self._is_broken or await self._incoming.pull(blob.name, blob.sources)
+                if isinstance(problem, OSError):
+                    raise problem
+                if not problem:  # Else its node was lost, and it is recorded when it has run again.
+                    draft = blob_path(self._incoming.folder, blob.name)
+                    name = await asyncio.to_thread(self._directory.adopt, draft)
+                    identity = identity_of(task.key, task.options.origin or b"")
+                    self._written_files.append((identity, blob.pickled_type, name))
+        except OSError as error:
+            self._give_up(error)
+        finally:
+            state.graph.unwant([task], state.recording.holder)
+            self._hub.settle()
+
+    async def _keep_writing(self) -> None:
+        recording, is_last = self._hub.state.recording, False
+        while not is_last:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), _WRITE_SECONDS)
+            is_last = self._closing.is_set()
+            small, recording.small = recording.small, []
+            records, self._written_files = self._written_files, []
+            records += [(identity_of(key, origin), value, None) for key, origin, value in small]
+            if records and not self._is_broken:
+                try:
+                    await asyncio.to_thread(self._directory.write, records)
+                except (OSError, sqlite3.Error) as error:
+                    self._give_up(error)
+            if self._reused == self._reused_before:  # The submissions have paused.
+                self._report_reuse()
+            self._reused_before = self._reused
+
+    def _report_reuse(self) -> None:
+        if self._reused > self._reported:
+            self._reported, path = self._reused, self._directory.path
+            self._hub.notify(
+                f"Reused {counted(self._reused, 'result')} of an earlier run from {path}. "
+                "Delete that folder to discard them."
+            )
+
+    def _give_up(self, error: Exception) -> None:
+        if not self._is_broken:
+            self._is_broken = True
+            self._hub.notify(
+                f"Cannot write in {self._directory.path}: {error}. The run goes on, but "
+                "further results are not recorded. Make room there."
+            )
+
+
+def identity_of(key: Key, origin: bytes) -> bytes:
+    """A key that the user chose may name other work next time, so its ``origin`` counts too."""
+    return (
+        key.encode()
+        if isinstance(key, str) and key.isascii() and not origin
+        else b"\0" + origin + ascii(key).encode()
+    )

@@ -1,0 +1,101 @@
+"""Coverage-guided fuzzing of a reader, with atheris: ``fuzz.py READER [libFuzzer's options]``.
+
+A reader may refuse its input with its own error. Anything else that it raises is a finding.
+"""
+
+import contextlib
+import json
+import os
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["tidemill", "yaml"]):
+    from tidemill.cli.config import command as show_settings
+    from tidemill.config.errors import ConfigError
+    from tidemill.config.settings import load
+    from tidemill.model.errors import ProtocolError
+    from tidemill.protocol.framing import FrameDecoder, encode_frame, new_packer
+    from tidemill.workflows.swf import read_job_log
+    from tidemill.workflows.wfformat import WorkflowError, read_workflow
+
+TASKS = [
+    {"id": "a", "name": "a_1", "parents": [], "children": ["b"]},
+    {"id": "b", "parents": ["a"]},
+]
+TIMES = [
+    {"id": "a", "runtimeInSeconds": 1.5, "command": {"program": "x"}},
+    {"id": "b", "runtimeInSeconds": "2"},
+]
+TRACE = {
+    "schemaVersion": "1.5",
+    "workflow": {"specification": {"tasks": TASKS}, "execution": {"tasks": TIMES}},
+}
+SETTINGS = b"""distributed:
+  adaptive: {minimum: 1, interval: 1h30m, maximum: .inf}
+  worker: &w {memory: {target: 60%}, resources: {GPU: 2, disk: 4 GiB}, mpi-launcher: srun}
+scheduler.default-task-durations: {a: 12:00:00, b: !!float 1e3}
+dashboard: {link: "{host}:{port}"}
+jobqueue:
+  slurm: {<<: *w, extra: [a, 2001-01-01], walltime: 0-2:00:00}
+"""
+
+
+def frames(path, data):
+    decoder, cut = FrameDecoder(), len(data) // 3
+    with contextlib.suppress(ProtocolError):
+        decoder.feed(data[:cut])
+        decoder.feed(data[cut:])
+
+
+def config(path, data):
+    os.environ["TIDEMILL_CONFIG"] = str(path)
+    with (
+        contextlib.suppress(ConfigError),
+        open(os.devnull, "w") as nowhere,
+        contextlib.redirect_stdout(nowhere),
+    ):
+        load()
+        show_settings.main(["--json"], standalone_mode=False)
+
+
+def wfformat(path, data):
+    with contextlib.suppress(WorkflowError):
+        read_workflow(path)
+
+
+def swf(path, data):
+    with contextlib.suppress(WorkflowError):
+        read_job_log(path, first=1)
+
+
+SEEDS = {
+    frames: encode_frame(new_packer(), [("submit", b"a", {"k": (1, 2.5, None)}), ("é",)]) * 2,
+    config: SETTINGS,
+    wfformat: json.dumps(TRACE).encode(),
+    swf: b"; Version: 2.2\n1 500 -1 100 4 -1 -1 4 -1 -1 1 7 1 2 -1 -1 -1 -1\n",
+}
+
+
+def main(name, *options):
+    (reader,) = (each for each in SEEDS if each.__name__ == name)
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        corpus, path = Path(folder, "corpus"), Path(folder, "input.yaml")
+        corpus.mkdir()
+        (corpus / "seed").write_bytes(SEEDS[reader])
+
+        def try_one(data):
+            path.unlink(missing_ok=True)
+            path.write_bytes(data)
+            reader(path, data)
+
+        atheris.Setup([sys.argv[0], *options, str(corpus)], try_one)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
