@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
-.PHONY: bench-commands bench-scaling bench-policies bench-fidelity
+.PHONY: bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: .venv/.dev
 	.venv/bin/pytest $(ARGS)
@@ -40,6 +40,9 @@ bench-scaling: .venv-bench/.bench bytecode
 
 bench-commands: .venv/.core
 	.venv/bin/python -m benchmarks.commands
+
+bench-parsl: .venv/.dev
+	.venv/bin/python -m benchmarks.parsl_perf $(ARGS)
 
 bench-policies: .venv/.core
 	.venv/bin/python -m benchmarks.policies $(or $(ARGS),../shared/data/workflows/*.json)

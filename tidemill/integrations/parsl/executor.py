@@ -1,0 +1,155 @@
+"""The executor: its cluster's life cycle, and a standard future for each task."""
+
+import concurrent.futures
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from parsl.app.errors import AppTimeout
+from parsl.executors.base import ParslExecutor
+from parsl.executors.errors import BadStateException, ExecutorError
+from parsl.utils import RepresentationMixin
+
+from tidemill.client.client import Client
+from tidemill.client.future import Future
+from tidemill.client.options import task_options
+from tidemill.cluster.batch.cluster import BatchCluster
+from tidemill.cluster.local import LocalCluster
+from tidemill.integrations.parsl import providers
+from tidemill.integrations.parsl.apps import App, Apps
+from tidemill.integrations.parsl.specifications import NOTHING, Nodes, read_specification
+from tidemill.model.errors import FutureCancelledError
+from tidemill.protocol.failures import out_of_time
+
+
+class TidemillExecutor(ParslExecutor, RepresentationMixin):
+    """Runs apps on ``cluster``, which stays the caller's to close. See docs/parsl.md.
+
+    Without one, it starts a cluster from ``provider`` or on this machine, and closes that itself.
+    Submissions are always batched, so ``bulk_mode`` has no effect.
+    """
+
+    def __init__(
+        self,
+        cluster: Any = None,
+        label: str = "tidemill",
+        working_dir: str | os.PathLike[str] | None = None,
+        bulk_mode: bool = False,
+        *,
+        provider: Any = None,
+    ) -> None:
+        super().__init__()
+        if cluster is not None and provider is not None:
+            raise ValueError("A provider describes a new cluster. Give cluster= or provider=.")
+        providers.check(provider)
+        self.cluster = cluster
+        self.label = label
+        self.working_dir = None if working_dir is None else os.path.abspath(working_dir)
+        self.bulk_mode = bulk_mode
+        self.provider = provider
+        self._owns_cluster = cluster is None
+        self._client: Client | None = None
+        self._nodes: Nodes | None = None
+        self._apps = Apps()
+
+    def start(self) -> None:
+        if self._client is not None:
+            return
+        if self._owns_cluster:
+            self.cluster = providers.start_cluster(self.provider)
+        elif getattr(self.cluster, "asynchronous", False):
+            raise ValueError("Parsl blocks, so it needs a cluster without asynchronous=True.")
+        try:
+            self._client = Client(self.cluster, set_as_default=False)
+            self._client._require_open()
+            self._nodes = _nodes_of(self.cluster)
+        except BaseException:
+            self._let_go()
+            raise
+
+    def submit(  # type: ignore[override]  # An app may have a keyword called "func".
+        self,
+        func: Callable[..., Any],
+        resource_specification: dict[str, Any],
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> concurrent.futures.Future[Any]:
+        client = self._client
+        if client is None:
+            raise ExecutorError(self, "it is not running. Give its Config to parsl.load first.")
+        app, wish = self._apps.get(func), NOTHING
+        if resource_specification or kwargs.get("walltime") is not None:
+            wish = read_specification(
+                resource_specification or {}, kwargs.get("walltime"), app, self._nodes
+            )
+        options: tuple[Any, ...] = ()
+        if app.is_bash or wish is not NOTHING:
+            options = task_options(wish.priority, 0, wish.resources, None, False, app.is_bash)
+        function = app.launcher if app.is_bash or "ranks" in wish.resources else app.function
+        call = (args, kwargs, os.getcwd(), wish.runs_once)
+        try:
+            task = client._submitter.submit_program(function, app.name, call, {}, options)
+        except RuntimeError as error:
+            if client._session.ended:
+                raise self._broken(error) from error
+            raise
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        future.set_running_or_notify_cancel()  # Parsl never cancels, and expects an outcome.
+        walltime = wish.resources.get("walltime")
+        task.add_done_callback(functools.partial(self._settle, future, app, walltime))
+        return future
+
+    def shutdown(self) -> None:
+        self._let_go()
+        super().shutdown()
+
+    def monitor_resources(self) -> bool:
+        """Parsl's monitor forks beside the worker's threads, and cannot follow MPI ranks."""
+        return False
+
+    def _let_go(self) -> None:
+        client, self._client = self._client, None
+        try:
+            if client is not None:
+                client.close()
+        finally:
+            if self._owns_cluster and self.cluster is not None:
+                self.cluster.close()
+
+    def _settle(
+        self, future: concurrent.futures.Future[Any], app: App, walltime: float | None, task: Future
+    ) -> None:
+        try:
+            value = task.result()
+        except BaseException as error:
+            future.set_exception(self._in_parsls_terms(error, app, walltime, task))
+        else:
+            future.set_result(value)
+        finally:
+            task.release()  # An exception's traceback would hold it.
+
+    def _in_parsls_terms(
+        self, error: BaseException, app: App, walltime: float | None, task: Future
+    ) -> BaseException:
+        if isinstance(error, FutureCancelledError) and task.cancelled():
+            return self._broken(error)
+        if walltime and type(error) is TimeoutError and out_of_time(walltime).message in str(error):
+            return AppTimeout(
+                f"The app {app.name} was stopped after its walltime of {walltime:g} s. "
+                "Give it more, or less to do."
+            )
+        return error
+
+    def _broken(self, cause: BaseException) -> Exception:
+        error = BadStateException(self, cause)  # type: ignore[no-untyped-call]
+        error.__cause__ = cause
+        return error
+
+
+def _nodes_of(cluster: Any) -> Nodes | None:
+    if isinstance(cluster, BatchCluster):
+        shape = cluster._worker_shape()
+        return Nodes(shape.nodes, int(shape.nthreads * shape.siblings))
+    return Nodes(1, None) if isinstance(cluster, LocalCluster) else None
