@@ -69,7 +69,8 @@ def test_python_apps_run_each_time_and_raise_their_own_errors(tmp_path):
         assert len(echo(noise(10**6)).result()[0][0]) == 10**6
         keywords = {"key": 1, "priority": 2, "func": 3, "resources": 4}
         assert join_app(lambda: echo(**keywords))().result() == ((), keywords)
-        assert isinstance(echo(failed := fail()).exception(), DependencyError)
+        failed = fail()
+        assert isinstance(echo(failed).exception(), DependencyError)
         with pytest.raises(Picky, match="ab") as caught:
             failed.result()
         assert caught.traceback[-1].name == "fail"
@@ -167,7 +168,7 @@ def test_walltime_stops_an_app_and_its_children(tmp_path):
 
     @python_app
     def wait(walltime=None):
-        subprocess.run(["bash", "-c", "echo $$ > python; exec sleep 1000"])
+        subprocess.run(["bash", "-c", "echo $$ > python; exec sleep 1000"], cwd=tmp_path)
 
     @python_app
     def give_up(walltime=None):

@@ -71,3 +71,15 @@ def test_apps_fail_with_the_cause_when_no_pilot_can_start(tmp_path):
     with on_the_login_node(), loaded(tmp_path, provider=provider):
         for future in [shell("true") for _ in range(3)]:
             assert "no such module" in str(future.exception())
+
+
+@in_a_process
+def test_a_providers_sizes_and_wrapper_reach_the_job(tmp_path):
+    from parsl.launchers import WrappedLauncher
+    from parsl.providers import SlurmProvider
+
+    options = {"cores_per_node": 2, "mem_per_node": 1, "exclusive": False}
+    provider = SlurmProvider(**options, launcher=WrappedLauncher("env WRAPPED=yes"))
+    with on_the_login_node(), loaded(tmp_path, provider=provider):
+        assert shell('test "$WRAPPED" = yes').result() == 0
+        assert jobs("%D %C %m") == ["1 2 1G"]
