@@ -3,6 +3,7 @@ PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
 .PHONY: bench-recording soak chaos fuzz bench-commands bench-scaling bench-policies bench-fidelity
+.PHONY: bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: .venv/.dev
 	.venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
@@ -55,6 +56,8 @@ fuzz: .venv/.core
 	for reader in frames config wfformat swf; do \
 		.venv/bin/python tools/fuzz.py $$reader $(or $(ARGS),-max_total_time=120) || exit; \
 	done
+bench-parsl: .venv/.dev
+	.venv/bin/python -m benchmarks.parsl_perf $(ARGS)
 
 bench-policies: .venv/.core
 	.venv/bin/python -m benchmarks.policies $(or $(ARGS),../shared/data/workflows/*.json)

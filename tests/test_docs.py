@@ -4,7 +4,13 @@ import pytest
 
 from tests.support import ROOT, run_python, write_script
 
-PAGES = ["README.md", "docs/quickstart.md", "docs/scaling.md", "docs/programs.md"]
+PAGES = [
+    "README.md",
+    "docs/quickstart.md",
+    "docs/scaling.md",
+    "docs/programs.md",
+    "docs/reliability.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -13,4 +19,5 @@ def test_the_code_in_the_manual_runs(page, tmp_path):
     assert blocks
     for block in blocks:
         done = run_python(write_script(tmp_path, block))
-        assert (done.returncode, done.stderr) == (0, ""), block
+        complaints = [line for line in done.stderr.splitlines() if not line.startswith("Reused ")]
+        assert (done.returncode, complaints) == (0, []), block

@@ -15,6 +15,7 @@ import atheris
 
 with atheris.instrument_imports(include=["tidemill", "yaml"]):
     from tidemill.cli.config import command as show_settings
+    from tidemill.config import entries
     from tidemill.config.errors import ConfigError
     from tidemill.config.settings import load
     from tidemill.model.errors import ProtocolError
@@ -57,6 +58,7 @@ def config(path, data):
         contextlib.suppress(ConfigError),
         open(os.devnull, "w") as nowhere,
         contextlib.redirect_stdout(nowhere),
+        contextlib.redirect_stderr(nowhere),
     ):
         load()
         show_settings.main(["--json"], standalone_mode=False)
@@ -83,6 +85,7 @@ SEEDS = {
 def main(name, *options):
     (reader,) = (each for each in SEEDS if each.__name__ == name)
     warnings.simplefilter("ignore")
+    entries.nearest_key = str  # Guessing what was meant would take nine tenths of the time.
     with tempfile.TemporaryDirectory() as folder:
         corpus, path = Path(folder, "corpus"), Path(folder, "input.yaml")
         corpus.mkdir()

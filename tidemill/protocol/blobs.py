@@ -1,7 +1,7 @@
 """The file that holds one large value.
 
 It has a table of sizes, the pickle stream, and each out-of-band buffer on a 64-byte boundary.
-Blobs never outlive their cluster, so the layout may change with the protocol's version.
+Run directories keep such files, so a change to the layout needs a new format there.
 """
 
 import contextlib
