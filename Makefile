@@ -2,8 +2,7 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
-.PHONY: bench-recording soak chaos fuzz bench-commands bench-scaling bench-policies bench-fidelity
-.PHONY: bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
+.PHONY: soak chaos fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: .venv/.dev
 	.venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
@@ -56,6 +55,7 @@ fuzz: .venv/.core
 	for reader in frames config wfformat swf; do \
 		.venv/bin/python tools/fuzz.py $$reader $(or $(ARGS),-max_total_time=120) || exit; \
 	done
+
 bench-parsl: .venv/.dev
 	.venv/bin/python -m benchmarks.parsl_perf $(ARGS)
 
