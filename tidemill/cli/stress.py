@@ -1,0 +1,136 @@
+"""``tidemill stress``"""
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from tidemill.cli.errors import BadInput
+from tidemill.cli.serving import one_line_errors, prepare_to_serve
+from tidemill.config.text import printable, quote
+from tidemill.config.units import parse_duration
+from tidemill.stress import report
+from tidemill.stress.run import Run
+from tidemill.stress.verdict import Plan, failures
+
+
+@click.command("stress")
+@click.option("--nodes", metavar="N", help="How many nodes to scale to.  [required]")
+@click.option(
+    "--job-duration", metavar="S", default="10s", show_default=True, help="Of each one-slot job."
+)
+@click.option(
+    "--idle-time",
+    metavar="S",
+    default="15m",
+    show_default=True,
+    help="Time allowed from the last job's end until the nodes are back to 0.",
+)
+@click.option(
+    "--max-time", metavar="S", default="1h", show_default=True, help="Limit of the whole test."
+)
+@click.option("--direct", is_flag=True, help="One Slurm job for each piece, instead of a pilot.")
+@click.option(
+    "--report",
+    "folder",
+    metavar="DIR",
+    help="The report's folder.  [default: tidemill-stress-TIME]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def command(
+    nodes: str | None,
+    job_duration: str,
+    idle_time: str,
+    max_time: str,
+    direct: bool,
+    folder: str | None,
+    as_json: bool,
+) -> None:
+    """Test that a Slurm cluster scales from 0 to N nodes and back, and loses no job.
+
+    A gate needs all N nodes at once, and two jobs for each of their slots depend on it.
+    Exits with status 1 if the test fails.
+    """
+    plan = Plan(
+        _count(nodes),
+        _duration("--job-duration", job_duration),
+        _duration("--idle-time", idle_time),
+        _duration("--max-time", max_time),
+        direct,
+    )
+    if plan.max_time <= 2 * plan.job_duration:
+        raise BadInput(
+            "Each slot runs two jobs in turn, so --max-time must be more than twice "
+            "--job-duration. Raise the one, or lower the other."
+        )
+    path = Path(os.path.expanduser(folder or time.strftime("tidemill-stress-%Y%m%d-%H%M%S")))
+    _check_writable(path)
+    prepare_to_serve()
+    logging.getLogger().setLevel(logging.WARNING)
+    with one_line_errors():
+        run = Run(plan, _say)
+        with _stop_on_signals() as stop:
+            record = run.carry_out(stop)
+            text = json.dumps(report.figures(record)) if as_json else report.summary(record)
+            try:
+                path.mkdir(parents=True, exist_ok=True)
+                report.write(record, path)
+            finally:
+                click.echo(text.rstrip())
+    _say(f"The report is in {path}")
+    if failures(record):
+        raise SystemExit(1)
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def _count(text: str | None) -> int:
+    if text is None:
+        raise BadInput("Say how many nodes to scale to, as in --nodes 8.")
+    if not (text.isdecimal() and len(text) < 10 and int(text)):
+        raise BadInput(f"--nodes must be a whole number of 1 or more, not {quote(text)}.")
+    return int(text)
+
+
+def _duration(flag: str, text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise BadInput(f"{flag}: {error}") from None
+
+
+def _check_writable(folder: Path) -> None:
+    """Before the test, so that a mistake costs none of it."""
+    try:
+        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise BadInput(
+            f"The report cannot be written to {quote(str(folder))} ({error.strerror}). "
+            "Name another folder with --report."
+        ) from None
+
+
+@contextlib.contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    """A signal only asks, so that it cannot cut a submission or the clearing up short."""
+    stop = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # One that nohup has silenced stays so.
+    heard = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in heard}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
