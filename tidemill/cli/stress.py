@@ -73,10 +73,10 @@ def command(
         )
     path = Path(os.path.expanduser(folder or time.strftime("tidemill-stress-%Y%m%d-%H%M%S")))
     _check_writable(path)
-    prepare_to_serve()
-    logging.getLogger().setLevel(logging.WARNING)
     with one_line_errors():
         run = Run(plan, _say)
+        prepare_to_serve()
+        logging.getLogger().setLevel(logging.WARNING)
         with _stop_on_signals() as stop:
             record = run.carry_out(stop)
             text = json.dumps(report.figures(record)) if as_json else report.summary(record)
