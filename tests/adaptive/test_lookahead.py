@@ -284,5 +284,6 @@ def test_idle_jobs_hand_their_results_over_and_end():
 
 def test_work_whose_tasks_all_have_names_of_their_own_is_counted():
     run = Run(most_jobs=1000, queue_wait=0)
-    keys = [key for n in range(600) for key in run.stage(f"file{n}.txt", 1, 100)]
-    assert run.finish(keys) < 110
+    run.sim.submit_all((f"file{n}.txt", [Spec(n, 100).call]) for n in range(250))
+    run.clock.advance(10)
+    assert run.alive == 250

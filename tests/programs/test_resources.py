@@ -79,6 +79,28 @@ def test_a_wide_task_takes_the_slots_of_other_processes(gate, tmp_path, workers,
             client.submit(inc, 1, resources={"cores": 64}).result()
 
 
+def test_wide_tasks_leave_their_cores_to_the_tasks_that_they_wait_for():
+    def parent(n):
+        return get_client().submit(inc, n, resources={"cores": 1 + n % 2}).result()
+
+    with local(n_workers=2) as client:
+        assert client.gather(client.map(parent, range(4), resources={"cores": 2})) == [1, 2, 3, 4]
+
+
+def test_tasks_say_that_they_wait_for_cores_or_for_a_wider_task(gate):
+    with local(n_workers=2) as client:
+        first = client.submit(held, gate)
+        wait_until(lambda: "is running" in first.explain())
+        wide, small = (
+            client.submit(inc, 1, resources={"cores": 2}, key="wide"),
+            client.submit(inc, 2),
+        )
+        assert "it needs cores=2, and too little of that is free" in wide.explain()
+        assert "being saved for 'wide', which needs cores=2" in small.explain()
+        with pytest.raises(Unschedulable, match="disk"):
+            client.submit(inc, 3, resources={"disk": "1 PB"}).result()
+
+
 def test_an_adaptive_cluster_grows_to_the_width_of_one_task():
     with local(n_workers=0) as client:
         adaptive = client.cluster.adapt(maximum=8)

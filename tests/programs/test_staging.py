@@ -106,6 +106,11 @@ def test_a_failed_copy_fails_the_task_after_its_retries_and_publishes_nothing(
     ]:
         with pytest.raises(StagingError, match=message):
             client.shell("true", **options).result()
+    for line, message in (("mkdir b", "holds files already"), ("mkfifo b", "neither a file")):
+        outputs = {"a": home / "old", "b": home if "mkdir" in line else home / "b"}
+        with pytest.raises(StagingError, match=message):
+            client.shell(f"echo new > a; {line}", outputs=outputs).result()
+        assert (home / "old").read_text() == "old"
     with pytest.raises(StagingError, match="did not write"):
         client.submit(lambda outputs: None, outputs=[File(home / "forgotten")]).result()
 

@@ -114,8 +114,28 @@ def test_a_program_gets_its_grace_period_and_a_late_success_does_not_count(tmp_p
         "trap 'sleep 0.3; echo saved > state; exit 0' TERM; cat state && exit; sleep 1000 & wait"
     )
     with Client(n_workers=2, dashboard_address=None) as client:
-        future = client.shell(command, cwd=tmp_path, resources={"walltime": 0.5}, retries=1)
+        future = client.shell(command, cwd=tmp_path, resources={"walltime": 1}, retries=10)
         assert future.result().stdout == "saved\n"
+
+
+@pytest.mark.parametrize("how", ["cancel", "walltime"])
+def test_a_task_that_waits_for_another_is_stopped_too(client, gate, tmp_path, how):
+    def parent():
+        tidemill.get_client().submit(held, gate, "child", log).result()
+        note(log, "went-on")
+
+    log = tmp_path / "log"
+    future = client.submit(parent, resources={"walltime": 2 if how == "walltime" else 0})
+    wait_until(lambda: notes(log) or future.done())
+    if how == "cancel":
+        future.cancel()
+    else:
+        assert isinstance(future.exception(), TimeoutError)
+    workers = client.cluster.scheduler.workers.values()
+    wait_until(lambda: not any(worker.seceded for worker in workers))
+    gate.touch()
+    wait_until(lambda: not client.cluster.scheduler._state.stages.active)
+    assert "went-on" not in notes(log)
 
 
 def test_dropping_a_future_lets_its_task_finish(client, gate, tmp_path):

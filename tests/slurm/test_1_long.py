@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import time
 
 import psutil
@@ -58,19 +57,12 @@ def test_32_elastic_nodes_come_and_go(idle_slurm, gate, processes_per_job):
     with slurm.cluster(**options) as cluster, Client(cluster) as client:
         cluster.adapt(maximum_jobs=32)
         futures = client.map(held, [gate] * 64, range(64), pause=0.5)
-
-        def all_have_come():
-            # Under load a node now and then fails to power up, and stays down until resumed.
-            for node in slurm.run("sinfo", "-hN", "-p", "debug", "-t", "down", "-o", "%N").split():
-                subprocess.run(["scontrol", "update", f"nodename={node}", "state=resume"])
-            return len(client.nthreads()) == workers
-
-        wait_until(all_have_come)
+        client.wait_for_workers(workers)
         assert len({each["host"] for each in client.scheduler_info()["workers"].values()}) == 32
         gate.touch()
         assert client.gather(futures) == list(range(64))
         wait_until(lambda: slurm.run("sinfo", "-hN", "-p", "debug", "-o", "%t").count("~") == 32)
-    assert sum(state != "NODE_FAIL" for state in slurm.every_job("%T")) == 32
+    assert len(slurm.every_job()) == 32
 
 
 def cut_off(slurm, node, state):

@@ -129,18 +129,19 @@ class LocalCluster(SpecCluster):
         )
         return self._headroom.limit(wanted, pool.planned, load, time.monotonic(), cautious=cautious)
 
-    def _most_cores(self) -> float:
-        """How many slots its node can come to have, as things are set."""
+    def _machine(self) -> dict[str, float]:
+        """What its node can come to have, as things are set."""
         self._survey()
         pools = self._planner.pools.values()
         slots = (
             core_count() if p.ceiling == math.inf else max(p.ceiling, p.planned) * p.threads
             for p in pools
         )
-        return max(sum(slots), self._scheduler._state.roster.threads) or core_count()
+        cores = max(sum(slots), self._scheduler._state.roster.threads) or core_count()
+        return {"cores": cores, **({"disk": self._node.free_disk()} if self._node else {})}
 
     async def _start(self) -> None:
-        self._scheduler._state.supply.most_cores = self._most_cores
+        self._scheduler._state.supply.machine = self._machine
         if self._node is not None:
             self._node.spawn(self._scheduler)
         await super()._start()

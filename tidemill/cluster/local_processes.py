@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import math
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -80,6 +81,10 @@ class NodeProcess:
         if channel.ended.done():
             self.disconnected()
         return job_id
+
+    def free_disk(self) -> int:
+        assert self._scratch is not None
+        return shutil.disk_usage(os.path.dirname(self._scratch.path)).free
 
     def stop_job(self, job_id: int) -> None:
         if self._channel is not None:

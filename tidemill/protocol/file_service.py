@@ -44,7 +44,7 @@ async def _carry_out(
         "draft_for": files.draft_for,
         "commit": files.commit,
     }
-    return os.fsencode(await asyncio.to_thread(action[verb], path) or "")
+    return os.fsencode(await asyncio.to_thread(action[verb], path, *details) or "")
 
 
 async def _receive(

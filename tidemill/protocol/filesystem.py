@@ -39,7 +39,7 @@ class FileSystem(Protocol):
 
     def make_folder(self, path: str) -> None: ...
 
-    def draft_for(self, destination: str) -> str:
+    def draft_for(self, destination: str, is_folder: bool) -> str:
         """A path to write, which ``commit`` then puts in the destination's place in one step."""
 
     def commit(self, draft: str) -> None: ...
@@ -77,10 +77,16 @@ class LocalFiles:
     def make_folder(self, path: str) -> None:
         os.makedirs(path, exist_ok=True)
 
-    def draft_for(self, destination: str) -> str:
+    def draft_for(self, destination: str, is_folder: bool) -> str:
         real = os.path.realpath(destination)
         if os.path.exists(real) and not (os.path.isfile(real) or os.path.isdir(real)):
             return real  # A device or a pipe is written to, never replaced.
+        if os.path.exists(real) and (
+            os.path.isdir(real) != is_folder or (is_folder and os.listdir(real))
+        ):
+            what = "a folder that holds files" if is_folder else "a folder"
+            what = what if os.path.isdir(real) else "a file"
+            raise FileExistsError(f"{real} is {what} already. Remove it, or choose another place.")
         self.make_folder(os.path.dirname(real))
         draft = os.path.join(os.path.dirname(real), f".tidemill-{os.urandom(8).hex()}")
         self._drafts[draft] = real
@@ -125,8 +131,8 @@ class RemoteFiles:
     def make_folder(self, path: str) -> None:
         self._ask("make_folder", path)
 
-    def draft_for(self, destination: str) -> str:
-        return os.fsdecode(self._ask("draft_for", destination))
+    def draft_for(self, destination: str, is_folder: bool) -> str:
+        return os.fsdecode(self._ask("draft_for", destination, is_folder))
 
     def commit(self, draft: str) -> None:
         self._ask("commit", draft)
@@ -172,4 +178,6 @@ def remove(path: str) -> None:
 
 def _entry(root: str, name: str) -> Entry:
     status = os.stat(os.path.join(root, name) if name else root)
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+        raise OSError(f"{os.path.join(root, name).rstrip(os.sep)} is neither a file nor a folder.")
     return Entry(name, status.st_mode, status.st_size, status.st_mtime_ns)

@@ -3,61 +3,66 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import socket
 import tempfile
 import weakref
+import zlib
 
-_PREFIX = "tidemill-"
 _swept: set[str] = set()
 
 
 class Scratch:
+    """Its owner holds a lock on it, which the kernel gives up if the owner is killed."""
+
     def __init__(self, role: str, parent: str | os.PathLike[str] | None = None) -> None:
         if parent:
             parent = os.path.abspath(os.path.expanduser(os.path.expandvars(parent)))
         parent = os.fspath(parent or tempfile.gettempdir())
+        self.path = os.path.join(parent, f"tidemill-{role}-{os.urandom(6).hex()}")
         try:
             os.makedirs(parent, exist_ok=True)
-            self.path = tempfile.mkdtemp(prefix=f"{_PREFIX}{role}-", dir=parent)
+            os.mkdir(self.path, 0o700)
+            claim = os.open(self.path, os.O_RDONLY)
         except OSError as error:
-            message = (
-                f"Cannot make a folder in {parent}: {error.strerror}. Choose another, or make room."
-            )
+            message = f"Cannot make a folder in {parent}: {error.strerror}. Choose another."
             raise OSError(error.errno, message) from None
-        self.remove = weakref.finalize(self, _remove, self.path, os.getpid(), _claim(self.path))
+        with contextlib.suppress(OSError):  # Without a lock it gets no mark, and is never swept.
+            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.rename(self.path, self.path + _mark())
+            self.path += _mark()
+        self.remove = weakref.finalize(self, _remove, self.path, os.getpid(), claim)
         if parent not in _swept:
             _swept.add(parent)
-            sweep(parent)
+            _sweep(parent)
 
 
-def sweep(parent: str) -> None:
-    """Remove this user's folders whose owner on this machine has died."""
-    with contextlib.suppress(OSError), os.scandir(parent) as entries:
-        for path in [each.path for each in entries if each.name.startswith(_PREFIX)]:
-            with contextlib.suppress(OSError), open(_owner_file(path), "rb+") as owner:
-                fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.lstat(path).st_uid == os.getuid():
-                    shutil.rmtree(path, ignore_errors=True)
-
-
-def _owner_file(folder: str) -> str:
+def _mark() -> str:
     # Locks may not reach from one machine to another, so each judges only its own folders.
-    return os.path.join(folder, f".owner-{socket.gethostname()}")
+    return f"-{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
-def _claim(folder: str) -> int | None:
-    """The kernel gives the lock up when its holder dies. The file has its name only once locked."""
-    descriptor = None
+def _sweep(parent: str) -> None:
+    """Remove this user's folders whose owner on this machine has died."""
+    names: list[str] = []
     with contextlib.suppress(OSError):
-        descriptor = os.open(draft := os.path.join(folder, ".owner"), os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        os.rename(draft, _owner_file(folder))
-    return descriptor
+        names = os.listdir(parent)
+    pattern = re.compile(rf"tidemill-(?!logs)[a-z]+-[0-9a-f]{{12}}{_mark()}")
+    for name in filter(pattern.fullmatch, names):
+        with contextlib.suppress(OSError):
+            folder = os.open(
+                os.path.join(parent, name), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+            )
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(folder).st_uid == os.getuid():
+                    shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
+            finally:
+                os.close(folder)
 
 
-def _remove(path: str, owner: int, claim: int | None) -> None:
+def _remove(path: str, owner: int, claim: int) -> None:
     if os.getpid() == owner:  # A forked child inherits the finaliser, not the folder.
-        if claim is not None:
-            os.close(claim)
         shutil.rmtree(path, ignore_errors=True)
+        os.close(claim)

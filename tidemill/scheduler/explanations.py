@@ -71,20 +71,25 @@ def _why_queued(state: SchedulerState, task: Task) -> list[str]:
     constraint, roster = task.options.constraint, state.roster
     others = state.placement.queues[constraint].count - 1
     company = f", with {counted(others, 'other')}" if others else ""
+    fitting = roster.fitting_workers(constraint, only_freed=False)
+    free = [each for each in fitting if state.placement.packing.layout(constraint.needs, each)]
     if reason := reason_to_wait(constraint, roster):
         pass
-    elif next(roster.fitting_workers(constraint, only_freed=False), None):
+    elif free and state.lifetimes.of and not any(state.lifetimes.has_time(w, task) for w in free):
         needed = state.durations.cautious(task.kind, state.lifetimes.now)
         needed = dict(constraint.needs).get("walltime", needed)
         wants = "a whole job" if constraint.needs_whole_job else format_duration(needed)
         reason = f"it needs {wants}, and the jobs of the free workers end sooner"
+    elif free and (ahead := [queue for queue in state.placement.queues.values() if queue.awaits]):
+        first, needs = ahead[0].line()[0], describe_needs(ahead[0].constraint.needs)
+        reason = f"what is free is being saved for {first.key!r}, which needs {needs}"
     elif all(worker.is_paused for worker in roster.workers.values()):
         reason = "the workers are short of memory, and take no tasks until theirs have ended"
     elif constraint.needs:
-        fitting = sum(fits(constraint.needs, worker.offer) for worker in roster.workers.values())
+        able = sum(fits(constraint.needs, worker.offer) for worker in roster.workers.values())
         reason = (
-            f"it needs {describe_needs(constraint.needs)}, and that is in use on the "
-            f"{counted(fitting, 'worker')} that can offer it"
+            f"it needs {describe_needs(constraint.needs)}, and too little of that is free on the "
+            f"{counted(able, 'worker')} that can offer it"
         )
     elif constraint.workers:
         reason = f"it may only run on {', '.join(map(repr, constraint.workers))}, which is busy"

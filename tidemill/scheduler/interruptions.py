@@ -14,9 +14,10 @@ def interrupt(
     outbox: list[Instruction], slot: Slot, run: int, cause: str, grace: float = math.inf
 ) -> None:
     """``grace`` shortens the time that its processes get between SIGTERM and SIGKILL."""
-    if run in slot.runs and run not in slot.stops:
+    is_waiting = run in slot.worker.seceded
+    if (is_waiting or run in slot.runs) and run not in slot.stops:
         slot.stops[run] = (cause, grace)
-        if slot.stalled:
+        if slot.stalled or is_waiting:
             pass_on(outbox, slot, run)
 
 

@@ -109,21 +109,30 @@ class Packing:
             slot.worker.lent -= 1
         return [slot.worker for slot in holding.borrowed]
 
+    def give_back_cores(self, run: int) -> list[Slot]:
+        """A run that waits for other tasks must leave them its slots. Call ``abandon`` first."""
+        holding = self.holdings[run]
+        for node, share in holding.shares.items():
+            node.cores.difference_update(share.cores)
+            holding.shares[node] = share._replace(cores=())
+        slots, holding.borrowed = holding.borrowed, []
+        for slot in slots:
+            slot.is_lent = False
+        return slots
+
     def give_back(self, run: int) -> list[Slot]:
         """Returns the slots that are free again."""
+        slots = self.give_back_cores(run)
         holding = self.holdings.pop(run)
         each = per_rank(holding.needs)
         self._claim(holding, -1)
         for node, share in holding.shares.items():
-            node.cores.difference_update(share.cores)
             for name, amount in each.items():
                 node.used[name] -= share.ranks * amount
             for device in itertools.chain.from_iterable(share.devices):
                 node.device_load[device] -= min(1.0, each["gpus"])
             self._roster.freed.update(node.available)
-        for slot in holding.borrowed:
-            slot.is_lent = False
-        return holding.borrowed
+        return slots
 
     def save_for(self, constraint: Constraint, lead: WorkerState | None) -> WorkerState | None:
         """Keep what a blocked task lacks from the tasks behind it, in one place, until it fits.

@@ -134,6 +134,12 @@ class Placement:
             for slot in self.packing.give_back(run):
                 self.refresh(slot)
 
+    def give_back_cores(self, run: int) -> None:
+        if run in self.packing.holdings:
+            self._unlend(run)
+            for slot in self.packing.give_back_cores(run):
+                self.refresh(slot)
+
     def _unlend(self, run: int) -> None:
         self.stirred.update((each, None) for each in self.packing.abandon(run) if each.retiring)
 

@@ -262,6 +262,9 @@ class SchedulerState:
         """A run waits for other tasks, and its slot goes on without it."""
         if task := slot.runs.pop(run, None):
             slot.worker.seceded[run] = task
+            self.placement.give_back_cores(run)
+            if run in slot.stops:
+                interruptions.pass_on(self._outbox, slot, run)
         self._take_back(slot, epoch, run + 1)
 
     # Nodes and workers

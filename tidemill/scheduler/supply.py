@@ -17,8 +17,8 @@ class Supply:
         # Why the cluster has given up starting workers, if it has.
         self.breakdown = ""
         self.healthy: Sequence[Offer] = ()  # The offers of the pools that it has not given up.
-        # A local cluster has as many cores for one task as it may have workers.
-        self.most_cores: Callable[[], float] = lambda: math.inf
+        # What a local cluster's one node can come to have, where its offers set no limit.
+        self.machine: Callable[[], Offer] = dict
         self.expected = 0  # The workers that those pools plan to have.
         self._told: set[str] = set()
 
@@ -48,12 +48,12 @@ class Supply:
         needs = task.options.constraint.needs
         if not needs or self.offers is None:
             return None
-        is_wide = any(name in ("cores", "ranks") for name, _ in needs)
-        cores = self.most_cores() if is_wide else math.inf
-        offers = [_capped(offer, cores) for offer in self.offers]
+        is_of_node = any(name in ("cores", "ranks", "disk") for name, _ in needs)
+        machine = self.machine() if is_of_node else {}
+        offers = [_capped(offer, machine) for offer in self.offers]
         if any(fits(needs, offer) for offer in offers):
             return None
-        live = [_capped(worker.offer, cores) for worker in roster.workers.values()]
+        live = [_capped(worker.offer, machine) for worker in roster.workers.values()]
         if any(fits(needs, offer) for offer in live):
             return None
         return Failure(
@@ -63,8 +63,8 @@ class Supply:
         )
 
 
-def _capped(offer: Offer, cores: float) -> Offer:
-    return {**offer, "cores": cores} if offer.get("cores") == math.inf else offer
+def _capped(offer: Offer, machine: Offer) -> Offer:
+    return {**offer, **{name: most for name, most in machine.items() if offer[name] == math.inf}}
 
 
 def reason_to_wait(constraint: Constraint, roster: Roster) -> str:

@@ -45,7 +45,7 @@ class SimulatedCluster:
         self.outcomes: dict[Key, Outcome] = {}  # The client's latest news of each key.
         self.stores: dict[str, dict[str, bytes]] = {spill.address: {}}
         self.on_outcome: Callable[[Key], None] = lambda _: None
-        self.on_settled: Callable[[bool], None] = lambda _: None  # Told if a worker has retired.
+        self.on_settled: Callable[[bool], None] = lambda _: None  # Told if a worker has left.
         self._chance = random.Random(seed)
         self._latency = latency
         self._check_invariants = check_invariants
@@ -150,17 +150,16 @@ class SimulatedCluster:
                 self._links[peer.source.address][1].send(obey)
             elif slot := self._slots.get(peer):
                 slot.down.send(functools.partial(slot.receive, message))
-        has_retired = False
+        has_left = any(change.change in ("retired", "lost") for change in self.state.membership)
         for change in self.state.membership:
             if change.change == "retired":
-                has_retired = True
                 self._halt(change.worker)
                 if not change.worker.node.workers:
                     self.kill_node(change.worker.node)
         self.state.membership.clear()
         if self._check_invariants:
             validate(self.state)
-        self.on_settled(has_retired)
+        self.on_settled(has_left)
 
     def new_link(self) -> Link:
         return Link(self.clock, self._chance, self._latency)

@@ -67,10 +67,10 @@ class Site:
             for name in self.jobs.workers_of(job.seat):
                 self.planner.pools[job.pool].arrivals.arrived(name, self._clock.now)
 
-    def _on_settled(self, has_retired: bool) -> None:
+    def _on_settled(self, has_left: bool) -> None:
         placement = self.cluster.state.placement
         has_demand, placement.enqueued = placement.enqueued and placement.queues, 0
-        if has_retired:
+        if has_left:
             self._clock.after(0, self.jobs.end_emptied)
         if self._is_stepping or self._is_at_rest():
             return

@@ -30,12 +30,12 @@ class Ended(NamedTuple):
 @contextlib.contextmanager
 def waiting_for_child() -> Iterator[None]:
     """A task that is stopped is not interrupted in this block: its child gets the signal."""
-    slot = current.slot
-    run, slot.calling = slot.calling, 0
+    thread = current.thread
+    run, thread.calling = thread.calling, 0
     try:
         yield
     finally:
-        slot.calling, slot.words[CHILD] = run, 0
+        thread.calling, current.slot.words[CHILD] = run, 0
 
 
 def run_child(

@@ -52,11 +52,28 @@ class Assignment(NamedTuple):
         )
 
 
+class TaskThread:
+    """A thread that runs tasks. It may be interrupted only while it is in a task's own code."""
+
+    __slots__ = ("calling", "ident")
+
+    def __init__(self) -> None:
+        self.ident = threading.get_ident()
+        self.calling = 0  # That task's run.
+
+    def interrupt(self, run: int, error: type[BaseException]) -> bool:
+        import ctypes
+
+        arguments = ctypes.c_ulong(self.ident), ctypes.py_object(error)
+        raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        # The interpreter does not switch threads between this test and the call.
+        return self.calling == run and bool(raise_in_thread(*arguments))
+
+
 class RunningSlot(Protocol):
     """What a task's helpers need of its slot."""
 
     words: memoryview
-    calling: int  # The run whose own code the thread is in, and so may be interrupted in.
     marker: dict[str, str]
 
     @property
@@ -93,6 +110,7 @@ class WorkerContext:
 class _Current(threading.local):
     worker: WorkerContext | None = None
     slot: RunningSlot
+    thread: TaskThread
     grant: Grant | None = None
     # Gives the running task's slot to a new thread. Called before the task waits for others.
     secede: Callable[[], None] | None = None

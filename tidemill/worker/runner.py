@@ -143,6 +143,7 @@ class WorkerRunner:
 
     def _stop(self) -> None:
         self.stopping = True
+        self._slots.clear()  # They refer to us, and the cycle would keep the cells mapped.
         for channel in (*self._channels, self._control):
             channel.close()
         for cell in self._cells:

@@ -36,7 +36,7 @@ from tidemill.worker.cells import (
     UNSENT,
     Cell,
 )
-from tidemill.worker.context import WorkerContext, current
+from tidemill.worker.context import TaskThread, WorkerContext, current
 
 # A batch that has taken this long was misjudged: the rest goes back for other slots to share.
 _BATCH_NANOSECONDS = 25_000_000
@@ -70,10 +70,10 @@ class SlotRunner:
         self._functions: dict[int, Any] = {}
         self._pack = new_packer().pack
         self._void_epoch = 0  # The scheduler knows that nothing more of this epoch will start.
-        self._owner = 0  # The thread that serves the slot.
+        self._owner: TaskThread | None = None  # The thread that serves the slot.
         self._granted: tuple[int, Any] = (0, None)  # A run that is about to come, and its grant.
         self.words = cell.words
-        self.calling = 0
+        self._waiting: dict[int, tuple[TaskThread, threading.Timer | None]] = {}
         self.marker = {MARKER: f"{host.context.address}#{index}"}
 
     @property
@@ -85,25 +85,31 @@ class SlotRunner:
         return self._host.is_evicted
 
     def interrupt(self, run: int) -> None:
-        """Raise an exception in the slot's thread, if that is in the run's own code."""
-        import ctypes
+        if run in self._waiting:
+            self._abandon(run, NOT_READY)
+        elif self._owner is not None:
+            self._owner.interrupt(run, execution.Interrupted)
 
-        arguments = ctypes.c_ulong(self._owner), ctypes.py_object(execution.Interrupted)
-        raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
-        if self.calling == run:  # The interpreter does not switch threads between these two lines.
-            raise_in_thread(*arguments)
+    def _abandon(self, run: int, outcome: Outcome) -> None:
+        """End a run that has left its slot. Its thread unwinds as soon as its wait is over."""
+        thread, timer = self._waiting.pop(run, (None, None))
+        if timer is not None:
+            timer.cancel()
+        if thread is not None:
+            self._host.tell_supervisor("results", self._index, 1, _pack_alone(run, 0.0, outcome))
+            thread.interrupt(run, execution.Interrupted)
 
     def start(self) -> None:
         self._host.start_thread(self._serve, f"slot-{self._index}")
 
     def _serve(self) -> None:
-        self._owner = me = threading.get_ident()
+        self._owner = current.thread = me = TaskThread()
         current.worker, current.secede = self._host.context, self._secede
         current.slot, travel.arrived = self, []
         self.words[THREAD] = threading.get_native_id()
         inbox = self._inbox
         with contextlib.suppress(OSError):  # The scheduler has hung up, and knows what we had.
-            while self._owner == me:
+            while self._owner is me:
                 if not inbox:
                     inbox += self._channel.receive()
                     if not inbox:
@@ -119,7 +125,7 @@ class SlotRunner:
                     self._pickled_functions.pop(details[0], None)
                     self._functions.pop(details[0], None)
 
-    def _run_batch(self, me: int, epoch: int, limit: int, batch: Sequence[Message]) -> None:
+    def _run_batch(self, me: TaskThread, epoch: int, limit: int, batch: Sequence[Message]) -> None:
         if epoch <= self._void_epoch:
             return
         words, records, host = self._cell.words, self._cell.records, self._host
@@ -139,8 +145,11 @@ class SlotRunner:
                 break
             if inputs and None in inputs:
                 inputs = execution.with_previous(inputs, outcome)
-            seconds, outcome = self._run(run, function_id, payload, inputs, limit)
-            if self._owner != me:
+            seconds, outcome = self._run(me, run, function_id, payload, inputs, limit)
+            if self._owner is not me:
+                _, timer = self._waiting.pop(run, (None, None))
+                if timer is not None:
+                    timer.cancel()
                 host.tell_supervisor("results", self._index, 1, _pack_alone(run, seconds, outcome))
                 return
             if words[STOP] or words[DEADLINE]:
@@ -159,7 +168,13 @@ class SlotRunner:
         self._send(*last)
 
     def _run(
-        self, run: int, function_id: int, payload: bytes | None, inputs: Any, limit: int
+        self,
+        me: TaskThread,
+        run: int,
+        function_id: int,
+        payload: bytes | None,
+        inputs: Any,
+        limit: int,
     ) -> tuple[float, Outcome]:
         if inputs is NOT_READY:
             return 0.0, NOT_READY
@@ -174,16 +189,16 @@ class SlotRunner:
             return 0.0, aborted.args[0]
         self.words[STARTED] = started = monotonic_ns()
         try:
-            self.calling = run
+            me.calling = run
             if files or self._granted[0] == run:
                 value = self._call_with_provisions(run, function, args, kwargs, files or ())
             else:
                 value = function(*args, **kwargs) if kwargs else function(*args)
             if type(value) is CoroutineType:
                 value = execution.run_coroutine(value)
-            self.calling = 0
+            me.calling = 0
         except BaseException as error:
-            self.calling = 0
+            me.calling = 0
             return 0.0, execution.raised(error)
         seconds = (monotonic_ns() - started) / 1e9
         if type(value) in SCALARS and len(small := pickle.dumps(value, PROTOCOL)) <= limit:
@@ -241,11 +256,21 @@ class SlotRunner:
     def _secede(self) -> None:
         """Let the running task keep this thread, and carry the slot on in a new one."""
         words = self._cell.words
-        current.secede, self._owner = None, 0
+        current.secede, self._owner = None, None
         self._void_epoch, run = words[EPOCH], words[RUN]
+        timer = None
+        if words[DEADLINE] > 0 and current.grant is not None:  # The supervisor no longer sees it.
+            late = (FAILED, out_of_time(current.grant.walltime))
+            timer = threading.Timer(
+                (words[DEADLINE] - monotonic_ns()) / 1e9, self._abandon, (run, late)
+            )
+            timer.daemon = True
+        self._waiting[run] = (current.thread, timer)
         with contextlib.suppress(OSError):
             self._send(("seceded", self._void_epoch, run))
-        words[RUN] = words[DEADLINE] = self.calling = 0
+        words[RUN] = words[DEADLINE] = 0
+        if timer is not None:
+            timer.start()
         self.start()
 
 

@@ -18,7 +18,7 @@ from tidemill.protocol.store import Store
 from tidemill.protocol.versions import installed_versions
 from tidemill.runtime.background import Background
 from tidemill.runtime.machine import visible_devices
-from tidemill.worker.cells import create_cells_file, map_cells
+from tidemill.worker.cells import RUN, create_cells_file, map_cells
 from tidemill.worker.context import Assignment, Habits
 from tidemill.worker.health import Health
 from tidemill.worker.launchers import Launcher, Order, ProcessLauncher, Surroundings
@@ -172,6 +172,9 @@ class Supervisor:
     def _stop_run(self, worker: Supervised, index: int, run: int, grace: float) -> None:
         from tidemill.worker.stopping import stop_run  # psutil is slow to import.
 
+        if worker.watches and worker.watches[index].cell.words[RUN] != run:
+            worker.control.send(("interrupt", index, run))  # It may be waiting, outside its slot.
+            return
         grace = min(grace, self._habits.grace)
         self._background.spawn(stop_run(worker, index, run, grace, self._scheduler.send))
 

@@ -65,7 +65,7 @@ class Stager:
                     continue
                 system = self._here if self.shares(destination) else self._home()
                 if system is not self._here or not _is_same(path, destination):
-                    draft = system.draft_for(destination)
+                    draft = system.draft_for(destination, os.path.isdir(path))
                     copy_tree(self._here, path, self._here.listing(path), system, draft)
                     drafts.append((doing, system, draft))
         for doing, system, draft in drafts:
