@@ -106,8 +106,9 @@ def test_a_failed_copy_fails_the_task_after_its_retries_and_publishes_nothing(
     ]:
         with pytest.raises(StagingError, match=message):
             client.shell("true", **options).result()
+    (home / "mkdir" / "inside").mkdir(parents=True)
     for line, message in (("mkdir b", "holds files already"), ("mkfifo b", "neither a file")):
-        outputs = {"a": home / "old", "b": home if "mkdir" in line else home / "b"}
+        outputs = {"a": home / "old", "b": home / line.split()[0]}
         with pytest.raises(StagingError, match=message):
             client.shell(f"echo new > a; {line}", outputs=outputs).result()
         assert (home / "old").read_text() == "old"
