@@ -165,7 +165,7 @@ class ClientSession:
     def _ask_locate(self, key: Key, name: str, unreadable: Sequence[str]) -> Any:
         blob = self._state.replicas.blobs.get(name)
         if blob is not None and unreadable:
-            self._state.unreadable(blob, unreadable)
+            self._state.runs.unreadable(blob, unreadable)
         task = self._state.graph.tasks.get(key)
         if task is not None and isinstance(task.value, Blob):
             return task.value.name, task.value.sources

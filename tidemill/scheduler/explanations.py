@@ -41,7 +41,7 @@ def explain_cluster(state: SchedulerState, explain_supply: Callable[[Needs | Non
     waiting = sum(stage.unfinished for stage in state.stages.open.values()) - queued - running
     lines = [
         f"Tasks: {running:,} running, {queued:,} queued, {waiting:,} waiting for inputs, "
-        f"{state.finished:,} finished.",
+        f"{state.runs.finished:,} finished.",
         f"Workers: {len(workers):,}, with {state.roster.idle_slots:,} of "
         f"{counted(state.roster.threads, 'slot')} free.",
     ]

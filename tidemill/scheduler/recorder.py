@@ -35,7 +35,7 @@ class Recorder:
         self._is_broken = False
         self._closing = asyncio.Event()
         self._writer = hub.background.spawn(self._keep_writing())
-        hub.state.recording.on_large = self._on_large
+        hub.state.runs.recording.on_large = self._on_large
         if directory.damaged:
             hub.notify(
                 f"Some records in {directory.path} are damaged, so their tasks will run again."
@@ -91,11 +91,11 @@ class Recorder:
         except OSError as error:
             self._give_up(error)
         finally:
-            state.graph.unwant([task], state.recording.holder)
+            state.graph.unwant([task], state.runs.recording.holder)
             self._hub.settle()
 
     async def _keep_writing(self) -> None:
-        recording, is_last = self._hub.state.recording, False
+        recording, is_last = self._hub.state.runs.recording, False
         while not is_last:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), _WRITE_SECONDS)

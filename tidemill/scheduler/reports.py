@@ -48,7 +48,7 @@ def status(state: SchedulerState) -> dict[str, Any]:
             "known": len(state.graph.tasks),
             "queued": state.placement.queued,
             "processing": sum(worker.live_runs for worker in workers),
-            "finished": state.finished,
+            "finished": state.runs.finished,
         },
         "workers": [{**worker_info(worker), "processing": worker.live_runs} for worker in workers],
     }

@@ -1,10 +1,11 @@
 """Everything that a scheduler knows and decides. No I/O and no clock.
 
-Each public method is an event. After one or more, ``settle`` returns what to tell whom.
+Each public method, here and of ``runs``, is an event. After one or more, ``settle`` returns what
+to tell whom.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,6 @@ from tidemill.model.resources import ALONE_IN_WORKER, ALONE_ON_NODE, Offer
 from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.messages import (
     CANCELLED,
-    FAILED,
     INLINE_LIMIT,
     STORED,
     Failure,
@@ -44,6 +44,7 @@ from tidemill.scheduler.placement import Placement
 from tidemill.scheduler.replicas import Replicas
 from tidemill.scheduler.retirement import Retirements
 from tidemill.scheduler.roster import Roster
+from tidemill.scheduler.runs import Runs
 from tidemill.scheduler.stages import Stages
 from tidemill.scheduler.supply import Supply
 
@@ -72,17 +73,6 @@ class Membership:
     reason: str = ""
 
 
-@dataclass
-class Recording:
-    """The results of pure tasks on their way to a run directory."""
-
-    small: list[tuple[Key, bytes, bytes]] = field(default_factory=list)  # Key, origin and value.
-    holder: ClientState = field(
-        default_factory=ClientState
-    )  # Wants a large one until it is copied.
-    on_large: Callable[[Task, Blob], None] = lambda *_: None
-
-
 class SchedulerState:
     def __init__(self, rules: Rules, spill: Source) -> None:
         self._inline_budget = rules.inline_budget
@@ -101,11 +91,10 @@ class SchedulerState:
         self.blame = Blame(
             self.graph, self.roster, self.supply, rules.allowed_failures, rules.memory_ceiling
         )
-        self.recording = Recording()
+        self.runs = Runs(self.graph, self.placement, self.replicas, self.blame, self._outbox)
         # The driver empties these two.
         self.membership: list[Membership] = []
         self.notices: list[str] = []  # For the people at the clients.
-        self.finished = 0
         self._function_ids = itertools.count(1)
 
     @property
@@ -176,7 +165,7 @@ class SchedulerState:
             task = Task(key, self.durations.kind("data"), None, None, (), options)
             graph.add(task, client)
             if isinstance(outcome, bytes) or outcome[0] == STORED:
-                graph.finish(task, self._keep(task, outcome, spill))
+                graph.finish(task, self.runs.keep(task, outcome, spill))
             else:
                 graph.fail(task, Failure(*outcome[1]))
         if workers is not None and isinstance(task.value, Blob):
@@ -211,62 +200,6 @@ class SchedulerState:
     def known(self, keys: Iterable[Key]) -> list[Task]:
         return [task for task in map(self.graph.tasks.get, keys) if task is not None]
 
-    # Runs
-
-    def results(self, slot: Slot, records: Iterable[Message]) -> None:
-        end_run, finish = self.placement.end_run, self.graph.finish
-        for run, seconds, outcome in records:
-            task = end_run(slot, run)
-            if task is None:
-                continue
-            if task.run != run:  # Nobody wants it any more.
-                if type(outcome) is not bytes and outcome[0] == STORED:
-                    self.replicas.delete_file(slot.worker.node, outcome[1])
-            elif type(outcome) is bytes or outcome[0] == STORED:
-                self.finished += 1
-                task.kind.observe(seconds)
-                value = self._keep(task, outcome, slot.worker.node)
-                if task.options.origin is not None:
-                    self._record(task, task.options.origin, value)
-                finish(task, value)
-            elif outcome[0] == FAILED:
-                self._raised(task, Failure(*outcome[1]))
-            else:
-                self._input_missing(task, *outcome[1:])
-        self.placement.refresh(slot)
-
-    def stalled(self, slot: Slot, epoch: int, run: int, started: float | None) -> None:
-        """The supervisor saw a run take long, and has barred those behind it from starting."""
-        task = slot.runs.get(run)
-        if task is not None:
-            slot.stalled = True
-            if started is not None and task.run == run:
-                task.kind.started[run] = task.stage.started[run] = started
-                task.kind.pace = float("inf")
-            if run in slot.stops:
-                interruptions.pass_on(self._outbox, slot, run)
-        self._take_back(slot, epoch, run + 1)
-
-    def overran(self, slot: Slot, run: int) -> None:
-        """The supervisor is stopping a run whose walltime is up, perhaps with its worker."""
-        if run in slot.runs:
-            slot.stops[run] = (interruptions.OVERRAN, 0.0)
-
-    def skipped(self, slot: Slot, epoch: int, run: int) -> None:
-        """The worker did not start this run, nor will it any later one of the epoch."""
-        if epoch < slot.epoch:  # The supervisor took back the rest, and thought this one running.
-            self._void(slot, [run])
-        self._take_back(slot, epoch, run)
-
-    def seceded(self, slot: Slot, epoch: int, run: int) -> None:
-        """A run waits for other tasks, and its slot goes on without it."""
-        if task := slot.runs.pop(run, None):
-            slot.worker.seceded[run] = task
-            self.placement.give_back_cores(run)
-            if run in slot.stops:
-                interruptions.pass_on(self._outbox, slot, run)
-        self._take_back(slot, epoch, run + 1)
-
     # Nodes and workers
 
     def add_node(self, source: Source, persistent: bool, job: str = "") -> Node:
@@ -288,7 +221,7 @@ class SchedulerState:
         if self.lifetimes.of.pop(node, None):
             self.lifetimes.measure(self.nodes.values())
         self.retirements.node_gone(node)
-        self._drop_replicas([(blob, node) for blob in node.blobs.values()])
+        self.runs.drop_replicas([(blob, node) for blob in node.blobs.values()])
 
     def add_worker(self, info: WorkerInfo) -> WorkerState:
         worker = WorkerState(info, self.nodes[info.node])
@@ -322,7 +255,7 @@ class SchedulerState:
         causes = {run: cause for slot in worker.slots for run, (cause, _) in slot.stops.items()}
         for run, task in sorted(self._end_runs(worker).items(), reverse=True):
             if task.run == run and causes.get(run) == interruptions.OVERRAN:
-                self._raised(task, out_of_time(dict(task.options.constraint.needs)["walltime"]))
+                self.runs.raised(task, out_of_time(dict(task.options.constraint.needs)["walltime"]))
             elif task.run == run:
                 self.graph.requeue(task)
                 if run in running and run not in causes:
@@ -368,67 +301,6 @@ class SchedulerState:
         self.placement.new_constraints += self.placement.queues
 
     # Internals
-
-    def _keep(self, task: Task, outcome: Outcome, node: Node) -> bytes | Blob:
-        if isinstance(outcome, bytes):
-            return outcome
-        blob = Blob(task, *outcome[1:])
-        self.replicas.add(blob, node)
-        return blob
-
-    def _record(self, task: Task, origin: bytes, value: bytes | Blob) -> None:
-        if isinstance(value, bytes):
-            self.recording.small.append((task.key, origin, value))
-        else:
-            self.graph.want(task, self.recording.holder)
-            self.recording.on_large(task, value)
-
-    def _raised(self, task: Task, failure: Failure) -> None:
-        if task.retried < task.options.retries:
-            task.retried += 1
-            self.graph.requeue(task)
-        elif failure.error == "raised":
-            self.graph.fail(task, failure)
-        else:
-            self.graph.fail(task, failure._replace(message=f"{task.key!r}: {failure.message}"))
-
-    def _input_missing(self, task: Task, name: str, tried: Sequence[str], detail: str) -> None:
-        blob = self.replicas.blobs.get(name)
-        at_fault = [node for node in blob.holders if node.source.address in tried] if blob else []
-        task.losses += bool(at_fault)
-        if blob and at_fault and task.losses > self.blame.allowed_failures:
-            message = (
-                f"Task {task.key!r} could not get its input {blob.task.key!r} ({detail}). "
-                "Check that the nodes can reach each other and the scheduler."
-            )
-            self.graph.fail(task, Failure("OSError", message))
-            return
-        self.graph.requeue(task)
-        if blob:
-            self.unreadable(blob, tried)
-
-    def unreadable(self, blob: Blob, tried: Sequence[str]) -> None:
-        """Give up copies that could not be read, if the value can be computed again."""
-        if blob.task.function is not None:
-            holders = [node for node in blob.holders if node.source.address in tried]
-            self._drop_replicas([(blob, node) for node in holders])
-
-    def _drop_replicas(self, replicas: list[tuple[Blob, Node]]) -> None:
-        for blob, node in replicas:
-            self.replicas.remove(blob, node)
-        self.graph.lose(list({blob.task: None for blob, _ in replicas if not blob.holders}))
-
-    def _take_back(self, slot: Slot, epoch: int, first: int) -> None:
-        if epoch == slot.epoch:
-            slot.epoch += 1
-            self._void(slot, [run for run in slot.runs if run >= first])
-        self.placement.refresh(slot)
-
-    def _void(self, slot: Slot, runs: list[int]) -> None:
-        for run in reversed(runs):
-            task = self.placement.end_run(slot, run)
-            if task is not None and task.run == run:
-                self.graph.requeue(task)
 
     def _end_runs(self, worker: WorkerState) -> dict[int, Task]:
         runs = worker.runs()

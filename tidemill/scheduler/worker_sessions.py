@@ -31,11 +31,11 @@ class SlotSession:
         assert slot is not None
         for verb, first, second in messages:
             if verb == "results":
-                state.results(slot, decode_records(first, second))
+                state.runs.results(slot, decode_records(first, second))
             elif verb == "skipped":
-                state.skipped(slot, first, second)
+                state.runs.skipped(slot, first, second)
             else:
-                state.seceded(slot, first, second)
+                state.runs.seceded(slot, first, second)
         self._hub.settle()
 
     def disconnected(self) -> None:
@@ -125,7 +125,7 @@ class NodeSession:
             return
         death, cells = Death(*report[0]), report[1]
         for slot, (_, count, records) in zip(worker.slots, cells, strict=False):
-            state.results(slot, decode_records(count, records))
+            state.runs.results(slot, decode_records(count, records))
         running = [*(run for run, *_ in cells), *worker.seceded]
         state.remove_worker(worker, running if death.reason else [], death)
         self._hub.settle()
@@ -142,10 +142,10 @@ class NodeSession:
         self, worker: WorkerState, index: int, epoch: int, run: int, age: float | None
     ) -> None:
         started = None if age is None else time.monotonic() - age
-        self._hub.state.stalled(worker.slots[index], epoch, run, started)
+        self._hub.state.runs.stalled(worker.slots[index], epoch, run, started)
 
     def _on_overran(self, worker: WorkerState, index: int, run: int) -> None:
-        self._hub.state.overran(worker.slots[index], run)
+        self._hub.state.runs.overran(worker.slots[index], run)
 
     def _on_paused(self, worker: WorkerState, is_paused: bool) -> None:
         self._hub.state.pause(worker, is_paused)
@@ -155,7 +155,7 @@ class NodeSession:
         self._hub.state.worker_disconnected(worker)
 
     def _on_results(self, worker: WorkerState, index: int, count: int, records: bytes) -> None:
-        self._hub.state.results(worker.slots[index], decode_records(count, records))
+        self._hub.state.runs.results(worker.slots[index], decode_records(count, records))
 
     def _on_imported(self, worker: WorkerState, seconds: float) -> None:
         worker.import_seconds += seconds

@@ -117,7 +117,7 @@ class SimulatedCluster:
         def bury() -> None:
             if worker.address in self.state.roster.workers:
                 for slot, simulated in zip(worker.slots, slots, strict=False):
-                    self.state.results(slot, simulated.unsent)
+                    self.state.runs.results(slot, simulated.unsent)
                 self.state.remove_worker(
                     worker, [each.running for each in slots], Death("was killed")
                 )

@@ -73,7 +73,7 @@ class SimulatedSlot:
             self.unsent = []
             if batch:
                 self._void = epoch
-                self._tell(self.up, world.state.skipped, epoch, batch[0][0])
+                self._tell(self.up, world.state.runs.skipped, epoch, batch[0][0])
             self._next_batch()
             return
         run, _, payload, references = batch.popleft()
@@ -125,11 +125,11 @@ class SimulatedSlot:
         if self.alive:
             self._barred = epoch
             self._send_unsent(self._supervisor)
-            self._tell(self._supervisor, self._world.state.stalled, epoch, run, started)
+            self._tell(self._supervisor, self._world.state.runs.stalled, epoch, run, started)
 
     def _send_unsent(self, link: Link) -> None:
         if self.unsent:
-            self._tell(link, self._world.state.results, list(self.unsent))
+            self._tell(link, self._world.state.runs.results, list(self.unsent))
 
     def _tell(self, link: Link, event: Callable[..., None], *details: Any) -> None:
         def arrive() -> None:

@@ -76,7 +76,7 @@ async def replay(
         finally:
             running.cancel()
         running.result()
-        record.executions = cluster.scheduler._state.finished
+        record.executions = cluster.scheduler._state.runs.finished
     return record
 
 

@@ -174,8 +174,8 @@ class BatchFleet:
         self._learn_pools()
         state = hub.state
         has_work = bool(state.stages.active or hub.awaiting_workers)
-        if has_work or state.finished != self._finished:
-            self._worked_at, self._finished = now, state.finished
+        if has_work or state.runs.finished != self._finished:
+            self._worked_at, self._finished = now, state.runs.finished
         seats = {seat: pool_of(spec) for seat, spec in self._plan.items()}
         if now - self._worked_at > self._idle_timeout:
             self.ledger.rest(now, seats)
