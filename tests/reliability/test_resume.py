@@ -174,3 +174,49 @@ def test_a_directory_that_cannot_be_written_stops_only_the_recording(tmp_path, c
         wait(future := client.submit(large, tmp_path / "log", 1))
         wait_until(lambda: f"Cannot write in {tmp_path}/run" in caplog.text)
         assert len(future.result()) == 200_000
+
+
+def test_a_script_that_never_closes_its_client_records_everything(tmp_path):
+    source = """
+        from tidemill import Client
+
+        def work(n):
+            print(n, file=open("log", "a"), flush=True)
+            return bytes(4_000_000 * (n % 2))
+
+        client = Client(n_workers=1, dashboard_address=None, run_directory="run")
+        client.gather(client.map(work, range(8)))
+    """
+    script = write_script(tmp_path, source)
+    assert run_python(script, cwd=tmp_path).stderr == ""
+    assert "Reused 8 results" in run_python(script, cwd=tmp_path).stderr
+    assert len(notes(tmp_path / "log")) == 8
+
+
+def test_damage_in_the_middle_of_a_large_value_is_noticed(tmp_path):
+    def compute():
+        with Client(n_workers=1, dashboard_address=None, run_directory=tmp_path / "run") as client:
+            return client.submit(bytes, 1_000_000).result()
+
+    compute()
+    (value,) = tmp_path.glob("run/values/*")
+    with value.open("r+b") as file:
+        file.seek(500_000)
+        file.write(b"damage")
+    assert compute() == bytes(1_000_000)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b", checksum", b"  checksum"),
+        lambda data: data[:44] + b"\xff" * 4 + data[48:],
+    ],
+    ids=["schema", "header"],
+)
+def test_a_database_that_cannot_be_understood_is_set_aside(tmp_path, damage):
+    run(tmp_path, count=3)
+    database = tmp_path / "run" / "results.sqlite"
+    database.write_bytes(damage(database.read_bytes()))
+    assert run(tmp_path, count=3).stdout == answer(3)
+    assert database.with_suffix(".damaged").exists()

@@ -5,7 +5,8 @@ import contextlib
 import itertools
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from tidemill.model.keys import Key
 from tidemill.model.wording import counted
@@ -20,6 +21,8 @@ from tidemill.scheduler.run_directory import Record, RunDirectory
 _WRITE_SECONDS = 0.25
 _FILES_AT_ONCE = 4
 _CLOSE_SECONDS = 600.0
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 class Recorder:
@@ -85,7 +88,7 @@ class Recorder:
                     raise problem
                 if not problem:  # Else its node was lost, and it is recorded when it has run again.
                     draft = blob_path(self._incoming.folder, blob.name)
-                    name = await asyncio.to_thread(self._directory.adopt, draft)
+                    name = await _off_the_loop(self._directory.adopt, draft)
                     identity = identity_of(task.key, task.options.origin or b"")
                     self._written_files.append((identity, blob.pickled_type, name))
         except OSError as error:
@@ -105,7 +108,7 @@ class Recorder:
             records += [(identity_of(key, origin), value, None) for key, origin, value in small]
             if records and not self._is_broken:
                 try:
-                    await asyncio.to_thread(self._directory.write, records)
+                    await _off_the_loop(self._directory.write, records)
                 except (OSError, sqlite3.Error) as error:
                     self._give_up(error)
             if self._reused == self._reused_before:  # The submissions have paused.
@@ -127,6 +130,14 @@ class Recorder:
                 f"Cannot write in {self._directory.path}: {error}. The run goes on, but "
                 "further results are not recorded. Make room there."
             )
+
+
+async def _off_the_loop(function: Callable[[_In], _Out], argument: _In) -> _Out:
+    try:
+        running = asyncio.get_running_loop().run_in_executor(None, function, argument)
+    except RuntimeError:  # Python is exiting, and its executors take no more work.
+        return function(argument)
+    return await running
 
 
 def identity_of(key: Key, origin: bytes) -> bytes:

@@ -14,14 +14,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from xxhash import xxh3_64_digest
+from xxhash import xxh3_64
 
 FORMAT = 1
 _APPLICATION = 0x54494445
 # The lock on the interpreter is lost and awaited for each statement, so each holds many rows.
 _ROWS_AT_ONCE = 5000
 _KEPT_IN_MEMORY = 256
-_SAMPLE_BYTES = 2**16
+_READ_BYTES = 2**20
+_COLUMNS = "task, value, file, checksum"
 _TABLE = "CREATE TABLE IF NOT EXISTS results (task BLOB, value BLOB, file TEXT, checksum BLOB)"
 _open_here: set[Path] = set()  # A process is not kept out by its own lock.
 
@@ -132,7 +133,7 @@ class RunDirectory:
         try:
             files = self._read_index()
         except sqlite3.DatabaseError as error:
-            if isinstance(error, sqlite3.OperationalError):
+            if not _is_damage(error):
                 raise OSError(f"Cannot use {self._database}: {error}.") from None
             self._salvage()
             files = self._read_index()
@@ -165,7 +166,8 @@ class RunDirectory:
         )
         self._index.clear()
         files, damaged = set(), []
-        for row, *record, checksum in self._connection.execute("SELECT rowid, * FROM results"):
+        rows = self._connection.execute(f"SELECT rowid, {_COLUMNS} FROM results")
+        for row, *record, checksum in rows:
             task, value, file = record
             if not self._is_whole(record, checksum):
                 damaged.append((row,))
@@ -193,7 +195,8 @@ class RunDirectory:
             self._connection.execute("PRAGMA writable_schema = ON")  # It then reads a cut file.
         for order in ("ASC", "DESC"):
             with contextlib.suppress(sqlite3.Error):
-                yield from self._connection.execute(f"SELECT * FROM results ORDER BY rowid {order}")
+                query = f"SELECT {_COLUMNS} FROM results ORDER BY rowid {order}"
+                yield from self._connection.execute(query)
 
     def _is_whole(self, record: Sequence[object], checksum: object) -> bool:
         task, value, file = record
@@ -207,13 +210,19 @@ class RunDirectory:
             return False
 
     def _checksum(self, task: bytes, value: bytes, file: str | None) -> bytes:
-        """Of a file, its size and both ends: reading it all would make every start slow."""
+        digest = xxh3_64(task + value)
         if file is not None:
+            digest.update(file.encode())
             with open(self.values / file, "rb") as stored:
-                size, head = os.fstat(stored.fileno()).st_size, stored.read(_SAMPLE_BYTES)
-                stored.seek(max(0, size - _SAMPLE_BYTES))
-                value += b"%b%d%b%b" % (file.encode(), size, head, stored.read())
-        return xxh3_64_digest(task + value)
+                while piece := stored.read(_READ_BYTES):
+                    digest.update(piece)
+        return digest.digest()
+
+
+def _is_damage(error: Exception) -> bool:
+    """Otherwise the fault is the disk's or another program's, and the file must be left alone."""
+    is_about_content = getattr(error, "sqlite_errorcode", None) in (None, sqlite3.SQLITE_ERROR)
+    return is_about_content or not isinstance(error, sqlite3.OperationalError)
 
 
 def _check_private(path: Path) -> None:
