@@ -1,10 +1,8 @@
 import asyncio
-import contextlib
-import socket
+import ssl
 
 import pytest
 
-from tests.support import until
 from tests.tasks import inc
 from tidemill import Client, LocalCluster
 from tidemill.model.errors import ProtocolError
@@ -37,18 +35,19 @@ async def test_a_client_that_does_not_read_cannot_fill_the_scheduler():
 async def test_strangers_are_limited_and_cannot_keep_members_out(monkeypatch, security):
     monkeypatch.setattr(network, "MOST_STRANGERS", 10)
     async with LocalCluster(n_workers=1, dashboard_address=None, security=security) as cluster:
-        with contextlib.ExitStack() as stack:
-            address = split_address(cluster.scheduler_address)
-            strangers = [stack.enter_context(socket.create_connection(address)) for _ in range(30)]
-
-            def is_closed(stranger):
-                with contextlib.suppress(BlockingIOError), contextlib.suppress(ConnectionError):
-                    return not stranger.recv(1000, socket.MSG_DONTWAIT)
-
-            await until(lambda: all(map(is_closed, strangers[:20])))
-            assert not any(map(is_closed, strangers[20:]))
-            async with Client(cluster.scheduler_address) as client:
-                assert await client.submit(inc, 1) == 2
+        address = split_address(cluster.scheduler_address)
+        context = ssl.create_default_context() if security else None
+        if security:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        strangers = [await asyncio.open_connection(*address, ssl=context) for _ in range(30)]
+        ends = [asyncio.ensure_future(reader.read()) for reader, _ in strangers]
+        await asyncio.wait(ends[:20])
+        assert not any(end.done() for end in ends[20:])
+        async with Client(cluster.scheduler_address) as client:
+            assert await client.submit(inc, 1) == 2
+        for _, writer in strangers:
+            writer.transport.abort()
+        await asyncio.gather(*ends, return_exceptions=True)
 
 
 def test_a_frame_that_is_too_large_or_too_deep_is_refused_at_once():

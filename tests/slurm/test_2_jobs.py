@@ -371,7 +371,9 @@ def test_steps_start_beside_the_programs_own_or_say_why_not(slurm, tmp_path, lau
     """
     command = f"{launcher} {sys.executable} {write_script(tmp_path, source)}"
     slurm.run("sbatch", "--wait", "-c2", "-t300", "-o", "out", "--wrap", command)
-    assert Path("out").read_text() == ""
+    # Whether the third step has waited long enough to be announced depends on the machine.
+    notice = "Jobs of the pool 'default' are pending: the allocation has no cores or memory free.\n"
+    assert Path("out").read_text() in ("", notice * (jobs > 2))
 
 
 def test_an_existing_allocation_is_used_instead_of_submitting(slurm, tmp_path):

@@ -130,7 +130,6 @@ class SocketChannel(Channel, asyncio.Protocol):
         self._writable = asyncio.Event()
         self._writable.set()
         self._holds_back = False
-        self._before_connection: bytes | None = b""  # TLS may deliver data before its transport.
 
     @classmethod
     async def wrap(cls, sock: socket.socket) -> "SocketChannel":
@@ -174,7 +173,6 @@ class SocketChannel(Channel, asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.peer = transport.get_extra_info("peername")
-        early, self._before_connection = self._before_connection, None
         if self._on_connected is not None:
             self._on_connected(self)
         if self._handshake is None:
@@ -184,13 +182,8 @@ class SocketChannel(Channel, asyncio.Protocol):
         self._deadline = self.ended.get_loop().call_later(HANDSHAKE_SECONDS, self._conclude, late)
         outgoing, self._expected = next(self._handshake)
         self._transport.write(outgoing)
-        if early:
-            self.data_received(early)
 
     def data_received(self, data: bytes) -> None:
-        if self._before_connection is not None:
-            self._before_connection += data
-            return
         if self._handshake is not None and not (data := self._shake(self._handshake, data)):
             return
         try:
@@ -247,5 +240,5 @@ class SocketChannel(Channel, asyncio.Protocol):
             self._deadline.cancel()
         if not self.verdict.done():
             self.verdict.set_result(refusal)
-            if refusal is not None and self._before_connection is None:
+            if refusal is not None:
                 self.close()

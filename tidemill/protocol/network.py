@@ -1,14 +1,11 @@
 """Listening for and making authenticated connections."""
 
 import asyncio
-import contextlib
-import functools
 import logging
 import os
 import resource
 import ssl
 from collections.abc import Callable, Sequence
-from typing import cast
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
 from tidemill.protocol.address import (
@@ -22,7 +19,6 @@ from tidemill.protocol.channel import HANDSHAKE_SECONDS, Receiver, SocketChannel
 from tidemill.protocol.handshake import Credentials, Keyring, as_caller, as_listener
 from tidemill.protocol.messages import Message
 from tidemill.protocol.tls import context_for
-from tidemill.runtime.background import Background
 
 logger = logging.getLogger("tidemill.protocol")
 
@@ -41,8 +37,7 @@ class Listener:
         self._credentials = credentials
         self._admit = admit
         self._channels: set[SocketChannel] = set()
-        self._strangers: dict[asyncio.Transport, None] = {}  # Oldest first.
-        self._background = Background(logger)
+        self._strangers: dict[SocketChannel, None] = {}  # Oldest first.
         self._server: asyncio.AbstractServer | None = None
 
     async def start(self, host: str, port: int) -> None:
@@ -56,9 +51,12 @@ class Listener:
         context = context_for(self._credentials.tls, listening=True)
         self.address = join_address(reachable_host(host), self.port, tls=context is not None)
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: _Doorway(functools.partial(self._let_in, context)),
+            lambda: SocketChannel(as_listener(self._credentials), self._accept),
             sock=sock,
             backlog=4096,
+            # Not start_tls() later: a greeting that has arrived by then would be lost.
+            ssl=context,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
             start_serving=False,  # So that we hold the server before a cancellation can come.
         )
         await self._server.start_serving()
@@ -67,9 +65,6 @@ class Listener:
         if self._server is not None:
             self._server.close()
         await asyncio.sleep(0)  # Connections accepted in this turn get their transport.
-        await self._background.close()
-        for transport in list(self._strangers):
-            transport.abort()
         for channel in list(self._channels):
             channel.close()
         if self._channels:
@@ -78,37 +73,14 @@ class Listener:
             channel.abort()
         await asyncio.sleep(0)
 
-    def _let_in(self, context: ssl.SSLContext | None, transport: asyncio.Transport) -> None:
+    def _accept(self, channel: SocketChannel) -> None:
         if len(self._strangers) >= _most_strangers():
             # The oldest goes, so that idle connections cannot keep the cluster's own out.
             oldest = next(iter(self._strangers))
             del self._strangers[oldest]
             oldest.abort()
-        self._strangers[transport] = None
-        channel = SocketChannel(as_listener(self._credentials), self._accept)
-        channel.verdict.add_done_callback(lambda _: self._strangers.pop(transport, None))
-        if context is None:
-            transport.set_protocol(channel)
-            channel.connection_made(transport)
-        else:
-            transport.pause_reading()
-            self._background.spawn(self._secure(context, transport, channel))
-
-    async def _secure(
-        self, context: ssl.SSLContext, plain: asyncio.Transport, channel: SocketChannel
-    ) -> None:
-        secured = None
-        with contextlib.suppress(OSError, RuntimeError):  # It is a stranger, or has hung up.
-            secured = await asyncio.get_running_loop().start_tls(
-                plain, channel, context, server_side=True, ssl_handshake_timeout=HANDSHAKE_SECONDS
-            )
-        if secured is None or channel.ended.done():
-            self._strangers.pop(plain, None)
-            plain.abort()
-        else:
-            channel.connection_made(secured)
-
-    def _accept(self, channel: SocketChannel) -> None:
+        self._strangers[channel] = None
+        channel.verdict.add_done_callback(lambda _: self._strangers.pop(channel, None))
         self._channels.add(channel)
         channel.ended.add_done_callback(lambda _: self._channels.discard(channel))
         channel.verdict.add_done_callback(lambda _: _log_refusal(channel))
@@ -118,16 +90,6 @@ class Listener:
 def _most_strangers() -> int:
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return MOST_STRANGERS if descriptors < 0 else min(MOST_STRANGERS, descriptors // 2)
-
-
-class _Doorway(asyncio.Protocol):
-    """Hands a connection over before TLS, so that it counts from its first moment."""
-
-    def __init__(self, let_in: Callable[[asyncio.Transport], None]) -> None:
-        self._let_in = let_in
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._let_in(cast(asyncio.Transport, transport))
 
 
 class _Newcomer:

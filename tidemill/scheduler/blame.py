@@ -48,13 +48,13 @@ class Blame:
 
     def _grow(self, task: Task, worker: WorkerState, death: Death) -> bool:
         """Have it run where there is more memory, if there is such a place."""
-        needs = task.options.constraint.needs
+        constraint = task.options.constraint
+        needs = constraint.needs
         others = tuple(need for need in needs if need[0] != "memory")
-        offers = [
-            worker.offer,
-            *(self._supply.offers or ()),
-            *(w.offer for w in self._roster.workers.values()),
-        ]
+        offers = [worker.offer]
+        if constraint.loose or not constraint.workers:  # Else bigger workers are not for it.
+            offers += [*(self._supply.offers or ())]
+            offers += [other.offer for other in self._roster.workers.values()]
         most = max(
             offer.get("memory", 0)
             for offer in offers
