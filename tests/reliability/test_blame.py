@@ -71,6 +71,16 @@ def test_a_task_that_is_killed_for_memory_reruns_on_a_larger_pool_up_to_a_ceilin
                     future.result()
 
 
+def test_a_task_that_is_tied_to_a_small_worker_fails_instead_of_waiting_for_more_memory():
+    with local(n_workers=1, memory_limit="200 MB") as client:
+        client.cluster.scheduler.allowed_failures = 0
+        small = list(client.nthreads())
+        client.cluster.add_pool("big", memory_limit="1 GB", maximum=1)
+        future = client.submit(use, 300 * MB, workers=small)
+        with pytest.raises(KilledWorker, match="too much memory"):
+            future.result()
+
+
 def test_a_program_counts_towards_its_workers_memory():
     with (
         local(n_workers=1, memory_limit="100 MB") as client,

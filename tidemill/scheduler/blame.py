@@ -1,6 +1,7 @@
 """What a worker's death means for the tasks that it was running. No I/O."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tidemill.config.units import format_size
@@ -51,9 +52,9 @@ class Blame:
         constraint = task.options.constraint
         needs = constraint.needs
         others = tuple(need for need in needs if need[0] != "memory")
-        offers = [worker.offer]
+        offers: list[Mapping[str, float]] = [worker.offer]
         if constraint.loose or not constraint.workers:  # Else bigger workers are not for it.
-            offers += [*(self._supply.offers or ())]
+            offers += self._supply.offers or ()
             offers += [other.offer for other in self._roster.workers.values()]
         most = max(
             offer.get("memory", 0)
