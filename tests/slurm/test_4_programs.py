@@ -65,10 +65,11 @@ def test_a_launcher_that_makes_separate_worlds_is_an_error(slurm):
 def test_a_program_saves_its_state_when_its_job_ends_and_its_next_attempt_finds_it(
     slurm, tmp_path, ending
 ):
+    # It loops because Slurm may signal the child before the shell.
     line = """
         cat state && exit
         trap 'sleep 0.1; echo saved > state; exit 0' TERM
-        touch started; sleep 1000 & wait
+        touch started; while true; do sleep 1000 & wait; done
     """
     options = {"worker_extra_args": ["--lifetime 20s"] if ending == "time" else []}
     with slurm.cluster(n_workers=1, **options) as cluster, Client(cluster) as client:

@@ -42,11 +42,16 @@ async def _end_processes(offspring: "_Offspring", grace: float) -> None:
     while alive := await asyncio.to_thread(offspring.find):
         is_late = time.monotonic() >= deadline
         # What starts after the first signal is a handler's work, which the grace period is for.
-        for process in alive if is_late or not signalled else ():
+        # Parents come first: a shell that saw its child end would go on without running its trap.
+        for process in sorted(alive, key=_birth) if is_late or not signalled else ():
             with contextlib.suppress(psutil.Error):
                 process.send_signal(signal.SIGKILL if is_late else signal.SIGTERM)
         signalled |= alive
         await asyncio.sleep(_LOOK_SECONDS)
+
+
+def _birth(process: psutil.Process) -> tuple[float, int]:
+    return process.create_time(), process.pid  # Remembered from when it was found.
 
 
 async def _await_thread(
