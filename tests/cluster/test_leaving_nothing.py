@@ -52,6 +52,7 @@ def test_close_leaves_no_process_thread_socket_or_file(tmp_path, surroundings, p
             return me.num_fds()
 
         async def asynchronous():
+            asyncio.get_running_loop().slow_callback_duration = 60  # A busy machine is no leak.
             async with LocalCluster(processes={processes}) as cluster, Client(cluster) as client:
                 await work(client)
             return check()
