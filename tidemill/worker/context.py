@@ -55,11 +55,12 @@ class Assignment(NamedTuple):
 class TaskThread:
     """A thread that runs tasks. It may be interrupted only while it is in a task's own code."""
 
-    __slots__ = ("calling", "ident")
+    __slots__ = ("calling", "fork", "ident")
 
     def __init__(self) -> None:
         self.ident = threading.get_ident()
         self.calling = 0  # That task's run.
+        self.fork = 0  # The process that runs the task's code instead, if there is one.
 
     def interrupt(self, run: int, error: type[BaseException]) -> bool:
         import ctypes

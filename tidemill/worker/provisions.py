@@ -109,10 +109,11 @@ def _in_a_child(grant: Grant, plain: Callable[[], Any]) -> Any:
             warnings.simplefilter("ignore", DeprecationWarning)  # Of forking beside threads.
             if not (pid := os.fork()):
                 _be_the_child(grant, plain, to_parent)
-        slot.words[CHILD] = pid
+        slot.words[CHILD] = current.thread.fork = pid
         try:
             verb, answer = _listen(pid, pipe)
         finally:
+            current.thread.fork = 0
             code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if slot.words[STOP] or (slot.is_evicted and verb != _VALUE):
         raise execution.Evicted

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import signal
 import sys
 import threading
 from collections import deque
@@ -98,6 +99,9 @@ class SlotRunner:
         if thread is not None:
             self._host.tell_supervisor("results", self._index, 1, _pack_alone(run, 0.0, outcome))
             thread.interrupt(run, execution.Interrupted)
+            if fork := thread.fork:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(fork, signal.SIGKILL)
 
     def start(self) -> None:
         self._host.start_thread(self._serve, f"slot-{self._index}")
