@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tidemill.client.completion import as_completed, fire_and_forget, wait
     from tidemill.client.current import get_client
     from tidemill.client.future import Future
+    from tidemill.client.lock import Lock
     from tidemill.cluster.base import Cluster
     from tidemill.cluster.batch.psij import FluxCluster, LSFCluster, PBSCluster
     from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
@@ -40,6 +41,7 @@ __all__ = [
     "KilledWorker",
     "LSFCluster",
     "LocalCluster",
+    "Lock",
     "PBSCluster",
     "SLURMCluster",
     "Scheduler",
@@ -76,6 +78,7 @@ _HOMES = {
     "Future": ".client.future",
     "KilledWorker": ".model.errors",
     "LocalCluster": ".cluster.local",
+    "Lock": ".client.lock",
     "Scheduler": ".scheduler.server",
     "SpecCluster": ".cluster.spec",
     "Status": ".model.status",

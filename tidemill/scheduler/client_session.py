@@ -1,6 +1,7 @@
 """The scheduler's side of its connection with a client."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import itertools
@@ -26,6 +27,7 @@ from tidemill.scheduler.entities import (
 )
 from tidemill.scheduler.explanations import explain_cluster, explain_task
 from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.locks import Claim
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recorder import Recorder
@@ -65,6 +67,7 @@ class ClientSession:
         del self._hub.channels[self._client], self._hub.clients[self._channel]
         for task in self._answering.values():
             task.cancel()
+        self._hub.locks.drop_client(self)
         if not self._hub.closing:
             self._hub.background.spawn(self._release_all())
 
@@ -220,6 +223,25 @@ class ClientSession:
         unknown = [name for name in names or () if not self._workers((name,))]
         calls = {each.address: self._hub.call(each, pickled) for each in workers if not unknown}
         return unknown, {address: await answer for address, answer in calls.items()}
+
+    def _ask_acquire(self, name: Key, token: str, seconds: float | None) -> Any:
+        claim, turn = Claim(self, token), asyncio.Event()
+        self._hub.locks.claim(name, claim, turn.set)
+
+        async def wait() -> bool:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(turn.wait(), seconds)
+            return turn.is_set() or self._hub.locks.drop(name, claim)
+
+        return turn.is_set() or wait()
+
+    def _on_unlock(self, name: Key, token: str) -> None:
+        self._hub.locks.drop(name, Claim(self, token))
+
+    _ask_unlock = _on_unlock
+
+    def _ask_is_locked(self, name: Key) -> bool:
+        return self._hub.locks.is_held(name)
 
     def _ask_shutdown(self) -> None:
         asyncio.get_running_loop().call_soon(self._shut_down)

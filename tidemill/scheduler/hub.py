@@ -14,6 +14,7 @@ from tidemill.protocol.store import Store
 from tidemill.runtime.background import Background
 from tidemill.runtime.collector import CollectorRelief
 from tidemill.scheduler.entities import Node, Peer, WorkerState
+from tidemill.scheduler.locks import Locks
 from tidemill.scheduler.state import Membership, SchedulerState
 
 logger = logging.getLogger("tidemill.scheduler")
@@ -28,6 +29,7 @@ class Hub:
         self.store = store
         self.background = Background(logger)
         self.relief = CollectorRelief()
+        self.locks = Locks()
         self.channels: dict[Peer, Channel] = {}
         self.clients: dict[Channel, None] = {}
         self.silence: dict[Node, float] = {}  # Seconds since each node was heard from.
