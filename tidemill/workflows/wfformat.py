@@ -1,9 +1,12 @@
 """Reading workflow traces in WfFormat, the JSON format of the WfCommons project."""
 
+import dataclasses
+import functools
 import json
 import math
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +28,10 @@ _FIELDS = {
     )
     for field in fields
 }
+_FILES = "workflow.specification.files"
+_FIELDS_WITH_FILES = _FIELDS | {
+    field.lower(): field for field in ("files", "inputFiles", "outputFiles", "sizeInBytes")
+}
 _CYCLE_SHOWN = 6
 _KIND_LENGTH = 64
 
@@ -40,34 +47,39 @@ class WorkflowTask:
     runtime: float  # Recorded seconds.
     parents: tuple[str, ...]
     submitted: float = 0.0  # Seconds after the first task. A job log has such times; a graph not.
+    inputs: tuple[str, ...] = ()  # Ids of files, if those were asked for.
+    outputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Workflow:
     name: str
     tasks: tuple[WorkflowTask, ...]  # Each comes after its parents.
+    file_sizes: Mapping[str, float] = dataclasses.field(default_factory=dict, hash=False)
 
 
 class _Fault(Exception):
     """What is wrong and how to mend it, still without the file's name."""
 
 
-def read_workflow(path: str | os.PathLike[str]) -> Workflow:
+def read_workflow(path: str | os.PathLike[str], *, with_files: bool = False) -> Workflow:
     """Read a trace's graph and recorded runtimes. Raises WorkflowError for any fault."""
     try:
-        document = _decode(read_text(path, MAX_FILE_SIZE))
-        return _build(document, default_name=Path(path).stem)
+        fields = _FIELDS_WITH_FILES if with_files else _FIELDS
+        document = _decode(read_text(path, MAX_FILE_SIZE), fields)
+        workflow = _build(document, default_name=Path(path).stem)
+        return _with_files(workflow, document) if with_files else workflow
     except UnreadableFile as error:
         raise WorkflowError(printable(str(error))) from None
     except _Fault as fault:
         raise WorkflowError(printable(f"{path}: {fault}")) from None
 
 
-def _decode(text: str) -> Any:
+def _decode(text: str, known: dict[str, str]) -> Any:
     if not text.strip():
         raise _Fault("the file is empty. Give a WfFormat JSON trace.")
     try:
-        return json.loads(text, object_pairs_hook=_known_fields)
+        return json.loads(text, object_pairs_hook=functools.partial(_known_fields, known))
     except json.JSONDecodeError as error:
         raise _Fault(
             f"not valid JSON at line {error.lineno}, column {error.colno} ({error.msg}). Check "
@@ -79,11 +91,11 @@ def _decode(text: str) -> Any:
         raise _Fault("a number has too many digits to read. Shorten it.") from None
 
 
-def _known_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _known_fields(known: dict[str, str], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Keep only the fields that are read, in any letter case: most of a trace is file lists."""
     fields: dict[str, Any] = {}
     for spelling, value in pairs:
-        field = _FIELDS.get(spelling.strip().lower().replace("_", "").replace("-", ""))
+        field = known.get(spelling.strip().lower().replace("_", "").replace("-", ""))
         if field is None:
             continue
         if field in fields and fields[field] != value:
@@ -222,16 +234,69 @@ def _runtime(task_id: str, record: dict[str, Any]) -> float:
         raise _Fault(
             f"task {quote(task_id)} has no runtimeInSeconds. Give it one under {_EXECUTION}."
         )
-    try:
-        seconds = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        seconds = math.nan
+    seconds = _number(value)
     if not 0 <= seconds < math.inf:
         raise _Fault(
             f"runtimeInSeconds of task {quote(task_id)} is {quote(value)}. "
             "Give a finite number of seconds, 0 or more, such as 1.5."
         )
     return seconds
+
+
+def _number(value: Any) -> float:
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _with_files(workflow: Workflow, document: dict[str, Any]) -> Workflow:
+    sizes = _file_sizes(document["workflow"]["specification"].get("files") or [])
+    specified = _tasks_by_id(document, _SPECIFICATION)
+    tasks = tuple(
+        dataclasses.replace(
+            task,
+            inputs=_files_of(task.id, specified[task.id], "inputFiles", sizes),
+            outputs=_files_of(task.id, specified[task.id], "outputFiles", sizes),
+        )
+        for task in workflow.tasks
+    )
+    return Workflow(workflow.name, tasks, sizes)
+
+
+def _file_sizes(files: Any) -> dict[str, float]:
+    if not isinstance(files, list):
+        raise _Fault(f"{_FILES} is {quote(files)}. Make it a list of files.")
+    sizes: dict[str, float] = {}
+    for index, file in enumerate(files):
+        if not isinstance(file, dict) or not isinstance(file.get("id"), str | int):
+            raise _Fault(f"{_FILES}[{index}] is {quote(file)}. Make it an object with an id.")
+        name, size = str(file["id"]), _number(file.get("sizeInBytes"))
+        if not 0 <= size < math.inf:
+            raise _Fault(
+                f"sizeInBytes of file {quote(name)} is {quote(file.get('sizeInBytes'))}. "
+                "Give a finite number, 0 or more."
+            )
+        if sizes.setdefault(name, size) != size:
+            raise _Fault(f"file {quote(name)} has two sizes in {_FILES}. Remove one.")
+    return sizes
+
+
+def _files_of(
+    task_id: str, task: dict[str, Any], field: str, sizes: dict[str, float]
+) -> tuple[str, ...]:
+    listed = task.get(field) or []
+    if not isinstance(listed, list):
+        raise _Fault(
+            f"{field!r} of task {quote(task_id)} is {quote(listed)}. Make it a list of file ids."
+        )
+    for name in listed:
+        if not isinstance(name, str | int) or str(name) not in sizes:
+            raise _Fault(
+                f"task {quote(task_id)} has the file {quote(name)}, which is missing from "
+                f"{_FILES}. Add it with its sizeInBytes, or remove it from {field!r}."
+            )
+    return tuple(dict.fromkeys(map(str, listed)))
 
 
 def _name_of(holder: dict[str, Any], subject: str) -> str:

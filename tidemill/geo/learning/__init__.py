@@ -1,0 +1,1 @@
+"""ECMWS's embeddings and policy. Only training needs torch."""

@@ -1,0 +1,1 @@
+"""The planners that the study compares."""

@@ -1,0 +1,49 @@
+"""The built-in planners by name, with the settings that tuning chose."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tidemill.config.text import quote
+from tidemill.geo.learning.weights import Weights, shipped_weights
+from tidemill.geo.planners.dews import Dews
+from tidemill.geo.planners.ecmws import Ecmws
+from tidemill.geo.planners.ecwsd import Ecwsd
+from tidemill.geo.planners.references import Heft, Random
+from tidemill.geo.plans import Planner
+from tidemill.geo.system import System
+
+TUNED = Path(__file__).with_name("tuned.json")
+_CLASSES: dict[str, Any] = {
+    "random": Random,
+    "heft": Heft,
+    "dews": Dews,
+    "ecwsd": Ecwsd,
+    "ecmws": Ecmws,
+    "ecmws-reserve": Ecmws,
+}
+PLANNERS = tuple(_CLASSES)
+
+
+def tuned_settings(name: str) -> dict[str, Any]:
+    tuned = json.loads(TUNED.read_text())
+    # So that the two differ only in the policy.
+    shared = tuned.get("ecmws-reserve", {}) if name == "ecmws" else {}
+    return {**shared, **tuned.get(name, {})}
+
+
+def default_weights(system: System) -> Weights | None:
+    return shipped_weights() if shipped_weights().fit(system) else None
+
+
+def make_planner(
+    name: str, system: System, seed: int | Sequence[int] = 0, **settings: Any
+) -> Planner:
+    """A planner for one simulation. `settings` replace the tuned ones."""
+    if name not in _CLASSES:
+        raise ValueError(f"There is no planner {quote(name)}. Use {', '.join(PLANNERS)}.")
+    if name == "ecmws" and "weights" not in settings:
+        settings["weights"] = default_weights(system)
+    planner: Planner = _CLASSES[name](system, seed, **tuned_settings(name) | settings)
+    return planner

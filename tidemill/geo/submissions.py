@@ -1,0 +1,56 @@
+"""Workflows as they arrive: with their files on servers, a release and a deadline."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidemill.config.text import quote
+from tidemill.geo.graphs import Graph
+from tidemill.geo.system import System
+from tidemill.model.subdeadlines import earliest_finishes
+
+DAY = 86400.0
+LONGEST_WINDOW = 366 * DAY
+
+
+@dataclass(frozen=True, eq=False)
+class Submission:
+    graph: Graph
+    file_servers: tuple[int, ...]  # Where each external file is.
+    release: float
+    deadline: float
+
+
+def estimates(system: System, graph: Graph, speed: float | None = None) -> list[float]:
+    """Each task's seconds over a mean link and, unless `speed` is given, on a mean VM."""
+    running = np.array(graph.work) / (speed or system.speed.mean())
+    seconds: list[float] = (running + graph.input_bytes * system.seconds_per_byte.mean()).tolist()
+    return seconds
+
+
+def critical_path(system: System, graph: Graph) -> float:
+    return max(earliest_finishes(estimates(system, graph), graph.parents))
+
+
+def draw_submissions(
+    system: System, graphs: Sequence[Graph], rho: float, seed: int | Sequence[int]
+) -> list[Submission]:
+    """Let each graph arrive at some time of one day, with `rho` times its length as slack."""
+    if not 0 <= rho < math.inf:
+        raise ValueError(f"rho is {rho}. Give a share of slack of 0 or more, such as 0.2.")
+    random = np.random.default_rng(seed)
+    lengths = {graph: critical_path(system, graph) for graph in set(graphs)}
+    submissions = []
+    for graph, time in zip(graphs, np.sort(random.uniform(0, DAY, len(graphs))), strict=True):
+        window = (1 + rho) * lengths[graph]
+        if window > LONGEST_WINDOW:
+            raise ValueError(
+                f"The workflow {quote(graph.name)} would have over a year until its deadline. "
+                "Check its runtimes and file sizes, and the system's speeds and bandwidths."
+            )
+        release = system.slot * max(1, math.ceil(time / system.slot))
+        servers = random.integers(len(system.servers), size=graph.external_files)
+        submissions.append(Submission(graph, tuple(servers.tolist()), release, release + window))
+    return submissions
