@@ -19,21 +19,23 @@ with atheris.instrument_imports(include=["tidemill", "yaml"]):
     from tidemill.config.errors import ConfigError
     from tidemill.config.settings import load
     from tidemill.model.errors import ProtocolError
+    from tidemill.model.prices import PriceFileError, read_prices
     from tidemill.protocol.framing import FrameDecoder, encode_frame, new_packer
     from tidemill.workflows.swf import read_job_log
     from tidemill.workflows.wfformat import WorkflowError, read_workflow
 
 TASKS = [
-    {"id": "a", "name": "a_1", "parents": [], "children": ["b"]},
-    {"id": "b", "parents": ["a"]},
+    {"id": "a", "name": "a_1", "parents": [], "children": ["b"], "outputFiles": ["f"]},
+    {"id": "b", "parents": ["a"], "inputFiles": ["f"]},
 ]
+FILES = [{"id": "f", "sizeInBytes": 10}]
 TIMES = [
     {"id": "a", "runtimeInSeconds": 1.5, "command": {"program": "x"}},
     {"id": "b", "runtimeInSeconds": "2"},
 ]
 TRACE = {
     "schemaVersion": "1.5",
-    "workflow": {"specification": {"tasks": TASKS}, "execution": {"tasks": TIMES}},
+    "workflow": {"specification": {"tasks": TASKS, "files": FILES}, "execution": {"tasks": TIMES}},
 }
 SETTINGS = b"""distributed:
   adaptive: {minimum: 1, interval: 1h30m, maximum: .inf}
@@ -67,6 +69,12 @@ def config(path, data):
 def wfformat(path, data):
     with contextlib.suppress(WorkflowError):
         read_workflow(path)
+        read_workflow(path, with_files=True)
+
+
+def prices(path, data):
+    with contextlib.suppress(PriceFileError):
+        read_prices(path).table("a")
 
 
 def swf(path, data):
@@ -78,6 +86,7 @@ SEEDS = {
     frames: encode_frame(new_packer(), [("submit", b"a", {"k": (1, 2.5, None)}), ("é",)]) * 2,
     config: SETTINGS,
     wfformat: json.dumps(TRACE).encode(),
+    prices: b"start_utc,a,b\n2024-07-01T00:00:00Z,1.5,2\n2024-07-01T01:00:00Z,-3,4\n",
     swf: b"; Version: 2.2\n1 500 -1 100 4 -1 -1 4 -1 -1 1 7 1 2 -1 -1 -1 -1\n",
 }
 

@@ -8,7 +8,17 @@ import click
 
 from tidemill import __version__
 
-_COMMANDS = ("config", "geo", "perf", "replay", "scheduler", "simulate", "status", "stress", "worker")
+_COMMANDS = (
+    "config",
+    "geo",
+    "perf",
+    "replay",
+    "scheduler",
+    "simulate",
+    "status",
+    "stress",
+    "worker",
+)
 
 
 class _Commands(click.Group):

@@ -88,7 +88,6 @@ def compare(
     if scheduler and (slurm or workers):
         raise BadInput("--scheduler names a cluster as it is. Remove --slurm and --workers.")
     with _errors():
-        require("numpy", "geo", "The study")
         require("matplotlib", "geo", "The study")
         from tidemill.geo.study import report
         from tidemill.geo.study.design import design_study
@@ -154,7 +153,6 @@ def train(
         words += [word for file in files if file for word in (flag, file)]
     with _errors():
         _check_writable(path)
-        require("numpy", "geo", "Training")
         from tidemill.geo.learning import training
         from tidemill.geo.learning.weights import save_weights
         from tidemill.geo.study import grid

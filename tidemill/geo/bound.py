@@ -2,7 +2,7 @@
 
 Tasks are freed from each other. Each may take any kind of VM on which it fits between its earliest
 start and latest finish, and pays the lowest rate of that window. Against crowding, each kind of VM
-charges a toll in each period, and refunds what a full period would bring in. Whatever the tolls,
+charges a toll in each hour, and refunds what a full hour would bring in. Whatever the tolls,
 no real schedule pays more of them than is refunded, so the sum is a bound (Lagrangian relaxation).
 Subgradient steps then look for the tolls that make it highest.
 """
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tidemill.geo.arrays import Floats
+from tidemill.geo.arrays import Floats, Indices
 from tidemill.geo.drafts import Problem
 from tidemill.geo.plans import TOLERANCE
 from tidemill.geo.submissions import Submission
@@ -36,9 +36,7 @@ def lower_bound(system: System, submissions: Sequence[Submission]) -> float:
     hours = (windows // HOUR).astype(np.intp) - tariff.first_hour
     spans, span_of = np.unique(hours[:, 0] * len(rates) + hours[:, 1], return_inverse=True)
     firsts, lasts = np.divmod(spans, len(rates))
-    # Slower frequencies take longer, so they may save money, but not tolls.
-    thrift = min(float(power_share(share)) / share for share in system.frequencies)
-    rates = np.where(rates > 0, rates * thrift, rates)
+    rates = np.minimum(rates, rates * power_share(min(system.frequencies)))
     misfit = np.where(shortest <= np.diff(windows) + 2 * TOLERANCE, 0.0, np.inf)
     misfit[np.isinf(misfit).all(axis=1)] = 0.0  # Then no schedule meets every deadline.
     tolls, capacity, tasks = np.zeros_like(rates), HOUR * counts, np.arange(len(windows))
@@ -63,7 +61,7 @@ def lower_bound(system: System, submissions: Sequence[Submission]) -> float:
 
 
 def _relaxed(
-    system: System, submission: Submission, kind_of: np.ndarray
+    system: System, submission: Submission, kind_of: Indices
 ) -> tuple[Floats, Floats, Floats]:
     """Each task's window, and its least and most seconds on each kind of VM."""
     graph = submission.graph

@@ -47,8 +47,8 @@ class Problem:
         held = [0.0] * len(self._link_rows)
         for parent, size in edges:
             held[servers[parent]] += size
-        seconds = seconds + np.dot(held, self._links)
-        return seconds
+        fetching: Floats = np.dot(held, self._links)
+        return seconds + fetching
 
 
 class Draft:
@@ -90,7 +90,7 @@ class Draft:
         """The cost on each VM, or infinity where the task would end after `limit`."""
         tariff = self.problem.tariff
         if self.ready // HOUR == limit // HOUR:
-            costs = self._durations * tariff.rates[tariff.column(limit)]
+            costs: Floats = self._durations * tariff.rates[tariff.column(limit)]
         else:
             costs = tariff.costs(self.starts, self.finishes)
             costs += self.problem.tie_breaks

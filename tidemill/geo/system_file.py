@@ -103,7 +103,7 @@ def _key(name: object) -> str:
 def _system(top: _Section, folder: Path) -> System:
     top.value("version", _version, VERSION)
     slot = top.value("slot", lambda value: _positive(parse_duration(value)), 600.0)
-    frequencies = top.value("frequencies", _frequencies, (1.0,))
+    frequencies: tuple[float, ...] = top.value("frequencies", _frequencies, (1.0,))
     links, kinds, places = map(top.section, ("bandwidth", "server-types", "data-centres"))
     top.refuse_the_rest()
     local = links.value("local", _bandwidth, 1.25e9)

@@ -62,7 +62,9 @@ class Learner:
         with torch.no_grad():
             centres, servers, values = self.forward(states)
         before = _chosen(centres, servers, actions)
-        gains = torch.tensor(advantages(steps, (values * self._value_scale).tolist(), self._discount))
+        gains = torch.tensor(
+            advantages(steps, (values * self._value_scale).tolist(), self._discount)
+        )
         targets = values + gains / self._value_scale
         gains = (gains - gains.mean()) / (gains.std(correction=0) + 1e-8)
         for _ in range(_EPOCHS):

@@ -1,16 +1,18 @@
 """The built-in planners by name, with the settings that tuning chose."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tidemill.config.text import quote
-from tidemill.geo.learning.weights import Weights, shipped_weights
+from tidemill.geo.learning.weights import Weights, load_weights, shipped_weights
 from tidemill.geo.planners.dews import Dews
 from tidemill.geo.planners.ecmws import Ecmws
 from tidemill.geo.planners.ecwsd import Ecwsd
 from tidemill.geo.planners.references import Heft, Random
+from tidemill.geo.planners.thrift.planner import Thrift
 from tidemill.geo.plans import Planner
 from tidemill.geo.system import System
 
@@ -22,6 +24,7 @@ _CLASSES: dict[str, Any] = {
     "ecwsd": Ecwsd,
     "ecmws": Ecmws,
     "ecmws-reserve": Ecmws,
+    "tidemill": Thrift,
 }
 PLANNERS = tuple(_CLASSES)
 
@@ -45,5 +48,7 @@ def make_planner(
         raise ValueError(f"There is no planner {quote(name)}. Use {', '.join(PLANNERS)}.")
     if name == "ecmws" and "weights" not in settings:
         settings["weights"] = default_weights(system)
+    elif isinstance(settings.get("weights"), str | os.PathLike):
+        settings["weights"] = load_weights(settings["weights"])
     planner: Planner = _CLASSES[name](system, seed, **tuned_settings(name) | settings)
     return planner

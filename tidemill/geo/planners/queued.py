@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tidemill.geo.arrays import Floats
 from tidemill.geo.drafts import Draft, Problem
 from tidemill.geo.plans import Plan
 from tidemill.geo.submissions import Submission
@@ -15,12 +16,12 @@ class QueuedPlanner(ABC):
     def __init__(self, system: System, seed: int | Sequence[int]) -> None:
         self.system = system
         self.random = np.random.default_rng(seed)
-        self.free = np.zeros(len(system.speed))
+        self.free: Floats = np.zeros(len(system.speed))
 
     def plan(self, batch: Sequence[Submission], now: float) -> Iterator[Plan]:
         for submission in self.in_order(batch):
             draft = self.draft(Problem(self.system, submission))
-            self.free[:] = draft.free
+            self.free = draft.free
             yield draft.plan()
 
     def in_order(self, batch: Sequence[Submission]) -> Sequence[Submission]:

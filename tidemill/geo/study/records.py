@@ -39,7 +39,7 @@ class Row(NamedTuple):
 
 
 class Records:
-    """`study.json` says what the runs in `runs.csv` were made from. One command writes at a time."""
+    """`study.json` says what the runs in `runs.csv` came from. One command writes at a time."""
 
     def __init__(self, folder: Path, study: Study) -> None:
         self._folder, self._study = folder, study
@@ -111,7 +111,9 @@ class Records:
         if self._all:
             try:
                 stored = json.loads(read_text(path, _MAX_FILE_SIZE))
-                settings = {row.planner: stored["settings"][row.planner] for row in self._all.values()}
+                settings = {
+                    row.planner: stored["settings"][row.planner] for row in self._all.values()
+                }
                 before = {"format": stored["format"], **stored["inputs"]}
             except (ValueError, LookupError, TypeError):
                 raise self._refusal("has runs, but no study.json that describes them.") from None
@@ -121,7 +123,11 @@ class Records:
             for name, value in study.settings.items():
                 if settings.get(name, value) != value:
                     raise self._refusal(f"has runs of {name} with other settings or weights.")
-        described = {"format": FORMAT, "inputs": study.inputs, "settings": settings | study.settings}
+        described = {
+            "format": FORMAT,
+            "inputs": study.inputs,
+            "settings": settings | study.settings,
+        }
         _replace(path, json.dumps(described, indent=2) + "\n")
 
     def _refusal(self, fault: str) -> ValueError:

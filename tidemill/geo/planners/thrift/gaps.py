@@ -1,5 +1,7 @@
 """The times at which VMs are idle."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tidemill.geo.arrays import Floats, Indices
@@ -10,27 +12,19 @@ _SHORTEST = 2.0  # Seconds. Shorter gaps would slow every search and hold nothin
 class Gaps:
     """Three arrays with an entry for each gap, in no order. Each VM's last gap never ends."""
 
-    def __init__(self, vms: Indices, begins: Floats, ends: Floats) -> None:
-        self._store = vms.copy(), begins.copy(), ends.copy()
-        self.vms, self.begins, self.ends = self._store
-
-    @classmethod
-    def around(
-        cls, count: int, now: float, vms: Indices, starts: Floats, finishes: Floats
-    ) -> "Gaps":
-        """What these runs leave of `count` VMs, from now on."""
-        vms = np.concatenate([np.arange(count), vms])
+    def __init__(self, count: int, now: float, runs: Sequence[tuple[int, float, float]]) -> None:
+        """What runs of (VM, start, finish), none of them over, leave of `count` VMs from now on."""
+        vms, starts, finishes = np.array(runs, float).reshape(-1, 3).T
+        vms = np.concatenate([np.arange(count), vms]).astype(np.intp)
         starts = np.concatenate([np.full(count, -np.inf), starts])
-        finishes = np.concatenate([np.full(count, now), np.maximum(finishes, now)])
+        finishes = np.concatenate([np.full(count, now), finishes])
         order = np.lexsort((starts, vms))
         vms, begins = vms[order], finishes[order]
         ends = np.roll(starts[order], -1)
         ends[ends == -np.inf] = np.inf
         useful = ends - begins >= _SHORTEST
-        return cls(vms[useful], begins[useful], ends[useful])
-
-    def copy(self) -> "Gaps":
-        return Gaps(self.vms, self.begins, self.ends)
+        self._store: tuple[Indices, Floats, Floats] = vms[useful], begins[useful], ends[useful]
+        self.vms, self.begins, self.ends = self._store
 
     def occupy(self, gap: int, start: float, finish: float) -> None:
         begin = self.begins.item(gap)

@@ -7,8 +7,8 @@ from tidemill.geo.graphs import Graph
 from tidemill.geo.system import System
 from tidemill.model.subdeadlines import depths
 
-# What a second is worth, from beyond any price to nothing, in units of the thriftiest VM's power.
-_WORTHS = np.array([1e12, *np.geomspace(300, 0.3, 12), 0.0])
+# What a second is worth, from nothing to beyond any price, in units of the thriftiest VM's power.
+_WORTHS = np.array([0.0, *np.geomspace(0.3, 300, 12), 1e12])
 
 
 class Haste:
@@ -34,12 +34,10 @@ class Haste:
         # A parent from further up is not what the child waits for, so it takes no share.
         is_near = layers[parents] == layers[children] - 1
         weights = is_near * work[parents]
-        weights /= np.bincount(children, weights, len(graph))[children]
+        weights = weights / np.bincount(children, weights, len(graph))[children]
         for layer in range(layers.max(), 1, -1):
             edges = np.flatnonzero(layers[children] == layer)
             below, above = children[edges], parents[edges]
             np.maximum.at(self.seconds, above, self.seconds[below] + own_seconds[below])
             joules = self.joules[below] + own_joules[below]
             np.add.at(self.joules, above, joules * weights[edges, None])
-        self.ranks: Floats = (self.seconds + own_seconds)[:, 0]
-        self.layers = layers

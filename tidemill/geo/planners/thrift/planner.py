@@ -1,128 +1,127 @@
+"""Whenever work arrives, plan it afresh together with what has not started.
+
+Tasks of all workflows take their turn as they become ready, so a short task that is due later
+cannot cut up a cheap VM that a long one could use now.
+"""
+
+import heapq
 import math
 from collections.abc import Iterator, Sequence
-
-import numpy as np
+from dataclasses import dataclass
 
 from tidemill.geo.drafts import Problem
 from tidemill.geo.planners.thrift.gaps import Gaps
-from tidemill.geo.planners.thrift.haste import Haste
-from tidemill.geo.plans import Plan
-from tidemill.model.prices import HOUR
+from tidemill.geo.planners.thrift.placing import Placer
+from tidemill.geo.plans import TOLERANCE, Plan
+from tidemill.geo.submissions import Submission
+from tidemill.geo.system import System
+
+_MOST_REVISITED = 2000  # Tasks in one slot, which bounds the time to plan it.
+# Tried in turn while a workflow is late: whether to revisit, and how many times their least time
+# is kept for the tasks below each task.
+_ATTEMPTS = ((True, 1.0), (True, 1.5), (False, 1.5), (True, 3.0), (False, 1e9))
 
 
-class Job:
-    def __init__(self, system, submission):
-        self.problem = Problem(system, submission)
-        self.haste = Haste(system, submission.graph)
-        n = len(submission.graph)
-        self.order = np.lexsort((-self.haste.ranks, self.haste.layers)).tolist()
-        self.vms, self.starts, self.finishes = [0] * n, [math.inf] * n, [math.inf] * n
-        self.deadline = submission.deadline
+@dataclass(frozen=True, eq=False)
+class _Booking:
+    """A workflow's placements. A task that has none starts at infinity."""
+
+    placer: Placer
+    vms: list[int]
+    starts: list[float]
+    finishes: list[float]
+
+    @property
+    def submission(self) -> Submission:
+        return self.placer.problem.submission
+
+    @property
+    def is_late(self) -> bool:
+        return max(self.finishes) > self.submission.deadline + TOLERANCE
+
+    def runs(self, now: float, before: float) -> Iterator[tuple[int, float, float]]:
+        runs = zip(self.vms, self.starts, self.finishes, strict=True)
+        return (run for run in runs if run[2] > now and run[1] < before)
+
+    def copy(self) -> "_Booking":
+        return _Booking(self.placer, list(self.vms), list(self.starts), list(self.finishes))
 
 
-class Rates:
-    def __init__(self, system, now, end, theta, q, step=600.0):
-        first = now // step * step
-        times = first + step * np.arange(int((end - first) // step) + 2)
-        prices = np.array([[c.prices.at(t) for t in times] for c in system.centres])
-        rates = prices[system.centre_of] * system.power[:, None] / 3.6e6
-        per = rates / system.speed[:, None]
-        ref = np.quantile(per, q, axis=0)
-        toll = np.maximum(ref - per, 0) * system.speed[:, None] * theta
-        toll[:, 0] = 0
-        toll[:, 1] *= .6
-        rates = rates + toll
-        self.rates = np.ascontiguousarray(rates.T)
-        self.axis = step * np.arange(rates.size + 1)
-        self.totals = step * np.concatenate([[0.0], rates.cumsum()])
-        self.shift = step * len(times) * np.arange(len(rates)) - first
-        self.drops = times[1:][(np.diff(prices, axis=1) < 0).any(axis=0)].tolist()
-        self.prices = prices
-
-
-
-import heapq
 class Thrift:
-    def __init__(self, system, seed, kappa=1.5, theta=0.0, q=0.5, revisit=0, eps=0.002, margin=1.0, mix=0.0, fit=0.0, quant=1e-9, big=0.0, pure=False):
-        self.system = system
-        self.__dict__.update(locals())
-        self.live = []
+    """`foresight` weighs the haste that a task causes below it against its own cost."""
 
-    def plan(self, batch, now):
-        self.live = [j for j in self.live if max(j.finishes) > now]
-        new = [Job(self.system, s) for s in batch]
-        again = [j for j in self.live if j.deadline - now > self.revisit and max(j.starts) >= now]
-        rates = Rates(self.system, now, max(j.deadline for j in new + again), self.theta, self.q)
-        best = None
-        for jobs, margin in ((new + again, self.margin), (new + again, 1.5), (new, 1.5), (new + again, 3), (new, 100)):
-            r = self.attempt(jobs, rates, now, margin)
-            if best is None or r[0] < best[0]:
-                best = r
-            if best[0] == 0:
+    def __init__(
+        self, system: System, seed: int | Sequence[int] = 0, *, foresight: float = 2.0
+    ) -> None:
+        self._system, self._foresight = system, foresight
+        self._bookings: list[_Booking] = []
+
+    def plan(self, batch: Sequence[Submission], now: float) -> list[Plan]:
+        live = [booking for booking in self._bookings if max(booking.finishes) > now]
+        new = [self._unplaced(submission) for submission in batch]
+        movable = _movable(live, now)
+        attempts = []
+        for revisits, margin in _ATTEMPTS:
+            moving = movable if revisits else []
+            kept = [booking for booking in live if booking not in moving]
+            runs = [run for booking in kept for run in booking.runs(now, math.inf)]
+            runs += [run for booking in moving for run in booking.runs(now, now)]
+            placed = [booking.copy() for booking in new + moving]
+            _place(placed, Gaps(len(self._system.speed), now, runs), now, margin)
+            late = sum(booking.is_late for booking in kept + placed)
+            attempts.append((late, kept, placed))
+            if late <= sum(booking.is_late for booking in live):
                 break
-        for job, (job.vms, job.starts, job.finishes, *_) in best[1].items():
-            yield Plan(job.problem.submission, job.vms, job.starts)
-        self.live += new
+        _, kept, placed = min(attempts, key=lambda attempt: attempt[0])
+        self._bookings = kept + placed
+        return [Plan(booking.submission, booking.vms, booking.starts) for booking in placed]
 
-    def attempt(self, jobs, rates, now, margin):
-        runs = [
-            (v, s, f)
-            for j in self.live
-            for v, s, f in zip(j.vms, j.starts, j.finishes)
-            if f > now and (s < now or j not in jobs)
-        ]
-        v, s, f = np.array(runs).reshape(-1, 3).T
-        gaps = Gaps.around(len(self.system.speed), now, v.astype(np.intp), s, f)
-        st = {}
-        heap = []
-        def push(n, task, ready):
-            job = jobs[n]
-            lim = st[job][6][task]
-            heapq.heappush(heap, (max(now, ready) // self.quant * self.quant + self.mix * lim - self.big * job.problem.graph.work[task], lim, -job.problem.graph.work[task], n, task, max(now, ready)))
-        for n, job in enumerate(jobs):
-            problem = job.problem
-            price = max(np.abs(np.sort(problem.tariff.prices[:, :-1].mean(axis=1))[:2]).mean(), 1e-6)
-            xs = job.deadline - job.haste.seconds[:, ::-1]
-            ys = job.haste.joules[:, ::-1] * (self.kappa * price / 3.6e6)
-            limits = (job.deadline - job.haste.seconds[:, 0] * margin).tolist()
-            waiting = [sum(job.starts[p] >= now for p in ps) for ps in problem.graph.parents]
-            st[job] = list(job.vms), list(job.starts), list(job.finishes), [problem.server_of[v] for v in job.vms], xs, ys, limits, waiting, price * 40 / 3.6e6
-            for task, w in enumerate(waiting):
-                if not w and job.starts[task] >= now:
-                    push(n, task, max([job.finishes[p] for p in problem.graph.parents[task]], default=now))
-        while heap:
-            *_, n, task, ready = heapq.heappop(heap)
-            job = jobs[n]
-            problem = job.problem
-            vms, starts, finishes, servers, xs, ys, limits, waiting, unit = st[job]
-            limit = limits[task]
-            dur = problem.durations(task, servers)[gaps.vms]
-            s = np.maximum(gaps.begins, ready)
-            latest = np.minimum(gaps.ends, limit) - dur
-            (ok,) = (s <= latest).nonzero()
-            if not len(ok):
-                f = s + dur
-                f[f > gaps.ends] = np.inf
-                ok = f.argmin(keepdims=True)
-                latest = s
-            s, dur = s[ok], dur[ok]
-            shift = rates.shift[gaps.vms[ok]]
-            drops = [d for d in rates.drops if ready < d < limit]
-            if drops:
-                s = np.maximum(s, np.minimum(np.array([ready, *drops])[:, None], latest[ok]))
-            f = s + dur
-            cost = np.interp(f + shift, rates.axis, rates.totals) - np.interp(s + shift, rates.axis, rates.totals)
-            score = cost + np.interp(f, xs[task], ys[task]) + (self.eps * unit * (problem.graph.work[task] / 1000 if self.pure else 1)) * f
-            if self.fit:
-                score += self.fit * unit * np.minimum(s - gaps.begins[ok], 600)
-            k = score.argmin()
-            gap = ok[k % len(ok)]
-            start, finish = s.item(k), f.item(k)
-            vm = gaps.vms.item(gap)
-            gaps.occupy(gap, start, finish)
-            vms[task], starts[task], finishes[task], servers[task] = vm, start, finish, problem.server_of[vm]
-            for child in problem.graph.children[task]:
-                waiting[child] -= 1
-                if not waiting[child]:
-                    push(n, child, max([finishes[p] for p in problem.graph.parents[child]]))
-        return sum(max(st[j][2]) > j.deadline + 1e-7 or 0 for j in jobs) + sum(max(j.finishes) > j.deadline + 1e-7 for j in self.live if j not in jobs), st
+    def _unplaced(self, submission: Submission) -> _Booking:
+        placer = Placer(Problem(self._system, submission), self._foresight)
+        count = len(submission.graph)
+        return _Booking(placer, [0] * count, [math.inf] * count, [math.inf] * count)
+
+
+def _movable(bookings: Sequence[_Booking], now: float) -> list[_Booking]:
+    """Those with tasks still to start, soonest first, while there is room."""
+    ahead = {each: [start for start in each.starts if start >= now] for each in bookings}
+    chosen, room = [], _MOST_REVISITED
+    for booking in sorted(filter(ahead.get, ahead), key=lambda each: min(ahead[each])):
+        if len(ahead[booking]) <= room:
+            chosen.append(booking)
+            room -= len(ahead[booking])
+    return chosen
+
+
+def _place(bookings: Sequence[_Booking], gaps: Gaps, now: float, margin: float) -> None:
+    """Place every task that has not started."""
+    problems = [booking.placer.problem for booking in bookings]
+    limits = [(each.submission.deadline - margin * each.placer.tails).tolist() for each in bookings]
+    servers = [[each.placer.problem.server_of[vm] for vm in each.vms] for each in bookings]
+    awaited = [
+        [sum(each.starts[p] >= now for p in parents) for parents in each.submission.graph.parents]
+        for each in bookings
+    ]
+    queue: list[tuple[float, float, float, int, int]] = []
+
+    def enqueue(number: int, task: int) -> None:
+        graph, finishes = problems[number].graph, bookings[number].finishes
+        ready = max([now, *[finishes[parent] for parent in graph.parents[task]]])
+        heapq.heappush(queue, (ready, limits[number][task], -graph.work[task], number, task))
+
+    for number, booking in enumerate(bookings):
+        for task, start in enumerate(booking.starts):
+            if start >= now and not awaited[number][task]:
+                enqueue(number, task)
+    while queue:
+        ready, limit, _, number, task = heapq.heappop(queue)
+        booking, problem = bookings[number], problems[number]
+        gap, start, finish = booking.placer.choose(task, servers[number], gaps, ready, limit)
+        vm = booking.vms[task] = gaps.vms.item(gap)
+        booking.starts[task], booking.finishes[task] = start, finish
+        servers[number][task] = problem.server_of[vm]
+        gaps.occupy(gap, start, finish)
+        for child in problem.graph.children[task]:
+            awaited[number][child] -= 1
+            if not awaited[number][child]:
+                enqueue(number, child)
