@@ -23,7 +23,7 @@ CHOICES = {
     "ecmws": {"threshold": [0.2, 0.5, 0.8, 0.95]},
     "ecwsd": {"max_evals": [10, 3], "assume_fastest": [False, True], "reach": [0.6, 0.03]},
     "dews": {"max_evals": [10, 3], "passes": [1, 3], "reach": [0.6, 0.03]},
-    "tidemill": {"foresight": [2.0, 1.0, 4.0]},
+    "tidemill": {"foresight": [2.0, 1.0]},
 }
 # One Latin square, thinned so that most of the time goes to Montage, as most of the bill does.
 CELLS = [

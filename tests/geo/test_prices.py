@@ -38,6 +38,7 @@ def test_what_is_no_price_is_refused(bad):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace(",", ";").replace(".", ",").encode("utf-8-sig"),
         ("Prices, July\n\n" + CLEAN.replace("DE_LU", " de-lu ") + ",,\n").encode(),
+        CLEAN.replace("PL\n", "PL\n,EUR/MWh,EUR/MWh\n").encode(),
         b"Time (UTC)\tDE_LU\n01/07/2024 23:00\t78.19\n02/07/2024 0:00\t-0.5\n",
         b'utc,DE_LU\n7/1/2024 11:00 PM,"78,19"\n7/2/2024 12:00 AM,"-0,5"\n',
     ],

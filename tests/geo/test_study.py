@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from click.testing import CliRunner
 
-from tests.geo.made_up import trace
+from tests.geo.made_up import graph_of, system_of, trace
 from tests.support import run_python, write_script
 from tidemill.cli import main
 from tidemill.geo.planners.catalogue import PLANNERS
@@ -32,6 +32,14 @@ def test_the_grid_is_fully_crossed_and_each_fifth_is_balanced():
         (40, 100, 0.2),
         (40, 100, 1.0),
     ] * 3
+
+
+def test_instances_fall_on_every_day_of_the_prices():
+    system, pool = system_of([0.1] * 72), [graph_of([1])]
+    cells = grid.full_grid([("r", 1)], repeats=1)
+    instances = [grid.make_instance(system, pool, c, grid.Purpose.EVALUATION, 0) for c in cells]
+    days = {frozenset((each.release - 1) // 86400 for each in day) for day in instances}
+    assert days == {frozenset([0]), frozenset([1]), frozenset([2])}
 
 
 def rows_of(**costs):

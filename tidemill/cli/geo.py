@@ -202,7 +202,7 @@ def _client(slurm: bool, address: str | None, workers: int | None, tasks: int) -
         with Client(address) as client:
             yield client
     elif slurm:
-        with SlurmCluster(scheduler_options={"dashboard_address": None}) as cluster:
+        with SlurmCluster() as cluster:
             cluster.adapt(maximum=workers)
             with Client(cluster) as client:
                 yield client

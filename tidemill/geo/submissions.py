@@ -35,15 +35,16 @@ def critical_path(system: System, graph: Graph) -> float:
 
 
 def draw_submissions(
-    system: System, graphs: Sequence[Graph], rho: float, seed: int | Sequence[int]
+    system: System, graphs: Sequence[Graph], rho: float, seed: int | Sequence[int], day: int = 0
 ) -> list[Submission]:
-    """Let each graph arrive at some time of one day, with `rho` times its length as slack."""
+    """Let each graph arrive at some time of that day, with `rho` times its length as slack."""
     if not 0 <= rho < math.inf:
         raise ValueError(f"rho is {rho}. Give a share of slack of 0 or more, such as 0.2.")
     random = np.random.default_rng(seed)
     lengths = {graph: critical_path(system, graph) for graph in set(graphs)}
     submissions = []
-    for graph, time in zip(graphs, np.sort(random.uniform(0, DAY, len(graphs))), strict=True):
+    times = day * DAY + np.sort(random.uniform(0, DAY, len(graphs)))
+    for graph, time in zip(graphs, times, strict=True):
         window = (1 + rho) * lengths[graph]
         if window > LONGEST_WINDOW:
             raise ValueError(

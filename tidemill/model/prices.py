@@ -85,6 +85,7 @@ class PriceFileError(ValueError):
 _Row = tuple[int, list[str]]  # With its line in the file.
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _TIME = r"\d+[-./]\d+[-./]\d+|\d\d?:\d\d"
+_UNIT = r"-?|[\[(].*[\])]|\S*/[km]wh"
 _COUNTERS = ("", "hour", "hours", "index", "unnamed0")
 _DAY_FORMS = ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d-%m-%Y", "%d/%m/%y", "%m/%d/%y")
 _CLOCK_FORMS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
@@ -144,7 +145,7 @@ def read_prices(path: str | os.PathLike[str]) -> PriceFile:
             times = times or (title, cells)
         elif _folded(title) in _COUNTERS:
             _check_counts_up(name, cells)
-        elif any(re.fullmatch(_NUMBER, text) for _, text in cells):
+        elif any(re.match(_NUMBER, text) for _, text in cells):
             if _folded(title) in map(_folded, columns):
                 raise _error(name, None, f"two columns are named {quote(title)}. Rename one.")
             columns[title] = cells
@@ -191,7 +192,7 @@ def _rows(path: str, text: str) -> list[_Row]:
 
 
 def _split_header(path: str, rows: Sequence[_Row]) -> tuple[list[str], Sequence[_Row]]:
-    """The header is the row above the first that is mostly data. Titles above it are skipped."""
+    """The header is the row above the first that is mostly data. Titles and units are skipped."""
     for first, (line, row) in enumerate(rows):
         if 2 * sum(map(_is_data, row)) >= sum(map(bool, row)) and any(
             re.fullmatch(_NUMBER, cell) for cell in row
@@ -202,6 +203,9 @@ def _split_header(path: str, rows: Sequence[_Row]) -> tuple[list[str], Sequence[
     else:
         raise _error(path, None, "there are no prices. Give a header, then a row for each hour.")
     header = rows[first - 1][1] if first else ["price"]
+    is_units = all(re.fullmatch(_UNIT, cell, re.IGNORECASE) for cell in header[1:] or header)
+    if is_units and first > 1 and len(rows[first - 2][1]) >= len(rows[first][1]):
+        header = rows[first - 2][1]
     if any(re.match(_TIME, cell) for cell in header):
         raise _error(path, rows[first - 1][0], "this hour has no prices. Give it plain numbers.")
     for line, row in rows[first:]:

@@ -92,7 +92,10 @@ def make_instance(
 ) -> list[Submission]:
     random = np.random.default_rng(cell_seed(cell, purpose, seed, "graphs"))
     graphs = [pool[number] for number in random.integers(len(pool), size=cell.workflows)]
-    return draw_submissions(system, graphs, cell.rho, cell_seed(cell, purpose, seed, "arrivals"))
+    # Any day of a long table of prices, or a month's file would be judged by its first day.
+    days = max(1, *(len(centre.prices.hourly) // 24 for centre in system.centres))
+    arrivals = cell_seed(cell, purpose, seed, "arrivals")
+    return draw_submissions(system, graphs, cell.rho, arrivals, int(random.integers(days)))
 
 
 def _number(name: str) -> int:
