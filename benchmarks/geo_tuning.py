@@ -20,7 +20,8 @@ CHOICES = {
         "task_order": ["TS3", "TS1", "TS2"],
         "alphas": [[0.4, 0.2, 0.4], [0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.8]],
     },
-    "ecmws": {"threshold": [0.2, 0.5, 0.8, 0.95]},
+    # From 0.5 the policy places nothing, which is ecmws-reserve.
+    "ecmws": {"threshold": [0.2, 0.1, 0.3]},
     "ecwsd": {"max_evals": [10, 3], "assume_fastest": [False, True], "reach": [0.6, 0.03]},
     "dews": {"max_evals": [10, 3], "passes": [1, 3], "reach": [0.6, 0.03]},
     "tidemill": {"foresight": [2.0, 1.0]},
