@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.geo.made_up import graph_of, trace
+from tests.geo.made_up import graph_of, job, trace
 from tidemill.geo import draw_submissions, load_system, read_graph
 from tidemill.workflows.wfformat import read_workflow
 
@@ -94,3 +94,5 @@ def test_a_deadline_counts_from_the_release():
     assert [each.deadline for each in submissions] == pytest.approx(releases + 240)
     with pytest.raises(ValueError, match="over a year"):
         draw_submissions(load_system(), [graph_of([1e300])], 0.2, 1)
+    with pytest.raises(ValueError, match="before its release"):
+        job([1], within=-1)

@@ -20,6 +20,7 @@ from tidemill.cluster.batch.slurm import SlurmCluster
 from tidemill.config.text import printable, quote
 from tidemill.model.errors import CancelledError, KilledWorker
 from tidemill.model.extras import require
+from tidemill.model.wording import counted
 from tidemill.runtime.machine import core_count
 
 _SEED = click.IntRange(0, 2**63)
@@ -102,6 +103,7 @@ def compare(
             if records.rows:
                 _say(f"Carrying on from {len(records.rows):,} runs in {folder}")
             if work := records.missing():
+                _say(f"Making and running {counted(len(work), 'instance')}")
                 with (
                     _client(slurm, scheduler, workers, len(work)) as client,
                     _progress(len(study.cells), len(study.cells) - len(work)) as advance,

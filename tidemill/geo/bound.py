@@ -25,6 +25,8 @@ _STEPS = 40
 
 
 def lower_bound(system: System, submissions: Sequence[Submission]) -> float:
+    if not submissions:
+        return 0.0
     traits = np.stack([system.centre_of, system.speed, system.power], axis=1)
     _, examples, kind_of, counts = np.unique(
         traits, axis=0, return_index=True, return_inverse=True, return_counts=True

@@ -22,6 +22,18 @@ class Submission:
     release: float
     deadline: float
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.deadline - self.release <= LONGEST_WINDOW:
+            raise ValueError(
+                f"The deadline of {quote(self.graph.name)} is before its release, or over a year "
+                "after it. Check its runtimes and file sizes, and the system's speeds and links."
+            )
+        if len(self.file_servers) != self.graph.external_files:
+            raise ValueError(
+                f"{quote(self.graph.name)} has {self.graph.external_files} external files. "
+                "Give file_servers a server's number for each."
+            )
+
 
 def estimates(system: System, graph: Graph, speed: float | None = None) -> list[float]:
     """Each task's seconds over a mean link and, unless `speed` is given, on a mean VM."""
@@ -46,11 +58,6 @@ def draw_submissions(
     times = day * DAY + np.sort(random.uniform(0, DAY, len(graphs)))
     for graph, time in zip(graphs, times, strict=True):
         window = (1 + rho) * lengths[graph]
-        if window > LONGEST_WINDOW:
-            raise ValueError(
-                f"The workflow {quote(graph.name)} would have over a year until its deadline. "
-                "Check its runtimes and file sizes, and the system's speeds and bandwidths."
-            )
         release = system.slot * max(1, math.ceil(time / system.slot))
         servers = random.integers(len(system.servers), size=graph.external_files)
         submissions.append(Submission(graph, tuple(servers.tolist()), release, release + window))
