@@ -39,7 +39,9 @@ def dumps(value: Any) -> bytes:
     return data
 
 
-def serialize(value: Any, limit: int = INLINE_LIMIT) -> bytes | Pieces:
+def serialize(
+    value: Any, limit: int = INLINE_LIMIT, pickler: Callable[..., Any] = cloudpickle.Pickler
+) -> bytes | Pieces:
     """A value's pickle, or its pieces if it is larger than ``limit``."""
     stream: list[Any] = []
     buffers: list[memoryview] = []
@@ -51,7 +53,7 @@ def serialize(value: Any, limit: int = INLINE_LIMIT) -> bytes | Pieces:
         buffers.append(view)
         return False
 
-    cloudpickle.Pickler(_Sink(stream), PROTOCOL, keep_in_band).dump(value)
+    pickler(_Sink(stream), PROTOCOL, keep_in_band).dump(value)
     if not buffers and sum(map(len, stream)) <= limit:
         return b"".join(stream)
     return Pieces(stream, buffers)
