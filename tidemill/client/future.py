@@ -120,6 +120,10 @@ class Future:
             return _rebind, (self.key, self.client._session.identity.get("address"))
         return input_value, (found.setdefault(self.key, (len(found), self))[0],)
 
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        # dask keeps one expression for each token, and that must not hold an earlier future.
+        return "future", self.key, self._entry.origin, id(self._entry)
+
     def __repr__(self) -> str:
         return f"<Future: {self._entry.status}, key: {self.key!s}>"
 
