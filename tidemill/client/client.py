@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tidemill.client import commands, results
+from tidemill.client import commands, libraries, results
 from tidemill.client.administration import Administration
 from tidemill.client.future import Future
-from tidemill.client.nesting import futures_in, is_list_of_futures, replace_futures
-from tidemill.client.options import task_options, worker_names
+from tidemill.client.nesting import futures_behind, futures_in, is_list_of_futures, replace_futures
+from tidemill.client.options import named_options, task_options, worker_names
 from tidemill.client.submitter import Submitter
 from tidemill.client.waiting import Patience
 from tidemill.model.arguments import check_foreign_options
@@ -47,6 +47,7 @@ class Client(Administration):
         self._launch()
         if set_as_default:
             default_clients.append(self)
+        libraries.follow_default_client()
 
     def submit(
         self,
@@ -135,7 +136,7 @@ class Client(Administration):
         if errors not in ("raise", "skip"):
             raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}.")
         patience = self._patience(asynchronous)
-        return patience.run(_gather(futures, errors == "skip", patience))
+        return patience.run(_gather(self, futures, errors == "skip", patience))
 
     def scatter(
         self,
@@ -187,6 +188,46 @@ class Client(Administration):
         keys = [future.key for future in futures_in(futures)]
         return self._deliver(self._ask("retry", keys), asynchronous)
 
+    def get_executor(self, *, pure: bool = False, **options: Any) -> concurrent.futures.Executor:
+        """A standard executor whose tasks all have these options of ``submit``."""
+        from tidemill.client.executor import ClientExecutor
+
+        self._require_open()
+        return ClientExecutor(self, pure, named_options("get_executor", options))
+
+    def get(
+        self,
+        dsk: Any,
+        keys: Any,
+        *,
+        sync: bool = True,
+        asynchronous: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """The values of keys in a dask graph, in the same nested lists; or else their futures."""
+        self._require_open()
+        patience = self._patience(asynchronous) if sync else None
+        return libraries.dask_adapter().get(self, dsk, keys, patience, options)
+
+    def compute(
+        self,
+        collections: Any,
+        sync: bool = False,
+        optimize_graph: bool = True,
+        *,
+        traverse: bool = True,
+        **options: Any,
+    ) -> Any:
+        """A future for a dask collection, or for each of a list; with ``sync``, their values."""
+        self._require_open()
+        adapter, patience = libraries.dask_adapter(), self._patience(None) if sync else None
+        return adapter.compute(self, collections, optimize_graph, traverse, patience, options)
+
+    def persist(self, collections: Any, optimize_graph: bool = True, **options: Any) -> Any:
+        """Start on a dask collection, or a list of them, and return it backed by futures."""
+        self._require_open()
+        return libraries.dask_adapter().persist(self, collections, optimize_graph, options)
+
     def __repr__(self) -> str:
         session = self._session
         if session.ended or not session.identity:
@@ -196,6 +237,7 @@ class Client(Administration):
     def _begin_close(self) -> concurrent.futures.Future[None]:
         if self in default_clients:
             default_clients.remove(self)
+            libraries.follow_default_client()
         self._submitter.callees.clear()
         return super()._begin_close()
 
@@ -205,13 +247,17 @@ class Client(Administration):
         return os.path.join(self._session.spill.folder, "_outputs", name)
 
 
-async def _gather(structure: Any, skip_errors: bool, patience: Patience) -> Any:
+async def _gather(client: Client, structure: Any, skip_errors: bool, patience: Patience) -> Any:
     if is_list_of_futures(structure):
         # Each further list of a million futures would lengthen the garbage collector's pauses.
         flat = structure if patience.blocking else structure.copy()
         values = await results.values_of(flat, skip_errors, patience)
         return [each for each in values if each is not results.SKIPPED] if skip_errors else values
-    structure = replace_futures(structure, lambda future: future)  # Iterators become lists.
+    structure = replace_futures(  # Iterators become lists, and persisted collections futures.
+        structure,
+        lambda future: future,
+        lambda collection: client.compute(collection) if futures_behind(collection) else collection,
+    )
     futures = futures_in(structure)
     found = dict(zip(futures, await results.values_of(futures, skip_errors, patience), strict=True))
     gathered = replace_futures(structure, found.__getitem__)

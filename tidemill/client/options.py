@@ -2,11 +2,15 @@
 
 import math
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 from tidemill.model.arguments import whole_number
 from tidemill.model.keys import check_key
 from tidemill.model.resources import parse_needs, ranks_of
+
+TASK_OPTIONS = ("priority", "retries", "resources", "workers", "allow_other_workers")
+_DEFAULTS = (0.0, 0, False, (), (), False)
 
 
 def worker_names(workers: Any) -> tuple[Any, ...] | None:
@@ -47,6 +51,19 @@ def task_options(
         bool(allow_other_workers and workers not in ([], ())),
     )
     return options if any(options) else ()
+
+
+def named_options(owner: str, given: Mapping[str, Any]) -> tuple[Any, ...]:
+    """``task_options`` from keywords, of which any may be missing."""
+    for name in given:
+        if name not in TASK_OPTIONS:
+            raise TypeError(f"{owner} has no option {name!r}. It has {', '.join(TASK_OPTIONS)}.")
+    return task_options(**{**dict.fromkeys(TASK_OPTIONS), **given})
+
+
+def with_priority_raised(options: tuple[Any, ...], by: float) -> tuple[Any, ...]:
+    priority, *others = options or _DEFAULTS
+    return (priority + by, *others)
 
 
 def ranks_in_options(options: tuple[Any, ...]) -> int:

@@ -8,9 +8,10 @@ import itertools
 import marshal
 import os
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from cloudpickle import Pickler
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tidemill.client.bulk import Upload
@@ -74,7 +75,7 @@ class Submitter:
     def __init__(self, client: Client, session: Session) -> None:
         self._client = client
         self._session = session
-        self.callees = Callees(self._provide)
+        self.callees = Callees(self.provide)
         self._serials = itertools.count(int.from_bytes(os.urandom(8)) << 64)
 
     def submit(
@@ -116,6 +117,24 @@ class Submitter:
         header = Header(callee.digest, name, options, callee.header.definition)
         call = self._encode(callee, args, _Keywords(kwargs, callee, False), None, name, False, held)
         return call if isinstance(call, Future) else self._register(header, [call])[0]
+
+    def submit_as(
+        self,
+        key: Key,
+        kind: str,
+        callee: Callee,
+        args: tuple[Any, ...],
+        options: tuple[Any, ...],
+        pickler: Callable[..., Any],
+    ) -> Future:
+        """A call that a library has named. It is neither fingerprinted nor recorded."""
+        held: list[Future] = []
+        call = self._encode_with_care(key, (args, None), held, pickler)
+        if isinstance(call, Future):
+            return call
+        return self._register(
+            Header(callee.digest, kind, options, callee.header.definition), [call]
+        )[0]
 
     def map(
         self,
@@ -171,14 +190,14 @@ class Submitter:
             key = check_key(name)
             with LOCK:
                 key = f"{key!s}-{token}" if self._session.holds(key) else key
-        if workers is None and (known := self._reuse(key)):
+        if workers is None and (known := self.reuse(key)):
             return known
         try:
             serialized = serialize(value)
         except Exception as error:
             problem = f"The {type(value).__name__} to scatter could not be pickled"
             raise restore(serialization_failure(problem, error)) from error
-        future = self._provide(key, serialized, pickled_type(value), workers)
+        future = self.provide(key, serialized, pickled_type(value), workers)
         if name is not None:
             future._entry.origin = token.encode()
         return future
@@ -217,12 +236,14 @@ class Submitter:
             if len(payload) <= INLINE_LIMIT:
                 return (key, payload, ())
             del payload
-        return self._reuse(key) or self._encode_with_care(key, (args, keywords.value), held)
+        return self.reuse(key) or self._encode_with_care(key, (args, keywords.value), held)
 
-    def _encode_with_care(self, key: Key, arguments: Any, held: list[Future]) -> Message | Future:
+    def _encode_with_care(
+        self, key: Key, arguments: Any, held: list[Future], pickler: Callable[..., Any] = Pickler
+    ) -> Message | Future:
         """``held`` collects the futures that must outlive the sending of the call."""
         try:
-            payload, inputs = _pickle_arguments(arguments)
+            payload, inputs = pickle_arguments(arguments, pickler)
         except Exception as error:
             problem = f"The arguments of {key!r} could not be pickled"
             return self._failed(key, serialization_failure(problem, error))
@@ -233,16 +254,16 @@ class Submitter:
         keys = [future.key for future in inputs]
         if isinstance(payload, bytes):
             return (key, payload, keys)
-        held.append(self._provide(f"arguments-{self._unique()}", payload))
+        held.append(self.provide(f"arguments-{self._unique()}", payload))
         return (key, None, [*keys, held[-1].key])
 
     def _share(self, keywords: _Keywords) -> None:
         if keywords.value is None:
             return
         with contextlib.suppress(Exception):  # Each call will then report the problem.
-            payload, inputs = _pickle_arguments(keywords.value)
+            payload, inputs = pickle_arguments(keywords.value)
             if not inputs and (isinstance(payload, Pieces) or len(payload) > _SHARE_KEYWORDS_FROM):
-                keywords.value = self._provide(f"keywords-{self._unique()}", payload)
+                keywords.value = self.provide(f"keywords-{self._unique()}", payload)
                 keywords.are_atoms = False
 
     def _register(self, header: Header, calls: Sequence[Message]) -> list[Future]:
@@ -260,7 +281,7 @@ class Submitter:
         session.relief.note(len(entries), len(calls))
         return futures
 
-    def _provide(
+    def provide(
         self, key: Key, value: bytes | Pieces, value_type: bytes = b"", workers: Any = None
     ) -> Future:
         session = self._session
@@ -274,7 +295,8 @@ class Submitter:
                 session.outbox.send(("provide", key, value, workers))
             return Future(key, self._client, session.hold(key))
 
-    def _reuse(self, key: Key) -> Future | None:
+    def reuse(self, key: Key) -> Future | None:
+        """Another future for a key, if this client has one."""
         with LOCK:
             if self._session.holds(key):
                 return Future(key, self._client, self._session.hold(key))
@@ -315,9 +337,12 @@ class Submitter:
         return f"{next(self._serials):032x}"
 
 
-def _pickle_arguments(arguments: Any) -> tuple[bytes | Pieces, list[Future]]:
+def pickle_arguments(
+    arguments: Any, pickler: Callable[..., Any] = Pickler
+) -> tuple[bytes | Pieces, list[Future]]:
     outer, pickling.found = pickling.found, {}
     try:
-        return serialize(arguments), [future for _, future in pickling.found.values()]
+        payload = serialize(arguments, INLINE_LIMIT, pickler)
+        return payload, [future for _, future in pickling.found.values()]
     finally:
         pickling.found = outer

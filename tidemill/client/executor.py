@@ -1,0 +1,129 @@
+"""A client as a ``concurrent.futures.Executor``."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tidemill.client import results
+from tidemill.client.callbacks import Callbacks
+from tidemill.client.future import Future
+from tidemill.client.waiting import Patience, yield_slot
+from tidemill.runtime.loops import running_loop
+
+if TYPE_CHECKING:
+    from tidemill.client.client import Client
+
+_Standard = concurrent.futures.Future[Any]
+
+
+class ClientExecutor(concurrent.futures.Executor):
+    """Its futures are pending until they are done, so cancelling also stops a running task."""
+
+    def __init__(self, client: Client, pure: bool, options: tuple[Any, ...]) -> None:
+        self._client = client
+        self._pure = pure
+        self._options = options
+        self._unfinished: dict[_Standard, Future] = {}
+        self._is_shut_down = False
+        self._lock = threading.RLock()
+        # A thread of its own fetches results, so that other users of the client never wait for it.
+        self._callbacks = Callbacks()
+        weakref.finalize(self, self._callbacks.stop).atexit = False
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> _Standard:
+        with self._lock:
+            if self._is_shut_down:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._client._require_open()
+            submitter = self._client._submitter
+            return self.adopt(submitter.submit(fn, args, kwargs, None, self._pure, self._options))
+
+    def adopt(self, future: Future) -> _Standard:
+        """A standard future that takes over from one of the client's."""
+        yield_slot()  # A task's wait for a standard future cannot be seen.
+        loop = running_loop()
+        is_on_loop = loop is not None and loop is self._client._aio
+        standard: _Standard = _OnLoop(loop) if is_on_loop else concurrent.futures.Future()
+        self._unfinished[standard] = future
+        standard.add_done_callback(self._let_go)
+        self._callbacks.add(future, functools.partial(_hand_over, standard))
+        return standard
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._is_shut_down = True
+        can_block = running_loop() is not self._client._aio
+        if cancel_futures:
+            self.cancel_all(spare=self._running() if can_block else set())
+        unfinished = [each for each in self._unfinished.copy() if not each.done()]
+        if wait and unfinished:
+            if not can_block:
+                raise RuntimeError(
+                    "Waiting for this executor would block its client's loop. "
+                    "Await its futures first, or call shutdown(wait=False)."
+                )
+            concurrent.futures.wait(unfinished)
+
+    def cancel_all(self, spare: set[Any]) -> None:
+        # The last first, so that the slot of a cancelled task does not start another.
+        for standard, future in reversed(self._unfinished.copy().items()):
+            if future.key not in spare and not future.done():
+                standard.cancel()
+
+    def _running(self) -> set[Any]:
+        with contextlib.suppress(RuntimeError, ConnectionError):  # The client has closed.
+            if self._unfinished and not self._client._is_paused():
+                by_worker = self._client._session.ask("processing", None).result()
+                return {key for keys in by_worker.values() for key in keys}
+        return set()
+
+    def _let_go(self, standard: _Standard) -> None:
+        future = self._unfinished.pop(standard)
+        if standard.cancelled():
+            standard.set_running_or_notify_cancel()  # Wakes ``wait`` and ``as_completed``.
+            if not self._pure:  # Otherwise another future may share the task.
+                with contextlib.suppress(RuntimeError):  # The client has closed.
+                    self._client._session.cancel([future._entry], False, "cancel() was called")
+        future.release()
+
+
+def _hand_over(standard: _Standard, future: Future) -> None:
+    if standard.cancelled():
+        return
+    patience = Patience(asynchronous=False)
+    settle: Callable[[Any], None] = standard.set_result
+    try:
+        outcome = patience.run(results.value_of(future, patience))
+    except BaseException as error:
+        outcome, settle = error, standard.set_exception
+    with contextlib.suppress(concurrent.futures.InvalidStateError):  # It was cancelled meanwhile.
+        settle(outcome)
+
+
+class _OnLoop(_Standard):
+    """Made on its client's own loop, where blocking for it would never end."""
+
+    def __init__(self, loop: object) -> None:
+        super().__init__()
+        self._loop = loop
+
+    def result(self, timeout: float | None = None) -> Any:
+        self._refuse_to_block()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._refuse_to_block()
+        return super().exception(timeout)
+
+    def _refuse_to_block(self) -> None:
+        if not self.done() and running_loop() is self._loop:
+            raise RuntimeError(
+                "Blocking here would stop this future's asynchronous client. "
+                "Use 'await asyncio.wrap_future(future)' or loop.run_in_executor."
+            )

@@ -1,0 +1,126 @@
+"""A client's ``get``, ``compute`` and ``persist``."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import dask
+from dask.core import flatten
+
+from tidemill.client import results
+from tidemill.client.client import Client
+from tidemill.client.future import Future
+from tidemill.client.options import TASK_OPTIONS
+from tidemill.client.waiting import Patience
+from tidemill.integrations.dask import default
+from tidemill.integrations.dask.graphs import materialize
+from tidemill.integrations.dask.submission import submit_graph
+
+_SEVERAL = (list, tuple, set, frozenset)
+
+
+def get(
+    client: Client, source: Any, keys: Any, patience: Patience | None, options: Mapping[str, Any]
+) -> Any:
+    """The keys' values, or without patience their futures, in the same nested lists."""
+    # dask passes every keyword of ``compute`` on, also those that are for other schedulers.
+    if options.get("actors"):
+        raise NotImplementedError("Tidemill has no actors. Remove actors=.")
+    given = {**dask.get_annotations(), **{k: v for k, v in options.items() if v is not None}}
+    chosen = {name: given[name] for name in TASK_OPTIONS if name in given}
+    flat = list(flatten([keys]))
+    with default.building_for(client):
+        graph = materialize(source, flat)
+    futures = submit_graph(client, graph, flat, chosen, keep_names=patience is None)
+    if patience is None:
+        return _shaped_like(keys, iter(futures))
+    return patience.run(_collect(futures, patience, lambda values: _shaped_like(keys, values)))
+
+
+def compute(
+    client: Client,
+    collections: Any,
+    optimize_graph: bool,
+    traverse: bool,
+    patience: Patience | None,
+    options: Mapping[str, Any],
+) -> Any:
+    is_several = isinstance(collections, _SEVERAL)
+    items = list(collections) if is_several else [collections]
+    if traverse:  # A structure with collections in it becomes one value.
+        items = [dask.delayed(each) if _holds_collections(each) else each for each in items]
+    is_lazy = list(map(dask.is_dask_collection, items))
+    lazy = [each for each, wanted in zip(items, is_lazy, strict=True) if wanted]
+    futures = _through(dask.compute, client, lazy, optimize_graph, options)
+
+    def in_place(outcomes: Iterator[Any]) -> Any:
+        pairs = zip(items, is_lazy, strict=True)
+        placed = [next(outcomes) if was_lazy else each for each, was_lazy in pairs]
+        return placed if is_several else placed[0]
+
+    if patience is None:
+        return in_place(iter(futures))
+    return patience.run(_collect(futures, patience, in_place))
+
+
+def persist(
+    client: Client, collections: Any, optimize_graph: bool, options: Mapping[str, Any]
+) -> Any:
+    is_several = isinstance(collections, _SEVERAL)
+    items = list(collections) if is_several else [collections]
+    with default.building_for(client):
+        # Optimising may change a dataframe's partitions, so it is rebuilt from the optimised one.
+        items = [each.optimize() if _is_expression(each) else each for each in items]
+    persisted = _through(dask.persist, client, items, optimize_graph, options)
+    return persisted if is_several else persisted[0]
+
+
+def _through(
+    entry: Callable[..., Any],
+    client: Client,
+    items: list[Any],
+    optimize_graph: bool,
+    options: Mapping[str, Any],
+) -> list[Any]:
+    """Call ``dask.compute`` or ``dask.persist`` with a scheduler that returns futures."""
+
+    def schedule(expression: Any, keys: Any) -> Any:
+        return get(client, expression, keys, None, options)
+
+    # dask answers in the order of its optimisers, and cannot mix expressions with other graphs.
+    expressions: list[int] = []
+    by_optimizer: dict[Any, list[int]] = {}
+    for index, item in enumerate(items):
+        if _is_expression(item):
+            expressions.append(index)
+        else:
+            by_optimizer.setdefault(getattr(item, "__dask_optimize__", None), []).append(index)
+    outcomes: dict[int, Any] = {}
+    with default.building_for(client):
+        for indices in (expressions, list(itertools.chain(*by_optimizer.values()))):
+            some = (items[index] for index in indices)
+            found = entry(*some, traverse=False, optimize_graph=optimize_graph, scheduler=schedule)
+            outcomes.update(zip(indices, found, strict=True))
+    return [outcomes[index] for index in range(len(items))]
+
+
+async def _collect(
+    futures: list[Future], patience: Patience, shape: Callable[[Iterator[Any]], Any]
+) -> Any:
+    try:
+        return shape(iter(await results.values_of(futures, False, patience)))
+    finally:  # A notebook keeps the last traceback, and a second try must not meet the old error.
+        for future in futures:
+            future.release()
+
+
+def _shaped_like(keys: Any, values: Iterator[Any]) -> Any:
+    return [_shaped_like(each, values) for each in keys] if isinstance(keys, list) else next(values)
+
+
+def _is_expression(collection: Any) -> bool:
+    return hasattr(type(collection), "expr") and hasattr(type(collection), "optimize")
+
+
+def _holds_collections(item: Any) -> bool:
+    return not dask.is_dask_collection(item) and bool(dask.base.unpack_collections(item)[0])

@@ -1,0 +1,120 @@
+"""Cluster-wide locks for the writes of dask and xarray.
+
+Both take a scheduler that they do not know for threads, and neither has a way to say otherwise. So
+the functions that choose their locks are wrapped, and behave as ever for any other scheduler.
+"""
+
+import functools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import dask.config
+import dask.utils
+
+from tidemill.client.client import Client
+from tidemill.client.current import get_client
+from tidemill.client.lock import Lock
+from tidemill.runtime.imports import when_imported
+
+_ClientBehind = Callable[[Any], Client | None]
+
+
+class WriteLock:
+    """A ``Lock`` that never waits where that would stop its client."""
+
+    # xarray takes its locks in the order of their ids, so a process must have one for each name.
+    _known: ClassVar["weakref.WeakValueDictionary[str, WriteLock]"] = weakref.WeakValueDictionary()
+    _making = threading.RLock()
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._held: dict[int, list[Lock | None]] = {}  # By thread.
+
+    @classmethod
+    def named(cls, name: str) -> "WriteLock":
+        with cls._making:
+            return cls._known.setdefault(name, cls(name))
+
+    def acquire(self, blocking: bool = True) -> bool:
+        # Only a finaliser asks without blocking, to close its own handle, and in any thread.
+        stack = self._held.setdefault(threading.get_ident(), [])
+        lock = self._cluster_lock() if blocking and not any(stack) else None
+        if lock is not None:
+            lock.acquire()
+        stack.append(lock)
+        return True
+
+    def release(self) -> None:
+        stack = self._held[threading.get_ident()]
+        lock = stack.pop()
+        if not stack:
+            del self._held[threading.get_ident()]
+        if lock is not None:
+            lock.release()
+
+    def locked(self) -> bool:
+        lock = self._cluster_lock()
+        return lock is not None and bool(lock.locked())
+
+    def __enter__(self) -> bool:
+        return self.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WriteLock.named, (self.name,)
+
+    def _cluster_lock(self) -> Lock | None:
+        """None where the user's own process writes a file's header, before any task does."""
+        try:
+            client = get_client()
+        except ValueError:
+            return None
+        return None if client.asynchronous else Lock(("write", self.name), client)
+
+
+def install(client_behind: _ClientBehind) -> None:
+    def is_ours(scheduler: Any = None) -> bool:
+        scheduler = scheduler or dask.config.get("scheduler", None)
+        return isinstance(scheduler, Client) or client_behind(scheduler) is not None
+
+    def lock_for_store(original: Any, collection: Any = None, scheduler: Any = None) -> Any:
+        return (
+            WriteLock.named(os.urandom(16).hex())
+            if is_ours(scheduler)
+            else original(collection, scheduler)
+        )
+
+    def name_of_scheduler(original: Any, *arguments: Any, **keywords: Any) -> Any:
+        # Under this name xarray also closes a file after each write, as processes need.
+        return "distributed" if is_ours() else original(*arguments, **keywords)
+
+    def lock_for_file(original: Any, key: Any) -> Any:
+        return WriteLock.named(str(key)) if is_ours() else original(key)
+
+    def wrap_xarray() -> None:
+        _wrap("xarray.backends.locks", "get_dask_scheduler", name_of_scheduler)
+        _wrap("xarray.backends.locks", "get_write_lock", lock_for_file)
+
+    _wrap("dask.utils", "get_scheduler_lock", lock_for_store)
+    when_imported("xarray.backends.locks", wrap_xarray)
+
+
+def _wrap(home: str, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replace a function, also in the modules of its package that have imported it by name."""
+    original = getattr(sys.modules[home], name, None)
+    if original is None:
+        return
+    wrapped = functools.wraps(original)(functools.partial(wrapper, original))
+    package = home.partition(".")[0] + "."
+    for module_name, module in sys.modules.copy().items():
+        if (
+            module_name.startswith(package)
+            and getattr(module, "__dict__", {}).get(name) is original
+        ):
+            setattr(module, name, wrapped)

@@ -1,0 +1,202 @@
+"""A plain dask graph as a client's tasks."""
+
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dask._task_spec import Alias, DataNode, GraphNode
+from dask.order import order
+from dask.utils import key_split
+
+from tidemill.client.client import Client
+from tidemill.client.future import Future
+from tidemill.client.options import named_options, with_priority_raised
+from tidemill.client.sharing import Sharing
+from tidemill.integrations.dask import shuffles
+from tidemill.integrations.dask.graphs import Graph
+from tidemill.integrations.dask.nodes import run_node
+from tidemill.model.keys import Key, check_key, kind_of
+
+# A name with a hash or UUID in it means the same work in any graph. Others, such as "x", do not.
+_TOKEN = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# Each task is this much less urgent than the one before it, in its graph or an earlier one.
+_PRIORITY_STEP = 2.0**-32
+_MOST_STEPS = 2**28
+
+
+class _Turns:
+    def __init__(self) -> None:
+        self._next = 0
+        self._lock = threading.Lock()
+
+    def take(self, count: int) -> int:
+        with self._lock:
+            first = self._next if self._next + count < _MOST_STEPS else 0
+            self._next = first + count
+        return first
+
+
+_turns = _Turns()
+
+
+def submit_graph(
+    client: Client, graph: Graph, keys: list[Any], options: Mapping[str, Any], keep_names: bool
+) -> list[Future]:
+    """A future of its own for each key. With ``keep_names`` it has that key, if that is free."""
+    submission = _Submission(client, graph, keys, options, keep_names)
+    try:
+        return submission.run()
+    finally:  # A traceback that someone keeps must not keep the work alive.
+        submission.clear()
+
+
+class _Submission:
+    def __init__(
+        self,
+        client: Client,
+        graph: Graph,
+        keys: list[Any],
+        options: Mapping[str, Any],
+        keep_names: bool,
+    ) -> None:
+        self._client = client
+        self._submitter = client._submitter
+        self._graph = graph
+        self._keys = keys
+        self._given = options
+        self._is_by_key = any(map(callable, options.values()))
+        self._options = () if self._is_by_key else named_options("A dask graph", options)
+        self._keep_names = keep_names
+        self._suffix = os.urandom(16).hex()
+        self._sharing = Sharing(self._submitter)
+        self._callee = self._submitter.callees.get(run_node)
+        self._futures: dict[Any, Future] = {}
+
+    def run(self) -> list[Future]:
+        nodes, futures = self._needed(), self._futures
+        shuffles.check_none_is_left(nodes)
+        names = self._names_of_outputs(nodes)
+        ranks = order(nodes)
+        first = _turns.take(len(nodes))
+        uses = Counter(each for node in nodes.values() for each in node.dependencies)
+        uses.update(self._keys)
+        for turn, key in enumerate(_inputs_first(nodes, ranks), first):
+            node = nodes[key]
+            futures[key] = self._submit(key, names.get(key), node, -turn * _PRIORITY_STEP)
+            for dependency in node.dependencies:
+                uses[dependency] -= 1
+                if not uses[dependency]:  # From now on only the tasks that need it keep it.
+                    del futures[dependency]
+        return [_another(futures[key]) for key in self._keys]
+
+    def clear(self) -> None:
+        self._futures.clear()
+        self._sharing.clear()
+
+    def _needed(self) -> dict[Any, GraphNode]:
+        """The nodes that lead to the keys, short of those that the client has futures for."""
+        nodes, entries = self._graph.nodes, self._client._session.entries
+        needed: dict[Any, GraphNode] = {}
+        stack = self._keys[::-1]
+        while stack:
+            key = stack.pop()
+            if key in needed or key in self._futures:
+                continue
+            node = nodes.get(key)
+            may_reuse = key in entries and (node is None or _has_token(key))
+            if may_reuse and (future := self._submitter.reuse(key)):
+                self._futures[key] = future
+            elif node is None:
+                raise KeyError(f"The key {key!r} is needed, but is not in the graph.")
+            else:
+                needed[key] = node
+                stack += node.dependencies
+        return needed
+
+    def _names_of_outputs(self, nodes: Mapping[Any, GraphNode]) -> dict[Any, Key]:
+        """An alias is no task, so the task behind it takes its name."""
+        names: dict[Any, Key] = {}
+        for key in self._keys:
+            name = check_key(key)
+            if _has_token(key) or (self._keep_names and not self._submitter.reuse(name)):
+                target, hops = key, 0
+                while isinstance(node := nodes.get(target), Alias) and hops < len(nodes):
+                    target, hops = node.target, hops + 1
+                if target is key or target not in names:
+                    names[target] = name
+        return names
+
+    def _submit(self, key: Any, name: Key | None, node: GraphNode, urgency: float) -> Future:
+        if isinstance(node, Alias):
+            return self._futures[node.target]
+        if name is None:
+            name = check_key(key if _has_token(key) else _with_suffix(key, self._suffix))
+        if isinstance(node, DataNode):
+            if isinstance(node.value, Future):
+                return node.value
+            if stored := self._sharing.store(name, node.value):
+                return stored
+        inputs = {each: self._futures[each] for each in node.dependencies}
+        return self._submitter.submit_as(
+            name,
+            _kind_of(key),
+            self._callee,
+            (node, inputs),
+            with_priority_raised(self._options_of(key), urgency),
+            self._sharing.pickler,
+        )
+
+    def _options_of(self, key: Any) -> tuple[Any, ...]:
+        annotations = self._graph.annotations.get(key)
+        if not annotations and not self._is_by_key:
+            return self._options
+        given = {**self._given, **(annotations or {})}
+        chosen = {name: each(key) if callable(each) else each for name, each in given.items()}
+        return named_options("A dask graph", chosen)
+
+
+def _inputs_first(nodes: Mapping[Any, GraphNode], ranks: Mapping[Any, int]) -> Iterator[Any]:
+    """The keys by rank, but none before its inputs, which dask does not promise."""
+    done: set[Any] = set()
+    stack = sorted(nodes, key=ranks.__getitem__, reverse=True)
+    while stack:
+        key = stack[-1]
+        if key in done:
+            stack.pop()
+        elif late := [
+            each for each in nodes[key].dependencies if each not in done and each in nodes
+        ]:
+            stack += sorted(late, key=ranks.__getitem__, reverse=True)
+        else:
+            done.add(key)
+            yield key
+
+
+def _another(future: Future) -> Future:
+    """So that releasing it leaves a persisted collection's own future alone."""
+    again = future.client._submitter.reuse(future.key)
+    return again if again is not None and again._entry is future._entry else future
+
+
+def _name_in(key: Any) -> Any:
+    return key[0] if type(key) is tuple and key else key
+
+
+def _has_token(key: Any) -> bool:
+    name = _name_in(key)
+    return isinstance(name, str) and _TOKEN.search(name) is not None
+
+
+def _with_suffix(key: Any, suffix: str) -> Key:
+    name = _name_in(key)
+    renamed = f"{name if isinstance(name, str) else repr(name)}-{suffix}"
+    return renamed if name is key else (renamed, *key[1:])
+
+
+def _kind_of(key: Any) -> str:
+    name = _name_in(key)
+    kind = kind_of(key_split(name) if isinstance(name, str) else name)
+    return "finalize" if "finalizecompute" in kind else kind
