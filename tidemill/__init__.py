@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tidemill.runtime.imports import when_imported as _when_imported
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -104,3 +106,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+_when_imported("joblib", lambda: importlib.import_module(".integrations.joblib", __name__))
