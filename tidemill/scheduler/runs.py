@@ -25,6 +25,8 @@ from tidemill.scheduler.graph import TaskGraph
 from tidemill.scheduler.placement import Placement
 from tidemill.scheduler.replicas import Replicas
 
+_STORED_BYTES_PER_SECOND = 1e9
+
 
 @dataclass
 class Recording:
@@ -67,6 +69,8 @@ class Runs:
                 self.finished += 1
                 task.kind.observe(seconds)
                 value = self.keep(task, outcome, slot.worker.node)
+                if type(value) is Blob:  # Or many quick makers of large values are sent ahead.
+                    task.kind.pace += value.nbytes / _STORED_BYTES_PER_SECOND
                 if task.options.origin is not None:
                     self._record(task, task.options.origin, value)
                 finish(task, value)
