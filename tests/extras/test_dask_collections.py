@@ -125,6 +125,28 @@ def test_persist_does_not_wait_and_can_be_cancelled_and_repeated(client, gate):
     assert client.persist(lazy).value.sum().compute() == FRAME.value.sum()
 
 
+def test_some_columns_of_parquet_files_can_be_persisted(client, tmp_path):
+    dd.from_pandas(FRAME, npartitions=9).to_parquet(tmp_path)
+    keys, number, values = client.persist(
+        [dd.read_parquet(tmp_path)[["key"]], dask.delayed(inc)(1), dd.read_parquet(tmp_path).value]
+    )
+    assert dask.compute(keys.key.sum(), values.sum()) == (FRAME.key.sum(), FRAME.value.sum())
+    assert number.compute() == 2
+
+
+def test_a_graph_survives_the_loss_of_a_worker(tmp_path):
+    def fatal(block):
+        if block[0, 0] == 0 and not notes(tmp_path / "log"):
+            note(tmp_path / "log", "died")
+            os._exit(1)
+        return block
+
+    with Client(n_workers=2, dashboard_address=None):
+        array = da.from_array(NUMBERS, chunks=10).map_blocks(fatal, meta=NUMBERS)
+        assert array.sum().compute() == NUMBERS.sum()
+    assert notes(tmp_path / "log") == ["died"]
+
+
 def test_a_second_try_does_not_meet_the_first_ones_error(client, tmp_path):
     lazy = dask.delayed(inc)(dask.delayed(os.path.getsize)(tmp_path / "file"))
     with pytest.raises(FileNotFoundError) as kept:
@@ -148,6 +170,16 @@ def test_intermediate_results_are_used_up_before_more_are_made(tmp_path):
         client.cluster.scale(1)
         assert future.result() == 50
     assert np.cumsum([1 if each == "+" else -2 for each in notes(log)]).max() <= 4
+
+
+def test_quick_makers_of_large_blocks_are_not_sent_far_ahead(client, tmp_path):
+    def make(index):
+        note(tmp_path / "log", "+")
+        return np.zeros(2**20)
+
+    made = [dask.delayed(make)(index) for index in range(40)]
+    dask.compute([dask.delayed(noted)(tmp_path / "log", "-", block) for block in made])
+    assert np.cumsum([1 if each == "+" else -1 for each in notes(tmp_path / "log")]).max() <= 4
 
 
 def test_kinds_are_names_without_their_tokens(client, gate):

@@ -61,6 +61,7 @@ class ClientExecutor(concurrent.futures.Executor):
         can_block = running_loop() is not self._client._aio
         if cancel_futures:
             self.cancel_all(spare=self._running() if can_block else set())
+        self._stop_if_finished()
         unfinished = [each for each in self._unfinished.copy() if not each.done()]
         if wait and unfinished:
             if not can_block:
@@ -91,6 +92,11 @@ class ClientExecutor(concurrent.futures.Executor):
                 with contextlib.suppress(RuntimeError):  # The client has closed.
                     self._client._session.cancel([future._entry], False, "cancel() was called")
         future.release()
+        self._stop_if_finished()
+
+    def _stop_if_finished(self) -> None:
+        if self._is_shut_down and not self._unfinished:
+            self._callbacks.stop()
 
 
 def _hand_over(standard: _Standard, future: Future) -> None:

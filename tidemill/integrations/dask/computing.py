@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import dask
+from dask._expr import _ExprSequence
 from dask.core import flatten
 
 from tidemill.client import results
@@ -68,11 +69,22 @@ def persist(
 ) -> Any:
     is_several = isinstance(collections, _SEVERAL)
     items = list(collections) if is_several else [collections]
-    with default.building_for(client):
-        # Optimising may change a dataframe's partitions, so it is rebuilt from the optimised one.
-        items = [each.optimize() if _is_expression(each) else each for each in items]
-    persisted = _through(dask.persist, client, items, optimize_graph, options)
+    persisted = _through(_persist, client, items, optimize_graph, options)
     return persisted if is_several else persisted[0]
+
+
+def _persist(*items: Any, scheduler: Callable[..., Any], **options: Any) -> Any:
+    if not items or not _is_expression(items[0]):
+        return dask.persist(*items, scheduler=scheduler, **options)
+    # Optimising may change the partitions, and dask would rebuild a dataframe with the old ones.
+    optimized = [item.optimize() for item in items]
+    keys = [list(flatten(item.__dask_keys__())) for item in optimized]
+    futures = scheduler(_ExprSequence(*(item.expr for item in optimized)), keys)
+    persisted = []
+    for item, its_keys, its_futures in zip(optimized, keys, futures, strict=True):
+        rebuild, state = item.__dask_postpersist__()
+        persisted.append(rebuild(dict(zip(its_keys, its_futures, strict=True)), *state))
+    return persisted
 
 
 def _through(

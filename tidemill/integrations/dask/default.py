@@ -12,6 +12,7 @@ from dask import Expr  # noqa: F401 - An older dask, which has none, is refused 
 
 from tidemill.client.client import Client, default_clients
 from tidemill.client.current import get_client
+from tidemill.client.nesting import futures_in
 from tidemill.client.waiting import Patience
 from tidemill.integrations.dask import locks
 from tidemill.runtime.loops import running_loop
@@ -39,11 +40,13 @@ class _Scheduler:
             return computing.get(client, source, keys, Patience(asynchronous=False), options)
         # While optimising, dask may compute something small, such as the divisions of an index.
         fallback = dask.config.get("admin.async-client-fallback", None)
-        if fallback or _building.client is not None:
+        is_inner = _building.client is not None
+        if (fallback or is_inner) and not futures_in(source):
             return dask.base.get_scheduler(scheduler=fallback or "threads")(source, keys, **options)
+        advice = "" if is_inner else "'await client.compute(x)', or "
         raise RuntimeError(
-            "compute() would block the loop of the default client, which is asynchronous. "
-            "Use 'await client.compute(x)', or 'await asyncio.to_thread(x.compute)'."
+            "dask wants to wait for a result, which would block the loop of its asynchronous "
+            f"client. Use {advice}'await asyncio.to_thread(x.compute)'."
         )
 
     def persist(self, collections: Any, **options: Any) -> Any:
@@ -92,18 +95,19 @@ class _Settings:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.builders = 0
-        self._is_installed = False
+        self._clients = 0
         self._before: Any = None
 
-    def update(self, *, has_default: bool) -> None:
-        config = dask.config.config
-        if has_default and not self._is_installed:
+    def update(self, clients: int) -> None:
+        """A new default client replaces the user's scheduler, but not one that is set later."""
+        config, has_default = dask.config.config, clients > 0
+        if clients > self._clients and config.get("scheduler") is not SCHEDULER:
             self._before, config["scheduler"] = config.get("scheduler"), SCHEDULER
         elif not has_default and config.get("scheduler") is SCHEDULER:
             config["scheduler"] = self._before
             if self._before is None:
                 del config["scheduler"]
-        self._is_installed = has_default
+        self._clients = clients
         for library, name in _METHODS:
             section = config.setdefault(library, {}).setdefault(name, {})
             if (has_default or self.builders > 0) != isinstance(section, _TasksOnly):
@@ -117,7 +121,7 @@ _settings = _Settings()
 
 def update() -> None:
     with _settings.lock:
-        _settings.update(has_default=bool(default_clients))
+        _settings.update(len(default_clients))
 
 
 @contextlib.contextmanager
@@ -144,7 +148,8 @@ def _client_behind(scheduler: Any) -> Client | None:
 def _forget_after_fork() -> None:
     """The child has a copy of the client, but not its threads."""
     _settings.lock, _settings.builders = threading.RLock(), 0
-    _settings.update(has_default=False)
+    default_clients.clear()
+    _settings.update(0)
 
 
 os.register_at_fork(after_in_child=_forget_after_fork)

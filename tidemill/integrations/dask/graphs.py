@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from dask import config
 from dask._expr import Expr, HLGExpr, _ExprSequence, _HLGExprSequence
 from dask._task_spec import GraphNode, convert_legacy_graph
-from dask.blockwise import optimize_blockwise
-from dask.highlevelgraph import HighLevelGraph
+from dask.blockwise import Blockwise, optimize_blockwise
+from dask.delayed import optimize as optimize_delayed
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from tidemill.client.options import TASK_OPTIONS
 from tidemill.integrations.dask import shuffles
@@ -30,10 +32,11 @@ def materialize(source: Any, keys: list[Any]) -> Graph:
         )
     parts = list(source.walk())
     if all(isinstance(part, (HLGExpr, _HLGExprSequence, _ExprSequence)) for part in parts):
-        stacks = [part.hlg for part in parts if isinstance(part, HLGExpr)]
+        layered = [part for part in parts if isinstance(part, HLGExpr)]
+        stack = HighLevelGraph.merge(*(part.hlg for part in layered))
         # dask's fusion of tasks would drop annotations, and bury the tasks of a shuffle.
-        if any(_needs_care(layer) for stack in stacks for layer in stack.layers.values()):
-            return _from_layers(HighLevelGraph.merge(*stacks), keys)
+        if any(map(_needs_care, stack.layers.values())) or _would_only_be_culled(layered, stack):
+            return _from_layers(stack, keys)
     tasks = dict(source.__dask_graph__())
     for part in parts:
         tasks.update(shuffles.instead_of_expression(part))
@@ -44,6 +47,15 @@ def _needs_care(layer: Any) -> bool:
     return bool(_options_of(layer)) or shuffles.is_foreign_layer(layer)
 
 
+def _would_only_be_culled(parts: list[HLGExpr], stack: HighLevelGraph) -> bool:
+    """As ``delayed`` is. dask takes quadratic time over that, and submitting culls anyway."""
+    return (
+        all(part.low_level_optimizer is optimize_delayed for part in parts)
+        and all(isinstance(layer, MaterializedLayer) for layer in stack.layers.values())
+        and not config.get("optimization.fuse.delayed", False)
+    )
+
+
 def _options_of(layer: Any) -> dict[str, Any]:
     return {k: v for k, v in (layer.annotations or {}).items() if k in TASK_OPTIONS}
 
@@ -51,7 +63,9 @@ def _options_of(layer: Any) -> dict[str, Any]:
 def _from_layers(stack: HighLevelGraph, keys: list[Any]) -> Graph:
     tasks: dict[Any, Any] = {}
     annotations: dict[Any, dict[str, Any]] = {}
-    for layer in optimize_blockwise(stack, keys=keys).layers.values():
+    if any(isinstance(layer, Blockwise) for layer in stack.layers.values()):
+        stack = optimize_blockwise(stack, keys=keys)
+    for layer in stack.layers.values():
         part = shuffles.instead_of_layer(layer) if shuffles.is_foreign_layer(layer) else layer
         tasks.update(part)
         if options := _options_of(layer):

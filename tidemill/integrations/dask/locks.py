@@ -12,9 +12,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import dask.config
-import dask.utils
-
 from tidemill.client.client import Client
 from tidemill.client.current import get_client
 from tidemill.client.lock import Lock
@@ -79,6 +76,8 @@ class WriteLock:
 
 
 def install(client_behind: _ClientBehind) -> None:
+    import dask  # Not above: a worker may load this module first, for a lock.
+
     def is_ours(scheduler: Any = None) -> bool:
         scheduler = scheduler or dask.config.get("scheduler", None)
         return isinstance(scheduler, Client) or client_behind(scheduler) is not None

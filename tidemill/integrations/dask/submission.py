@@ -90,6 +90,9 @@ class _Submission:
                 uses[dependency] -= 1
                 if not uses[dependency]:  # From now on only the tasks that need it keep it.
                     del futures[dependency]
+        for entry in (futures[key]._entry for key in self._keys):
+            if not entry.origin and not _has_token(entry.key):  # The name may be used again.
+                entry.origin = self._suffix.encode()
         return [_another(futures[key]) for key in self._keys]
 
     def clear(self) -> None:

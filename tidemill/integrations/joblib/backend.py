@@ -120,6 +120,7 @@ class TidemillBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[m
             if parallel._aborting or not parallel._running:
                 self._runs.pop(parallel, None)
                 run.sharing.clear()
+                run.executor.shutdown(wait=False)
         self.reset_batch_stats()
 
     def _client(self) -> Client:
