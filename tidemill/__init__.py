@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tidemill.scheduler.server import Scheduler
     from tidemill.worker.context import get_worker
     from tidemill.worker.inprocess import Worker
+    from tidemill.worker.plugins import WorkerPlugin
 
 __all__ = [
     "Adaptive",
@@ -52,6 +53,7 @@ __all__ = [
     "TimeoutError",
     "Unschedulable",
     "Worker",
+    "WorkerPlugin",
     "as_completed",
     "config",
     "fire_and_forget",
@@ -85,6 +87,7 @@ _HOMES = {
     "TimeoutError": "builtins",
     "Unschedulable": ".model.errors",
     "Worker": ".worker.inprocess",
+    "WorkerPlugin": ".worker.plugins",
     "as_completed": ".client.completion",
     "fire_and_forget": ".client.completion",
     "get_client": ".client.current",

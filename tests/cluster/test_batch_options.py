@@ -125,7 +125,7 @@ def test_slurm_times(text, seconds):
         ({"processes": 9}, "more than cores"),
         ({"walltime": "a while"}, "walltime"),
         ({"job_name": "a\n#SBATCH -N 99"}, "one line"),
-        ({"worker_extra_args": ["--preload x"]}, "--preload"),
+        ({"worker_extra_args": ["--pid-file x"]}, "--pid-file"),
         ({"host": "x"}, "scheduler_options"),
         ({"qeue": "x"}, "qeue"),
         ({"use_allocation": True}, "SLURM_JOB_ID"),

@@ -213,3 +213,26 @@ def test_ten_thousand_tasks_while_a_worker_is_killed_or_frozen_every_second(monk
             finished.set()
             thread.join()
     assert len(harmed) >= 4
+
+
+def parent_of_a_crash(pure):
+    try:
+        tidemill.get_client().submit(os._exit, 1, pure=pure).result()
+    except KilledWorker as error:
+        return str(error)
+
+
+def test_a_nested_task_is_blamed_for_its_own_crash():
+    with local(n_workers=1) as client:
+        client.cluster.scheduler.allowed_failures = 1
+        assert "Task '_exit-" in client.submit(parent_of_a_crash, True).result()
+        with pytest.raises(KilledWorker, match=r"was waiting for nested tasks\. Task '_exit-"):
+            client.submit(parent_of_a_crash, False).result()
+
+
+def test_the_memory_of_a_tasks_own_subprocess_counts():
+    program = f"import time; data = b'x' * {400 * MB}; time.sleep(100)"
+    with local(n_workers=1, memory_limit="200 MB") as client:
+        client.cluster.scheduler.allowed_failures = 0
+        with pytest.raises(KilledWorker, match="too much memory"):
+            client.submit(subprocess.run, [sys.executable, "-c", program]).result()

@@ -9,7 +9,6 @@ from tidemill.protocol import network
 from tidemill.protocol.address import split_address
 from tidemill.protocol.blocking import BlockingChannel
 from tidemill.protocol.framing import HEADER, FrameDecoder
-from tidemill.protocol.tls import context_for
 
 
 async def test_a_client_that_does_not_read_cannot_fill_the_scheduler():
@@ -36,8 +35,7 @@ async def test_strangers_are_limited_and_cannot_keep_members_out(monkeypatch, se
     monkeypatch.setattr(network, "MOST_STRANGERS", 10)
     async with LocalCluster(n_workers=1, dashboard_address=None, security=security) as cluster:
         address = split_address(cluster.scheduler_address)
-        context = context_for(cluster.scheduler._credentials.tls, listening=False)
-        strangers = [await asyncio.open_connection(*address, ssl=context) for _ in range(30)]
+        strangers = [await asyncio.open_connection(*address) for _ in range(30)]
         ends = [asyncio.ensure_future(reader.read()) for reader, _ in strangers]
         await asyncio.wait(ends[:20])
         assert not any(end.done() for end in ends[20:])

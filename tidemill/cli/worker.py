@@ -34,6 +34,7 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_
 @click.option("--death-timeout", help="How long to try to reach the scheduler.  [default: 30s]")
 @click.option("--host", help="Address on which peers fetch results.")
 @click.option("--interface", help="Network interface on which peers fetch results.")
+@click.option("--preload", multiple=True, help="A module or script that each worker runs first.")
 @click.option("--jobs", hidden=True)
 @click.option("--nodes", type=int, default=1, hidden=True)
 @click.option("--habits", type=json.loads, hidden=True)
@@ -68,6 +69,7 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     )
     shape = dataclasses.replace(shape, siblings=nworkers, nodes=given["nodes"], shares_memory=True)
     habits = Habits(*given["habits"]) if given["habits"] else Habits.configured(settings)
+    habits = habits._replace(preload=given["preload"] or habits.preload)
     if given["jobs"]:  # The job has this much, whatever the machine has.
         shape = dataclasses.replace(shape, machine_memory=shape.memory_limit * nworkers)
     job, rank = _place_in_job(given["jobs"]) if given["jobs"] else ("", 0)

@@ -1,18 +1,26 @@
 """The part of a client that asks about workers and manages them."""
 
 import concurrent.futures
+import os
 import pickle
 from collections.abc import Callable
 from typing import Any
 
+from xxhash import xxh3_128_digest
+
 from tidemill.client.connection import Connection
+from tidemill.client.fingerprint import read_sources_again
 from tidemill.client.nesting import futures_in
 from tidemill.client.options import worker_names
+from tidemill.client.provenance import sources
+from tidemill.client.provisioning import check_plugin, read_upload
 from tidemill.client.waiting import Patience
 from tidemill.model.arguments import whole_number
 from tidemill.protocol.failures import restore, serialization_failure
 from tidemill.protocol.pickling import dumps
 from tidemill.runtime.loops import running_loop
+
+_RESTART_TIMEOUTS = 4  # As with dask: this many times the timeout for connecting.
 
 
 class Administration(Connection):
@@ -32,22 +40,59 @@ class Administration(Connection):
             raise ValueError(f"on_error must be 'raise', 'return' or 'ignore', not {on_error!r}.")
         if nanny:
             raise NotImplementedError("nanny=True is not supported: supervisors run no user code.")
-        try:
-            pickled = dumps((function, args, kwargs, wait))
-        except Exception as error:
-            raise restore(serialization_failure("The call could not be pickled", error)) from error
+        pickled = _pickled_call(function, args, kwargs, wait)
         answer = self._ask("run", pickled, worker_names(workers))
         return self._reply(answer, None, lambda reply: _run_results(on_error, *reply))
+
+    def restart(self, timeout: Any = None, wait_for_workers: bool = True) -> Any:
+        """Cancel every future, and replace the workers' processes. Batch jobs are kept."""
+
+        answer = self._ask("restart", bool(wait_for_workers))
+        read_sources_again()
+        seconds = _RESTART_TIMEOUTS * self._timeout if timeout is None else timeout
+        return self._reply(answer, None, _raise_if, seconds, "the workers to come back")
+
+    def register_plugin(
+        self, plugin: Any, name: str | None = None, idempotent: bool | None = None
+    ) -> Any:
+        """Run ``plugin.setup(worker)`` in every worker, now and whenever one arrives."""
+        from tidemill.worker.plugins import set_up
+
+        check_plugin(plugin)
+        name = name or getattr(plugin, "name", None)
+        name = str(name or f"{type(plugin).__name__}-{os.urandom(8).hex()}")
+        once = getattr(plugin, "idempotent", False) if idempotent is None else idempotent
+        call = _pickled_call(set_up, (name, plugin))
+        answer = self._ask("set_up", f"the plugin {name!r}", call, bool(once))
+        return self._reply(answer, None, _statuses)
+
+    def unregister_worker_plugin(self, name: str) -> Any:
+        from tidemill.worker.plugins import tear_down
+
+        def conclude(outcomes: dict[str, Any] | None) -> Any:
+            if outcomes is None:
+                raise ValueError(f"The worker plugin {name!r} does not exist.")
+            return _statuses(outcomes)
+
+        answer = self._ask("tear_down", f"the plugin {name!r}", _pickled_call(tear_down, (name,)))
+        return self._reply(answer, None, conclude)
+
+    def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
+        """Copy a file into every worker's ``local_directory``, and import it if it is code."""
+        from tidemill.worker.uploads import receive
+
+        name, content = read_upload(filename)
+        call = _pickled_call(receive, (name, content, load))
+        answer = self._ask("set_up", f"the file {name!r}", call, False)
+        sources.uploaded[name] = xxh3_128_digest(content)
+        read_sources_again()
+        return self._reply(answer, None, lambda reply: _statuses(reply, nbytes=len(content)))
 
     def wait_for_workers(self, n_workers: int, timeout: Any = None) -> Any:
         count = whole_number(n_workers, "n_workers")
 
-        def check(breakdown: str) -> None:
-            if breakdown:
-                raise RuntimeError(breakdown)
-
         answer = self._ask("wait_for_workers", count)
-        return self._reply(answer, None, check, timeout, f"{count} workers")
+        return self._reply(answer, None, _raise_if, timeout, f"{count} workers")
 
     def retire_workers(
         self,
@@ -112,6 +157,22 @@ class _Info(dict[str, Any]):
     def __await__(self) -> Any:
         yield from ()
         return self
+
+
+def _pickled_call(function: Any, args: Any, kwargs: Any = None, wait: bool = True) -> bytes:
+    try:
+        return dumps((function, args, kwargs or {}, wait))
+    except Exception as error:
+        raise restore(serialization_failure("The call could not be pickled", error)) from error
+
+
+def _raise_if(breakdown: str) -> None:
+    if breakdown:
+        raise RuntimeError(breakdown)
+
+
+def _statuses(outcomes: dict[str, Any], **details: Any) -> dict[str, Any]:
+    return {address: {"status": "OK", **details} for address in _run_results("raise", (), outcomes)}
 
 
 def _each(convert: Callable[[Any], Any], mapping: dict[Any, Any]) -> dict[Any, Any]:

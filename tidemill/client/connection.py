@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from tidemill.client.callbacks import Callbacks
+from tidemill.client.fingerprint import read_sources_again
 from tidemill.client.session import Session
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.local import LocalCluster
@@ -31,6 +32,7 @@ class Connection(Service):
         settings = load()
         self._timeout: float = settings.resolve("comm.timeouts.connect", timeout, "timeout")
         self._session = Session(settings["temporary-directory"])
+        read_sources_again()
         self._callbacks = Callbacks()
         self._cluster: Cluster | None = target if isinstance(target, Cluster) else None
         self._rendezvous = None if self._cluster else _rendezvous_for(target, scheduler_file)

@@ -31,6 +31,8 @@ def _client_of(worker: WorkerContext, timeout: Any) -> Client:
         if worker._client is None or worker._client._session.ended:
             rendezvous = Rendezvous(worker._scheduler_address, credentials=worker._credentials)
             client = _TaskClient(rendezvous, timeout=timeout, set_as_default=False)
+            client._session.is_nested = True
+            client._session.outbox.send(("nested",))
             client._ensure_started()
             client._asynchronous = True  # For ``async def`` tasks; others have no running loop.
             worker._client = client

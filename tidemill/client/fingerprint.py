@@ -8,6 +8,7 @@ import dis
 import functools
 import marshal
 import pickle
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
@@ -18,6 +19,7 @@ from xxhash import xxh3_128_digest
 
 from tidemill.client import provenance
 from tidemill.client.future import Future
+from tidemill.client.sources import absolute
 from tidemill.model.files import File, is_url
 from tidemill.protocol.filesystem import LocalFiles
 from tidemill.protocol.pickling import PROTOCOL
@@ -82,7 +84,8 @@ def fingerprint_callable(function: object) -> CallableFingerprint:
         except ValueError:  # A closure's variable was deleted.
             pass
     walk = _Walk(in_definition=True)
-    digest = xxh3_128_digest(walk.digest(function))
+    uploads = b"".join(sorted(provenance.sources.uploaded.values()))  # Any task may read them.
+    digest = xxh3_128_digest(walk.digest(function) + uploads)
     result = CallableFingerprint(digest, not (walk.saw_mutable_data or walk.saw_stateful_code))
     if len(_remembered) >= _MOST_REMEMBERED:
         _remembered.clear()
@@ -91,6 +94,12 @@ def fingerprint_callable(function: object) -> CallableFingerprint:
     else:
         _remembered[id(function)] = _Remembered(function, result, walk.watches)
     return result
+
+
+def read_sources_again() -> None:
+    """For workers that are about to import the user's modules as they are now."""
+    provenance.forget()
+    _remembered.clear()
 
 
 def _join(tag: bytes, parts: Iterable[bytes]) -> bytes:
@@ -172,11 +181,9 @@ class _Walk:
         reducer = cloudpickle.Pickler.dispatch_table.get(kind)
         reduced = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
         if isinstance(reduced, str):
-            name = (
-                getattr(value, "__module__", None),
-                reduced,
-                getattr(value, "__wrapped__", None),
-            )
+            home = sys.modules.get(getattr(value, "__module__", None) or "")
+            is_imported = home is not None and not provenance.travels_by_value(home.__name__)
+            name = (home if is_imported else None, reduced, getattr(value, "__wrapped__", None))
             return self._items(b"global", name)
         build, arguments, *rest = reduced
         if isinstance(value, (set, frozenset)) and arguments == (list(value),):
@@ -231,6 +238,10 @@ class _Walk:
             self.watches.append((len, namespace, len(namespace)))
             parts += self._namespace(namespace, sorted(namespace), imported)
         parts += (self._cell(cell, imported) for cell in function.__closure__ or ())
+        if code.imports and not imported:  # Else they are among those of its module.
+            package = function.__globals__.get("__package__") or ""
+            modules = tuple(absolute(name, package) for name in code.imports)
+            parts.append(self.digest(provenance.sources.stamp(modules)))
         # What an imported function assigns is its own running state, wherever it runs.
         names = [name for name in code.reads if not (imported and name in code.writes)]
         return parts + self._namespace(function.__globals__, names, imported)
@@ -303,6 +314,7 @@ class _Code(NamedTuple):
     writes: frozenset[str]
     assigned_cells: frozenset[str]
     sets_attributes: bool
+    imports: tuple[str, ...]
 
 
 def _read_code(code: CodeType) -> _Code:
@@ -313,7 +325,13 @@ def _read_code(code: CodeType) -> _Code:
 def _read_code_once(code: CodeType, _identity: int) -> _Code:
     """What code does, without its file or line numbers, and the globals that it touches."""
     touched: defaultdict[str, set[str]] = defaultdict(set)
-    for instruction in dis.get_instructions(code):
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for index, instruction in enumerate(instructions):
+        if instruction.opname == "IMPORT_NAME":
+            level, members = (each.argval for each in instructions[index - 2 : index])
+            name = "." * level + instruction.argval
+            prefix = f"{name}." if instruction.argval else name
+            touched["import"].update([name, *(prefix + member for member in members or ())])
         if effect := _EFFECTS.get(instruction.opname):
             touched[effect].add(instruction.argval)
     inner = [_read_code(each) for each in code.co_consts if isinstance(each, CodeType)]
@@ -327,4 +345,5 @@ def _read_code_once(code: CodeType, _identity: int) -> _Code:
         frozenset(touched["write"]).union(*(each.writes for each in inner)),
         frozenset(touched["cell"]).union(*(each.assigned_cells for each in inner)),
         bool(touched["attribute"]) or any(each.sets_attributes for each in inner),
+        tuple(sorted(touched["import"].union(*(each.imports for each in inner)))),
     )

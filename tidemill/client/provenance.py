@@ -1,7 +1,6 @@
 """Where code comes from: whether workers import it, and which version of it this is."""
 
 import logging
-import os
 import sys
 from types import ModuleType
 from typing import Any
@@ -9,11 +8,13 @@ from typing import Any
 import cloudpickle
 from xxhash import xxh3_128_hexdigest
 
+from tidemill.client.sources import Sources, is_installed_at
+
 logger = logging.getLogger("tidemill.client")
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _HEAP_TYPE = 1 << 9
 _stamps: dict[str, tuple[object, str]] = {}
+sources = Sources()
 
 
 def travels_by_value(module_name: str) -> bool:
@@ -48,23 +49,30 @@ def is_installed(module: ModuleType) -> bool:
     file = vars(module).get("__file__")
     if not isinstance(file, str):
         return module.__name__.partition(".")[0] in sys.stdlib_module_names
-    return file.startswith(_STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file
+    return is_installed_at(file)
 
 
 def stamp(module: ModuleType) -> str:
-    """The module's package version, or else the hash of its source. Reloading renews it."""
+    """The module's package version, or a hash of the code that it can reach."""
     spec = vars(module).get("__spec__")
     known = _stamps.get(module.__name__)
     if known is None or known[0] is not spec:
+        if known is not None:  # It was reloaded.
+            sources.forget()
         fresh = _fresh_stamp(module)
         if known is not None and known[1] != fresh:
             logger.warning(
                 "The module %s was edited and reloaded. Workers that have imported it keep the "
-                "old version: replace them, for instance with cluster.scale(0) and then scale(n).",
+                "old version until you call client.restart().",
                 module.__name__,
             )
         known = _stamps[module.__name__] = (spec, fresh)
     return known[1]
+
+
+def forget() -> None:
+    _stamps.clear()
+    sources.forget()
 
 
 def _fresh_stamp(module: ModuleType) -> str:
@@ -75,6 +83,8 @@ def _fresh_stamp(module: ModuleType) -> str:
         version = vars(sys.modules.get(package, module)).get("__version__")
         if isinstance(version, str):
             return version
+    elif vars(module).get("__spec__") is not None and package != "tidemill":
+        return sources.stamp((module.__name__,))
     try:
         with open(vars(module).get("__file__") or "", "rb") as source:
             return xxh3_128_hexdigest(source.read())

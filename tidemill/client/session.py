@@ -5,23 +5,30 @@ import concurrent.futures
 import contextlib
 import itertools
 import logging
+import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tidemill.client.ledger import IS_PENDING, LOCK, Entry
+from tidemill.client.log_levels import chosen_levels
 from tidemill.client.outbox import Outbox
+from tidemill.client.provenance import sources
 from tidemill.model.keys import Key
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.messages import CANCELLED, Message, Outcome, Source
+from tidemill.protocol.pickling import dumps
 from tidemill.runtime.background import Background
 from tidemill.runtime.collector import CollectorRelief
+from tidemill.runtime.printing import show
 
 logger = logging.getLogger("tidemill.client")
 
 _RELEASES_PER_TURN = 2000
+_LEVELS_SECONDS = 0.1
 _RELEASED = (CANCELLED, "it was released")
+_last_shown: dict[str, int] = {}  # For each scheduler, since this process may have several clients.
 
 
 class Session:
@@ -30,13 +37,17 @@ class Session:
         self.entries: dict[Key, Entry] = {}
         self.background = Background(logger)
         self.dropped: deque[Entry] = deque()  # One item for each future that has gone.
-        self.outbox = Outbox(self.background, self._release_some, self.dropped)
+        self.outbox = Outbox(self.background, self._catch_up, self.dropped)
         self.relief = CollectorRelief()
         self.is_open = False
         self.is_recorded = True  # Its scheduler has a run directory, or may have.
         self.ended = ""  # Why, once it has.
         self.identity: dict[str, Any] = {}
         self.spill: Source | None = None
+        self._sources_told = len(sources.read)
+        self.is_nested = False  # It belongs to a task.
+        self._levels: dict[str, int] = {}
+        self._levels_due, self._root_level = 0.0, logging.WARNING
         self._batch = 0
         self._requests: dict[int, concurrent.futures.Future[Any]] = {}
         self._request_ids = itertools.count()
@@ -127,6 +138,8 @@ class Session:
                 if answer := self._requests.pop(details[0], None):
                     with contextlib.suppress(concurrent.futures.InvalidStateError):
                         answer.set_result(details[1])
+            elif verb == "printed":
+                self._show(*details)
             elif verb == "notice":
                 logger.warning("%s", details[0])
             elif verb == "welcome":
@@ -150,9 +163,34 @@ class Session:
                     del entries[key]
                 entry.settle(outcome)
 
+    def _show(self, serial: int, origin: Any, data: bytes) -> None:
+        if not self.is_nested and _last_shown.get(self.identity["id"], 0) < serial:
+            _last_shown[self.identity["id"]] = serial
+            show(origin, data)
+
     def _retract(self, request: int) -> None:
         if self._requests.pop(request, None):
             self.outbox.send(("retract", request))
+
+    def _catch_up(self) -> None:
+        self._share_log_levels()
+        if self.is_recorded and (fresh := sources.read[self._sources_told :]):
+            self._sources_told += len(fresh)
+            assert self._channel is not None
+            self._channel.send(("sources", fresh))
+        self._release_some()
+
+    def _share_log_levels(self) -> None:
+        now = time.monotonic()
+        if now < self._levels_due and logging.root.level == self._root_level:
+            return
+        self._levels_due, self._root_level = now + _LEVELS_SECONDS, logging.root.level
+        if not self.is_nested and (levels := chosen_levels()) != self._levels:
+            from tidemill.worker.logs import forward
+
+            self._levels = levels
+            assert self._channel is not None
+            self._channel.send(("set_up", "logging", dumps((forward, (levels,), {}, True))))
 
     def _release_some(self) -> None:
         if not self.dropped:

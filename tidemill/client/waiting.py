@@ -72,10 +72,10 @@ class _Countdown:
             self.signal.set()
 
 
-def yield_slot() -> None:
+def yield_slot(*, to_wait: bool = False) -> None:
     """A task that waits for others gives up its slot, or they might never get one."""
     if current.secede is not None:
-        current.secede()
+        current.secede(to_wait)
 
 
 class Patience:
@@ -105,8 +105,15 @@ class Patience:
 
     async def signal(self, signal: Signal, what: object) -> None:
         left = None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
-        if not signal.is_set and not await signal.wait(left):
-            raise TimeoutError(f"Timed out after {self._timeout:g} s waiting for {what}.")
+        report = current.report_wait
+        try:
+            if report is not None:
+                report(True)
+            if not signal.is_set and not await signal.wait(left):
+                raise TimeoutError(f"Timed out after {self._timeout:g} s waiting for {what}.")
+        finally:
+            if report is not None:
+                report(False)
 
     async def futures(
         self, futures: Sequence["Future"], *, first: bool = False, stop_on_error: bool = False
@@ -121,7 +128,7 @@ class Patience:
                     for future in futures[start : start + _WATCHES_PER_LOCK]:
                         future._entry.watch(countdown)
             if futures and not countdown.signal.is_set:
-                yield_slot()
+                yield_slot(to_wait=True)
                 what = f"{len(futures)} futures" if len(futures) > 1 else futures[0].key
                 await self.signal(countdown.signal, what)
         finally:

@@ -56,6 +56,7 @@ class LocalCluster(SpecCluster):
         death_timeout: Any = None,
         env: Mapping[str, Any] | None = None,
         environment: Mapping[str, Any] | None = None,
+        preload: Any = None,
         run_directory: Any = None,
         worker_class: Any = None,
         scheduler_kwargs: Mapping[str, Any] | None = None,
@@ -74,9 +75,10 @@ class LocalCluster(SpecCluster):
         count = max(1, cores // shape.nthreads) if n_workers is None else n_workers
         each["resources"] = shape.resources  # As configured now, not when a worker starts.
         self._headroom = Headroom(cores, memory_bytes(), shape.nthreads)
-        self._node = None if in_process else NodeProcess(local_directory, death_timeout)
+        self._node = None if in_process else NodeProcess(local_directory, death_timeout, preload)
         if self._node is None:
             each |= {"local_directory": local_directory, "death_timeout": death_timeout}
+            each |= {} if preload is None else {"preload": preload}
             template = {"cls": worker_class or Worker, "options": each}
         else:
             each |= {

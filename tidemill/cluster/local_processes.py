@@ -33,10 +33,11 @@ _POLL_SECONDS = 0.002
 class NodeProcess:
     """Starts the supervisor when it is needed, and again if it has died."""
 
-    def __init__(self, local_directory: Any, death_timeout: Any) -> None:
+    def __init__(self, local_directory: Any, death_timeout: Any, preload: Any) -> None:
         self.settings = settings = load()
         self._parent_folder = local_directory or settings["temporary-directory"]
         self._timeout = settings.resolve("comm.timeouts.connect", death_timeout, "death_timeout")
+        self._habits = Habits.configured(settings, preload, is_at_home=True)
         self._process: subprocess.Popen[bytes] | None = None
         self._scratch: Scratch | None = None
         self._socket: socket.socket | None = None
@@ -132,8 +133,7 @@ class NodeProcess:
         scheduler, scratch = self._scheduler, self._scratch
         assert scratch is not None
         assert scheduler._files is not None
-        habits = Habits.configured(self.settings, is_at_home=True)
-        options = {"timeout": self._timeout, "parent_folder": scratch.path, "habits": habits}
+        options = {"timeout": self._timeout, "parent_folder": scratch.path, "habits": self._habits}
         # What the supervisor removes if this process is killed.
         leftovers = [scratch.path, scheduler._hub.store.folder, *map(str, scheduler._files.paths)]
         method = self.settings["worker.start-method"]

@@ -17,7 +17,7 @@ _DISTRIBUTED = {
         idle-timeout locks no-workers-timeout pickle preload preload-argv reuse-broadcast-comm
         rootish-taskgroup rootish-taskgroup-dependencies transition-log-length validate
         work-stealing work-stealing-interval""",
-    "worker.": """blocked-handlers connections daemon http lifetime multiprocessing-method preload
+    "worker.": """blocked-handlers connections daemon http lifetime multiprocessing-method
         preload-argv profile transfer use-file-locking validate""",
     "worker.memory.": """max-spill monitor-interval rebalance recent-to-old-time spill
         spill-compression transfer""",

@@ -29,6 +29,8 @@ worker:
   start-method: auto
   grace-period: 3s
   mpi-launcher: auto
+  output-rate: 100
+  preload: []
 
 nanny:
   environ: {}

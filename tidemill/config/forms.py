@@ -113,6 +113,11 @@ def _variable(value: object) -> str:
     return _text(str(value) if isinstance(value, Real | os.PathLike) else value)
 
 
+def _texts(value: object) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return tuple(_text(os.fspath(i) if isinstance(i, os.PathLike) else i) for i in items if i != "")
+
+
 def _command(value: object) -> str:
     _require(bool(shlex.split(_text(value))))
     return str(value)
@@ -135,5 +140,6 @@ PERIOD = Form(_period, f"a duration above 0 ({DURATION_FORMS})")
 SIZE = Form(parse_size, f"a size of 0 or more ({SIZE_FORMS})")
 FOLDER = Form(_folder, "the path of a folder", verbatim=True)
 VARIABLE = Form(_variable, "text or a number", verbatim=True)
+PRELOADS = Form(_texts, "a list of names of modules, paths of scripts or pieces of code")
 COMMAND = Form(_command, "'auto', or a command such as 'srun --mpi=pmix' or 'mpiexec'")
 TEMPLATE = Form(_template, "quoted text with named fields, such as '{scheme}://{host}:{port}/'")

@@ -27,6 +27,8 @@ FORMS: dict[str, Form] = {
     "worker.start-method": choice("auto", "fork", "spawn"),
     "worker.grace-period": forms.DURATION,
     "worker.mpi-launcher": forms.COMMAND,
+    "worker.output-rate": optional(forms.COUNT, "for no limit"),
+    "worker.preload": forms.PRELOADS,
     "nanny.environ": by_name(forms.VARIABLE),
     "nanny.pre-spawn-environ": by_name(forms.VARIABLE),
     "comm.timeouts.connect": forms.DURATION,

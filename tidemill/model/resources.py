@@ -95,14 +95,15 @@ def _most(name: str, needs: Needs, offer: Offer) -> float:
 def describe_shortfall(needs: Needs, offers: Iterable[Offer]) -> str:
     """Say which need none of the offers meets, to follow the words "the task needs"."""
     offers = list(offers)
-    for name, amount in needs:
+    for name, amount in (need for need in needs if need[0] != ALONE):
         most = max((_most(name, needs, offer) for offer in offers), default=0)
         if most + SLACK < amount:
             place = {"ranks": "such ranks in one job", "cores": "on one node"}.get(name)
             have = f"the most {place or 'on one worker'} is {_show(name, most)}"
             have = have if most or place else "no worker has any"
             return f"{name}={_show(name, amount)}, but {have}"
-    return f"{describe_needs(needs)}, but no one worker has them all"
+    lack = "no one worker has them all" if offers else "there is no worker"
+    return f"{describe_needs(needs)}, but {lack}"
 
 
 def describe_needs(needs: Needs) -> str:

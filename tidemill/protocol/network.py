@@ -1,10 +1,13 @@
 """Listening for and making authenticated connections."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import resource
+import socket
 import ssl
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
@@ -19,12 +22,14 @@ from tidemill.protocol.channel import HANDSHAKE_SECONDS, Receiver, SocketChannel
 from tidemill.protocol.handshake import Credentials, Keyring, as_caller, as_listener
 from tidemill.protocol.messages import Message
 from tidemill.protocol.tls import context_for
+from tidemill.runtime.background import Background
 
 logger = logging.getLogger("tidemill.protocol")
 
 MOST_STRANGERS = 4096  # Connections that have not proved the secret yet.
 _RETRY_SECONDS = 0.1
 _NEXT_ADDRESS_SECONDS = 3.0
+_CROWDED_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
 
 
@@ -37,8 +42,9 @@ class Listener:
         self._credentials = credentials
         self._admit = admit
         self._channels: set[SocketChannel] = set()
-        self._strangers: dict[SocketChannel, None] = {}  # Oldest first.
-        self._server: asyncio.AbstractServer | None = None
+        self._strangers: OrderedDict[asyncio.Task[None], None] = OrderedDict()  # Oldest first.
+        self._greetings = Background(logger)
+        self._socket: socket.socket | None = None
 
     async def start(self, host: str, port: int) -> None:
         try:
@@ -48,23 +54,18 @@ class Listener:
             message = f"Cannot listen on {host}:{port}: {cause}. Choose another host or port."
             raise OSError(error.errno, message) from None
         self.port: int = sock.getsockname()[1]
-        context = context_for(self._credentials.tls, listening=True)
+        self._context = context = context_for(self._credentials.tls, listening=True)
         self.address = join_address(reachable_host(host), self.port, tls=context is not None)
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: SocketChannel(as_listener(self._credentials), self._accept),
-            sock=sock,
-            backlog=4096,
-            # Not start_tls() later: a greeting that has arrived by then would be lost.
-            ssl=context,
-            ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
-            start_serving=False,  # So that we hold the server before a cancellation can come.
-        )
-        await self._server.start_serving()
+        self._socket = sock
+        self._listen()
 
     async def close(self) -> None:
-        if self._server is not None:
-            self._server.close()
+        if (sock := self._socket) is not None:
+            self._socket = None
+            asyncio.get_running_loop().remove_reader(sock.fileno())
+            sock.close()
         await asyncio.sleep(0)  # Connections accepted in this turn get their transport.
+        await self._greetings.close()
         for channel in list(self._channels):
             channel.close()
         if self._channels:
@@ -73,14 +74,51 @@ class Listener:
             channel.abort()
         await asyncio.sleep(0)
 
-    def _accept(self, channel: SocketChannel) -> None:
+    def _listen(self) -> None:
+        if self._socket is not None:
+            asyncio.get_running_loop().add_reader(self._socket.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        """Not left to asyncio's server, which hides connections until their TLS is set up."""
+        assert self._socket is not None
+        try:
+            sock, _ = self._socket.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError as error:
+            logger.warning("Cannot accept a connection at %s: %s", self.address, error)
+            asyncio.get_running_loop().remove_reader(self._socket.fileno())
+            asyncio.get_running_loop().call_later(_CROWDED_SECONDS, self._listen)
+            return
         if len(self._strangers) >= _most_strangers():
             # The oldest goes, so that idle connections cannot keep the cluster's own out.
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
-            oldest.abort()
-        self._strangers[channel] = None
-        channel.verdict.add_done_callback(lambda _: self._strangers.pop(channel, None))
+            self._strangers.popitem(last=False)[0].cancel()
+        untaken = [sock]  # A greeting may be cancelled before it has begun.
+        greeting = self._greetings.spawn(self._greet(untaken))
+        self._strangers[greeting] = None
+        greeting.add_done_callback(lambda _: self._strangers.pop(greeting, None))
+        greeting.add_done_callback(lambda _: untaken and sock.close())
+
+    async def _greet(self, untaken: list[socket.socket]) -> None:
+        sock = untaken.pop()
+        with contextlib.suppress(OSError):
+            # Else the second of two small messages waits 40 ms for an acknowledgement.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        channel = SocketChannel(as_listener(self._credentials), self._adopt)
+        with contextlib.suppress(OSError):  # It has gone again, or does not speak our TLS.
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: channel,
+                sock,
+                ssl=self._context,
+                ssl_handshake_timeout=HANDSHAKE_SECONDS if self._context else None,
+            )
+            try:
+                await asyncio.shield(channel.verdict)
+            except asyncio.CancelledError:
+                channel.abort()
+                raise
+
+    def _adopt(self, channel: SocketChannel) -> None:
         self._channels.add(channel)
         channel.ended.add_done_callback(lambda _: self._channels.discard(channel))
         channel.verdict.add_done_callback(lambda _: _log_refusal(channel))

@@ -1,10 +1,11 @@
 """What a worker's death means for the tasks that it was running. No I/O."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tidemill.config.units import format_size
+from tidemill.model.keys import Key
 from tidemill.model.resources import ALONE, ALONE_IN_WORKER, ALONE_ON_NODE, Needs, fits
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.entities import ACTIVE, PROCESSING, Task, WorkerState
@@ -14,6 +15,7 @@ from tidemill.scheduler.supply import Supply
 
 _GROWTH = 2.0
 _WORTHWHILE = 1.1
+_MOST_REMEMBERED = 1000
 
 
 class Death(NamedTuple):
@@ -21,6 +23,7 @@ class Death(NamedTuple):
     memory: int = 0  # In use when it was last measured.
     for_memory: bool = False
     log: str = ""
+    waiting: Sequence[int] = ()  # Runs that were doing nothing but wait for other tasks.
 
 
 class Blame:
@@ -32,6 +35,9 @@ class Blame:
         self._supply = supply
         self.allowed_failures = allowed
         self._ceiling = math.inf if ceiling is None else ceiling
+        # A nested task is forgotten when its parent dies beside it, and then submitted again.
+        self._nested_losses: dict[Key, int] = {}
+        self.condemned: dict[Key, Failure] = {}
 
     def suspect(self, task: Task, worker: WorkerState, death: Death, company: float = 0) -> None:
         """``company`` is how alone it must run to be told from the other suspects, if any."""
@@ -43,9 +49,28 @@ class Blame:
             return
         task.losses += 1
         if not has_company and task.losses > self.allowed_failures:
-            self._graph.fail(task, self._verdict(task, worker, death))
+            self._graph.fail(task, self._verdict(task, worker, death, task.losses))
         elif has_company and (company < ALONE_ON_NODE or task.losses > 1 or death.for_memory):
             self._require(task, ALONE, company)  # One loss of a whole node is just bad luck.
+
+    def suspect_nested(self, task: Task, worker: WorkerState, death: Death) -> None:
+        """Count a death against a task's key, which outlasts the task."""
+        task.losses = self._nested_losses.pop(task.key, task.losses)
+        if task.losses >= self.allowed_failures:
+            self.condemned[task.key] = self._verdict(task, worker, death, task.losses + 1)
+        else:
+            self._nested_losses[task.key] = task.losses + 1
+        for table in (self._nested_losses, self.condemned):
+            if len(table) > _MOST_REMEMBERED:
+                del table[next(iter(table))]
+
+    def witness(self, parent: Task, nested: Task, worker: WorkerState, death: Death) -> None:
+        """A nested task that has a new key each time would otherwise kill workers for ever."""
+        parent.losses += 1
+        if parent.state in ACTIVE and parent.losses > 2 * self.allowed_failures + 1:
+            verdict = self._verdict(nested, worker, death, parent.losses)
+            message = f"Task {parent.key!r} was waiting for nested tasks. {verdict.message}"
+            self._graph.fail(parent, verdict._replace(message=message))
 
     def _grow(self, task: Task, worker: WorkerState, death: Death) -> bool:
         """Have it run where there is more memory, if there is such a place."""
@@ -72,7 +97,7 @@ class Blame:
         self._graph.change_needs(task, needs)
         return True
 
-    def _verdict(self, task: Task, worker: WorkerState, death: Death) -> Failure:
+    def _verdict(self, task: Task, worker: WorkerState, death: Death, deaths: int) -> Failure:
         limit = f" of its limit of {format_size(worker.memory_limit)}" * bool(worker.memory_limit)
         used = f" It was last seen to use {format_size(death.memory)}{limit}." * bool(death.memory)
         advice = "Look for a crash in the task, or raise scheduler.allowed-failures."
@@ -82,7 +107,7 @@ class Blame:
                 "memory, add a pool that has more, or split the task."
             )
         message = (
-            f"Task {task.key!r} was running each time that its worker died ({task.losses} in all). "
+            f"Task {task.key!r} was running each time that its worker died ({deaths} in all). "
             f"The last, {worker.name!r} at {worker.address}, {death.reason}.{used} {advice}"
         )
         if death.log.strip():

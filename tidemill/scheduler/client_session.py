@@ -28,6 +28,7 @@ from tidemill.scheduler.entities import (
 from tidemill.scheduler.explanations import explain_cluster, explain_task
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.locks import Claim
+from tidemill.scheduler.restart import restart
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recorder import Recorder
@@ -54,7 +55,7 @@ class ClientSession:
         self._functions: dict[bytes, Function] = {}
         self._answering: dict[int, asyncio.Task[None]] = {}
         hub.channels[self._client] = channel
-        hub.clients[channel] = None
+        hub.clients[channel] = hub.broadcast.audience[channel] = None
         channel.hold_back_while_unread()
         channel.send(("welcome", identity, hub.state.replicas.spill.source))
 
@@ -67,6 +68,7 @@ class ClientSession:
         del self._hub.channels[self._client], self._hub.clients[self._channel]
         for task in self._answering.values():
             task.cancel()
+        self._hub.broadcast.audience.pop(self._channel, None)
         self._hub.locks.drop_client(self)
         if not self._hub.closing:
             self._hub.background.spawn(self._release_all())
@@ -94,11 +96,21 @@ class ClientSession:
     ) -> None:
         if self._recorder is None:
             origin = None
-        elif origin is not None:
-            calls = self._recorder.sift(self._client, origin, calls)
+        else:
+            self._recorder.edits.tasks_begin()
+            if origin is not None:
+                calls = self._recorder.sift(self._client, origin, calls)
         chosen = _options(options, origin)
         self._state.submit(self._client, self._functions[digest], kind, chosen, calls)
         self._hub.relief.note(len(self._state.graph.tasks), len(calls))
+
+    def _on_sources(self, versions: Sequence[Message]) -> None:
+        if self._recorder is not None:
+            self._recorder.edits.watch(versions)
+
+    def _on_nested(self) -> None:
+        self._client.is_nested = True
+        del self._hub.broadcast.audience[self._channel]  # It would print it all over again.
 
     def _on_provide(self, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None) -> None:
         if isinstance(outcome, bytes) and len(outcome) > self._state.inline_limit:
@@ -221,8 +233,40 @@ class ClientSession:
     async def _ask_run(self, pickled: bytes, names: tuple[Any, ...] | None) -> Any:
         workers = self._workers(names)
         unknown = [name for name in names or () if not self._workers((name,))]
+        for worker in workers:
+            await self._hub.setups.ready(worker)
         calls = {each.address: self._hub.call(each, pickled) for each in workers if not unknown}
         return unknown, {address: await answer for address, answer in calls.items()}
+
+    def _on_set_up(self, name: str, pickled: bytes) -> None:
+        self._hub.setups.add(name, pickled)
+
+    def _ask_set_up(self, name: str, pickled: bytes, unless_known: bool) -> Any:
+        setups = self._hub.setups
+        if unless_known and name in setups.calls:
+            return {}
+        calls = setups.add(name, pickled)
+
+        async def conclude() -> dict[str, Any]:
+            outcomes = await _outcomes_of(calls)
+            is_good = all(isinstance(each, bytes) for each in outcomes.values())
+            if not is_good and setups.calls.get(name) is pickled:
+                del setups.calls[name]
+            return outcomes
+
+        return conclude()
+
+    def _ask_tear_down(self, name: str, pickled: bytes) -> Any:
+        if self._hub.setups.calls.pop(name, None) is None:
+            return None
+        return _outcomes_of(self._hub.setups.call_everywhere(name, pickled))
+
+    async def _ask_restart(self, wait_for_workers: bool) -> str:
+        if self._recorder is not None:
+            self._recorder.start_afresh()
+        # Workers must not be left half way because the client has lost patience.
+        await asyncio.shield(self._hub.background.spawn(restart(self._hub, wait_for_workers)))
+        return self._state.supply.breakdown
 
     def _ask_acquire(self, name: Key, token: str, seconds: float | None) -> Any:
         claim, turn = Claim(self, token), asyncio.Event()
@@ -249,6 +293,11 @@ class ClientSession:
     def _workers(self, names: tuple[Any, ...] | None) -> list[WorkerState]:
         workers = self._state.roster.workers.values()
         return [each for each in workers if names is None or each.answers_to(names)]
+
+
+async def _outcomes_of(calls: dict[str, asyncio.Task[Any]]) -> dict[str, Any]:
+    outcomes = {address: await asyncio.shield(call) for address, call in calls.items()}
+    return {address: outcome for address, outcome in outcomes.items() if outcome is not False}
 
 
 @functools.lru_cache(maxsize=1024)

@@ -179,6 +179,7 @@ class WorkerState:
         self.retiring = False
         self.disconnected = False
         self.is_paused = False
+        self.is_preparing = False  # It is setting up plugins, or is about to be restarted.
         self.was_dismissed = False  # A client asked for it to be retired.
         self.cpu = 0.0
         self.memory = 0
@@ -187,7 +188,7 @@ class WorkerState:
 
     @property
     def may_accept(self) -> bool:
-        return not (self.retiring or self.disconnected or self.is_paused)
+        return not (self.retiring or self.disconnected or self.is_paused or self.is_preparing)
 
     @property
     def is_busy(self) -> bool:
@@ -225,11 +226,12 @@ class Slot:
 
 
 class ClientState:
-    __slots__ = ("alone", "batch", "wants")
+    __slots__ = ("alone", "batch", "is_nested", "wants")
 
     def __init__(self) -> None:
         self.wants = 0  # How many tasks.
         self.alone = (self,)  # Shared by all the tasks that only this client wants.
+        self.is_nested = False  # It belongs to a task.
         self.batch = 0  # The last batch of its messages that was handled.
 
 

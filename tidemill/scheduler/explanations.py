@@ -83,6 +83,8 @@ def _why_queued(state: SchedulerState, task: Task) -> list[str]:
     elif free and (ahead := [queue for queue in state.placement.queues.values() if queue.awaits]):
         first, needs = ahead[0].line()[0], describe_needs(ahead[0].constraint.needs)
         reason = f"what is free is being saved for {first.key!r}, which needs {needs}"
+    elif all(worker.is_preparing for worker in roster.workers.values()):
+        reason = "the workers are setting up plugins or uploaded files"
     elif all(worker.is_paused for worker in roster.workers.values()):
         reason = "the workers are short of memory, and take no tasks until theirs have ended"
     elif constraint.needs:

@@ -8,13 +8,16 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tidemill.config.settings import load
 from tidemill.model.resources import Needs
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.store import Store
 from tidemill.runtime.background import Background
 from tidemill.runtime.collector import CollectorRelief
+from tidemill.scheduler.broadcast import Broadcast
 from tidemill.scheduler.entities import Node, Peer, WorkerState
 from tidemill.scheduler.locks import Locks
+from tidemill.scheduler.setups import Setups
 from tidemill.scheduler.state import Membership, SchedulerState
 
 logger = logging.getLogger("tidemill.scheduler")
@@ -30,6 +33,8 @@ class Hub:
         self.background = Background(logger)
         self.relief = CollectorRelief()
         self.locks = Locks()
+        self.setups = Setups(self)
+        self.broadcast = Broadcast(load()["worker.output-rate"], self.notify)
         self.channels: dict[Peer, Channel] = {}
         self.clients: dict[Channel, None] = {}
         self.silence: dict[Node, float] = {}  # Seconds since each node was heard from.
@@ -39,6 +44,7 @@ class Hub:
         self.on_imports: list[Callable[[WorkerState], None]] = []
         # Its cluster's account of the pools that are to run such tasks, or of them all.
         self.explain_supply: Callable[[Needs | None], str] = lambda _: ""
+        self.is_planned: Callable[[Any], bool] = lambda _: True  # A worker of this name.
         self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
         # Told of a node when it has connected (True), and just before it is removed (False).
         self.on_node: list[Callable[[Node, bool], None]] = []
@@ -74,8 +80,9 @@ class Hub:
 
     def notify(self, text: str) -> None:
         """Tell every client something that its user should know."""
-        self.record(None, text, logging.INFO if self.clients else logging.WARNING)
-        for channel in self.clients:
+        audience = self.broadcast.audience
+        self.record(None, text, logging.INFO if audience else logging.WARNING)
+        for channel in audience:
             if not channel.is_behind:
                 channel.send(("notice", text))
 
@@ -124,11 +131,18 @@ class Hub:
         return [worker for worker in workers if worker.address not in live]
 
     def call(self, worker: WorkerState, pickled: bytes) -> asyncio.Future[Any]:
-        """Run a function in a worker, beside its tasks. The result is None if the worker leaves."""
+        """Run a function in a worker, beside its tasks."""
+        return self.ask_about(worker, "call", pickled)
+
+    def ask_about(self, worker: WorkerState, verb: str, *details: Any) -> asyncio.Future[Any]:
+        """Ask its supervisor. The result is None if the worker leaves."""
         call_id = next(self._call_ids)
         answer = asyncio.get_running_loop().create_future()
-        self.calls.setdefault(worker, {})[call_id] = answer
-        self.channels[worker.node].send(("call", worker.address, call_id, pickled))
+        if worker.address in self.state.roster.workers:
+            self.calls.setdefault(worker, {})[call_id] = answer
+            self.channels[worker.node].send((verb, worker.address, call_id, *details))
+        else:
+            answer.set_result(None)
         return answer
 
     def _spread_news(self) -> None:

@@ -34,6 +34,10 @@ class Locks:
             next(iter(line.values()))()
         return was_holder
 
+    def release_all(self) -> None:
+        for name, line in list(self._lines.items()):
+            self.drop(name, next(iter(line)))
+
     def drop_client(self, client: Hashable) -> None:
         for name, line in list(self._lines.items()):
             for claim in reversed(list(line)):

@@ -14,6 +14,7 @@ from tidemill.protocol.blobs import blob_path
 from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.messages import STORED, Message, Outcome
 from tidemill.protocol.store import Store
+from tidemill.scheduler.edits import Edits
 from tidemill.scheduler.entities import Blob, ClientState, Task
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.run_directory import Record, RunDirectory
@@ -36,6 +37,7 @@ class Recorder:
         self._names = itertools.count()
         self._reused = self._reused_before = self._reported = 0
         self._is_broken = False
+        self.edits = Edits()
         self._closing = asyncio.Event()
         self._writer = hub.background.spawn(self._keep_writing())
         hub.state.runs.recording.on_large = self._on_large
@@ -55,6 +57,15 @@ class Recorder:
                 state.provide(client, call[0], self._outcome_of(record), None)
                 self._reused += 1
         return rest
+
+    def start_afresh(self) -> None:
+        """The workers are being replaced, and will import the user's modules as they are now."""
+        if self.edits.find():
+            self._hub.state.runs.recording.small.clear()
+            self._written_files.clear()
+            for copy in self._copies:
+                copy.cancel()
+        self.edits = Edits()
 
     async def close(self) -> None:
         """Call while the workers are still there, since they hold the large results."""
@@ -106,7 +117,12 @@ class Recorder:
             small, recording.small = recording.small, []
             records, self._written_files = self._written_files, []
             records += [(identity_of(key, origin), value, None) for key, origin, value in small]
-            if records and not self._is_broken:
+            if records and (edited := await _off_the_loop(Edits.find, self.edits)):
+                self._hub.notify_once(
+                    f"{edited} was edited during this run, so workers may have either version of "
+                    "it, and further results are not recorded. Call client.restart(), or run again."
+                )
+            elif records and not self._is_broken:
                 try:
                     await _off_the_loop(self._directory.write, records)
                 except (OSError, sqlite3.Error) as error:

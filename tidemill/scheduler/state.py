@@ -135,6 +135,7 @@ class SchedulerState:
     ) -> None:
         graph, kind = self.graph, self.durations.kind(kind_name)
         tasks, may_be_refused = graph.tasks, bool(options.constraint.needs)
+        condemned = self.blame.condemned if client.is_nested else None
         for key, payload, dependency_keys in calls:
             if key in tasks and (task := graph.reusable(key)):
                 graph.want(task, client)
@@ -146,7 +147,9 @@ class SchedulerState:
                 continue
             task = Task(key, kind, function, payload, dependencies, options)
             graph.add(task, client)
-            if may_be_refused:
+            if condemned and key in condemned:
+                graph.fail(task, condemned.pop(key))
+            elif may_be_refused:
                 if refusal := self.supply.refusal(task, self.roster):
                     graph.fail(task, refusal)
                 may_be_refused = refusal is not None  # The others have the same needs.
@@ -241,11 +244,18 @@ class SchedulerState:
         worker.is_paused = is_paused
         self.placement.set_accepting(worker, worker.may_accept)
 
+    def prepare(self, worker: WorkerState, is_preparing: bool) -> None:
+        worker.is_preparing = is_preparing
+        self.placement.set_accepting(worker, worker.may_accept)
+
     def remove_worker(
         self, worker: WorkerState, running: Sequence[int], death: Death, company: float = 0
     ) -> None:
         """A worker died. Only the tasks that it was running are suspected."""
-        if not company and sum(map(bool, running)) > 1:
+        parents = [task for run, task in worker.seceded.items() if run in death.waiting]
+        parents = [task for task in parents if task.run in running]
+        running = [run for run in running if run and run not in death.waiting]
+        if not company and len(running) > 1:
             company = ALONE_IN_WORKER
         elif not company and death.for_memory and worker.offer["memory"] > worker.memory_limit:
             company = ALONE_ON_NODE * any(
@@ -253,13 +263,20 @@ class SchedulerState:
             )
         self._part_with(worker, Membership(worker, "lost", death.reason))
         causes = {run: cause for slot in worker.slots for run, (cause, _) in slot.stops.items()}
-        for run, task in sorted(self._end_runs(worker).items(), reverse=True):
+        runs = self._end_runs(worker)
+        suspects = [runs[run] for run in running if run in runs and run not in causes]
+        nested = [task for task in suspects if all(each.is_nested for each in task.wanted_by)]
+        if parents and len(suspects) == 1 and nested:
+            self.blame.suspect_nested(nested[0], worker, death)
+        for run, task in sorted(runs.items(), reverse=True):
             if task.run == run and causes.get(run) == interruptions.OVERRAN:
                 self.runs.raised(task, out_of_time(dict(task.options.constraint.needs)["walltime"]))
             elif task.run == run:
                 self.graph.requeue(task)
                 if run in running and run not in causes:
                     self.blame.suspect(task, worker, death, company)
+        for parent in parents if nested else ():
+            self.blame.witness(parent, nested[0], worker, death)
 
     def retire(
         self,

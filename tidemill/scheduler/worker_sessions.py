@@ -80,7 +80,7 @@ class NodeSession:
     def received(self, messages: Sequence[Message]) -> None:
         self._hub.silence[self.node] = 0.0
         for verb, *arguments in messages:
-            if verb in ("usage", "copied", "leave", "versions"):
+            if verb in ("usage", "copied", "leave", "versions", "printed", "left_out"):
                 getattr(self, f"_on_{verb}")(*arguments)
             elif worker := self._hub.state.roster.workers.get(arguments[0]):
                 getattr(self, f"_on_{verb}")(worker, *arguments[1:])
@@ -115,6 +115,7 @@ class NodeSession:
             session.slot = worker.slots[index]
             hub.channels[worker.slots[index]] = session.channel
         self._channel.send(("joined", info.address))
+        hub.setups.catch_up(worker)
         hub.settle()
 
     def _bury(self, worker: WorkerState) -> None:
@@ -183,6 +184,12 @@ class NodeSession:
             hub.record(None, text, logging.WARNING)
         hub.state.copied(self.node, name, problem is None)
         hub.check_waiters()
+
+    def _on_printed(self, origin: Any, data: bytes) -> None:
+        self._hub.broadcast.send(origin, data, is_local=self.node.persistent)
+
+    def _on_left_out(self, lines: int) -> None:
+        self._hub.broadcast.note_left_out(lines)
 
     def _on_versions(self, versions: dict[str, str]) -> None:
         self._hub.notify_once(describe_differences(versions))

@@ -64,3 +64,8 @@ def map_cells(descriptor: int, count: int) -> list[Cell]:
     memory = memoryview(mmap.mmap(descriptor, count * _CELL_BYTES))
     cells = (memory[index * _CELL_BYTES : (index + 1) * _CELL_BYTES] for index in range(count))
     return [Cell(cell[:_HEAD_BYTES].cast("q"), cell[_HEAD_BYTES:]) for cell in cells]
+
+
+def marker_of(address: str, index: int) -> str:
+    """The value of ``MARKER`` for what a slot's tasks start."""
+    return f"{address}#{index}"

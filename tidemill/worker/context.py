@@ -9,22 +9,26 @@ from tidemill.protocol.messages import Grant, WorkerInfo
 
 
 class Habits(NamedTuple):
-    """How a node's workers go about programs and files."""
+    """How a node's workers go about memory, output, programs and files."""
 
     grace: float = 3.0  # Seconds between SIGTERM and SIGKILL.
     mpi_launcher: str = "auto"
     pause_at: float | None = None  # Shares of the memory limit.
     terminate_at: float | None = None
+    output_rate: float | None = None
+    preload: Sequence[str] = ()
     is_at_home: bool = False  # It is known to have the scheduler's files.
     job_folder: str = ""  # One that all the nodes of its job share.
 
     @classmethod
-    def configured(cls, settings: Any, **known: Any) -> "Habits":
+    def configured(cls, settings: Any, preload: Any = None, **known: Any) -> "Habits":
         return cls(
             settings["worker.grace-period"],
             settings["worker.mpi-launcher"],
             settings["worker.memory.pause"],
             settings["worker.memory.terminate"],
+            settings["worker.output-rate"],
+            settings.resolve("worker.preload", preload, "preload"),
             **known,
         )
 
@@ -87,13 +91,17 @@ class RunningSlot(Protocol):
 class WorkerContext:
     """What ``get_worker`` returns. Attributes set on it last as long as the worker."""
 
-    def __init__(self, assignment: Assignment, is_a_process: bool) -> None:
+    def __init__(
+        self, assignment: Assignment, is_a_process: bool, tell_supervisor: Callable[..., None]
+    ) -> None:
         info, scheduler, credentials, folder, _, habits = assignment
         self.name = self.id = info.name
         self.address = info.address
         self.nthreads = info.nthreads
         self.memory_limit = info.memory_limit
         self.local_directory = folder
+        self.plugins: dict[str, Any] = {}
+        self._tell_supervisor = tell_supervisor
         self._scheduler_address = scheduler
         self._credentials = credentials
         self._is_a_process = is_a_process
@@ -114,7 +122,9 @@ class _Current(threading.local):
     thread: TaskThread
     grant: Grant | None = None
     # Gives the running task's slot to a new thread. Called before the task waits for others.
-    secede: Callable[[], None] | None = None
+    secede: Callable[[bool], None] | None = None
+    # After that, says when it begins and ends a wait, in which it cannot have caused a crash.
+    report_wait: Callable[[bool], None] | None = None
 
 
 current = _Current()

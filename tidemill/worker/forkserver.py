@@ -15,6 +15,7 @@ import sys
 from typing import NoReturn
 
 from tidemill.worker import process
+from tidemill.worker.killing import kill_group, kill_session
 
 REQUEST = struct.Struct("!Q?")  # The worker's number, and whether to spawn rather than fork.
 REPORT = struct.Struct("!Q?i")  # Its number; then True and its pid, or False and its exit code.
@@ -31,22 +32,6 @@ def start_fork_server() -> socket.socket:
         _ForkServer(theirs).serve()
     theirs.close()
     return ours
-
-
-def kill_group(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, signal.SIGKILL)  # It may not have made its session yet.
-    _kill_session(pid)
-
-
-def _kill_session(session: int) -> None:
-    """Programs and MPI ranks have process groups of their own, within their worker's session."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(session, signal.SIGKILL)
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if name.isdigit() and os.getsid(int(name)) == session:
-                os.killpg(os.getpgid(int(name)), signal.SIGKILL)
 
 
 class _ForkServer:
@@ -121,7 +106,7 @@ class _ForkServer:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if not pid:
                 return
-            _kill_session(pid)
+            kill_session(pid)
             code = os.waitstatus_to_exitcode(status)
             self._supervisor.sendall(REPORT.pack(self._children.pop(pid), False, code))
 

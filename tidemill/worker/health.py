@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 
 from tidemill.config.units import format_size
-from tidemill.worker.cells import CHILD, EPOCH
+from tidemill.worker.cells import EPOCH
 from tidemill.worker.context import Habits
 from tidemill.worker.pressure import Measure, Remedy, remedies
 from tidemill.worker.supervised import Supervised
@@ -52,7 +52,7 @@ class Health:
     def _relieve(self, workers: list[Supervised]) -> None:
         shares = self._habits.pause_at, self._habits.terminate_at
         chosen = remedies([self._measure(each, exact=False) for each in workers], *shares)
-        if Remedy.KILL in chosen:  # A child that was forked shares pages with its worker.
+        if set(chosen) - {Remedy.NONE}:  # A forked child shares pages with its worker.
             chosen = remedies([self._measure(each, exact=True) for each in workers], *shares)
         self._resting.clear()
         for worker, remedy in zip(workers, chosen, strict=True):
@@ -69,8 +69,7 @@ class Health:
 
     def _measure(self, worker: Supervised, *, exact: bool) -> Measure:
         cells, info = [watch.cell.words for watch in worker.watches], worker.info
-        children = [words[CHILD] for words in cells if words[CHILD]]
-        worker.memory = own_memory(worker.launched.pid or 0, children, exact=exact)
+        worker.memory = own_memory(worker.launched.pid or 0, exact=exact)
         has_worked, has_rested = any(words[EPOCH] for words in cells), worker in self._resting
         node_limit = info.offer["memory"] if info.offer["memory"] > info.memory_limit else 0
         return Measure(

@@ -37,6 +37,7 @@ class Worker(Server):
         death_timeout: Any = None,
         host: str | None = None,
         interface: str | None = None,
+        preload: Any = None,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -53,7 +54,7 @@ class Worker(Server):
             Rendezvous(scheduler_address or "", scheduler_file),
             timeout=settings.resolve("comm.timeouts.connect", death_timeout, "death_timeout"),
             parent_folder=os.fspath(local_directory or "") or settings["temporary-directory"],
-            habits=Habits.configured(settings),
+            habits=Habits.configured(settings, preload),
             host=interface_address(interface) if interface else host,
         )
 

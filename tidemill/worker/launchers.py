@@ -7,13 +7,15 @@ import os
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from tidemill.model.commands import describe_exit
 from tidemill.protocol.channel import Channel
 from tidemill.worker.cells import map_cells
 from tidemill.worker.context import Assignment
-from tidemill.worker.forkserver import REPORT, REQUEST, kill_group
+from tidemill.worker.forkserver import REPORT, REQUEST
+from tidemill.worker.killing import kill_group
 from tidemill.worker.output import Output
 from tidemill.worker.runner import WorkerRunner
 
@@ -48,6 +50,7 @@ class Order(NamedTuple):
     control: Channel
     their_end: socket.socket
     cells_file: int
+    on_output: Callable[[int, bytes], bool]
 
 
 class Launched:
@@ -61,6 +64,9 @@ class Launched:
 
     def kill(self) -> None:
         """Threads cannot be killed: they end when their control connection does."""
+
+    def read_output(self) -> None:
+        """Threads print straight to the user's own streams."""
 
 
 class Launcher(Protocol):
@@ -94,9 +100,12 @@ class _Process(Launched):
     is_a_process = True
     doomed = False
 
-    def __init__(self) -> None:
+    def __init__(self, output: Output) -> None:
         super().__init__()
-        self.output = Output()
+        self.output = output
+
+    def read_output(self) -> None:
+        self.output.catch_up()
 
     def conclude(self, ending: str) -> None:
         self.log = self.output.close()
@@ -124,7 +133,7 @@ class ProcessLauncher:
         number = next(self._numbers)
         order.control.send((order.assignment, order.surroundings))
         request = REQUEST.pack(number, self._spawn)
-        launched = _Process()
+        launched = _Process(Output(order.on_output))
         descriptors = [order.their_end.fileno(), order.cells_file, *launched.output.their_ends]
         try:
             socket.send_fds(self._server, [request], descriptors)

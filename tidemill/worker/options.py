@@ -31,11 +31,18 @@ HARMLESS = (
     "nanny",
     "protocol",
     "port",
-    "preload_argv",
     "lifetime_stagger",
     "lifetime_restart",
 )
-UNSUPPORTED = ("security", "preload", "plugins", "lifetime", "executor", "data", "contact_address")
+UNSUPPORTED = (
+    "security",
+    "preload_argv",
+    "plugins",
+    "lifetime",
+    "executor",
+    "data",
+    "contact_address",
+)
 
 
 def worker_shape(settings: Any, nthreads: Any, memory_limit: Any, resources: Any) -> WorkerShape:

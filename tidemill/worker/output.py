@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Callable
 
 _TAIL_BYTES = 4000
 _READ_BYTES = 2**16
@@ -10,7 +11,9 @@ _LAST_READS = 32
 
 
 class Output:
-    def __init__(self) -> None:
+    def __init__(self, take: Callable[[int, bytes], bool]) -> None:
+        """``take`` is offered each piece. What it does not keep goes to our own streams."""
+        self._take = take
         self._loop = asyncio.get_running_loop()
         self._tail = b""
         self._pipes: dict[int, int] = {}  # Our end of each, and where it leads.
@@ -26,11 +29,15 @@ class Output:
         while self.their_ends:
             os.close(self.their_ends.pop())
 
-    def close(self) -> str:
+    def catch_up(self) -> None:
         for pipe in list(self._pipes):
             for _ in range(_LAST_READS):
                 if pipe not in self._pipes or not self._pass_on(pipe):
                     break
+
+    def close(self) -> str:
+        self.catch_up()
+        for pipe in list(self._pipes):
             self._drop(pipe)
         return self._tail.decode(errors="replace")
 
@@ -43,6 +50,8 @@ class Output:
             self._drop(pipe)
             return False
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        if self._take(self._pipes[pipe], data):
+            return True
         with contextlib.suppress(OSError):  # A task must not fail because nobody reads.
             while data:
                 data = data[os.write(self._pipes[pipe], data) :]

@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import functools
-import io
 import os
 import signal
 import socket
@@ -15,7 +14,8 @@ from typing import Any, NoReturn
 
 from tidemill.protocol.framing import HEADER, body_size, decode_body
 from tidemill.protocol.messages import WorkerInfo
-from tidemill.worker.cells import MARKER, map_cells
+from tidemill.worker import streams
+from tidemill.worker.cells import MARKER, map_cells, marker_of
 from tidemill.worker.context import Assignment
 from tidemill.worker.runner import WorkerRunner
 
@@ -44,9 +44,7 @@ def main(control_descriptor: int, cells_descriptor: int) -> NoReturn:
     except BaseException:
         traceback.print_exc()
     finally:
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
+        streams.flush()
         os._exit(status)
 
 
@@ -77,15 +75,14 @@ def _adopt(
     sys.path_importer_cache.clear()
     if "tempfile" in sys.modules:
         sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
+    streams.install()
 
 
 def _prepare_for_tasks(info: WorkerInfo) -> None:
     if "gpus" in info.resources:  # They are handed out, so a task that asked for none gets none.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if info.nthreads == 1:
-        os.environ[MARKER] = f"{info.address}#0"
+        os.environ[MARKER] = marker_of(info.address, 0)
     else:
         time.sleep = _in_naps(time.sleep)
 

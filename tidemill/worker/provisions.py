@@ -143,11 +143,11 @@ def _listen(pid: int, pipe: Any) -> tuple[bytes, Any]:
             except (EOFError, pickle.UnpicklingError):
                 return b"", None
         if current.secede is not None:
-            current.secede()
+            current.secede(False)
 
 
 def _be_the_child(grant: Grant, plain: Callable[[], Any], to_parent: BinaryIO) -> NoReturn:
-    def secede() -> None:
+    def secede(_to_wait: bool) -> None:
         current.secede = None
         os.write(to_parent.fileno(), _SECEDE)
 
@@ -155,6 +155,7 @@ def _be_the_child(grant: Grant, plain: Callable[[], Any], to_parent: BinaryIO) -
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.environ.update(current.slot.marker)
+        current.report_wait = None
         current.secede, get_worker()._client = secede, None
         try:
             with _surroundings(grant):

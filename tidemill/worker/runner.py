@@ -6,7 +6,6 @@ import inspect
 import os
 import pickle
 import queue
-import signal
 import socket
 import threading
 import time
@@ -18,9 +17,10 @@ from tidemill.protocol.blocking import BlockingChannel
 from tidemill.protocol.failures import serialization_failure, summarize
 from tidemill.protocol.messages import FAILED, MISSING, Failure, Outcome
 from tidemill.protocol.pickling import dumps
-from tidemill.worker import execution
+from tidemill.worker import execution, streams
 from tidemill.worker.cells import CHILD, Cell
 from tidemill.worker.context import Assignment, WorkerContext, current
+from tidemill.worker.killing import kill_group
 from tidemill.worker.slot import SlotRunner
 
 _JOIN_SECONDS = 0.25
@@ -32,25 +32,29 @@ class WorkerRunner:
         self, assignment: Assignment, control: socket.socket, cells: list[Cell], is_a_process: bool
     ) -> None:
         self._assignment = assignment
-        self.context = WorkerContext(assignment, is_a_process)
         self.stopping = False
         self.is_in_job = False
         self.is_evicted = False  # Its batch job has been signalled, and all its processes with it.
         self._slots: list[SlotRunner] = []
         self._control = BlockingChannel(control)
+        # Not a method of ours, or the cycle would keep the cells mapped.
+        self.tell_supervisor: Callable[..., None] = functools.partial(_tell, self._control)
+        self.context = WorkerContext(assignment, is_a_process, self.tell_supervisor)
         self._cells = cells
         self._channels: list[BlockingChannel] = []
         self._threads: set[threading.Thread] = set()
-        self._fetches: dict[int, queue.SimpleQueue[Any]] = {}
+        self._replies: dict[int, queue.SimpleQueue[Any]] = {}
 
     def run(self) -> None:
         """Work until the supervisor hangs up or dies."""
+        current.worker = self.context
         try:
-            self._open_slots()
+            if self._preload():
+                self._open_slots()
             while messages := self._control.receive():
                 for verb, number, detail in messages:
-                    if verb == "fetched":
-                        self._fetches.pop(number).put(detail)
+                    if verb == "reply":
+                        self._replies.pop(number).put(detail)
                     elif verb == "interrupt":
                         self._slots[number].interrupt(detail)
                     else:
@@ -75,14 +79,16 @@ class WorkerRunner:
         if thread.is_alive():
             self._threads.add(thread)
 
-    def tell_supervisor(self, *message: Any) -> None:
-        with contextlib.suppress(OSError):  # It is gone, and ``run`` is about to end.
-            self._control.send(message)
+    def flush_output(self) -> None:
+        """Return once what has been printed is on its way to the scheduler."""
+        streams.Printed.lately = False
+        streams.flush()
+        self._ask_supervisor("flush")
 
     def load_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
         path = blob_path(self.context.local_directory, name)
         tried = [source[0] for source in sources]
-        if not os.path.exists(path) and (problem := self._fetch(name, sources)):
+        if not os.path.exists(path) and (problem := self._ask_supervisor("fetch", name, sources)):
             our_fault, detail = problem
             if our_fault:
                 raise execution.Aborted((FAILED, Failure("OSError", detail)))
@@ -94,10 +100,21 @@ class WorkerRunner:
                 raise execution.Aborted((MISSING, name, tried, str(error))) from None
             return read_blob(file)
 
-    def _fetch(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
-        answer = self._fetches[threading.get_ident()] = queue.SimpleQueue()
-        self.tell_supervisor("fetch", threading.get_ident(), name, sources)
+    def _ask_supervisor(self, verb: str, *details: Any) -> Any:
+        answer = self._replies[threading.get_ident()] = queue.SimpleQueue()
+        self.tell_supervisor(verb, threading.get_ident(), *details)
         return (False, "the worker is stopping") if self.stopping else answer.get()
+
+    def _preload(self) -> bool:
+        if sources := self._assignment.habits.preload:
+            from tidemill.worker.plugins import preload
+
+            try:
+                preload(sources)
+            except BaseException as error:
+                self.tell_supervisor("broken", f"failed in its preload: {summarize(error)}")
+                return False
+        return True
 
     def _open_slots(self) -> None:
         info, scheduler, credentials, _, timeout, _ = self._assignment
@@ -110,7 +127,12 @@ class WorkerRunner:
 
     def _call(self, call_id: int, pickled: bytes) -> None:
         current.worker = self.context
-        self.tell_supervisor("answer", call_id, self._outcome_of_call(pickled))
+        outcome = self._outcome_of_call(pickled)
+        for slot in list(self._slots):  # The call may have reloaded a module.
+            slot.forget_unpickled()
+        if streams.Printed.lately:
+            self.flush_output()
+        self.tell_supervisor("answer", call_id, outcome)
 
     def _outcome_of_call(self, pickled: bytes) -> Outcome:
         try:
@@ -148,16 +170,24 @@ class WorkerRunner:
             channel.close()
         for cell in self._cells:
             if child := cell.words[CHILD]:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(child, signal.SIGKILL)
-        for answer in list(self._fetches.values()):
+                kill_group(child)
+        for answer in list(self._replies.values()):
             answer.put((False, "the worker is stopping"))
+        if self.context.plugins:
+            from tidemill.worker.plugins import tear_down_all
+
+            tear_down_all()
         if self.context._client is not None:
             with contextlib.suppress(TimeoutError):
                 self.context._client.close(_JOIN_SECONDS)
         deadline = time.monotonic() + _JOIN_SECONDS
         for thread in list(self._threads):  # A thread in the middle of a task cannot be stopped.
             thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def _tell(control: BlockingChannel, *message: Any) -> None:
+    with contextlib.suppress(OSError):  # The supervisor is gone, and ``run`` is about to end.
+        control.send(message)
 
 
 def _takes_worker(function: Any) -> bool:

@@ -1,9 +1,9 @@
 """A slot: a thread that reads tasks from its own connection, runs them and reports."""
 
 import contextlib
+import functools
 import os
 import pickle
-import signal
 import sys
 import threading
 from collections import deque
@@ -19,7 +19,7 @@ from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.framing import new_packer
 from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Grant, Message, Outcome, Share
 from tidemill.protocol.pickling import PROTOCOL, SCALARS
-from tidemill.worker import execution
+from tidemill.worker import execution, streams
 from tidemill.worker.cells import (
     DEADLINE,
     DOZING,
@@ -36,8 +36,11 @@ from tidemill.worker.cells import (
     THREAD,
     UNSENT,
     Cell,
+    marker_of,
 )
 from tidemill.worker.context import TaskThread, WorkerContext, current
+from tidemill.worker.killing import kill_group
+from tidemill.worker.streams import Printed
 
 # A batch that has taken this long was misjudged: the rest goes back for other slots to share.
 _BATCH_NANOSECONDS = 25_000_000
@@ -52,10 +55,11 @@ class Host(Protocol):
     stopping: bool
     is_in_job: bool
     is_evicted: bool
+    tell_supervisor: Callable[..., None]
 
     def load_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any: ...
 
-    def tell_supervisor(self, *message: Any) -> None: ...
+    def flush_output(self) -> None: ...
 
     def start_thread(self, target: Callable[[], None], name: str) -> None: ...
 
@@ -75,7 +79,7 @@ class SlotRunner:
         self._granted: tuple[int, Any] = (0, None)  # A run that is about to come, and its grant.
         self.words = cell.words
         self._waiting: dict[int, tuple[TaskThread, threading.Timer | None]] = {}
-        self.marker = {MARKER: f"{host.context.address}#{index}"}
+        self.marker = {MARKER: marker_of(host.context.address, index)}
 
     @property
     def is_in_job(self) -> bool:
@@ -93,15 +97,23 @@ class SlotRunner:
 
     def _abandon(self, run: int, outcome: Outcome) -> None:
         """End a run that has left its slot. Its thread unwinds as soon as its wait is over."""
+        if thread := self._report_outside(run, 0.0, outcome):
+            thread.interrupt(run, execution.Interrupted)
+            if fork := thread.fork:
+                kill_group(fork)
+
+    def _report_outside(self, run: int, seconds: float, outcome: Outcome) -> TaskThread | None:
+        """Report a run that has left its slot, and return its thread if it was not reported yet."""
         thread, timer = self._waiting.pop(run, (None, None))
         if timer is not None:
             timer.cancel()
-        if thread is not None:
-            self._host.tell_supervisor("results", self._index, 1, _pack_alone(run, 0.0, outcome))
-            thread.interrupt(run, execution.Interrupted)
-            if fork := thread.fork:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(fork, signal.SIGKILL)
+        self._host.tell_supervisor(
+            "results", self._index, 1, new_packer().pack((run, seconds, outcome))
+        )
+        return thread
+
+    def forget_unpickled(self) -> None:
+        self._functions.clear()
 
     def start(self) -> None:
         self._host.start_thread(self._serve, f"slot-{self._index}")
@@ -151,10 +163,8 @@ class SlotRunner:
                 inputs = execution.with_previous(inputs, outcome)
             seconds, outcome = self._run(me, run, function_id, payload, inputs, limit)
             if self._owner is not me:
-                _, timer = self._waiting.pop(run, (None, None))
-                if timer is not None:
-                    timer.cancel()
-                host.tell_supervisor("results", self._index, 1, _pack_alone(run, seconds, outcome))
+                streams.flush()
+                self._report_outside(run, seconds, outcome)
                 return
             if words[STOP] or words[DEADLINE]:
                 outcome = self._wind_up(run, outcome)
@@ -250,6 +260,8 @@ class SlotRunner:
 
     def _send(self, *more: Message) -> None:
         """Send the records in the cell, and only then clear it: a crash between loses nothing."""
+        if Printed.lately:
+            self._host.flush_output()
         count, records = self._cell.unsent()
         if count:
             self._channel.send(("results", count, records), *more)
@@ -257,7 +269,7 @@ class SlotRunner:
         elif more:
             self._channel.send(*more)
 
-    def _secede(self) -> None:
+    def _secede(self, to_wait: bool) -> None:
         """Let the running task keep this thread, and carry the slot on in a new one."""
         words = self._cell.words
         current.secede, self._owner = None, None
@@ -269,6 +281,8 @@ class SlotRunner:
                 (words[DEADLINE] - monotonic_ns()) / 1e9, self._abandon, (run, late)
             )
             timer.daemon = True
+        current.report_wait = functools.partial(self._host.tell_supervisor, "waits", run)
+        current.report_wait(to_wait)  # Before another task can start here.
         self._waiting[run] = (current.thread, timer)
         with contextlib.suppress(OSError):
             self._send(("seceded", self._void_epoch, run))
@@ -276,8 +290,3 @@ class SlotRunner:
         if timer is not None:
             timer.start()
         self.start()
-
-
-def _pack_alone(*record: Any) -> bytes:
-    packed: bytes = new_packer().pack(record)
-    return packed

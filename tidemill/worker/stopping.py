@@ -8,7 +8,17 @@ from collections.abc import Callable
 
 import psutil
 
-from tidemill.worker.cells import CHILD, DEADLINE, MARKER, PARKED, RUN, STARTED, STOP, THREAD
+from tidemill.worker.cells import (
+    CHILD,
+    DEADLINE,
+    MARKER,
+    PARKED,
+    RUN,
+    STARTED,
+    STOP,
+    THREAD,
+    marker_of,
+)
 from tidemill.worker.supervised import Supervised
 
 _SETTLE_SECONDS = 0.002
@@ -92,7 +102,7 @@ class _Offspring:
     def __init__(self, worker: Supervised, index: int) -> None:
         words = worker.watches[index].cell.words
         self._pid, self._thread, self._child = worker.launched.pid, words[THREAD], words[CHILD]
-        self._marker = f"{worker.info.address}#{index}"
+        self._marker = marker_of(worker.info.address, index)
         self._is_alone = worker.launched.is_a_process and not _has_neighbours(worker, index)
         age = (time.monotonic_ns() - words[STARTED]) / 1e9 if words[STARTED] else 0.0
         uptime = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

@@ -10,6 +10,7 @@ from tidemill.worker.launchers import Launched
 from tidemill.worker.watch import SlotWatch
 
 _EXIT_SECONDS = 1.0
+_TEARDOWN_SECONDS = 10.0
 _NEARLY_FULL = 0.7
 
 
@@ -32,6 +33,8 @@ class Supervised:
         self._was_sacrificed = self._was_too_large = False
         self.is_paused = False
         self.memory = 0  # At the last measurement.
+        self._exit_seconds = _EXIT_SECONDS
+        self._waiting: set[int] = set()
         self._on_request = on_request
         self.was_busy = 0  # Slots that were busy at the last measurement.
         control.attach(self)
@@ -48,6 +51,10 @@ class Supervised:
         for message in messages:
             if message[0] == "broken":
                 self.stop(message[1])
+            elif message[0] == "lingers":
+                self._exit_seconds = _TEARDOWN_SECONDS
+            elif message[0] == "waits":
+                (self._waiting.add if message[2] else self._waiting.discard)(message[1])
             else:
                 self._on_request(self, message)
 
@@ -70,6 +77,11 @@ class Supervised:
         self.fault, self._was_sacrificed = self.fault or "was killed to stop a task", True
         self.launched.kill()
 
+    def replace(self) -> None:
+        """Have it exit, in such a way that its owner starts another."""
+        self._was_sacrificed = True
+        self.stop("was restarted")
+
     def obituary(self) -> Message:
         """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""
         cells = [(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
@@ -77,7 +89,8 @@ class Supervised:
         reason, limit = "" if is_blameless else self.cause_of_end(), self.info.memory_limit
         # The kernel, too, kills a process that is short of memory, and does not say so.
         by_kernel = reason.endswith("SIGKILL") and 0 < _NEARLY_FULL * limit < self.memory
-        death = (reason, self.memory, self._was_too_large or by_kernel, self.launched.log)
+        for_memory = self._was_too_large or by_kernel
+        death = (reason, self.memory, for_memory, self.launched.log, list(self._waiting))
         return ("exited", self.info.address, death, cells)
 
     def cause_of_end(self) -> str:
@@ -85,5 +98,7 @@ class Supervised:
         return self.fault or ending
 
     def _kill_later(self) -> None:
-        timer = asyncio.get_running_loop().call_later(_EXIT_SECONDS, self.launched.kill)
+        # Only one that is leaving in good order has plugins to tear down.
+        seconds = self._exit_seconds if self.dismissed or self._was_sacrificed else _EXIT_SECONDS
+        timer = asyncio.get_running_loop().call_later(seconds, self.launched.kill)
         self.launched.ended.add_done_callback(lambda _: timer.cancel())

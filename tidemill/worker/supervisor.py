@@ -23,6 +23,7 @@ from tidemill.worker.context import Assignment, Habits
 from tidemill.worker.health import Health
 from tidemill.worker.launchers import Launcher, Order, ProcessLauncher, Surroundings
 from tidemill.worker.monitor import Monitor
+from tidemill.worker.relay import Relay
 from tidemill.worker.supervised import Supervised
 
 logger = logging.getLogger("tidemill.worker")
@@ -68,6 +69,7 @@ class Supervisor:
         self._cleanups.append(self._hang_up)
         self._scheduler.attach(self)
         self._scheduler.give_up_after(_UNREACHABLE_SECONDS)
+        self._relay = Relay(self._scheduler, self._habits.output_rate)
         assert self._rendezvous.credentials is not None
         self._credentials = self._rendezvous.credentials
         self._store = Store("node", self._parent_folder, self._credentials)
@@ -158,6 +160,8 @@ class Supervisor:
     def _instruct(self, worker: Supervised, verb: str, *details: Any) -> None:
         if verb == "joined":
             worker.joined.set()
+        elif verb == "restart":
+            self._restart(worker, *details)
         elif verb == "call":
             worker.control.send(("call", *details))
         elif verb == "interrupt":
@@ -168,6 +172,16 @@ class Supervisor:
             worker.control.abort()
         else:
             worker.stop()
+
+    def _restart(self, worker: Supervised, call_id: int) -> None:
+        if worker.launched.is_a_process:
+            worker.replace()
+        else:
+            self._scheduler.send(("answer", worker.info.address, call_id, b""))
+
+    def _on_output(self, stream: int, data: bytes) -> bool:
+        # Any other node has a log or a terminal of its own, which gets everything.
+        return self._relay.send(stream, data) and self._persistent
 
     def _stop_run(self, worker: Supervised, index: int, run: int, grace: float) -> None:
         from tidemill.worker.stopping import stop_run  # psutil is slow to import.
@@ -215,7 +229,7 @@ class Supervisor:
                     raise ConnectionError(f"The scheduler at {assignment.scheduler} has gone.")
                 cells = map_cells(cells_file, shape.nthreads)
                 launched = self._launcher.launch(
-                    Order(assignment, surroundings, control, their_end, cells_file)
+                    Order(assignment, surroundings, control, their_end, cells_file, self._on_output)
                 )
             except BaseException:
                 control.abort()
@@ -237,6 +251,12 @@ class Supervisor:
         verb, *details = request
         if verb == "active":
             self._monitor.wake()
+        elif verb == "logged":
+            self._relay.send(*details)
+        elif verb == "flush":
+            worker.launched.read_output()
+            self._relay.report()
+            worker.control.send(("reply", details[0], None))
         elif verb == "fetch":
             self._background.spawn(self._fetch_for(worker, *details))
         else:
@@ -247,12 +267,13 @@ class Supervisor:
         if problem is None:
             self._scheduler.send(("copied", name, None))
         answer = problem and (isinstance(problem, OSError), str(problem))
-        worker.control.send(("fetched", asker, answer))
+        worker.control.send(("reply", asker, answer))
 
     async def _copy(self, name: str, sources: Any) -> None:
         problem = await self._store.pull(name, sources)
         self._scheduler.send(("copied", name, problem and str(problem)))
 
     async def _hang_up(self) -> None:
+        self._relay.report()
         self._scheduler.abort()
         await self._scheduler.ended

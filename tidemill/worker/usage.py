@@ -1,9 +1,10 @@
 """Measuring the CPU and memory that a worker's process uses."""
 
+import contextlib
 import mmap
+import os
 import re
 import time
-from collections.abc import Sequence
 
 
 class UsageMeter:
@@ -31,13 +32,14 @@ class UsageMeter:
         return (seconds - earlier) / max(now - then, 1e-3), memory
 
 
-def own_memory(pid: int, children: Sequence[int], *, exact: bool) -> int:
-    """Bytes of a process and of these children's trees, without files that the kernel can drop."""
-    pids, family = [pid], list(children)
-    for child in family:  # It grows as their own children are found.
-        pids.append(child)
-        family += map(int, _read(f"/proc/{child}/task/{child}/children").split())
-    return sum(_anonymous_bytes(each, exact and len(pids) > 1) for each in pids)
+def own_memory(pid: int, *, exact: bool) -> int:
+    """Bytes of a process and its descendants, without files that the kernel can drop."""
+    family = [pid]
+    for member in family:  # It grows as children are found.
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{member}/task"):
+                family += map(int, _read(f"/proc/{member}/task/{thread}/children").split())
+    return sum(_anonymous_bytes(each, exact and len(family) > 1) for each in family)
 
 
 def is_stopped(pid: int) -> bool:

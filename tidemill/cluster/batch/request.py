@@ -190,7 +190,7 @@ def parse_request(options: Options, settings: Settings) -> Request:
         prologue=take("job_script_prologue", _lines, ()),
         epilogue=take("job_script_epilogue", _lines, ()),
         directives=directives,
-        habits=Habits.configured(settings),
+        habits=Habits.configured(settings, flags.get("preload")),
         skip=take("job_directives_skip", _lines, ()),
     )
 

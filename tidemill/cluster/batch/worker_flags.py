@@ -14,6 +14,7 @@ _VALUED: dict[str, Callable[[str], Any]] = {
     "nthreads": int,
     "nworkers": int,
     "memory_limit": lambda text: 0 if text == "auto" else _fraction_or_size(text),
+    "preload": str,
     "interface": str,
     "local_directory": str,
     "death_timeout": parse_duration,
@@ -48,6 +49,8 @@ def parse_worker_flags(items: Any) -> dict[str, Any]:
         value = value if has_value else words.pop(0)
         while name == "resources" and words and not words[0].startswith("-"):
             value += f" {words.pop(0)}"
-        if name in _VALUED:
+        if name == "preload":
+            flags.setdefault(name, []).append(value)
+        elif name in _VALUED:
             flags[name] = _VALUED[name](value)
     return flags

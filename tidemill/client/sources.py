@@ -1,0 +1,137 @@
+"""The user's own source files that some modules can reach by imports, found without importing."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from importlib import machinery
+from typing import NamedTuple
+
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+# Far quicker than parsing. What it finds in comments and strings only makes it more careful.
+_IMPORT = re.compile(
+    r"(?:\bfrom\b *([\w.]+) *)?\bimport\b *(\([^)]*\)|[\w., \t*]+)"
+    r"|(?:import_module|__import__)\(\s*['\"]([\w.]+)['\"]"
+)
+
+
+class Version(NamedTuple):
+    """Tells whether a file has been written since it was read."""
+
+    path: str
+    changed: int
+    size: int
+
+    @classmethod
+    def of(cls, path: str) -> "Version":
+        status = os.stat(path)
+        return cls(path, status.st_mtime_ns, status.st_size)
+
+
+class _Source(NamedTuple):
+    digest: bytes
+    imports: list[str]
+
+
+class Sources:
+    def __init__(self) -> None:
+        self.read: list[Version] = []  # Only ever added to.
+        self.uploaded: dict[str, bytes] = {}  # A hash of each file that workers were sent.
+        self._specs: dict[str, machinery.ModuleSpec | None] = {}
+        self._sources: dict[str, _Source] = {}
+        self._stamps: dict[tuple[str, ...], str] = {}
+
+    def forget(self) -> None:
+        self._specs, self._sources, self._stamps = {}, {}, {}
+
+    def stamp(self, names: tuple[str, ...]) -> str:
+        """One hash of these modules, and of all of the user's that they import."""
+        if (known := self._stamps.get(names)) is not None:
+            return known
+        digests: dict[str, bytes] = {}
+        pending, seen = list(names), set[str]()
+        while pending:
+            if (name := pending.pop()) and name not in seen:
+                seen.add(name)
+                pending.append(name.rpartition(".")[0])
+                source = self._source(name)
+                pending += source.imports
+                if source.digest:
+                    digests[name] = source.digest
+        stamp = self._stamps[names] = xxh3_128_hexdigest(repr(sorted(digests.items())).encode())
+        return stamp
+
+    def _source(self, name: str) -> _Source:
+        if (source := self._sources.get(name)) is not None:
+            return source
+        source, spec = _Source(b"", []), self._spec(name)
+        if spec is not None and spec.has_location and spec.origin:
+            try:
+                self.read.append(Version.of(spec.origin))
+                with open(spec.origin, "rb") as file:
+                    content = file.read()
+            except OSError:
+                content = b""
+            text = content.decode(errors="replace") if spec.origin.endswith(".py") else ""
+            source = _Source(xxh3_128_digest(content), list(_imports(text, spec.parent or "")))
+        self._sources[name] = source
+        return source
+
+    def _spec(self, name: str) -> machinery.ModuleSpec | None:
+        if name not in self._specs:
+            spec = self._find(name)
+            places = [spec.origin or "", *(spec.submodule_search_locations or ())] if spec else []
+            is_own = places and not all(map(is_installed_at, filter(None, places)))
+            self._specs[name] = spec if is_own else None
+        return self._specs[name]
+
+    def _find(self, name: str) -> machinery.ModuleSpec | None:
+        package = name.rpartition(".")[0]
+        if name in ("__main__", "tidemill", *sys.builtin_module_names):
+            return None
+        parent = self._spec(package) if package else None
+        if package and not (parent and parent.submodule_search_locations):
+            return None
+        spec: machinery.ModuleSpec | None = getattr(sys.modules.get(name), "__spec__", None)
+        if spec is not None:
+            return spec
+        path = list(parent.submodule_search_locations or ()) if parent else None
+        for finder in (machinery.PathFinder,) if parent else sys.meta_path:
+            try:
+                if spec := finder.find_spec(name, path):
+                    return spec
+            except Exception:  # A finder may insist that the parent has been imported.
+                continue
+        return None
+
+
+def is_installed_at(path: str) -> bool:
+    """Whether it is part of Python or of an installed package, which nobody edits."""
+    return (
+        path in ("frozen", "built-in")
+        or path.startswith(_STANDARD_LIBRARY)
+        or "site-packages" in path
+        or "dist-packages" in path
+    )
+
+
+def absolute(name: str, package: str) -> str:
+    """The module that ``name`` means in this package, if it begins with dots."""
+    rest = name.lstrip(".")
+    if not (level := len(name) - len(rest)):
+        return name
+    return ".".join(filter(None, (package.rsplit(".", level - 1)[0], rest)))
+
+
+def _imports(text: str, package: str) -> Iterator[str]:
+    for origin, listed, dynamic in _IMPORT.findall(re.sub(r"\\\r?\n|#.*", " ", text)):
+        names: Iterable[str] = re.findall(r"(?:^|[(,])\s*([\w.]+)", listed)
+        if dynamic:
+            yield absolute(dynamic, package)
+        elif origin:
+            yield (home := absolute(origin, package))
+            yield from (f"{home}.{name}" for name in names)
+        else:
+            yield from names

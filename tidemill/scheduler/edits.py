@@ -1,0 +1,36 @@
+"""Notices that code was edited under a run, whose workers may then have either version."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+class Edits:
+    def __init__(self) -> None:
+        self._first_task: int | None = None  # When workers can first have imported anything.
+        self._versions: dict[str, tuple[int, int]] = {}
+        self._edited = ""
+
+    def tasks_begin(self) -> None:
+        if self._first_task is None:
+            self._first_task = time.time_ns()
+
+    def watch(self, versions: Iterable[Sequence[Any]]) -> None:
+        """Take the files that went into a client's keys, as they were when it read them."""
+        for path, changed, size in versions:
+            if os.path.exists(path):  # Else the client is on another machine.
+                self._versions.setdefault(path, (changed, size))
+                if self._first_task is not None and self._first_task < changed <= time.time_ns():
+                    self._edited = path
+
+    def find(self) -> str:
+        """The path of an edited file, if there is one."""
+        for path, version in list(self._versions.items()):
+            try:
+                status = os.stat(path)
+            except OSError:
+                continue
+            if (status.st_mtime_ns, status.st_size) != version:
+                self._edited = path
+        return self._edited

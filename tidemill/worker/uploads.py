@@ -1,0 +1,47 @@
+"""A worker's part in ``client.upload_file``."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import pkgutil
+import sys
+import tempfile
+
+from tidemill.worker.context import get_worker
+
+ARCHIVES = (".zip", ".egg", ".whl", ".pyz")
+
+
+def receive(name: str, content: bytes, load: bool) -> None:
+    folder = get_worker().local_directory
+    path = os.path.join(folder, name)
+    # The workers of a node share the folder, and one may be reading while another writes.
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+        draft.write(content)
+    os.replace(draft.name, path)
+    stem, suffix = os.path.splitext(name)
+    if suffix == ".py":
+        with contextlib.suppress(FileNotFoundError):  # Its time stamp is only good to a second.
+            os.unlink(importlib.util.cache_from_source(path))
+    elif suffix not in ARCHIVES:
+        return
+    place = folder if suffix == ".py" else path
+    if place not in sys.path:
+        sys.path.insert(0, place)
+    importlib.invalidate_caches()
+    if load:
+        modules = (
+            [stem] if suffix == ".py" else [each.name for each in pkgutil.iter_modules([path])]
+        )
+        for module in modules:
+            _import_afresh(module)
+
+
+def _import_afresh(package: str) -> None:
+    for name in [name for name in sys.modules if name.startswith(f"{package}.")]:
+        del sys.modules[name]
+    if package in sys.modules:
+        importlib.reload(sys.modules[package])
+    else:
+        importlib.import_module(package)
