@@ -2,10 +2,28 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
+.PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: soak chaos fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: .venv/.dev
 	.venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+test-extras: .venv/.dev
+	.venv/bin/pytest tests/extras --numprocesses 2 --dist worksteal $(ARGS)
+
+CORE_TESTS = tests/adaptive tests/client tests/cluster tests/protocol tests/scheduler tests/worker
+
+# With no extras, on another Python: make test-newest NEWEST=python3.15
+test-newest:
+	$(or $(NEWEST),$(error Set NEWEST to a Python)) -m venv --clear .venv-newest
+	.venv-newest/bin/pip install --quiet --editable '.[test]'
+	.venv-newest/bin/pytest $(CORE_TESTS) --numprocesses 3 --dist worksteal $(ARGS)
+
+test-spawned: .venv/.dev
+	.venv/bin/pytest $(CORE_TESTS) --spawn --numprocesses 3 --dist worksteal $(ARGS)
+
+test-install:
+	PYTHON=$(PYTHON) tools/check-install
 
 # These three need root: they install Slurm, and start it in network namespaces.
 test-slurm: .venv/.dev
@@ -40,6 +58,12 @@ bench-scaling: .venv-bench/.bench bytecode
 
 bench-commands: .venv/.core
 	.venv/bin/python -m benchmarks.commands
+
+bench-dashboard: .venv/.dev
+	.venv/bin/python -m benchmarks.dashboard $(ARGS)
+
+bench-collections: .venv/.dev
+	.venv/bin/python -m benchmarks.collections $(ARGS)
 
 bench-recording: .venv/.core
 	.venv/bin/python -m benchmarks.recording
@@ -76,7 +100,7 @@ bytecode: .venv-bench/.bench
 	.venv-bench/bin/python -m compileall -q tidemill
 
 clean:
-	rm -rf .venv .venv-bench
+	rm -rf .venv .venv-bench .venv-newest
 
 .venv/.core: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a skip as a failure")
+    parser.addoption("--spawn", action="store_true", help="spawn workers rather than fork them")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -29,13 +30,15 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_home(tmp_path_factory):
+def private_home(tmp_path_factory, pytestconfig):
     """Keep the developer's own settings and connection files out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("TIDEMILL_", "DASK_", "XDG_")):
                 patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        if pytestconfig.getoption("--spawn"):
+            patch.setenv("TIDEMILL_WORKER__START_METHOD", "spawn")
         yield
 
 

@@ -97,7 +97,7 @@ class Listener:
         greeting = self._greetings.spawn(self._greet(untaken))
         self._strangers[greeting] = None
         greeting.add_done_callback(lambda _: self._strangers.pop(greeting, None))
-        greeting.add_done_callback(lambda _: untaken and sock.close())
+        greeting.add_done_callback(lambda _: sock.close() if untaken else None)
 
     async def _greet(self, untaken: list[socket.socket]) -> None:
         sock = untaken.pop()

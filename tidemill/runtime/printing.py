@@ -18,7 +18,7 @@ def _write(origin: int | Sequence[Any], text: str) -> None:
     if not isinstance(origin, int):
         logging.getLogger(origin[0]).log(origin[1], "%s", text.removesuffix("\n"))
         return
-    stream = sys.stdout if origin == 1 else sys.stderr
+    stream: Any = sys.stdout if origin == 1 else sys.stderr
     encoding = getattr(stream, "encoding", None) or "utf-8"
     with contextlib.suppress(OSError, ValueError, AttributeError):  # Nobody reads it any more.
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))

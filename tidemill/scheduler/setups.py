@@ -72,7 +72,8 @@ class Setups:
         outcome = await call
         if outcome is None:
             self._deaths[name] += 1
-            if self._deaths[name] >= _MOST_DEATHS and self.calls.pop(name, None):
+            if self._deaths[name] >= _MOST_DEATHS and name in self.calls:
+                del self.calls[name]
                 self._hub.notify(f"Workers keep dying while they set up {name}, so it is removed.")
         elif isinstance(outcome, bytes):
             self._deaths[name] = 0

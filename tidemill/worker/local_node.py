@@ -45,6 +45,8 @@ class LocalNode:
             await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await self._background.close()
+            if self._supervisor is not None:
+                await self._supervisor.finish_teardowns()
             if self._launcher is not None:
                 self._launcher.close()
             if self._supervisor is not None:

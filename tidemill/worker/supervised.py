@@ -33,7 +33,7 @@ class Supervised:
         self._was_sacrificed = self._was_too_large = False
         self.is_paused = False
         self.memory = 0  # At the last measurement.
-        self._exit_seconds = _EXIT_SECONDS
+        self.has_plugins = False
         self._waiting: set[int] = set()
         self._on_request = on_request
         self.was_busy = 0  # Slots that were busy at the last measurement.
@@ -52,7 +52,7 @@ class Supervised:
             if message[0] == "broken":
                 self.stop(message[1])
             elif message[0] == "lingers":
-                self._exit_seconds = _TEARDOWN_SECONDS
+                self.has_plugins = True
             elif message[0] == "waits":
                 (self._waiting.add if message[2] else self._waiting.discard)(message[1])
             else:
@@ -98,7 +98,7 @@ class Supervised:
         return self.fault or ending
 
     def _kill_later(self) -> None:
-        # Only one that is leaving in good order has plugins to tear down.
-        seconds = self._exit_seconds if self.dismissed or self._was_sacrificed else _EXIT_SECONDS
+        tears_down = self.has_plugins and (self.dismissed or self._was_sacrificed)
+        seconds = _TEARDOWN_SECONDS if tears_down else _EXIT_SECONDS
         timer = asyncio.get_running_loop().call_later(seconds, self.launched.kill)
         self.launched.ended.add_done_callback(lambda _: timer.cancel())

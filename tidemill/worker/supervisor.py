@@ -125,6 +125,11 @@ class Supervisor:
                     worker.stop()
             await asyncio.wait([worker.launched.ended for worker in self._workers.values()])
 
+    async def finish_teardowns(self) -> None:
+        leaving = [each for each in self._workers.values() if each.has_plugins and each.dismissed]
+        if leaving:
+            await asyncio.wait([worker.launched.ended for worker in leaving])
+
     async def close(self) -> None:
         for worker in self._workers.values():
             worker.stop()
