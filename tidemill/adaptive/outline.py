@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tidemill.adaptive.forecast import Work
 from tidemill.model.resources import Needs
@@ -18,10 +19,16 @@ _UNLIKE, _UNLIKE_SECONDS = 4.0, 0.5
 _LEAST_LEFT = 0.1
 
 
+class Place(NamedTuple):
+    pool: str
+    share: float  # Of a worker, for each task.
+    speed: float
+
+
 def outline(
-    stages: Stages, now: float, unknown: float, place: Callable[[Needs], tuple[str, float]]
+    stages: Stages, now: float, unknown: float, place: Callable[[Needs], Place]
 ) -> list[Work]:
-    """The nearest stages, parents first. ``place`` gives a task's pool and share of a worker."""
+    """The nearest stages, parents first."""
     active, order = list(stages.active), itertools.count()
     heap = [(stage.depth, next(order), stage) for stage in active[:_MOST_STAGES]]
     heapq.heapify(heap)
@@ -29,7 +36,7 @@ def outline(
     works: dict[Stage, Work] = {}
     while heap and len(works) < _MOST_STAGES:
         *_, stage = heapq.heappop(heap)
-        work = works[stage] = _estimate(stage, now, unknown, *place(stage.needs))
+        work = works[stage] = _estimate(stage, now, unknown, place(stage.needs))
         work.parents = parents[stage]
         for child, edges in list(itertools.islice(stage.children.items(), _MOST_STAGES)):
             if child.unfinished > child.runnable:
@@ -41,16 +48,17 @@ def outline(
     return [*works.values(), *_lumped(list(rest), now, unknown, place)]
 
 
-def _estimate(stage: Stage, now: float, unknown: float, pool: str, share: float) -> Work:
+def _estimate(stage: Stage, now: float, unknown: float, place: Place) -> Work:
+    pool, share, speed = place
     kind, starts, running = stage.kind, list(stage.started.values()), []
-    longest, usual = now - starts[0] if starts else 0.0, kind.expected(unknown)
+    longest, usual = now - starts[0] if starts else 0.0, kind.expected(unknown) / speed
     far = max(_UNLIKE * usual, _UNLIKE_SECONDS)
     # What earlier calls of a function took says nothing once its first new ones far outlast that.
     is_unlike_before = stage.unfinished == stage.entered and longest > far
     if is_untimed := kind.is_unseen or is_unlike_before:
         usual = seconds = max(unknown, _OVERSTAY * kind.longest_run(now))
     else:
-        seconds = kind.revised(now, unknown)
+        seconds = kind.revised(now, unknown) / speed
     size = -(-len(starts) // _RUNNING_GROUPS) or 1
     for first in range(0, len(starts), size):
         age = now - starts[first]
@@ -66,7 +74,7 @@ def _lumped(
     stages: list[Stage],
     now: float,
     unknown: float,
-    place: Callable[[Needs], tuple[str, float]],
+    place: Callable[[Needs], Place],
 ) -> list[Work]:
     """Where every task has a name of its own, the runnable ones count together."""
     totals: dict[tuple[Needs, bool], tuple[int, float]] = {}
@@ -76,7 +84,8 @@ def _lumped(
         each = kind.revised(now, unknown) if kind.started else kind.expected(unknown)
         totals[key] = (count + stage.runnable, seconds + stage.runnable * each)
     return [
-        Work("other tasks", *place(needs), seconds / count, count, is_untimed=is_unseen)
+        Work("other tasks", pool, share, seconds / count / speed, count, is_untimed=is_unseen)
         for (needs, is_unseen), (count, seconds) in totals.items()
         if count
+        for pool, share, speed in [place(needs)]
     ]

@@ -7,9 +7,9 @@ import math
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.budget import Budget
 from tidemill.adaptive.lookahead import LEAST_TARGET_SECONDS, Advice, advise
-from tidemill.adaptive.outline import outline
+from tidemill.adaptive.outline import Place, outline
 from tidemill.adaptive.pools import MAIN, PoolView, candidates, owners
-from tidemill.model.resources import Needs
+from tidemill.model.resources import Needs, deadline_of
 from tidemill.scheduler.stages import Stages
 
 
@@ -22,14 +22,19 @@ class Planner:
         self.budget: Budget | None = None
 
     def owners(self, needs: Needs) -> list[PoolView]:
+        """None for tasks with a deadline, which have a plan of their own."""
+        if needs and deadline_of(needs):
+            return []
         return [self.main] if len(self.pools) == 1 else owners(self.pools.values(), needs)
 
     def advise(self, pool: PoolView, now: float) -> Advice:
         @functools.cache
-        def place(needs: Needs) -> tuple[str, float]:
+        def place(needs: Needs) -> Place:
+            if deadline_of(needs):
+                return Place("", 1.0, 1.0)
             chosen = self.owners(needs) or [self.main]
             owner = pool if pool in chosen else chosen[-1]
-            return owner.name, owner.share(needs)
+            return Place(owner.name, owner.share(needs), owner.speed)
 
         works = outline(self.stages, now, self.unknown_seconds, place)
         before, _ = self._sharers(pool)

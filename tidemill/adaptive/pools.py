@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.model.resources import (
+    MARKS,
     NODES,
     SLACK,
     Needs,
@@ -15,6 +16,7 @@ from tidemill.model.resources import (
     ranks_of,
     ranks_per_node,
 )
+from tidemill.model.tariffs import Tariff
 
 MAIN = "default"
 _LEAST_PATIENCE_SECONDS = 60.0
@@ -34,6 +36,9 @@ class PoolView:
     most_used: float = 0  # The most workers that it has had tasks for.
     ceiling: float = math.inf  # The most workers that it will have, as things are set.
     patience: float | None = None
+    tariff: Tariff | None = None
+    speed: float = 1.0
+    promised: int = 0  # The workers that it is to have for tasks with deadlines.
     has_stopped: bool = False
     is_starved: bool = False  # Its work is offered to the next pool, too.
 
@@ -56,7 +61,7 @@ class PoolView:
             in_a_job = ranks_per_node(needs, self.offer) * self.offer.get(NODES, 1) // ranks
             share = max(share, self.per_job / max(1, in_a_job))
         for name, amount in needs:
-            if name not in ("walltime", "cores", "ranks"):
+            if name not in ("walltime", "cores", "ranks", *MARKS):
                 share = max(
                     share, 1 / max(1.0, min(1e9, self.offer.get(name, 0) / amount + SLACK) // 1)
                 )

@@ -7,7 +7,7 @@ from tidemill.adaptive.lookahead import Advice
 from tidemill.adaptive.planner import Planner
 from tidemill.adaptive.policy import Policy
 from tidemill.adaptive.pools import PoolView
-from tidemill.model.resources import Needs
+from tidemill.model.resources import Needs, deadline_of
 
 LEAST_WAIT_COUNT = 3
 _LONGEST_HOLD_SECONDS = 3600.0
@@ -37,6 +37,10 @@ class Steering:
 
     def owns(self, needs: Needs) -> bool:
         return self.pool in self.planner.owners(needs)
+
+    def is_kept_by(self, needs: Needs) -> bool:
+        """Whether running such a task is a reason for one of this pool's jobs to stay."""
+        return bool(deadline_of(needs)) or self.owns(needs)
 
     def reserve(self, workers: int, until: float) -> None:
         self.reservation = Reservation(workers, until, self.planner.stages.entered)

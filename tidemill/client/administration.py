@@ -9,6 +9,7 @@ from typing import Any
 from xxhash import xxh3_128_digest
 
 from tidemill.client.connection import Connection
+from tidemill.client.deadlines import Deadline
 from tidemill.client.fingerprint import read_sources_again
 from tidemill.client.nesting import futures_in
 from tidemill.client.options import worker_names
@@ -43,6 +44,13 @@ class Administration(Connection):
         pickled = _pickled_call(function, args, kwargs, wait)
         answer = self._ask("run", pickled, worker_names(workers))
         return self._reply(answer, None, lambda reply: _run_results(on_error, *reply))
+
+    def deadline(self, when: Any) -> Deadline:
+        """Run what is submitted in this ``with`` block as cheaply as this deadline allows.
+
+        ``when`` is a duration such as ``"2h"``, or a ``datetime``. See docs/deadlines.md.
+        """
+        return Deadline(self, when)
 
     def restart(self, timeout: Any = None, wait_for_workers: bool = True) -> Any:
         """Cancel every future, and replace the workers' processes. Batch jobs are kept."""

@@ -19,6 +19,8 @@ PER_RANK = ("cores", "memory", "disk", "gpus")
 NODE_MEMORY, NODE_GPUS, NODES = "node:memory", "node:gpus", "job:nodes"
 # A need that the scheduler gives to the suspect of a death, to tell it from the others.
 ALONE, ALONE_IN_WORKER, ALONE_ON_NODE = "task:alone", 1.0, 2.0
+DEADLINE = "task:deadline"  # Its amount is the number of the task's deadline.
+MARKS = (ALONE, DEADLINE)  # Needs that every worker meets.
 _MOST_RANKS = 1_000_000
 
 
@@ -67,6 +69,11 @@ def ranks_of(needs: Needs) -> int:
     return next((int(amount) for name, amount in needs if name == "ranks"), 0)
 
 
+def deadline_of(needs: Needs) -> float:
+    """Zero for a task that has none."""
+    return next((amount for name, amount in needs if name == DEADLINE), 0.0)
+
+
 def per_rank(needs: Needs) -> dict[str, float]:
     return {"cores": 1, **{name: amount for name, amount in needs if name in PER_RANK}}
 
@@ -89,13 +96,13 @@ def fits(needs: Needs, offer: Offer) -> bool:
 def _most(name: str, needs: Needs, offer: Offer) -> float:
     if name == "ranks":
         return ranks_per_node(needs, offer) * offer.get(NODES, 1)
-    return math.inf if name == ALONE else offer.get(name, 0)
+    return math.inf if name in MARKS else offer.get(name, 0)
 
 
 def describe_shortfall(needs: Needs, offers: Iterable[Offer]) -> str:
     """Say which need none of the offers meets, to follow the words "the task needs"."""
     offers = list(offers)
-    for name, amount in (need for need in needs if need[0] != ALONE):
+    for name, amount in (need for need in needs if need[0] not in MARKS):
         most = max((_most(name, needs, offer) for offer in offers), default=0)
         if most + SLACK < amount:
             place = {"ranks": "such ranks in one job", "cores": "on one node"}.get(name)
@@ -110,8 +117,9 @@ def describe_needs(needs: Needs) -> str:
     parts = (
         "to run alone, as its worker died" if name == ALONE else f"{name}={_show(name, amount)}"
         for name, amount in needs
+        if name != DEADLINE
     )
-    return " and ".join(parts)
+    return " and ".join(parts) or "a slot"
 
 
 def _show(name: str, amount: float) -> str:

@@ -16,6 +16,7 @@ from tidemill.protocol.channel import Channel
 from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome
 from tidemill.protocol.pickling import Pieces
 from tidemill.scheduler import reports
+from tidemill.scheduler.deadlines import Deadline
 from tidemill.scheduler.entities import (
     ANYWHERE,
     Blob,
@@ -107,6 +108,16 @@ class ClientSession:
     def _on_sources(self, versions: Sequence[Message]) -> None:
         if self._recorder is not None:
             self._recorder.edits.watch(versions)
+
+    def _on_deadline(self, number: float, seconds: float) -> None:
+        now = time.monotonic()
+        self._hub.on_deadline(number, Deadline(now, now + seconds))
+
+    def _ask_explain_deadline(self, number: float) -> str:
+        deadline = self._state.deadlines.of.get(number)
+        if deadline is None:
+            return "There is no plan for this deadline: it is too old, or there is no cluster."
+        return self._hub.explain_deadline(deadline)
 
     def _on_nested(self) -> None:
         self._client.is_nested = True

@@ -164,6 +164,8 @@ class WorkerState:
         self.pid = info.pid
         self.host = split_address(node.source.address)[0]
         self.node = node
+        self.pool: str | None = None  # None for one that was started by hand.
+        self.speed = 1.0  # Durations are learned as they would be at a speed of 1.
         self.offer = info.offer
         self.unclaimed = dict(info.offer)
         self.pooled = info.pooled

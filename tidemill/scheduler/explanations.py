@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tidemill.config.units import format_duration
 from tidemill.model.keys import Key
-from tidemill.model.resources import Needs, describe_needs, fits
+from tidemill.model.resources import Needs, deadline_of, describe_needs, fits
 from tidemill.model.wording import counted
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.entities import ACTIVE, MEMORY, PROCESSING, QUEUED, WAITING, Task
@@ -73,7 +73,9 @@ def _why_queued(state: SchedulerState, task: Task) -> list[str]:
     company = f", with {counted(others, 'other')}" if others else ""
     fitting = roster.fitting_workers(constraint, only_freed=False)
     free = [each for each in fitting if state.placement.packing.layout(constraint.needs, each)]
-    if reason := reason_to_wait(constraint, roster):
+    if deadline_of(constraint.needs) in state.deadlines.of and (free or not roster.workers):
+        reason = "it waits for the pool and the hour that its deadline's plan gives it"
+    elif reason := reason_to_wait(constraint, roster):
         pass
     elif free and state.lifetimes.of and not any(state.lifetimes.has_time(w, task) for w in free):
         needed = state.durations.cautious(task.kind, state.lifetimes.now)

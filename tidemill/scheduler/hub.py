@@ -15,6 +15,7 @@ from tidemill.protocol.store import Store
 from tidemill.runtime.background import Background
 from tidemill.runtime.collector import CollectorRelief
 from tidemill.scheduler.broadcast import Broadcast
+from tidemill.scheduler.deadlines import Deadline
 from tidemill.scheduler.entities import Node, Peer, WorkerState
 from tidemill.scheduler.locks import Locks
 from tidemill.scheduler.setups import Setups
@@ -23,6 +24,9 @@ from tidemill.scheduler.state import Membership, SchedulerState
 logger = logging.getLogger("tidemill.scheduler")
 
 _LOG_LENGTH = 2000
+_NO_POOLS = (
+    "This scheduler has no cluster that could plan for a deadline, so the work starts at once."
+)
 
 
 class Hub:
@@ -45,6 +49,9 @@ class Hub:
         # Its cluster's account of the pools that are to run such tasks, or of them all.
         self.explain_supply: Callable[[Needs | None], str] = lambda _: ""
         self.is_planned: Callable[[Any], bool] = lambda _: True  # A worker of this name.
+        self.place_worker: Callable[[WorkerState], None] = lambda _: None  # Sets pool and speed.
+        self.on_deadline: Callable[[float, Deadline], None] = lambda *_: self.notify(_NO_POOLS)
+        self.explain_deadline: Callable[[Deadline], str] = lambda _: _NO_POOLS
         self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
         # Told of a node when it has connected (True), and just before it is removed (False).
         self.on_node: list[Callable[[Node, bool], None]] = []

@@ -70,6 +70,8 @@ class Lifetimes:
         if constraint.needs_whole_job:
             needed = math.inf
         else:
-            needed = declared or _CAUTION * self._durations.cautious(task.kind, self.now)
+            needed = (
+                declared or _CAUTION * self._durations.cautious(task.kind, self.now) / worker.speed
+            )
         # A task that seems too long for any job still gets the best chance that there is.
         return left >= min(needed, (1 - _FRESH) * self._longest)

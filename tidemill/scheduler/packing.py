@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tidemill.model.resources import (
     ALONE,
     ALONE_ON_NODE,
+    MARKS,
     PER_RANK,
     SLACK,
     Needs,
@@ -163,7 +164,7 @@ class Packing:
     def _claim(self, holding: Holding, sign: int) -> None:
         worker = holding.lead.worker
         for name, amount in holding.needs:
-            if name not in ("walltime", "cores", "ranks", ALONE):
+            if name not in ("walltime", "cores", "ranks", *MARKS):
                 worker.unclaimed[name] -= sign * amount
         self._roster.freed[worker] = None
 

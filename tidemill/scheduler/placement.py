@@ -7,6 +7,7 @@ from typing import Any
 
 from tidemill.model.resources import ALONE, ranks_of
 from tidemill.protocol.messages import INLINE_LIMIT
+from tidemill.scheduler.deadlines import Deadlines
 from tidemill.scheduler.entities import (
     ANYWHERE,
     PROCESSING,
@@ -36,6 +37,7 @@ _ALWAYS_SPREAD_OVER = 4
 _BATCH_BYTES = 2**20
 _FUNCTIONS_PER_SLOT = 128
 _MOST_SET_ASIDE_AT_ONCE = 1000
+_MOST_QUEUES = 64
 
 
 class Placement:
@@ -47,6 +49,7 @@ class Placement:
         self._stages = stages
         self._outbox = outbox
         self.packing = Packing(roster)
+        self.deadlines = Deadlines()
         self.abandoned: list[tuple[Slot, int]] | None = None  # If a list: runs that were withdrawn.
         self._dispatches = 0
         self._saved_before: dict[WorkerState, None] = {}
@@ -255,6 +258,8 @@ class Placement:
                 too_full.update([] if worker.devices or ALONE in dict(needs) else [worker.node])
             elif not self._lifetimes.has_time(worker, task):
                 lacked_time = True
+            elif needs and not self.deadlines.admit(worker, task):
+                lacked_time |= len(self.queues) < _MOST_QUEUES  # Tasks of other kinds may pass.
             elif needs:
                 holding = packing.take(self._last_run + 1, needs, worker, layout)
                 self._outbox.append(

@@ -83,6 +83,7 @@ class SchedulerState:
         self.lifetimes = Lifetimes(self.durations)
         self.stages = Stages()
         self.placement = Placement(self.roster, self.stages, self.lifetimes, self._outbox)
+        self.deadlines = self.placement.deadlines
         self.placement.set_saturation(rules.saturation)
         self.replicas = Replicas(Node(spill, persistent=True), self._outbox)
         self.graph = TaskGraph(self.placement, self.replicas, self.stages)

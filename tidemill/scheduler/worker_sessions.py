@@ -111,6 +111,7 @@ class NodeSession:
             self._channel.send(("refused", info.address, reason))
             return
         worker = hub.state.add_worker(info)
+        hub.place_worker(worker)
         for index, session in sessions.items():
             session.slot = worker.slots[index]
             hub.channels[worker.slots[index]] = session.channel

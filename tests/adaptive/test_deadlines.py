@@ -1,0 +1,93 @@
+"""Deadlines on real processes, with a cheap slow pool and a dear fast one."""
+
+import os
+import re
+import time
+from collections import Counter, defaultdict
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import tidemill
+from tests.support import wait_until
+from tests.tasks import inc
+from tidemill import Client, LocalCluster
+
+PRICES = {"cheap": 3600, "dear": 5 * 3600}
+
+
+def work(seconds, *_):
+    time.sleep(seconds / float(os.environ["SPEED"]))
+    return os.environ["POOL"]
+
+
+@pytest.fixture
+def client():
+    with LocalCluster(n_workers=0, dashboard_address=None) as cluster, Client(cluster) as client:
+        for name, speed, most in (("dear", 2, 4), ("cheap", 1, 2)):
+            env = {"POOL": name, "SPEED": speed}
+            cluster.add_pool(name, maximum=most, price=PRICES[name], speed=speed, env=env)
+        yield client
+
+
+def test_a_loose_deadline_uses_only_the_cheap_pool_and_the_bill_is_its_workers_time(client):
+    lives = defaultdict(list)
+    client.cluster.scheduler._hub.on_membership.append(
+        lambda change: lives[change.worker.name].append(time.monotonic())
+    )
+    with client.deadline("1h") as deadline:
+        first = client.map(work, [0.5] * 12, range(12))
+        last = client.submit(work, 0.5, first)
+    assert "on the pool 'cheap'" in deadline.explain() and "The bill" in last.explain()
+    assert set(client.gather([*first, last])) == {"cheap"}
+    said, ended = deadline.explain(), time.monotonic()
+    assert "before its deadline" in said and "dear" not in said
+    bill = float(re.search(r"bill so far is ([\d.]+):", said)[1])
+    joined = sum(min([*times[1:], ended]) - times[0] for times in lives.values())
+    assert 6.5 <= joined <= bill * 1.05 <= joined * 1.5
+
+
+def test_a_tight_deadline_uses_both_pools_and_is_met(client, caplog):
+    with client.deadline("10s") as deadline:
+        futures = client.map(work, [1] * 26, range(26))
+    pools = Counter(client.gather(futures))
+    assert pools["cheap"] > 4 and pools["dear"] > 4
+    assert "before its deadline" in deadline.explain() and not caplog.text
+
+
+def test_a_deadline_that_cannot_be_met_is_reported_at_once(caplog):
+    with (
+        tidemill.config.set({"scheduler.default-task-durations": {"inc": "1h"}}),
+        Client(n_workers=0, dashboard_address=None, price=1) as client,
+    ):
+        client.cluster.adapt(maximum=1)
+        with client.deadline(datetime.now() + timedelta(minutes=30)):
+            assert client.submit(inc, 1).result() == 2
+        assert "The deadline cannot be met: it is in 30m" in caplog.text.replace("29m 59s", "30m")
+
+
+def test_work_waits_for_a_cheaper_hour_while_other_work_goes_on(tmp_path):
+    turn = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=5)
+    rows = [f"{(turn + timedelta(hours=n)).isoformat()},{9 if n < 0 else 1}" for n in (-1, 0, 1)]
+    (prices := tmp_path / "prices.csv").write_text("\n".join(["time,price", *rows]))
+    with (
+        tidemill.config.set({"scheduler.default-task-durations": {"time": "1s"}}),
+        Client(n_workers=0, dashboard_address=None, price=prices) as client,
+    ):
+        client.cluster.adapt(maximum=2)
+        with client.deadline("1h"):
+            deferred = client.submit(time.time)
+        assert client.submit(inc, 1).result() == 2
+        assert deferred.result() > turn.timestamp() - 0.1
+        wait_until(lambda: not client.cluster.workers)
+
+
+async def test_a_deadline_covers_only_its_own_block(make_cluster):
+    cluster = await make_cluster(n_workers=1, threads_per_worker=1, price=1)
+    async with Client(cluster) as client:
+        with client.deadline("1h") as outer, client.deadline("2h") as inner:
+            inside = client.submit(inc, 1, resources={"memory": 1}, priority=1)
+        assert await client.submit(inc, inside) == 3
+        assert "No task" in await inner.explain() and "was done" in await outer.explain()
+        with pytest.raises(ValueError):
+            client.deadline("soon")

@@ -1,0 +1,185 @@
+"""Plans the tasks that have deadlines, and says what each pool is to do. No I/O and no clock."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tidemill.adaptive import timetable
+from tidemill.adaptive.occupancy import Occupancy
+from tidemill.adaptive.pools import PoolView, candidates
+from tidemill.adaptive.timetable import Group, Timetable, Venue
+from tidemill.model.resources import deadline_of
+from tidemill.model.tariffs import FREE
+from tidemill.scheduler.deadlines import Deadline, Quota
+from tidemill.scheduler.demand import round_up
+from tidemill.scheduler.stages import Stage
+from tidemill.scheduler.state import SchedulerState
+
+_WAIT_CAUTION = 1.5
+_SPARE, _LEAST_SPARE_SECONDS, _MOST_SPARE = 0.05, 1.0, 0.2  # Of the time that was allowed.
+_MOST_STAGES = 100  # Beyond this, those of one depth are planned as one.
+_LOOK_SECONDS = 0.5  # Until the next plan has been made and acted on.
+_LEAST_LEFT = 0.1
+_RUNNING_GROUPS = 4
+
+
+@dataclass
+class Commitment:
+    timetable: Timetable
+    unfinished: int
+    untimed: list[str]
+    soonest: float | None  # If it cannot be met: when the work can be done, in seconds from now.
+
+
+@dataclass
+class Commitments:
+    of: dict[Deadline, Commitment] = field(default_factory=dict)
+    workers: dict[str, int] = field(default_factory=dict)  # That each pool is to have.
+
+
+class _Run(NamedTuple):
+    pool: PoolView
+    age: float
+
+
+def commit(
+    state: SchedulerState, most: Mapping[PoolView, float], now: float, unix_now: float
+) -> Commitments:
+    """Set every deadline's quotas, the nearest first. ``most`` is each pool's largest size."""
+    planning = _Planning(state, most, now, unix_now)
+    stages = defaultdict[Deadline, list[Stage]](list)
+    for stage in state.stages.open.values():
+        if deadline := state.deadlines.of.get(deadline_of(stage.needs)):
+            stages[deadline].append(stage)
+    commitments = Commitments()
+    for deadline in state.deadlines.of.values():
+        deadline.quotas = {}
+    for deadline in sorted(stages, key=lambda deadline: deadline.ends):
+        commitments.of[deadline] = planning.plan(deadline, stages[deadline])
+    for pool, venue in planning.venues.items():
+        soon = venue.wait + _LOOK_SECONDS
+        commitments.workers[pool.name] = round_up(planning.wanted[venue].peak(0, soon))
+    return commitments
+
+
+class _Planning:
+    def __init__(
+        self, state: SchedulerState, most: Mapping[PoolView, float], now: float, unix_now: float
+    ) -> None:
+        self._state, self._now = state, now
+        self.venues = {pool: _venue(pool, size, now, unix_now) for pool, size in most.items()}
+        self.wanted = {venue: Occupancy() for venue in self.venues.values()}
+        self._runs = defaultdict[Stage, list[_Run]](list)
+        pools = {pool.name: pool for pool in most}
+        for worker in state.roster.workers.values():
+            if worker.live_runs and (pool := pools.get(worker.pool or "")):
+                for run, task in worker.runs().items():
+                    if task.run == run and run not in worker.seceded:
+                        age = now - task.stage.started.get(run, now)
+                        self._runs[task.stage].append(_Run(pool, age))
+        self._running_until = {stage: self._occupy(stage) for stage in self._runs}
+
+    def plan(self, deadline: Deadline, stages: list[Stage]) -> Commitment:
+        members = defaultdict[object, list[Stage]](list)
+        for stage in sorted(stages, key=lambda stage: stage.depth):
+            is_merged = len(stages) > _MOST_STAGES
+            members[(stage.depth, stage.needs) if is_merged else stage].append(stage)
+        groups = self._groups(list(members.values()))
+        venues, left = list(self.venues.values()), deadline.ends - self._now
+        span = deadline.ends - deadline.began
+        spare = min(max(_SPARE * span, _LEAST_SPARE_SECONDS), _MOST_SPARE * span)
+        chosen, soonest = timetable.cheapest(groups, venues, left - spare), None
+        if chosen.is_hurried and (finish := timetable.fastest(groups, venues, 1.0).finish) > left:
+            soonest = finish
+        quotas: dict[Group, Quota] = {group: Counter() for group in groups}
+        for booking in chosen.bookings:
+            booking.venue.taken.add(booking.start, booking.end, booking.workers)
+            if not booking.group.release:  # Else nobody knows when its inputs will come.
+                self.wanted[booking.venue].add(booking.start, booking.end, booking.workers)
+            if not chosen.defers(booking):
+                quotas[booking.group][booking.venue.name] += booking.tasks
+        for group, its_stages in zip(groups, members.values(), strict=True):
+            deadline.quotas.update(
+                dict.fromkeys(its_stages, quotas[group] if group.shares else None)
+            )
+        untimed = list(dict.fromkeys(stage.kind.name for stage in stages if stage.kind.is_unseen))
+        return Commitment(chosen, sum(stage.unfinished for stage in stages), untimed, soonest)
+
+    def _groups(self, members: list[list[Stage]]) -> list[Group]:
+        index_of = {stage: index for index, stages in enumerate(members) for stage in stages}
+        parents, releases = [set[int]() for _ in members], [0.0] * len(members)
+        for stage in self._state.stages.open.values():
+            for child in stage.children:
+                index = index_of.get(child)
+                if index is not None and child.unfinished > child.runnable:
+                    if stage in index_of:
+                        parents[index].add(index_of[stage])
+                    elif not child.runnable:  # It waits for work that has no deadline, or another.
+                        releases[index] = max(releases[index], self._seconds(stage), _LOOK_SECONDS)
+        groups = []
+        for stages, before, release in zip(members, parents, releases, strict=True):
+            counts = [stage.unfinished - len(self._runs.get(stage, ())) for stage in stages]
+            work = sum(n * self._seconds(stage) for n, stage in zip(counts, stages, strict=True))
+            groups.append(
+                Group(
+                    sum(counts),
+                    work / max(1, sum(counts)),
+                    self._shares(stages[0]),
+                    list(before),
+                    release,
+                    max(self._running_until.get(stage, 0.0) for stage in stages),
+                    any(stage.kind.is_unseen for stage in stages),
+                )
+            )
+        return groups
+
+    def _shares(self, stage: Stage) -> dict[Venue, float]:
+        pools = candidates(self.venues, stage.needs)
+        shares = {self.venues[pool]: pool.share(stage.needs) for pool in pools}
+        return {venue: share for venue, share in shares.items() if share <= venue.workers}
+
+    def _seconds(self, stage: Stage) -> float:
+        """At a speed of 1. Runs that overstay raise it."""
+        kind, runs = stage.kind, self._runs.get(stage, ())
+        longest = max((run.age * run.pool.speed for run in runs), default=0.0)
+        usual = kind.expected(unknown=0.0)
+        if longest <= usual:
+            return usual
+        # What earlier calls of a function took says little once none of these has ended.
+        ended = stage.entered - stage.unfinished
+        return usual + (longest - usual) * len(runs) / (len(runs) + min(ended, _MOST_STAGES))
+
+    def _occupy(self, stage: Stage) -> float:
+        """Note a stage's running tasks in their pools, and return when the last will end."""
+        seconds, last = self._seconds(stage) * timetable.CAUTION, 0.0
+        ages = defaultdict[PoolView, list[float]](list)
+        for run in self._runs[stage]:
+            ages[run.pool].append(run.age)
+        for pool, its_ages in ages.items():
+            usual, venue = seconds / pool.speed, self.venues[pool]
+            for youngest, count in _bunches(its_ages):
+                left = max(usual - youngest, _LEAST_LEFT * max(usual, youngest), 1e-3)
+                last, workers = max(last, left), count * pool.share(stage.needs)
+                venue.taken.add(0, left, min(workers, pool.live))
+                if deadline_of(stage.needs):
+                    self.wanted[venue].add(0, left, workers)
+        return last
+
+
+def _bunches(ages: list[float]) -> Iterable[tuple[float, int]]:
+    ages, size = sorted(ages), math.ceil(len(ages) / _RUNNING_GROUPS)
+    return ((ages[n], len(ages[n : n + size])) for n in range(0, len(ages), size))
+
+
+def _venue(pool: PoolView, workers: float, now: float, unix_now: float) -> Venue:
+    wait = _WAIT_CAUTION * pool.arrivals.cost(now)
+    tariff = (pool.tariff or FREE).seen_from(unix_now)
+    venue = Venue(pool.name, workers, pool.cores, pool.speed, tariff, wait)
+    unaccounted = workers
+    for seconds, count in pool.capacity(now):
+        venue.taken.add(0, _WAIT_CAUTION * seconds, min(count, unaccounted))
+        unaccounted -= min(count, unaccounted)
+    venue.taken.add(0, wait, unaccounted)
+    return venue

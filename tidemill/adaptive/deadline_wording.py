@@ -1,0 +1,65 @@
+"""A deadline's plan and bill, in plain sentences. No I/O and no clock."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from tidemill.adaptive.commitments import Commitment
+from tidemill.config.units import format_duration
+from tidemill.model.wording import counted
+
+_NAMES_SHOWN = 3
+
+
+def describe_miss(left: float, soonest: float) -> str:
+    due = f"is in {format_duration(left)}" if left > 0 else f"was {format_duration(-left)} ago"
+    return (
+        f"The deadline cannot be met: it {due}, and the work needs about "
+        f"{format_duration(soonest)} more. It now runs as fast as it can, whatever the price. "
+        "To be sooner, raise a pool's maximum or add a faster pool."
+    )
+
+
+def describe_plan(commitment: Commitment, left: float, unix_now: float) -> list[str]:
+    table = commitment.timetable
+    if commitment.soonest is not None:
+        lines = [describe_miss(left, commitment.soonest)]
+    else:
+        lines = [
+            f"The deadline is in {format_duration(max(left, 0))}, and the "
+            f"{counted(commitment.unfinished, 'unfinished task')} should be done in "
+            f"{format_duration(table.finish)}, with a margin."
+        ]
+        lines += ["That is tight, so the work runs as fast as it can."] * table.is_hurried
+    tasks, starts = Counter[str](), dict[str, tuple[float, bool]]()
+    for booking in table.bookings:
+        name, start = booking.venue.name, (booking.start, table.defers(booking))
+        tasks[name] += booking.tasks
+        starts[name] = min(start, starts.get(name, start))
+    for name, count in tasks.items():
+        seconds, is_deferred = starts[name]
+        clock = time.strftime("%a %H:%M", time.localtime(unix_now + seconds + 0.5))
+        when = f", from {clock}, when it is cheaper" * is_deferred
+        lines.append(f"The plan has {counted(count, 'more task')} on the pool {name!r}{when}.")
+    if commitment.untimed:
+        names = ", ".join(map(repr, commitment.untimed[:_NAMES_SHOWN]))
+        lines.append(f"Nothing waits for a cheaper hour until {names} has been timed.")
+    elif tasks:
+        lines.append(f"They should cost {table.cost:.4g}.")
+    return lines
+
+
+def describe_outcome(early: float) -> str:
+    side = "before" if early >= 0 else "after"
+    return f"The work was done {format_duration(abs(early))} {side} its deadline."
+
+
+def describe_bill(pools: Mapping[str, tuple[float, float]]) -> str:
+    """For each pool, its core-seconds and their cost."""
+    parts = [
+        f"{cost:.4g} for {core_seconds:,.1f} core-seconds on {name!r}"
+        for name, (core_seconds, cost) in pools.items()
+        if core_seconds
+    ]
+    total = sum(cost for _, cost in pools.values())
+    return f"The bill so far is {total:.4g}" + (f": {', '.join(parts)}." if parts else ".")
