@@ -24,7 +24,7 @@ ORDERS, CUSTOMERS, PARTITIONS = 4_000_000, 1_000_000, 16
 
 
 def svd() -> Any:
-    matrix = da.random.default_rng(0).standard_normal((400_000, 100), chunks=(10_000, 100))
+    matrix = da.random.default_rng(0).standard_normal((200_000, 100), chunks=(5_000, 100))
     u, s, _ = da.linalg.svd(matrix)
     return np.append(*dask.compute(s, abs(u).sum(axis=0)))
 
@@ -53,7 +53,7 @@ def merge() -> Any:
 
 
 WORKLOADS: dict[str, Callable[[], Any]] = {
-    "SVD, 400,000 by 100, in 40 blocks": svd,
+    "SVD, 200,000 by 100, in 40 blocks": svd,
     "xarray monthly means, 3,650 by 90 by 180, in 50 blocks": group_by,
     "Merge of 4 and 1 million rows, in 16 partitions each": merge,
 }
@@ -85,7 +85,7 @@ def cell(times: list[float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     with dask.config.set(scheduler="sync"):
         expected = {name: workload() for name, workload in WORKLOADS.items()}

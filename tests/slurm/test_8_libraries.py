@@ -1,4 +1,6 @@
+import os
 import socket
+import tempfile
 
 import pytest
 
@@ -22,6 +24,9 @@ def test_libraries_give_the_same_answers_across_two_nodes(slurm, tmp_path):
 
     def with_host(part):
         return part.assign(host=socket.gethostname())
+
+    def enter_own_folder():
+        os.chdir(tempfile.mkdtemp(dir=tmp_path))
 
     matrix = np.random.default_rng(0).normal(size=(20_000, 30))
     orders, customers = orders_and_customers()
@@ -55,9 +60,14 @@ def test_libraries_give_the_same_answers_across_two_nodes(slurm, tmp_path):
         ]
         left, right = dd.concat(halves), dd.from_pandas(customers, npartitions=5)
         assert set(left.host.compute()) == {"n1", "n2"}
-        for method in (None, "disk"):
-            shuffled = left.shuffle("customer", shuffle_method=method)
-            assert sorted(shuffled.order.compute()) == orders.order.tolist()
-            merged = left.merge(right, on="customer", shuffle_method=method, broadcast=False)
-            found = merged.compute().drop(columns="host").sort_values("order", ignore_index=True)
-            pd.testing.assert_frame_equal(found, orders.merge(customers, on="customer"))
+        # These nodes share their files. Real ones each have a temporary folder of their own.
+        client.run(enter_own_folder)
+        with dask.config.set(temporary_directory="/proc/self/cwd"):
+            for method in (None, "disk"):
+                shuffled = left.shuffle("customer", shuffle_method=method)
+                assert sorted(shuffled.order.compute()) == orders.order.tolist()
+                merged = left.merge(right, on="customer", shuffle_method=method, broadcast=False)
+                found = (
+                    merged.compute().drop(columns="host").sort_values("order", ignore_index=True)
+                )
+                pd.testing.assert_frame_equal(found, orders.merge(customers, on="customer"))
