@@ -305,6 +305,10 @@ def test_dask_alone_imported_after_the_client(tmp_path):
             assert pid.compute() != os.getpid()
             dask.config.set({"array.rechunk.method": "p2p"})
             assert da.ones((4, 4), chunks=(1, 4)).rechunk((4, 1)).persist().sum().compute() == 16
+            import xarray
+
+            xarray.Dataset({"a": ("x", da.ones(4, chunks=2))}).to_netcdf(sys.argv[1])
+            assert xarray.load_dataset(sys.argv[1]).a.sum() == 4
             child = multiprocessing.get_context("fork").Process(target=pid.compute)
             child.start()
             child.join()
@@ -312,7 +316,9 @@ def test_dask_alone_imported_after_the_client(tmp_path):
         assert pid.compute() == os.getpid()
         assert dask.config.get("array.rechunk.method") == "p2p"
     """
-    done = run_python("-W", "ignore::DeprecationWarning", write_script(tmp_path, script))
+    done = run_python(
+        "-W", "ignore::DeprecationWarning", write_script(tmp_path, script), tmp_path / "a.nc"
+    )
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -3,6 +3,7 @@ import multiprocessing
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
@@ -74,6 +75,16 @@ def test_large_arguments_are_sent_once(client, tmp_path):
     assert notes(tmp_path / "log") == ["pickled"] * 2  # The first only finds out its size.
     wait_until(lambda: not os.listdir(spill))
     assert set(on_cluster(delayed(texts.files)() for _ in range(30))) == {1}
+
+
+def test_equal_arguments_stay_two_objects_and_a_data_frame_is_sent_once(client):
+    def files(_frame):
+        return len(os.listdir(spill))
+
+    spill = client._session.spill.folder
+    frame = pd.DataFrame({"a": np.arange(50_000), "b": 0.5}, index=np.arange(50_000) ** 2)
+    assert max(on_cluster(delayed(files)(frame) for _ in range(20))) <= 3
+    assert on_cluster([delayed(np.shares_memory)(np.zeros(50_000), np.zeros(50_000))]) == [False]
 
 
 def test_nested_loops_finish_on_one_slot():

@@ -1,6 +1,7 @@
 """Large objects that many of a library's calls refer to, each sent to the cluster once."""
 
 import functools
+import os
 import sys
 from collections import OrderedDict
 from types import FunctionType
@@ -56,11 +57,10 @@ class Sharing:
         pieces = _pickled(value)
         if not isinstance(pieces, Pieces):
             return value
-        # By content too, since a bound method or a wrapper is a new object each time.
-        digest = xxh3_128()
-        for piece in (*pieces.stream, *pieces.buffers):
-            digest.update(piece)
-        key = f"{type(value).__name__}-pickle-{digest.hexdigest()}"
+        # A bound method or a wrapper is a new object each time, so it is known by its content.
+        # Data is not: two equal arrays would then be one in a task that writes to either.
+        token = _digest(pieces) if callable(value) else os.urandom(16).hex()
+        key = f"{type(value).__name__}-pickle-{token}"
         future = self._submitter.reuse(key)
         if future is None:
             future = self._submitter.provide(key, pieces, pickled_type(value))
@@ -83,6 +83,13 @@ class Sharing:
     def clear(self) -> None:
         self._sent.clear()
         self.small_definitions.clear()
+
+
+def _digest(pieces: Pieces) -> str:
+    digest = xxh3_128()
+    for piece in (*pieces.stream, *pieces.buffers):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def _pickled(
