@@ -18,6 +18,7 @@ from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.integrations.parsl import providers
 from tidemill.integrations.parsl.apps import App, Apps
+from tidemill.integrations.parsl.batches import Batches
 from tidemill.integrations.parsl.specifications import NOTHING, Nodes, read_specification
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.failures import out_of_time
@@ -52,6 +53,7 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
         self._client: Client | None = None
         self._nodes: Nodes | None = None
         self._apps = Apps()
+        self._batches = Batches()
 
     def start(self) -> None:
         if self._client is not None:
@@ -89,16 +91,19 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
             options = task_options(wish.priority, 0, wish.resources, None, False, app.is_bash)
         function = app.launcher if app.is_bash or "ranks" in wish.resources else app.function
         call = (args, kwargs, os.getcwd(), wish.runs_once)
-        try:
-            task = client._submitter.submit_program(function, app.name, call, {}, options)
-        except RuntimeError as error:
-            if client._session.ended:
-                raise self._broken(error) from error
-            raise
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         future.set_running_or_notify_cancel()  # Parsl never cancels, and expects an outcome.
-        walltime = wish.resources.get("walltime")
-        task.add_done_callback(functools.partial(self._settle, future, app, walltime))
+        settle = functools.partial(self._settle, future, app, wish.resources.get("walltime"))
+
+        def send() -> None:
+            try:
+                task = client._submitter.submit_program(function, app.name, call, {}, options)
+            except Exception as error:
+                future.set_exception(self._broken(error) if client._session.ended else error)
+            else:
+                task.add_done_callback(settle)
+
+        self._batches.add(send)
         return future
 
     def shutdown(self) -> None:
@@ -111,6 +116,7 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
 
     def _let_go(self) -> None:
         client, self._client = self._client, None
+        self._batches.flush()
         try:
             if client is not None:
                 client.close()
