@@ -38,6 +38,8 @@ class TaskGraph:
         # Stands in for the clients of fire-and-forget tasks, until those have ended.
         self.keeper = ClientState()
         self.inline_bytes = 0
+        # Told of a task that has failed, and of how many failed with it.
+        self.on_failure: Callable[[Task, Failure, int], None] = lambda *_: None
 
     def reusable(self, key: Key) -> Task | None:
         """The task of this key, unless it is only kept as an ancestor: then the key is free."""
@@ -100,16 +102,20 @@ class TaskGraph:
 
     def fail(self, task: Task, failure: Failure) -> None:
         """Fail a task, and with it everything that waits for it."""
-        failing, touched = [task], list[Task]()
+        failing, touched, failed = [task], list[Task](), list[Task]()
         outcome = (FAILED, failure)
         while failing:
             task = failing.pop()
             if task.state is not ERRED:
                 self._deactivate(task)
                 task.state, task.value = ERRED, failure
+                task.kind.failed += 1
+                failed.append(task)
                 self._announce(task, outcome)
                 failing += (each for each in task.dependents or () if each.state is WAITING)
                 touched += (task, *task.dependencies)
+        if failed:
+            self.on_failure(failed[0], failure, len(failed) - 1)
         self._collect(touched)
 
     def requeue(self, task: Task) -> None:
