@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tidemill.client.current import get_client
     from tidemill.client.future import Future
     from tidemill.client.lock import Lock
+    from tidemill.client.progress import progress
     from tidemill.cluster.base import Cluster
     from tidemill.cluster.batch.psij import FluxCluster, LSFCluster, PBSCluster
     from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
@@ -57,6 +58,7 @@ __all__ = [
     "fire_and_forget",
     "get_client",
     "get_worker",
+    "progress",
     "wait",
 ]
 
@@ -89,6 +91,7 @@ _HOMES = {
     "fire_and_forget": ".client.completion",
     "get_client": ".client.current",
     "get_worker": ".worker.context",
+    "progress": ".client.progress",
     "wait": ".client.completion",
 }
 

@@ -18,7 +18,7 @@ from tidemill.scheduler.server import Scheduler
 @click.option("--interface", help="Network interface to listen on, such as ib0.")
 @click.option("--port", type=click.IntRange(0, 65535), help="0 takes a free one.  [default: 8786]")
 @click.option("--dashboard-address", default=":8787", show_default=True)
-@click.option("--dashboard/--no-dashboard", default=True, help="Serve /health and /api/status.")
+@click.option("--dashboard/--no-dashboard", default=True, help="Serve the dashboard.")
 @click.option("--scheduler-file", type=click.Path(dir_okay=False), help="Write a connection file.")
 def command(dashboard: bool, **options: Any) -> None:
     """Run a scheduler for workers that are started by hand."""

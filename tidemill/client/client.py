@@ -187,6 +187,11 @@ class Client(Administration):
         keys = [future.key for future in futures_in(futures)]
         return self._deliver(self._ask("retry", keys), asynchronous)
 
+    def _repr_html_(self) -> str:
+        from tidemill.client.views import client_html
+
+        return client_html(self)
+
     def __repr__(self) -> str:
         session = self._session
         if session.ended or not session.identity:

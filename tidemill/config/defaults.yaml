@@ -42,6 +42,6 @@ comm:
     connect: 30s
 
 dashboard:
-  link: "{scheme}://{host}:{port}/api/status"
+  link: "{scheme}://{host}:{port}/status"
 
 temporary-directory: null
