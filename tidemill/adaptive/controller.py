@@ -9,7 +9,7 @@ import math
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tornado.ioloop import IOLoop, PeriodicCallback
@@ -79,7 +79,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         self.log: deque[tuple[float, dict[str, Any]]] = deque(maxlen=_LOG_LENGTH)
         self.state = "starting"
         self._adapting = self._saw_it_run = False
-        self._work_target = 0
+        self._work_target = self._bounded_target = 0
         self._budget = None if budget is None else cluster._new_budget(parse_budget(budget))
         self._steering = self._attach(cluster)
         self._steering.pool.patience = patience
@@ -255,15 +255,26 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             return
         plan, steering, now = self.plan, self._steering, time.monotonic()
         target = int(min(target, steering.planner.affordable(steering.pool, now)))
+        self._bounded_target = target
         bounds = steering.bounds(self.minimum, self.maximum, now)
         situation = Situation(len(plan), target, *bounds, *self._wait_counts(now), int(is_tick))
         match steering.policy.decide(situation, lambda: self._units(plan)):
             case Grow(total):
                 self.log.append((time.time(), {"status": "up", "n": total}))
+                self._chronicle(len(plan), total)
                 await _resolved(self.scale_up(total))
             case Shrink(names):
                 self.log.append((time.time(), {"status": "down", "workers": list(names)}))
+                self._chronicle(len(plan), len(plan) - len(names), leaving=names)
                 await _resolved(self.scale_down(names))
+
+    def _chronicle(self, before: int, after: int, leaving: Sequence[Hashable] = ()) -> None:
+        scheduler = getattr(self.cluster, "_own_scheduler", None)  # A dask cluster has none.
+        if scheduler is not None and scheduler._chronicle is not None:
+            lines = self._grounds(afresh=False)
+            if leaving:
+                lines += explanations.describe_leaving(leaving, self.observed)
+            scheduler._chronicle.decided(self._steering.pool.name, before, after, " ".join(lines))
 
     def _units(self, names: set[Any]) -> list[Unit]:
         is_own = self._steering.owns if len(self._steering.planner.pools) > 1 else None
@@ -301,12 +312,23 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             wanted = cluster._within_machine(pool, wanted, cautious=seconds is None)
         return int(wanted)
 
-    def _reasons(self) -> list[str]:
+    def _reasons(self, afresh: bool = True) -> list[str]:
+        lines, policy = self._grounds(afresh), self._steering.policy
+        if surplus := policy.surplus:
+            due = format_duration(policy.next_due * self.interval)
+            lines.append(f"Unless work comes, {counted(surplus, 'worker')} will go, from {due} on.")
+        return lines
+
+    def _grounds(self, afresh: bool) -> list[str]:
+        """For the target as it is now, or else as the last step found it."""
         steering, now = self._steering, time.monotonic()
-        if type(self).target is not Adaptive.target:
+        if type(self).safe_target is not Adaptive.safe_target:
+            target = self._bounded_target
+            lines = [f"{type(self).__name__}.safe_target() sets the size."]
+        elif type(self).target is not Adaptive.target:
             target, lines = self._work_target, [f"{type(self).__name__}.target() sets the size."]
         else:
-            target, lines = self._target_of_work(), []
+            target, lines = self._target_of_work() if afresh else self._work_target, []
             if self._set_target_duration is not None:
                 within = format_duration(self._set_target_duration)
                 lines.append(f"The runnable tasks are to be done in {within}.")
@@ -315,9 +337,6 @@ class Adaptive(metaclass=_StartsOnceBuilt):
                 if target < advice.target:
                     lines.append("With no maximum, it grows only as far as the machine has room.")
         lines += explanations.describe_limits(steering, target, self.minimum, self.maximum, now)
-        if surplus := steering.policy.surplus:
-            due = format_duration(steering.policy.next_due * self.interval)
-            lines.append(f"Unless work comes, {counted(surplus, 'worker')} will go, from {due} on.")
         return lines
 
 

@@ -1,6 +1,7 @@
 """Why a pool has the workers that it has, in plain sentences. No I/O and no clock."""
 
 import math
+from collections.abc import Hashable, Sequence, Set
 
 from tidemill.adaptive.budget import format_budget
 from tidemill.adaptive.lookahead import Advice
@@ -69,6 +70,12 @@ def describe_limits(
     affordable = steering.planner.affordable(steering.pool, now)
     lines += describe_budget(steering.planner, affordable, max(minimum, min(target, maximum)))
     return lines
+
+
+def describe_leaving(names: Sequence[Hashable], arrived: Set[Hashable]) -> list[str]:
+    live = sum(name in arrived for name in names)
+    lines = [f"It withdraws {counted(len(names) - live, 'request')}."] if live < len(names) else []
+    return [*lines, f"It lets {counted(live, 'worker')} go."] if live else lines
 
 
 def describe_budget(planner: Planner, affordable: float, wanted: float = math.inf) -> list[str]:

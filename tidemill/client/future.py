@@ -120,6 +120,11 @@ class Future:
             return _rebind, (self.key, self.client._session.identity.get("address"))
         return input_value, (found.setdefault(self.key, (len(found), self))[0],)
 
+    def _repr_html_(self) -> str:
+        from tidemill.client.views import future_html
+
+        return future_html(self)
+
     def __repr__(self) -> str:
         return f"<Future: {self._entry.status}, key: {self.key!s}>"
 

@@ -19,7 +19,7 @@ from tidemill.model.resources import Needs
 from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop
-from tidemill.runtime.service import Service
+from tidemill.runtime.service import Done, Service
 from tidemill.scheduler.entities import WorkerState
 from tidemill.scheduler.server import Scheduler
 
@@ -138,6 +138,26 @@ class Cluster(Service):
         if self._closing is None or (self.asynchronous and self._aio and self._aio.is_running()):
             return self.sync(collect)
         return collect()
+
+    def report(self, path: str | os.PathLike[str]) -> Done | None:
+        """Write the dashboard's story of the run as one HTML file, also once it has closed."""
+        from tidemill.dashboard.document import document
+
+        self._await_start()
+        scheduler, story = self._own_scheduler, None
+        if scheduler is not None and self._aio is not None:
+            story = scheduler._last_story or call_on_loop(self._aio, scheduler._story)
+        if story is None:
+            raise RuntimeError(f"{self!r} has run no scheduler to report on. Start it first.")
+        text = document({**story, "has_ended": scheduler and not scheduler._chronicle})
+        with open(os.path.expanduser(path), "w", encoding="utf-8", newline="") as file:
+            file.write(text)
+        return Done() if self.asynchronous else None
+
+    def _repr_html_(self) -> str:
+        from tidemill.cluster.views import cluster_html
+
+        return cluster_html(self)
 
     def __repr__(self) -> str:
         own = self._own_scheduler

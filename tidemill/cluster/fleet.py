@@ -5,14 +5,16 @@ import contextlib
 import inspect
 import logging
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tidemill.adaptive.budget import Spending
 from tidemill.adaptive.pools import PoolView
+from tidemill.cluster.job_rows import MOST_ENDED, JobRow
 from tidemill.cluster.pool import JobState, Pool
-from tidemill.cluster.specs import Spec, class_of, shape_of, worker_names
+from tidemill.cluster.specs import Spec, class_of, pool_of, shape_of, worker_names
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.failures import summarize
 from tidemill.runtime.background import Background
@@ -43,6 +45,12 @@ class Jobs(Protocol):
 
     def spending(self, now: float) -> Spending: ...
 
+    def core_seconds(self, now: float) -> dict[str, float]:
+        """What each pool's jobs have held so far."""
+
+    def rows(self, now: float) -> list[JobRow]:
+        """Its jobs, and then the latest that have ended."""
+
     async def settled(self) -> None: ...
 
     async def close(self) -> None: ...
@@ -57,6 +65,10 @@ class _Job:
     task: asyncio.Task[None] = field(init=False)
     stopping: bool = False
     closing: bool = False
+
+
+def _row(name: Hashable, job: _Job, state: str, now: float) -> JobRow:
+    return JobRow("", str(name), pool_of(job.spec), state, "", job.cores, now - job.started)
 
 
 class Fleet:
@@ -76,7 +88,8 @@ class Fleet:
         self._jobs: dict[Hashable, _Job] = {}
         self._job_of: dict[Hashable, Hashable] = {}
         self._shapes: dict[int, tuple[Spec, WorkerShape | None]] = {}
-        self._spent = 0.0  # Core-seconds of the jobs that have ended.
+        self._spent = defaultdict[str, float](float)  # Core-seconds of each pool's ended jobs.
+        self._ended: deque[JobRow] = deque(maxlen=MOST_ENDED)
         self._background = Background(logger)
         self._changed = asyncio.Event()
         self._timer: asyncio.Handle | None = None
@@ -97,9 +110,19 @@ class Fleet:
         return [f"The last worker failed to start: {summarize(error)}"] if error else []
 
     def spending(self, now: float) -> Spending:
-        jobs = self._jobs.values()
-        spent = self._spent + sum(job.cores * (now - job.started) for job in jobs)
-        return Spending(spent, sum(job.cores for job in jobs), stop_seconds=_STOP_SECONDS)
+        cores = sum(job.cores for job in self._jobs.values())
+        return Spending(sum(self.core_seconds(now).values()), cores, stop_seconds=_STOP_SECONDS)
+
+    def core_seconds(self, now: float) -> dict[str, float]:
+        spent = self._spent.copy()
+        for job in self._jobs.values():
+            spent[pool_of(job.spec)] += job.cores * (now - job.started)
+        return spent
+
+    def rows(self, now: float) -> list[JobRow]:
+        states = self.pool.jobs
+        live = (_row(name, job, states[name].name, now) for name, job in self._jobs.items())
+        return [*live, *self._ended]
 
     def reconcile(self) -> None:
         if self._closed or self._hub.closing:
@@ -189,12 +212,15 @@ class Fleet:
         asyncio.get_running_loop().call_soon(cancel)
 
     def _forget(self, name: Hashable, error: BaseException | None) -> None:
-        job = self._jobs.pop(name)
-        self._spent += job.cores * (time.monotonic() - job.started)
+        job, now = self._jobs.pop(name), time.monotonic()
+        self._spent[pool_of(job.spec)] += job.cores * (now - job.started)
+        fault = summarize(error) if error else getattr(self._instances.get(name), "_fault", "")
+        row = _row(name, job, "FAILED" if fault else "COMPLETED", now)
+        self._ended.appendleft(row._replace(reason=str(fault), has_ended=True))
         for worker in job.names:
             del self._job_of[worker]
         self._instances.pop(name, None)
-        self.pool.ended(name, error, time.monotonic())
+        self.pool.ended(name, error, now)
         self._reconcile_soon()
 
     def _live_workers(self, job: _Job) -> list[WorkerState]:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive import explanations
 from tidemill.adaptive.controller import Adaptive
 from tidemill.adaptive.pools import MAIN, PoolView
+from tidemill.cluster.costs import Bill
 from tidemill.cluster.fleet import Jobs
 from tidemill.cluster.specs import pool_of, worker_names
 from tidemill.model.resources import Needs
 from tidemill.scheduler.entities import WorkerState
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Membership
+from tidemill.scheduler.story.chronicle import Standing
 
 if TYPE_CHECKING:
     from tidemill.cluster.spec import SpecCluster
@@ -36,6 +40,11 @@ class Oversight:
         hub.on_membership.append(self._on_membership)
         hub.on_imports.append(self._on_imports)
         hub.explain_supply = self.explain
+        self._bills: dict[str, Bill] = {}
+        self._chronicle = cluster._scheduler._chronicle
+        if self._chronicle is not None:
+            self._chronicle.provider = self
+        self._note_changes(Counter(), "The cluster started with this many.")
 
     def survey(self) -> None:
         """Tell the planner how each pool stands."""
@@ -59,7 +68,7 @@ class Oversight:
             self._planner.budget.update(self._fleet.spending(now))
             self.has_budget.set()
 
-    def explain(self, needs: Needs | None = None) -> str:
+    def explain(self, needs: Needs | None = None, afresh: bool = True) -> str:
         """A paragraph for each pool, or for those that are to run tasks with these needs."""
         self.survey()
         planner, now, paragraphs = self._planner, time.monotonic(), []
@@ -67,12 +76,42 @@ class Oversight:
         for pool in every if needs is None else planner.owners(needs) or every:
             lines = explanations.describe_size(pool, now, named=len(every) > 1)
             if controller := self._controller_of(pool):
-                lines += controller._reasons()
+                lines += controller._reasons(afresh)
             else:
                 lines.append("Its size is fixed. Call cluster.scale(n) or cluster.adapt().")
             lines += explanations.describe_fallback(planner, pool)
             paragraphs.append(" ".join([*lines, *self._fleet.remarks(pool.name, now)]))
         return "\n".join(paragraphs)
+
+    @contextlib.contextmanager
+    def deciding(self, reason: str) -> Iterator[None]:
+        """Put whatever becomes of the plan meanwhile into the run's story."""
+        before = self._planned()
+        yield
+        self._note_changes(before, reason)
+
+    def standing(self) -> Standing:
+        """Also brings the bills up to date."""
+        planned, spent = self._planned(), self._fleet.core_seconds(time.monotonic())
+        wanted = 0
+        for name, pool in self._planner.pools.items():
+            controller, extra = self._controller_of(pool), self._cluster._pools.get(name)
+            wanted += controller._bounded_target if controller else planned[name]
+            bill = self._bills.setdefault(name, Bill())
+            bill.update(spent.get(name, 0.0), extra.price if extra else None, time.time())
+        return Standing(wanted, len(self._fleet.requested()), sum(spent.values()))
+
+    def summary(self) -> dict[str, Any]:
+        cluster, explanation = self._cluster, self.explain(afresh=False)
+        pools = [
+            {"name": name, "running": self._planner.pools[name].live, **vars(bill)}
+            for name, bill in self._bills.items()
+        ]
+        title = f"{type(cluster).__name__} {cluster.name}"
+        return {"title": title, "explanation": explanation, "pools": pools}
+
+    def jobs(self) -> list[dict[str, Any]]:
+        return [row._asdict() for row in self._fleet.rows(time.monotonic())]
 
     async def keep_within_budget(self) -> None:
         """On a clock of its own, since a controller's interval may be long."""
@@ -99,12 +138,25 @@ class Oversight:
 
     def _stop_everything(self) -> None:
         state = self._hub.state
-        self._cluster.worker_spec.clear()
+        with self.deciding("The budget is spent, so every job stops."):
+            self._cluster.worker_spec.clear()
         for node in state.nodes.values():
             ours = [w for w in node.workers if node.job or w.name in self._cluster._instances]
             state.retire(ours, force=True, wait=False, grace=0)
         self._fleet.reconcile()
         self._hub.settle()
+
+    def _planned(self) -> Counter[str]:
+        planned = Counter[str]()
+        for job, spec in self._cluster.worker_spec.items():
+            planned[pool_of(spec)] += len(worker_names(job, spec))
+        return planned
+
+    def _note_changes(self, before: Counter[str], reason: str) -> None:
+        after = self._planned()
+        for pool in before | after:
+            if self._chronicle is not None and before[pool] != after[pool]:
+                self._chronicle.decided(pool, before[pool], after[pool], reason)
 
     def _controller_of(self, pool: PoolView) -> Adaptive | None:
         running = (each for each in self._cluster._controllers if each.state != "stopped")

@@ -6,12 +6,14 @@ import math
 import re
 import time
 from collections.abc import Hashable, Iterable
+from contextlib import nullcontext
 from typing import Any, Self
 
 from tidemill.adaptive.bounds import in_workers
 from tidemill.adaptive.budget import Budget, Spending
 from tidemill.adaptive.pools import MAIN
 from tidemill.cluster.base import Cluster
+from tidemill.cluster.costs import check_price
 from tidemill.cluster.fleet import Fleet, Jobs
 from tidemill.cluster.oversight import Oversight
 from tidemill.cluster.pools import ExtraPool
@@ -83,7 +85,7 @@ class SpecCluster(Cluster):
             self._worker_spec.clear()
             self._worker_spec.update(specs)
 
-        self._change_plan(replace)
+        self._change_plan(replace, "worker_spec was set.")
 
     @property
     def workers(self) -> dict[Any, Any]:
@@ -111,12 +113,14 @@ class SpecCluster(Cluster):
             for unit, amount in amounts.items()
             if amount is not None
         )
-        return self._change_plan(lambda: self._plan_for(math.ceil(round(workers, 9))))
+        return self._change_plan(
+            lambda: self._plan_for(math.ceil(round(workers, 9))), "scale() was called."
+        )
 
     def scale_down(self, workers: Iterable[Any]) -> Any:
         """Retire the jobs of these workers."""
         names = set(workers)
-        return self._change_plan(lambda: self._drop_jobs_of(names))
+        return self._change_plan(lambda: self._drop_jobs_of(names), "scale_down() was called.")
 
     def add_pool(
         self,
@@ -136,6 +140,7 @@ class SpecCluster(Cluster):
             raise ValueError(f"A pool's name is up to 40 letters, digits, - and _, not {name!r}.")
         if name in self._pools or name == MAIN:
             raise ValueError(f"There is a pool called {name!r} already. Choose another name.")
+        check_price(price)
         template = {**self._pool_template(name, options), "pool": name}
 
         def add() -> None:
@@ -200,11 +205,16 @@ class SpecCluster(Cluster):
         if self._closing is None and not self._asynchronous and self._status is not Status.failed:
             self._ensure_started()
 
-    def _change_plan(self, change: Any) -> Done | None:
+    def _change_plan(self, change: Any, reason: str = "") -> Done | None:
         self._check_not_closed()
 
         def apply() -> None:
-            change()
+            # A controller gives its own reasons.
+            is_users = reason and not any(each._adapting for each in self._controllers)
+            with (
+                self._oversight.deciding(reason) if self._oversight and is_users else nullcontext()
+            ):
+                change()
             if self._fleet is not None:
                 self._fleet.reconcile()
                 self._survey()

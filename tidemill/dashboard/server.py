@@ -4,19 +4,20 @@ import asyncio
 import errno
 import logging
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import socket
+from typing import TYPE_CHECKING
 
+from tidemill.dashboard.feed import Feed
 from tidemill.protocol.address import LOOPBACK, listening_socket, reachable_host, url_host
 
 if TYPE_CHECKING:
-    from tornado.httpserver import HTTPServer
+    from tidemill.dashboard.routes import Site
 
 logger = logging.getLogger("tidemill.dashboard")
 
 
 class Dashboard:
-    def __init__(self, snapshot: Callable[[], dict[str, Any]], host: str, port: int) -> None:
+    def __init__(self, feed: Feed, host: str, port: int) -> None:
         self._host = host or LOOPBACK
         self._token = os.urandom(24).hex()
         try:
@@ -29,14 +30,16 @@ class Dashboard:
             logger.info("Port %d is taken; the dashboard uses %d.", port, sock.getsockname()[1])
         self.port: int = sock.getsockname()[1]
         self._socket = sock
-        self._snapshot = snapshot
-        self._server: HTTPServer | None = None
+        self._feed = feed
+        self._link = ""
+        self._site: Site | None = None
         asyncio.get_running_loop().add_reader(sock.fileno(), self._serve)
 
-    def link(self, template: str) -> str:
+    def publish(self, template: str) -> str:
+        """Settle the address under which it is known, and return that with the token."""
         host = url_host(reachable_host(self._host))
         try:
-            link = template.format_map(
+            self._link = link = template.format_map(
                 {**os.environ, "scheme": "http", "host": host, "port": self.port}
             )
         except (KeyError, IndexError, ValueError) as error:
@@ -47,17 +50,19 @@ class Dashboard:
         return f"{link}{'&' if '?' in link else '?'}token={self._token}"
 
     async def close(self) -> None:
-        if self._server is None:
+        if self._site is None:
             asyncio.get_running_loop().remove_reader(self._socket.fileno())
             self._socket.close()
         else:
-            self._server.stop()
-            await self._server.close_all_connections()
+            await self._site.close()
 
     def _serve(self) -> None:
         """Called for the first visitor, since tornado.web is slow to import."""
-        from tidemill.dashboard.routes import http_server
+        from tidemill.dashboard.access import Access
+        from tidemill.dashboard.routes import Site
 
         asyncio.get_running_loop().remove_reader(self._socket.fileno())
-        self._server = http_server(self._snapshot, self._token)
-        self._server.add_socket(self._socket)
+        machine = socket.gethostname()
+        names = (self._host, machine, machine.partition(".")[0])
+        self._site = Site(self._feed, Access(self._token, self._link, names, os.environ))
+        self._site.server.add_socket(self._socket)

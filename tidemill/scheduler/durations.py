@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tidemill.model.keys import kind_of
 
@@ -16,12 +16,23 @@ _MOST_KINDS = 10_000
 class Kind:
     """Running totals for all tasks of one name."""
 
-    __slots__ = ("configured", "finished", "mean", "name", "pace", "started")
+    __slots__ = (
+        "configured",
+        "failed",
+        "finished",
+        "mean",
+        "name",
+        "pace",
+        "seconds",
+        "started",
+        "unfinished",
+    )
 
     def __init__(self, name: str, configured: float | None) -> None:
         self.name = name
         self.configured = configured
-        self.finished = 0
+        self.finished = self.failed = self.unfinished = 0
+        self.seconds = 0.0
         self.mean = 0.0
         # What the next one is expected to take, for pipelining: unseen tasks go one at a time.
         self.pace = math.inf
@@ -31,6 +42,7 @@ class Kind:
         self.finished = finished = self.finished + 1
         self.mean += (seconds - self.mean) / (finished if finished < _MEMORY else _MEMORY)
         self.pace = self.mean
+        self.seconds += seconds
 
     def expected(self, unknown: float) -> float:
         if self.configured is None or self.finished > _CONFIGURED_FADES_AFTER:
@@ -59,6 +71,10 @@ class Durations:
         self._configured = {kind_of(name): configured[name] for name in configured} | {**configured}
         self.unknown = unknown
         self._kinds: dict[str, Kind] = {}
+
+    @property
+    def kinds(self) -> Iterable[Kind]:
+        return self._kinds.values()
 
     def kind(self, name: str) -> Kind:
         kind = self._kinds.get(name)

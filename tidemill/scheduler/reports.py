@@ -8,6 +8,10 @@ from tidemill.scheduler.entities import MEMORY, Blob, Task, WorkerState
 from tidemill.scheduler.state import SchedulerState
 
 
+def worker_status(worker: WorkerState) -> str:
+    return "closing_gracefully" if worker.retiring else "paused" if worker.is_paused else "running"
+
+
 def worker_info(worker: WorkerState) -> dict[str, Any]:
     return {
         "type": "Worker",
@@ -20,11 +24,7 @@ def worker_info(worker: WorkerState) -> dict[str, Any]:
         "memory_limit": worker.memory_limit,
         "resources": dict(worker.resources),
         "local_directory": worker.node.source.folder,
-        "status": "closing_gracefully"
-        if worker.retiring
-        else "paused"
-        if worker.is_paused
-        else "running",
+        "status": worker_status(worker),
         "metrics": {"cpu": 100 * worker.cpu, "memory": worker.memory},
     }
 

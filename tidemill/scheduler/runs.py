@@ -53,13 +53,18 @@ class Runs:
         self._outbox = outbox
         self.recording = Recording()
         self.finished = 0
+        # Told of each batch: its last task, how many ended and how many raised, and their seconds.
+        self.on_work: Callable[[Slot, Task, int, int, float], None] = lambda *_: None
 
     def results(self, slot: Slot, records: Iterable[Message]) -> None:
         end_run, finish = self._placement.end_run, self._graph.finish
+        last, before, raised, busy = None, self.finished, 0, 0.0
         for run, seconds, outcome in records:
             task = end_run(slot, run)
             if task is None:
                 continue
+            last = task
+            busy += seconds
             if task.run != run:  # Nobody wants it any more.
                 if type(outcome) is not bytes and outcome[0] == STORED:
                     self._replicas.delete_file(slot.worker.node, outcome[1])
@@ -71,10 +76,13 @@ class Runs:
                     self._record(task, task.options.origin, value)
                 finish(task, value)
             elif outcome[0] == FAILED:
+                raised += 1
                 self.raised(task, Failure(*outcome[1]))
             else:
                 self._input_missing(task, *outcome[1:])
         self._placement.refresh(slot)
+        if last is not None:
+            self.on_work(slot, last, self.finished - before + raised, raised, busy)
 
     def stalled(self, slot: Slot, epoch: int, run: int, started: float | None) -> None:
         """The supervisor saw a run take long, and has barred those behind it from starting."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 import math
 import os
@@ -12,6 +13,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from tidemill.config.settings import load
+from tidemill.dashboard.feed import Feed
 from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.errors import ProtocolError
@@ -42,11 +44,15 @@ from tidemill.scheduler.demand import DEFAULT_TARGET_SECONDS, workers_for_memory
 from tidemill.scheduler.entities import Task, WorkerState
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Rules, SchedulerState
+from tidemill.scheduler.story import pages
+from tidemill.scheduler.story.chronicle import Chronicle
 from tidemill.scheduler.worker_sessions import NodeSession
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recorder import Recorder
     from tidemill.scheduler.run_directory import RunDirectory
+
+logger = logging.getLogger("tidemill.scheduler")
 
 _HEARTBEAT_SECONDS = 5.0
 _HARMLESS = (
@@ -138,6 +144,8 @@ class Scheduler(Server):
         self._files: ConnectionFiles | None = None
         self._dashboard: Dashboard | None = None
         self._dashboard_link = ""
+        self._chronicle: Chronicle | None = None
+        self._last_story: pages.Page | None = None
 
     @property
     def address(self) -> str:
@@ -210,6 +218,7 @@ class Scheduler(Server):
         store = Store("scheduler", parent, self._credentials)
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
         self._running_hub = hub = Hub(self._state, store, heartbeat)
+        self._chronicle = chronicle = Chronicle(hub)
         if self._run_directory is not None:
             from tidemill.scheduler.recorder import Recorder
 
@@ -220,8 +229,9 @@ class Scheduler(Server):
             text = f"{self.address} is open to the network: authenticated, but not encrypted."
             hub.record(None, text, logging.WARNING)
         if self._dashboard_at is not None:
-            self._dashboard = Dashboard(self._status, *self._dashboard_at)
-            self._dashboard_link = self._dashboard.link(settings["dashboard.link"])
+            feed = Feed(self._status, functools.partial(pages.page, chronicle), pages.PAGES)
+            self._dashboard = Dashboard(feed, *self._dashboard_at)
+            self._dashboard_link = self._dashboard.publish(settings["dashboard.link"])
         places = self._contacts or [(host, 0) for host in candidate_hosts(self._host)]
         addresses = [self._address_at(*place) for place in places]
         self._files = ConnectionFiles(addresses, self._credentials, self._scheduler_file)
@@ -239,6 +249,7 @@ class Scheduler(Server):
         if self._running_hub is None:
             return
         hub = self._running_hub
+        self._end_story()
         hub.closing = True
         hub.check_waiters()
         for channel in [*hub.clients, *(hub.channels[node] for node in hub.silence)]:
@@ -252,6 +263,17 @@ class Scheduler(Server):
         self._state.roster.workers.clear()
         self._state.graph.tasks.clear()
         hub.relief.note(0)
+
+    def _story(self) -> pages.Page | None:
+        """The whole run, as it stands or as it ended."""
+        return pages.whole(self._chronicle) if self._chronicle else self._last_story
+
+    def _end_story(self) -> None:
+        try:
+            self._last_story = self._story()
+        except Exception:  # Nothing may keep a cluster from closing.
+            logger.exception("The run's story could not be kept for report()")
+        self._chronicle = None
 
     def _connect_locally(self) -> Channel:
         """A client's channel, for a client on this scheduler's own loop."""

@@ -41,8 +41,12 @@ class Stages:
     def __init__(self) -> None:
         self.open: dict[tuple[Kind, Needs, int], Stage] = {}
         self.active: dict[Stage, None] = {}  # Those with runnable tasks.
-        self.entered = 0
+        self.entered = self.left = 0
         self.rounds = 0  # How often work has come when there was none.
+
+    @property
+    def unfinished(self) -> int:
+        return self.entered - self.left
 
     def enter(self, kind: Kind, needs: Needs, parents: Collection[Stage] = ()) -> Stage:
         """Count a task in. ``parents`` has the stage of each of its unfinished dependencies."""
@@ -58,11 +62,14 @@ class Stages:
         self.entered += 1
         stage.entered += 1
         stage.unfinished += 1
+        kind.unfinished += 1
         for parent in parents:
             parent.children[stage] = parent.children.get(stage, 0) + 1
         return stage
 
     def leave(self, stage: Stage) -> None:
+        self.left += 1
+        stage.key[0].unfinished -= 1
         stage.unfinished -= 1
         if not stage.unfinished:
             del self.open[stage.key]

@@ -5,17 +5,19 @@ import dataclasses
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tidemill.adaptive.budget import Spending
 from tidemill.adaptive.pools import MAIN, PoolView
-from tidemill.cluster.batch.backend import Backend, Blame
+from tidemill.cluster.batch.backend import Backend, Blame, Phase
 from tidemill.cluster.batch.dispatcher import Dispatcher
 from tidemill.cluster.batch.ledger import Ending, Health, Job, Ledger, Limits
 from tidemill.cluster.batch.remarks import remarks
 from tidemill.cluster.batch.request import Request
+from tidemill.cluster.job_rows import MOST_ENDED, JobRow
 from tidemill.cluster.specs import Spec, pool_of, worker_names
 from tidemill.model.resources import ALONE_ON_NODE, Offer
 from tidemill.model.shape import WorkerShape
@@ -100,6 +102,7 @@ class BatchFleet:
         self._supply: tuple[list[Offer], str, list[Offer]] | None = None
         self._worked_at = time.monotonic()
         self._finished = 0
+        self._ended: deque[JobRow] = deque(maxlen=MOST_ENDED)
         self._closed = False
         self._background = Background(logger)
         hub.on_node.append(self._on_node)
@@ -141,6 +144,12 @@ class BatchFleet:
         stored = sum(node.nbytes for node in self._job_of)
         seconds = spending.stop_seconds + stored / HAND_OVER_BYTES_PER_SECOND
         return dataclasses.replace(spending, stop_seconds=seconds)
+
+    def core_seconds(self, now: float) -> dict[str, float]:
+        return self.ledger.core_seconds(now)
+
+    def rows(self, now: float) -> list[JobRow]:
+        return [*(self._row(job, now) for job in self.ledger.jobs.values()), *self._ended]
 
     async def settled(self) -> None:
         """Wait until what can be submitted now has been, or raise why it cannot be."""
@@ -191,6 +200,20 @@ class BatchFleet:
         self._publish_supply()
         self._report_long_waits(now)
         hub.settle()
+
+    def _row(self, job: Job, now: float) -> JobRow:
+        ends = self.ledger.end_of(job) if job.phase is Phase.RUNNING else math.inf
+        return JobRow(
+            id=job.id or "",
+            name=job.seat,
+            pool=job.pool,
+            state=job.state,
+            reason=job.reason,
+            cores=self.ledger.pools[job.pool].cores,
+            age=now - job.submitted,
+            left=None if ends == math.inf else max(0.0, ends - now),
+            has_ended=job.phase is Phase.ENDED,
+        )
 
     def _learn_pools(self) -> None:
         for spec in self._templates():
@@ -262,6 +285,7 @@ class BatchFleet:
     def _on_change(self, endings: Sequence[Ending]) -> None:
         state = self._hub.state
         for job, blame in ((each.job, each.blame) for each in endings):
+            self._ended.appendleft(self._row(job, time.monotonic()))
             reason = f"was lost when its job {job.id} ended as {job.state}"
             for node in [node for node, owner in self._job_of.items() if owner is job]:
                 if blame is Blame.TIME and node in state.lifetimes.of:

@@ -44,6 +44,7 @@ class Health:
     walltime: float
     array_size: int
     cores: int = 1  # Of each job.
+    core_seconds: float = 0.0  # Of the jobs that have ended.
     has_been_accepted: bool = False
     doubts: int = 0
     last_fault: str = ""
@@ -112,7 +113,6 @@ class Ledger:
         self.jobs: dict[str, Job] = {}
         self.dormant: set[str] = set()  # Seats that are filled again only for work.
         self.strays: set[str] = set()
-        self._core_seconds = 0.0  # Of the jobs that have ended.
         self._ended: dict[str | None, None] = {}  # A listing may still show these as alive.
         self._serials = itertools.count()
         # When each kind of command may next be run; never, while one is in flight.
@@ -259,13 +259,18 @@ class Ledger:
 
     def spending(self, now: float) -> Spending:
         """An upper bound: a job counts from when it was last known not to have started."""
-        spent, cores, unconfirmed = self._core_seconds, 0, 0.0
+        spent, cores, unconfirmed = sum(self.core_seconds(now).values()), 0, 0.0
         for job in self.jobs.values():
             each = self.pools[job.pool].cores
             cores += each * (now < job.left_at)
-            spent += self._billed(job, now)
             unconfirmed += each * (now - job.not_started_at) * job.is_waiting
         return Spending(spent, cores, unconfirmed, _STOP_SECONDS, self.limits.poll_interval)
+
+    def core_seconds(self, now: float) -> dict[str, float]:
+        spent = {pool: health.core_seconds for pool, health in self.pools.items()}
+        for job in self.jobs.values():
+            spent[job.pool] += self._billed(job, now)
+        return spent
 
     def validate(self) -> None:
         live = [job for job in self.jobs.values() if not job.spent]
@@ -347,7 +352,7 @@ class Ledger:
 
     def _end(self, job: Job, blame: Blame, now: float) -> Ending:
         del self.jobs[job.token]
-        self._core_seconds += self._billed(job, now)
+        self.pools[job.pool].core_seconds += self._billed(job, now)
         self._ended[job.id] = None
         if len(self._ended) > _MOST_REMEMBERED:
             del self._ended[next(iter(self._ended))]

@@ -1,0 +1,1 @@
+"""What a scheduler remembers of its run, in bounded memory, for the dashboard and the report."""
