@@ -203,7 +203,7 @@ class SlotRunner:
             me.calling = 0
         except BaseException as error:
             me.calling = 0
-            return 0.0, execution.raised(error)
+            return (monotonic_ns() - started) / 1e9, execution.raised(error)
         seconds = (monotonic_ns() - started) / 1e9
         if type(value) in SCALARS and len(small := pickle.dumps(value, PROTOCOL)) <= limit:
             return seconds, small
