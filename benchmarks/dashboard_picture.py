@@ -27,10 +27,10 @@ def summarise(*runs):
 def main(path: str = "docs/dashboard.png") -> None:
     with (
         chromium() as browser,
+        browser.new_page(viewport={"width": 1360, "height": 820}, device_scale_factor=1.5) as page,
         LocalCluster("survey", n_workers=0, dashboard_address=":0") as cluster,
         Client(cluster) as client,
     ):
-        page = browser.new_page(viewport={"width": 1360, "height": 820}, device_scale_factor=1.5)
         page.goto(cluster.dashboard_link)
         cluster.adapt(minimum=0, maximum=16)
         images = client.map(download, range(48))

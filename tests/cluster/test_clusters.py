@@ -224,8 +224,9 @@ def test_the_dashboard_falls_back_to_a_free_port_and_guards_the_status():
             assert fetch(f"{base}/health") == (200, b"ok")
             for query in ("", "?token=", "?token=wrong", "?token=%C3%A9"):
                 assert fetch(f"{base}/api/status{query}")[0] == 403
-            assert fetch(f"{base}/api/status", Authorization=f"Bearer {token}")[0] == 200
-            assert len(json.loads(fetch(cluster.dashboard_link)[1])["workers"]) == 1
+            status, body = fetch(f"{base}/api/status", Authorization=f"Bearer {token}")
+            assert (status, len(json.loads(body)["workers"])) == (200, 1)
+            assert b"<title>Tidemill</title>" in fetch(cluster.dashboard_link)[1]
 
 
 def test_a_second_stop_does_not_interrupt_a_loop_that_is_winding_down():

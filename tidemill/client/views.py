@@ -6,7 +6,7 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from tidemill.client.ledger import IS_CANCELLED, IS_ERROR, IS_FINISHED, LOCK
-from tidemill.cluster.views import capacity
+from tidemill.cluster.views import capacity, capacity_of
 from tidemill.config.units import format_size
 from tidemill.dashboard.cards import card
 from tidemill.protocol.messages import Failure
@@ -25,12 +25,13 @@ def client_html(client: Client) -> str:
         return card("Client", "", status, {}, [session.ended and f"Closed: {session.ended}."])
     facts = {"Cluster": f"{type(cluster).__name__} {cluster.name}"} if cluster else {}
     if cluster is not None and cluster._own_scheduler is not None:
-        roster = cluster._own_scheduler._state.roster
-        facts |= capacity(len(roster.workers), roster.threads, roster.memory_limit)
+        facts |= capacity_of(cluster._own_scheduler)
     elif not client.asynchronous:
         with contextlib.suppress(OSError):  # A view must not hang on a scheduler that is busy.
             info = client._reply(client._ask("scheduler_info"), timeout=_ASK_SECONDS)
-            facts |= capacity(info["n_workers"], info["total_threads"], info["total_memory"])
+            facts |= capacity(
+                [(w["nthreads"], w["memory_limit"]) for w in info["workers"].values()]
+            )
     facts["Futures"] = f"{len(session.entries):,}"
     identity = session.identity
     return card("Client", identity["address"], status, facts, link=identity["dashboard_link"])

@@ -214,7 +214,8 @@ class Fleet:
     def _forget(self, name: Hashable, error: BaseException | None) -> None:
         job, now = self._jobs.pop(name), time.monotonic()
         self._spent[pool_of(job.spec)] += job.cores * (now - job.started)
-        fault = summarize(error) if error else getattr(self._instances.get(name), "_fault", "")
+        fault = "" if job.stopping else getattr(self._instances.get(name), "_fault", "")
+        fault = summarize(error) if error else fault
         row = _row(name, job, "FAILED" if fault else "COMPLETED", now)
         self._ended.appendleft(row._replace(reason=str(fault), has_ended=True))
         for worker in job.names:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tidemill.config.units import format_size
@@ -11,6 +12,7 @@ from tidemill.runtime.loops import call_on_loop
 
 if TYPE_CHECKING:
     from tidemill.cluster.base import Cluster
+    from tidemill.scheduler.server import Scheduler
 
 
 def cluster_html(cluster: Cluster) -> str:
@@ -21,9 +23,8 @@ def cluster_html(cluster: Cluster) -> str:
 
     def compose() -> str:
         state = scheduler._state
-        roster = state.roster
         facts = {
-            **capacity(len(roster.workers), roster.threads, roster.memory_limit),
+            **capacity_of(scheduler),
             "Tasks": f"{state.runs.finished:,} finished, {state.stages.unfinished:,} to go",
             "Scheduler": scheduler.address,
         }
@@ -33,6 +34,15 @@ def cluster_html(cluster: Cluster) -> str:
     return call_on_loop(cluster._aio, compose)
 
 
-def capacity(workers: int, threads: int, memory: int) -> dict[str, str]:
-    facts = {"Workers": f"{workers:,}", "Threads": f"{threads:,}"}
-    return facts | {"Memory": format_size(memory)} if memory else facts
+def capacity(workers: Sequence[tuple[int, int]]) -> dict[str, str]:
+    """From each worker's threads and memory limit. Limits may overlap, so they are not added."""
+    facts = {"Workers": f"{len(workers):,}", "Threads": f"{sum(each[0] for each in workers):,}"}
+    if limits := [limit for _, limit in workers if limit]:
+        ends = dict.fromkeys(map(format_size, (min(limits), max(limits))))
+        facts["Memory limit"] = f"{' to '.join(ends)} each"
+    return facts
+
+
+def capacity_of(scheduler: Scheduler) -> dict[str, str]:
+    workers = list(scheduler._state.roster.workers.values())
+    return capacity([(worker.nthreads, worker.memory_limit) for worker in workers])

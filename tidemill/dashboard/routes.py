@@ -15,6 +15,7 @@ from tidemill.dashboard.metrics import exposition
 
 _LARGEST_REQUEST = 64 * 1024
 _PING_SECONDS = 20  # Proxies hang up on silence.
+_CLUSTER_CLOSED = 4000  # Tells the page not to try again.
 _TEXT = "text/plain; charset=utf-8"
 
 
@@ -101,7 +102,7 @@ class _Live(_Guarded, WebSocketHandler):
     def hang_up(self) -> None:
         """Without waiting for a browser that may never answer."""
         connection: Any = self.ws_connection
-        self.close(1001, "The cluster has closed.")
+        self.close(_CLUSTER_CLOSED, "The cluster has closed.")
         if connection is not None:
             connection._abort()
 

@@ -50,7 +50,7 @@ class Chart {
     const { canvas } = this;
     const [width, height, scale] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
     [canvas.width, canvas.height] = [width * scale, height * scale];
-    Object.assign(this, { left, right: width - 6, top: 8, bottom: height - 22 });
+    Object.assign(this, { left, right: width - 6, top: 14, bottom: height - 22 });
     [this.from, this.to] = stretch.chosen ?? [Math.max(0, now - stretch.last), Math.max(now, 0.1)];
     const pen = (this.pen = canvas.getContext("2d"));
     pen.scale(scale, scale);
@@ -74,7 +74,7 @@ class Chart {
     const { pen } = this;
     pen.save();
     pen.beginPath();
-    pen.rect(this.left, 0, this.right - this.left, this.bottom + 2);
+    pen.rect(this.left - 4, 0, this.right - this.left + 8, this.bottom + 2);
     pen.clip();
     draw(pen);
     if (this.drag) this.box(palette.faint, this.drag[0], 0, this.drag[1] - this.drag[0], this.bottom, 0.2);
@@ -137,14 +137,14 @@ class LineChart extends Chart {
       pen.textAlign = "center";
       for (const { time, sign, colour } of marks) {
         pen.fillStyle = colour;
-        pen.fillText(sign, this.x(time), this.bottom - 7);
+        pen.fillText(sign, this.x(time), 6);
       }
     });
-    this.showLegend([...series.map(({ name, colour }) => [name, colour]).reverse(), ...(unit ? [[unit]] : [])]);
+    this.showLegend([...series.map(({ name, colour }) => [name, colour]), ...(unit ? [[unit]] : [])]);
     this.describe = (time) => {
       const row = ({ name, values, colour }) => make("div", swatch(colour), `${name}: ${amount(values[indexAt(time)])}`);
       const near = marks.filter((mark) => Math.abs(this.x(mark.time) - this.x(time)) < 6).at(-1);
-      return [make("b", stopwatch(time, 1)), ...series.map(row).reverse(), near && make("p.faint", near.text)];
+      return [make("b", stopwatch(time, 1)), ...series.map(row), near && make("p.faint", near.text)];
     };
   }
 }

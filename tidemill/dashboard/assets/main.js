@@ -4,6 +4,7 @@ const PAUSE_MS = 1000;
 const REST_PER_WORK = 60; // The browser may share its cores with the workers.
 const OVERDUE_MS = 10000;
 const LONGEST_RETRY_MS = 15000;
+const CLUSTER_CLOSED = 4000;
 const RANGES = [["Whole run", Infinity], ["5 min", 300], ["30 s", 30]];
 
 const report = JSON.parse(byId("story").textContent);
@@ -80,7 +81,7 @@ class Connection {
   }
 
   lose(code) {
-    if (code === 1001) showConnection("Cluster closed", "");
+    if (code === CLUSTER_CLOSED) showConnection("Cluster closed", "");
     else {
       const advice = frames.size
         ? "The scheduler does not answer, so this is the last that it told."
@@ -88,7 +89,7 @@ class Connection {
       showConnection("Disconnected", "bad", `${advice} Trying again.`);
     }
     this.retry = Math.min(2 * this.retry, LONGEST_RETRY_MS);
-    this.later(this.retry, () => code === 1001 || this.open());
+    this.later(this.retry, () => code === CLUSTER_CLOSED || this.open());
   }
 
   later(milliseconds, action) {

@@ -38,7 +38,7 @@ function drawFigures({ now, pools, failed }) {
     figure("Use", now.held ? percent(now.used / now.held) : "–", `of ${held} ${unitName}`),
     priced.length
       ? figure("Cost", amount(sum(priced, (pool) => pool.cost)), unpriced)
-      : figure("Run time", roughly(now.time), "since the cluster started"),
+      : figure("Run time", roughly(now.time), "since the start"),
   );
 }
 
@@ -103,9 +103,9 @@ function drawScaling(story) {
   ];
   fill(byId("pools"), story.pools.length > 1 && table(pools, story.pools));
   charts.workers.draw(line.time, [
-    { name: "Running", values: line.running, colour: palette.running, filled: true, width: 3 },
-    { name: "Requested", values: line.requested, colour: palette.requested, width: 1.5 },
     { name: "Wanted", values: line.wanted, colour: palette.wanted, dashed: true },
+    { name: "Requested", values: line.requested, colour: palette.requested },
+    { name: "Running", values: line.running, colour: palette.running, filled: true, width: 2.5 },
   ], { marks, wholeTicks: true, unit: marks.length ? "▲▼ Decisions" : "" });
   charts.use.draw(line.time, [
     { name: "Held by jobs", values: line.held.map((each) => each / unit), colour: palette.held, filled: true, sloped: true },

@@ -1,0 +1,84 @@
+"""The history of a long run is bounded, and still covers all of it."""
+
+from itertools import pairwise
+
+import pytest
+
+from tidemill.protocol.messages import Failure
+from tidemill.scheduler.durations import Kind
+from tidemill.scheduler.entities import Options, Task
+from tidemill.scheduler.story.errors import Errors
+from tidemill.scheduler.story.stream import Stream
+from tidemill.scheduler.story.timeline import Decision, Decisions, Point, Timeline
+
+WEEK = 7 * 86400
+
+
+def widest_gap(times):
+    return max(later - earlier for earlier, later in pairwise([0, *sorted(times), WEEK]))
+
+
+def test_a_weeks_timeline_keeps_its_start_a_brief_peak_and_its_latest_minutes():
+    timeline = Timeline()
+    for time in range(0, WEEK, 20):
+        timeline.add(Point(time, 1, 1, 500 if time == 86_420 else 1, 0, time, time, time))
+    points = timeline.points()
+    assert len(points) <= 1200
+    assert widest_gap(point.time for point in points) < 3600
+    (peak,) = (point for point in points if point.running == 500)
+    assert 0 <= 86_420 - peak.time < 3600
+    assert all(point.finished == point.time for point in points)
+    assert [point.time for point in points[-600:]] == list(range(WEEK - 12_000, WEEK, 20))
+
+
+def test_a_weeks_decisions_are_thinned_evenly_and_the_latest_all_stay():
+    decisions = Decisions()
+    for time in range(0, WEEK, 20):
+        decisions.add(Decision(time, "default", 0, 1, "why"))
+    times = [decision.time for decision in decisions.kept]
+    assert len(times) <= 1000 and decisions.count == WEEK // 20
+    assert times[0] == 0 and widest_gap(times) < 3 * 3600
+    assert times[-500:] == list(range(WEEK - 10_000, WEEK, 20))
+
+
+def test_a_weeks_stream_loses_no_task_though_workers_come_and_go():
+    stream, count = Stream(), 0
+    for hour in range(168):
+        slots = [(hour, index) for index in range(4)]
+        for slot in slots:
+            stream.join(slot)
+        for minute in range(1, 61):
+            for slot in slots:
+                count += 1
+                stream.add(slot, hour, "step", 3600 * hour + 60 * minute, 50, 1, minute == 7)
+        for slot in slots:
+            stream.leave(slot)
+    spans = stream.spans
+    assert len(spans) <= 6000 < count and {span.lane for span in spans} == {0, 1, 2, 3}
+    assert sum(span.tasks for span in spans) == count
+    assert sum(span.failed for span in spans) == 4 * 168
+    assert sum(span.seconds for span in spans) == pytest.approx(50 * count)
+    assert widest_gap(span.start for span in spans if span.lane == 3) < 3600
+    assert all(span.tasks == 1 for span in spans[-2000:])
+
+
+def test_quick_tasks_share_a_span_and_slots_past_the_last_lane_are_left_out():
+    stream = Stream()
+    for slot in range(300):
+        stream.join(slot)
+    for step in range(1, 1001):
+        stream.add(0, "w", "ab"[step % 2], step / 1000, 0.0005, 70, 0)
+        stream.add(299, "w", "a", step / 1000, 0.0005, 70, 0)
+    assert stream.is_partial and len(stream.spans) <= 11
+    assert sum(span.tasks for span in stream.spans) == 70_000
+
+
+def test_errors_are_grouped_and_the_first_outlast_a_flood_of_others():
+    errors = Errors()
+    for number in range(1000):
+        task = Task(number, Kind(f"kind{number // 2}", None), None, None, (), Options())
+        errors.add(task, Failure("raised", f"ValueError: {number}"), 3, number)
+    groups = list(errors.groups.values())
+    assert (len(groups), errors.failed) == (100, 4000)
+    assert (groups[0]["message"], groups[0]["count"]) == ("ValueError: 0", 2)
+    assert groups[-1]["kind"] == "kind499"
