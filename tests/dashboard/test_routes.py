@@ -50,8 +50,11 @@ def test_hosts_and_origins(link, headers, refusal):
 
 def test_jupyterhub_needs_no_setting_and_its_own_authorization_does_no_harm():
     access = Access("secret", LOCAL, [], {"JUPYTERHUB_SERVICE_PREFIX": "/user/a/"})
-    assert access.refusal({**HUB, "Authorization": "token of-the-hub"}, "secret") == ""
+    websocket = {name: HUB[name] for name in ("Host", "Origin")}
     assert "token" in access.refusal(HUB, None)
+    assert "dashboard.link" in access.refusal(websocket, "secret")
+    assert access.refusal({**HUB, "Authorization": "token of-the-hub"}, "secret") == ""
+    assert access.refusal(websocket, "secret") == ""
 
 
 @pytest.mark.parametrize("path", ["/", "/status", "/metrics", "/api/status", "/a/proxy/1/status"])

@@ -43,10 +43,10 @@ async def _pump(reader, writer):
 class _Prefixed(WebSocketHandler):
     async def get(self, prefix, port, path):
         self.far = f"://127.0.0.1:{port}{path}?{self.request.query}"
-        self.passed = {name: self.request.headers.get(name) for name in ("Host", "Origin")}
-        self.passed = {k: v for k, v in self.passed.items() if v} | {"X-Forwarded-Context": prefix}
+        self.passed = {k: v for k, v in self.request.headers.items() if k in ("Host", "Origin")}
         if "Upgrade" in self.request.headers:
             return await super().get()
+        self.passed["X-Forwarded-Context"] = prefix  # Never for a WebSocket.
         answer = await AsyncHTTPClient().fetch(f"http{self.far}", headers=self.passed)
         return self.write(answer.body)
 

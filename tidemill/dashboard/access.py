@@ -11,6 +11,7 @@ _PROXY_HEADERS = (
     "X-Forwarded-Host",
     "X-Forwarded-For",
 )
+_MOST_NAMES = 100
 
 
 class Access:
@@ -39,6 +40,8 @@ class Access:
         offered = headers.get("Authorization", "").partition(" ")[2] if token is None else token
         if not hmac.compare_digest(offered.encode(errors="replace"), self._token.encode()):
             return "Add the token that dashboard_link carries."
+        if is_proxied and len(self._names) < _MOST_NAMES:
+            self._names.add(_name(host))  # Jupyter's proxy marks the page, but not its WebSocket.
         return ""
 
     def _is_ours(self, name: str) -> bool:

@@ -61,7 +61,7 @@ class Chart {
     const step = TIME_STEPS.find((each) => each >= least) ?? least;
     for (let tick = Math.ceil(this.from / step); tick * step <= this.to; tick++) {
       const x = Math.round(this.x(tick * step));
-      const text = stopwatch(tick * step, step < 0.1 ? 2 : step < 1 ? 1 : 0);
+      const text = step >= 3600 ? duration(tick * step) : stopwatch(tick * step, step < 0.1 ? 2 : step < 1 ? 1 : 0);
       this.box(palette.line, x, this.bottom, 1, 5);
       if (x + pen.measureText(text).width / 2 < width) this.label(text, x, this.bottom + 14);
     }

@@ -94,6 +94,7 @@ function drawScaling(story) {
   fill(byId("latest-decisions"), decisionList(story, 30));
   fill(byId("all-decisions"), story.decision_count > 0 && `Show all ${whole(story.decision_count)}`);
   fill(byId("kinds"), kindList(story));
+  const which = marks.length < story.decision_count ? `${whole(marks.length)} of the decisions` : "Decisions";
   const [unit, unitName] = coreUnit(story.now.held);
   const pools = [
     ["Pool", (pool) => pool.name],
@@ -106,7 +107,7 @@ function drawScaling(story) {
     { name: "Wanted", values: line.wanted, colour: palette.wanted, dashed: true },
     { name: "Requested", values: line.requested, colour: palette.requested },
     { name: "Running", values: line.running, colour: palette.running, filled: true, width: 2.5 },
-  ], { marks, wholeTicks: true, unit: marks.length ? "▲▼ Decisions" : "" });
+  ], { marks, wholeTicks: true, unit: marks.length ? `▲▼ ${which}` : "" });
   charts.use.draw(line.time, [
     { name: "Held by jobs", values: line.held.map((each) => each / unit), colour: palette.held, filled: true, sloped: true },
     { name: "Used by tasks", values: line.used.map((each) => each / unit), colour: palette.good, filled: true, sloped: true },
