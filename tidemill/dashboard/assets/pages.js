@@ -8,6 +8,7 @@ const charts = {
   stream: new StreamChart("stream-chart", "The tasks that each slot has run"),
 };
 
+const AT_CLOSING = "As they were when the cluster began to close.";
 const COLUMNS = ["time", "wanted", "requested", "running", "unfinished", "finished", "used", "held"];
 const columnsOf = (timeline) => Object.fromEntries(COLUMNS.map((name, i) => [name, timeline.map((p) => p[i])]));
 
@@ -160,14 +161,15 @@ function drawWorkers(story) {
   const ending = [["Left at", (worker) => moment(story, worker.left)], ["Reason", (worker) => worker.reason, ".prose"]];
   fill(byId("workers"),
     workers.length ? table([...who, ...load], workers) : empty("No worker is connected."),
-    now.running > workers.length && more(`And ${whole(now.running - workers.length)} more.`));
+    now.running > workers.length && more(`And ${whole(now.running - workers.length)} more.`),
+    story.has_ended && workers.length > 0 && more(AT_CLOSING));
   fill(byId("departed"), table([...who, ...ending], departed));
   fill(byId("events"), table([["Time", ([time]) => moment(story, time)], ["Event", ([, text]) => text, ".prose"]], events));
   byId("departed").parentElement.hidden = !departed.length;
   byId("events").parentElement.hidden = !events.length;
 }
 
-function drawJobs({ jobs, job_count: count }) {
+function drawJobs({ jobs, job_count: count, has_ended: hasEnded }) {
   const columns = [
     ["Job", (job) => job.id || job.name],
     ["Pool", (job) => job.pool],
@@ -179,7 +181,8 @@ function drawJobs({ jobs, job_count: count }) {
   ];
   fill(byId("jobs"),
     jobs.length ? table(columns, jobs) : empty("No job has been asked for."),
-    count > jobs.length && more(`And ${whole(count - jobs.length)} more.`));
+    count > jobs.length && more(`And ${whole(count - jobs.length)} more.`),
+    hasEnded && jobs.some((job) => !job.has_ended) && more(AT_CLOSING));
 }
 
 function drawErrors(story) {
