@@ -24,14 +24,14 @@ def rate(client: Client) -> float:
     return MAPS * TASKS / (time.perf_counter() - began)
 
 
-def watched_rate(client: Client, browser, name: str) -> float:
-    with browser.new_page(viewport={"width": 1440, "height": 900}) as page:
-        page.goto(f"{client.dashboard_link}#{name}")
-        finished = page.locator(".figure b").nth(1)
-        before = finished.inner_text()
-        result = rate(client)
-        if finished.inner_text() == before:
-            sys.exit("The page did not follow the run.")
+def watched_rate(client: Client, page, name: str) -> float:
+    page.goto(f"{client.dashboard_link}#{name}")
+    finished = page.locator(".figure b").nth(1)
+    before = finished.inner_text()
+    result = rate(client)
+    if finished.inner_text() == before:
+        sys.exit("The page did not follow the run.")
+    page.goto(client.dashboard_link.replace("/status", "/health"))  # It keeps its process.
     return result
 
 
@@ -41,12 +41,13 @@ def main() -> bool:
     parser.add_argument("pages", nargs="*", default=["scaling", "tasks"])
     options, ratios = parser.parse_args(), []
     with chromium() as browser, Client(n_workers=2, dashboard_address=":0") as client:
-        rate(client)
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
+        watched_rate(client, page, "scaling")
         for name in options.pages:
             pairs = []
             for number in range(options.pairs):
                 first = rate(client) if number % 2 else None
-                pairs.append((watched_rate(client, browser, name), first or rate(client)))
+                pairs.append((watched_rate(client, page, name), first or rate(client)))
             each = [watched / alone for watched, alone in pairs]
             watched, alone = map(statistics.median, zip(*pairs, strict=True))
             ratios.append(statistics.median(each))

@@ -2,6 +2,7 @@
 
 const PAUSE_MS = 1000;
 const REST_PER_WORK = 60; // The browser may share its cores with the workers.
+const HECTIC_TASKS_A_SECOND = 2000; // From here on the scheduler's own speed matters.
 const OVERDUE_MS = 10000;
 const LONGEST_RETRY_MS = 15000;
 const CLUSTER_CLOSED = 4000;
@@ -69,13 +70,15 @@ class Connection {
   receive(data) {
     const began = performance.now();
     const frame = JSON.parse(data);
+    const before = frames.get(frame.page)?.now ?? frame.now;
+    const isHectic = frame.now.finished - before.finished > HECTIC_TASKS_A_SECOND * (frame.now.time - before.time);
     frames.set(frame.page, frame);
     [this.isAsking, this.retry] = [false, PAUSE_MS / 2];
     try {
       showConnection("Live", "good");
       draw();
     } finally {
-      const pause = Math.min(5 * PAUSE_MS, Math.max(PAUSE_MS, REST_PER_WORK * (performance.now() - began)));
+      const pause = Math.min(5 * PAUSE_MS, Math.max((isHectic ? 2 : 1) * PAUSE_MS, REST_PER_WORK * (performance.now() - began)));
       this.later(frame.page === pageName() ? pause : 0, () => this.ask());
     }
   }
