@@ -8,6 +8,8 @@ import statistics
 import sys
 import time
 
+from playwright.sync_api import expect
+
 from benchmarks.browser import chromium
 from tidemill import Client
 
@@ -29,8 +31,7 @@ def watched_rate(client: Client, page, name: str) -> float:
     finished = page.locator(".figure b").nth(1)
     before = finished.inner_text()
     result = rate(client)
-    if finished.inner_text() == before:
-        sys.exit("The page did not follow the run.")
+    expect(finished).not_to_have_text(before, timeout=10_000)  # The page has been live.
     page.goto(client.dashboard_link.replace("/status", "/health"))  # It keeps its process.
     return result
 

@@ -100,7 +100,8 @@ def test_a_scaling_run_is_followed_live_and_then_told_by_the_report(page, gate, 
     expect(figure(page, "Tasks finished")).to_have_text("12")
     expect(page.locator("#latest-decisions")).to_contain_text("→ 0 workers")
     assert pixels(page, "workers", "--running") > 500
-    assert pixels(page, "workers", "--wanted") > 20
+    page.hover("#workers-chart canvas")
+    expect(page.locator("#tip")).to_contain_text(re.compile(r"Wanted: \dRequested: \dRunning: \d"))
     for name in PAGES:
         show(page, name)
         assert page.locator("img").count() == 0
