@@ -228,6 +228,11 @@ class Client(Administration):
         self._require_open()
         return libraries.dask_adapter().persist(self, collections, optimize_graph, options)
 
+    def _repr_html_(self) -> str:
+        from tidemill.client.views import client_html
+
+        return client_html(self)
+
     def __repr__(self) -> str:
         session = self._session
         if session.ended or not session.identity:
