@@ -9,6 +9,11 @@ PAGES = [
     "docs/quickstart.md",
     "docs/scaling.md",
     "docs/programs.md",
+    "docs/notebooks.md",
+    "docs/dashboard.md",
+    "docs/libraries.md",
+    "docs/deadlines.md",
+    "docs/configuration.md",
     "docs/reliability.md",
 ]
 

@@ -6,8 +6,9 @@ from datetime import datetime
 import pytest
 
 from tidemill.adaptive.timetable import CAUTION, Group, Venue, cheapest
+from tidemill.cluster.costs import Terms
 from tidemill.model.prices import HOUR, PriceTable
-from tidemill.model.tariffs import Tariff, parse_speed, parse_tariff
+from tidemill.model.tariffs import Tariff, parse_tariff
 
 
 def venue(name, workers, price, speed=1, wait=0):
@@ -112,5 +113,5 @@ def test_the_forms_of_a_price(tmp_path):
         with pytest.raises(ValueError):
             parse_tariff(bad)
     for bad in (0, -1, "2", math.inf):
-        with pytest.raises(ValueError, match="speed is a number above 0"):
-            parse_speed(bad)
+        with pytest.raises(ValueError, match="speed must be a number above 0"):
+            Terms.parse(1, bad)

@@ -10,6 +10,8 @@ from tests.support import until, wait_until
 from tests.tasks import divide, held, inc, slow_inc
 from tidemill import Adaptive, Client, Cluster, LocalCluster, config, wait
 from tidemill.cluster.costs import Bill
+from tidemill.model.prices import PriceTable
+from tidemill.model.tariffs import Tariff
 
 
 def fail(text, delay=0):
@@ -105,14 +107,14 @@ async def test_mistakes_are_named(tmp_path):
             bare.report(tmp_path / "run.html")
     async with LocalCluster(n_workers=0, processes=False, dashboard_address=None) as cluster:
         for price in ("cheap", float("nan"), True):
-            with pytest.raises(ValueError, match="for each core-hour"):
+            with pytest.raises(ValueError, match="is not a price"):
                 cluster.add_pool("spot", price=price)
         with pytest.raises(FileNotFoundError, match="nowhere"):
             cluster.report(tmp_path / "nowhere" / "run.html")
 
 
 def test_a_bill_keeps_what_was_spent_at_an_earlier_price():
-    bill = Bill()
-    bill.update(3600, 2, when=0)
-    bill.update(7200, 10, when=3600)
+    bill, tariff = Bill(), Tariff(PriceTable([2, 10]))
+    bill.update(3600, tariff, when=0)
+    bill.update(7200, tariff, when=3600)
     assert bill.cost == 12

@@ -84,6 +84,14 @@ def test_a_working_day(kernel):
     shown = kernel.result("talk")
     assert [shown.count(f"{word}\n") for word in ("printed", "logged", "warned")] == [1, 1, 1]
 
+    kernel.run("def fail():\n    return 1 / 0  # the very line")
+    assert "the very line" in kernel.run(f"""
+        try:
+            {kernel.wait.format("client.submit(fail)")}
+        except ZeroDivisionError:
+            import traceback; traceback.print_exc()
+    """)
+
     shown = kernel.result("dawdle", on_output=_once(kernel.manager.interrupt_kernel))
     assert "KeyboardInterrupt" in shown or "CancelledError" in shown
     assert kernel.result("abs, -5") == "5"

@@ -107,7 +107,7 @@ def test_a_log_as_people_save_it(log, tmp_path, saved):
         (LOG.replace(" 100 ", " nan ").encode(), "line 2: 'nan' is not a number"),
         (LOG.replace(" 100 4 ", " 100 2000000 ").encode(), "limit is 1,000,000"),
         (b"; only a header\n", "no job"),
-        (gzip.compress(LOG.encode()), "gunzip"),
+        (gzip.compress(LOG.encode(), mtime=0), "gunzip"),
     ],
 )
 def test_a_bad_log_is_named_with_its_cause(log, content, message):

@@ -277,7 +277,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             scheduler._chronicle.decided(self._steering.pool.name, before, after, " ".join(lines))
 
     def _units(self, names: set[Any]) -> list[Unit]:
-        is_own = self._steering.owns if len(self._steering.planner.pools) > 1 else None
+        is_own = self._steering.is_kept_by if len(self._steering.planner.pools) > 1 else None
         units: list[Unit] = self.cluster._units(names, self.observed, self.worker_key, is_own)
         return units
 
@@ -310,7 +310,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             wanted = workers_wanted(scheduler._state, now, seconds, pool.threads, steering.owns)
         if self.maximum == math.inf:
             wanted = cluster._within_machine(pool, wanted, cautious=seconds is None)
-        return int(wanted)
+        return max(int(wanted), pool.promised)
 
     def _reasons(self, afresh: bool = True) -> list[str]:
         lines, policy = self._grounds(afresh), self._steering.policy
@@ -336,6 +336,8 @@ class Adaptive(metaclass=_StartsOnceBuilt):
                 lines += explanations.describe_advice(advice, steering.pool)
                 if target < advice.target:
                     lines.append("With no maximum, it grows only as far as the machine has room.")
+            if promised := steering.pool.promised:
+                lines.append(f"Tasks with a deadline are booked on {counted(promised, 'worker')}.")
         lines += explanations.describe_limits(steering, target, self.minimum, self.maximum, now)
         return lines
 

@@ -27,6 +27,9 @@ class Planner:
             return []
         return [self.main] if len(self.pools) == 1 else owners(self.pools.values(), needs)
 
+    def is_main_pools(self, needs: Needs) -> bool:
+        return self.main in self.owners(needs)
+
     def advise(self, pool: PoolView, now: float) -> Advice:
         @functools.cache
         def place(needs: Needs) -> Place:

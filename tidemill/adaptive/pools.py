@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.model.resources import (
@@ -16,7 +17,9 @@ from tidemill.model.resources import (
     ranks_of,
     ranks_per_node,
 )
-from tidemill.model.tariffs import Tariff
+
+if TYPE_CHECKING:
+    from tidemill.model.tariffs import Tariff
 
 MAIN = "default"
 _LEAST_PATIENCE_SECONDS = 60.0
@@ -36,7 +39,7 @@ class PoolView:
     most_used: float = 0  # The most workers that it has had tasks for.
     ceiling: float = math.inf  # The most workers that it will have, as things are set.
     patience: float | None = None
-    tariff: Tariff | None = None
+    tariff: "Tariff | None" = None
     speed: float = 1.0
     promised: int = 0  # The workers that it is to have for tasks with deadlines.
     has_stopped: bool = False

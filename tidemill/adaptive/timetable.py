@@ -77,7 +77,10 @@ class Timetable:
 def cheapest(groups: Sequence[Group], venues: Sequence[Venue], deadline: float) -> Timetable:
     """The fastest timetable, if none meets the deadline."""
     is_blind = any(group.is_untimed for group in groups)
-    thrifty = min(venues, key=lambda v: v.tariff.mean(0, max(deadline, 0)) * v.cores / v.speed)
+    usable = [venue for venue in venues if any(venue in group.shares for group in groups)]
+    thrifty = min(
+        usable or venues, key=lambda v: v.tariff.mean(0, max(deadline, 0)) * v.cores / v.speed
+    )
     if deadline <= 0 or (is_blind and deadline < _WAITS_TO_TIME_TASKS * thrifty.wait):
         return fastest(groups, venues)
     parents, timetables = [group.parents for group in groups], []

@@ -7,7 +7,6 @@ from collections import OrderedDict
 from types import FunctionType
 from typing import Any
 
-import cloudpickle
 from xxhash import xxh3_128
 
 from tidemill.client import provenance
@@ -16,7 +15,7 @@ from tidemill.client.future import Future
 from tidemill.client.submitter import Submitter, pickle_arguments
 from tidemill.model.keys import Key
 from tidemill.protocol.messages import INLINE_LIMIT
-from tidemill.protocol.pickling import Pieces, pickled_type
+from tidemill.protocol.pickling import Pickler, Pieces, pickled_type
 
 # Each is kept alive while it is remembered, and a stream of them may not fit in memory.
 _MOST_OBJECTS = 256
@@ -93,7 +92,7 @@ def _digest(pieces: Pieces) -> str:
 
 
 def _pickled(
-    value: Any, pickler: Any = cloudpickle.Pickler, may_hold_futures: bool = False
+    value: Any, pickler: Any = Pickler, may_hold_futures: bool = False
 ) -> bytes | Pieces | None:
     try:
         payload, inputs = pickle_arguments(value, pickler)
@@ -102,7 +101,7 @@ def _pickled(
     return None if inputs and not may_hold_futures else payload
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(Pickler):
     def __init__(self, sharing: Sharing, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._sharing = sharing

@@ -1,19 +1,27 @@
-"""What a cluster's pools have cost. No I/O and no clock."""
+"""What a cluster's pools cost."""
 
-import math
-from numbers import Real
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tidemill.model.arguments import positive_number
+
+if TYPE_CHECKING:
+    from tidemill.model.tariffs import Tariff
 
 
-def check_price(price: Any) -> None:
-    is_number = isinstance(price, Real) and not isinstance(price, bool) and math.isfinite(price)
-    if price is not None and not is_number:
-        raise ValueError(f"price is a number for each core-hour, such as 0.04, not {price!r}.")
+class Terms(NamedTuple):
+    tariff: Tariff | None
+    speed: float
 
+    @classmethod
+    def parse(cls, price: Any, speed: Any) -> Terms:
+        speed = positive_number(speed, "speed")
+        if price is None:
+            return cls(None, speed)
+        from tidemill.model.tariffs import parse_tariff  # Most clusters never need it.
 
-def cost_of(price: Any, core_seconds: float, when: float) -> float:
-    """The cost of what was used in the moments before ``when``, a Unix time."""
-    return float(price) * core_seconds / 3600
+        return cls(parse_tariff(price), speed)
 
 
 class Bill:
@@ -23,7 +31,9 @@ class Bill:
         self.core_seconds = 0.0
         self.cost: float | None = None  # None for a pool that has no price.
 
-    def update(self, core_seconds: float, price: Any, when: float) -> None:
-        if price is not None:
-            self.cost = (self.cost or 0.0) + cost_of(price, core_seconds - self.core_seconds, when)
+    def update(self, core_seconds: float, tariff: Tariff | None, when: float) -> None:
+        """What is new was used in the moments before ``when``, a Unix time."""
+        if tariff is not None:
+            hours = (core_seconds - self.core_seconds) / 3600
+            self.cost = (self.cost or 0.0) + hours * tariff.mean(when, when)
         self.core_seconds = core_seconds

@@ -14,6 +14,7 @@ from tidemill.adaptive.commitments import Commitments, commit
 from tidemill.adaptive.pools import PoolView
 from tidemill.scheduler.deadlines import Deadline
 from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.stages import Stage
 
 Bills: TypeAlias = Mapping[str, tuple[float, float]]  # Each pool's core-seconds, and their cost.
 
@@ -61,6 +62,20 @@ class Timekeeper:
 
     def explain(self, deadline: Deadline) -> str:
         self._plan()
+        return self._describe(deadline)
+
+    def explain_all(self, number: float, afresh: bool) -> list[str]:
+        """The deadline of this number, or with zero, all that have unfinished work."""
+        if afresh:
+            self._plan()
+        only = self._hub.state.deadlines.of.get(number)
+        return [self._describe(each) for each in self._commitments.of if only in (None, each)]
+
+    def planned_stages(self) -> set[Stage]:
+        quotas = (each for deadline in self._commitments.of for each in deadline.quotas.items())
+        return {stage for stage, quota in quotas if quota is not None}
+
+    def _describe(self, deadline: Deadline) -> str:
         account, now = self._accounts[deadline], time.monotonic()
         if commitment := self._commitments.of.get(deadline):
             lines = wording.describe_plan(commitment, deadline.ends - now, time.time())
@@ -74,9 +89,6 @@ class Timekeeper:
             for before in [account.opening.get(name, (0.0, 0.0))]
         }
         return " ".join([*lines, wording.describe_bill(bills)])
-
-    def explain_all(self) -> list[str]:
-        return [self.explain(deadline) for deadline in list(self._commitments.of)]
 
     def _open(self, number: float, deadline: Deadline) -> None:
         known = self._hub.state.deadlines.of

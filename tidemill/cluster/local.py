@@ -58,6 +58,8 @@ class LocalCluster(SpecCluster):
         environment: Mapping[str, Any] | None = None,
         preload: Any = None,
         run_directory: Any = None,
+        price: Any = None,
+        speed: float = 1,
         worker_class: Any = None,
         scheduler_kwargs: Mapping[str, Any] | None = None,
         **options: Any,
@@ -105,6 +107,8 @@ class LocalCluster(SpecCluster):
             silence_logs=silence_logs,
             name=name,
             run_directory=run_directory,
+            price=price,
+            speed=speed,
         )
 
     def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -15,17 +16,20 @@ from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.cluster.costs import Bill
 from tidemill.cluster.fleet import Jobs
 from tidemill.cluster.specs import pool_of, worker_names
-from tidemill.model.resources import Needs
+from tidemill.model.resources import Needs, deadline_of
+from tidemill.scheduler.deadlines import Deadline
 from tidemill.scheduler.entities import WorkerState
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Membership
 from tidemill.scheduler.story.chronicle import Standing
 
 if TYPE_CHECKING:
+    from tidemill.cluster.deadlines import Timekeeper
     from tidemill.cluster.spec import SpecCluster
 
 _BUDGET_SECONDS = 0.1
 _STRANDED_SECONDS = 5.0
+_MOST_WORKERS = 10_000  # That a deadline counts on in a pool with no maximum.
 
 
 class Oversight:
@@ -39,7 +43,9 @@ class Oversight:
         planner.stages, planner.unknown_seconds = hub.state.stages, hub.state.durations.unknown
         hub.on_membership.append(self._on_membership)
         hub.on_imports.append(self._on_imports)
-        hub.explain_supply = self.explain
+        hub.explain_supply, hub.on_deadline = self.explain, self._on_first_deadline
+        hub.is_planned, hub.place_worker = lambda name: name in cluster.plan, self._place
+        self._timekeeper: Timekeeper | None = None
         self._bills: dict[str, Bill] = {}
         self._chronicle = cluster._scheduler._chronicle
         if self._chronicle is not None:
@@ -72,6 +78,8 @@ class Oversight:
         """A paragraph for each pool, or for those that are to run tasks with these needs."""
         self.survey()
         planner, now, paragraphs = self._planner, time.monotonic(), []
+        if self._timekeeper is not None:
+            paragraphs += self._timekeeper.explain_all(deadline_of(needs or ()), afresh)
         every = list(planner.pools.values())
         for pool in every if needs is None else planner.owners(needs) or every:
             lines = explanations.describe_size(pool, now, named=len(every) > 1)
@@ -95,10 +103,10 @@ class Oversight:
         planned, spent = self._planned(), self._fleet.core_seconds(time.monotonic())
         wanted = 0
         for name, pool in self._planner.pools.items():
-            controller, extra = self._controller_of(pool), self._cluster._pools.get(name)
+            controller = self._controller_of(pool)
             wanted += controller._bounded_target if controller else planned[name]
             bill = self._bills.setdefault(name, Bill())
-            bill.update(spent.get(name, 0.0), extra.price if extra else None, time.time())
+            bill.update(spent.get(name, 0.0), pool.tariff, time.time())
         return Standing(wanted, len(self._fleet.requested()), sum(spent.values()))
 
     def summary(self) -> dict[str, Any]:
@@ -132,9 +140,41 @@ class Oversight:
         while True:
             await asyncio.sleep(_STRANDED_SECONDS / 2)
             no_workers = not self._cluster.worker_spec and not hub.state.roster.workers
-            rounds = rounds + 1 if no_workers and hub.state.placement.queues else 0
+            planned = self._timekeeper.planned_stages() if self._timekeeper else ()
+            is_stranded = no_workers and any(s not in planned for s in hub.state.stages.active)
+            rounds = rounds + 1 if is_stranded else 0
             if rounds == 2:
                 hub.notify(f"Tasks are waiting, but no worker is planned. {self.explain()}")
+
+    def _on_first_deadline(self, number: float, deadline: Deadline) -> None:
+        from tidemill.cluster.deadlines import Timekeeper  # Most clusters never need it.
+
+        cluster = self._cluster
+        cluster._scheduler._is_main_pools = self._planner.is_main_pools
+        self._timekeeper = Timekeeper(
+            self._hub, self._sizes, self._spent, cluster._wake_controllers
+        )
+        cluster._background.spawn(self._timekeeper.keep_planning())
+        self._hub.on_deadline(number, deadline)
+
+    def _sizes(self) -> dict[PoolView, float]:
+        """The most workers that each pool can be counted on for."""
+        self.survey()
+        sizes, now = dict[PoolView, float](), time.monotonic()
+        for pool in self._planner.pools.values():
+            most = pool.live if pool.has_stopped else pool.ceiling
+            if most == math.inf:
+                most = max(1, self._cluster._within_machine(pool, _MOST_WORKERS, cautious=True))
+            sizes[pool] = min(most, self._planner.affordable(pool, now))
+        return sizes
+
+    def _spent(self) -> dict[str, tuple[float, float]]:
+        self.standing()
+        return {name: (bill.core_seconds, bill.cost or 0.0) for name, bill in self._bills.items()}
+
+    def _place(self, worker: WorkerState) -> None:
+        for pool in self._pools_of(worker.name):
+            worker.pool, worker.speed = pool.name, pool.speed
 
     def _stop_everything(self) -> None:
         state = self._hub.state

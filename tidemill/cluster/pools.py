@@ -10,6 +10,7 @@ from tidemill.adaptive import bounds
 from tidemill.adaptive.controller import Adaptive
 from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.steering import Steering
+from tidemill.cluster.costs import Terms
 from tidemill.cluster.specs import Spec, shape_of, worker_names
 
 if TYPE_CHECKING:
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
 
 class ExtraPool:
     def __init__(
-        self, cluster: SpecCluster, template: Spec, price: Any, limits: dict[str, Any]
+        self, cluster: SpecCluster, template: Spec, terms: Terms, limits: dict[str, Any]
     ) -> None:
         self.name: str = template["pool"]
         self.template = template
-        self.price = price
+        self.terms = terms
         shape = shape_of(template)
         if shape is None:
             raise ValueError("A pool needs a worker class whose cores and memory are known.")
@@ -56,5 +57,6 @@ class _PoolController(Adaptive):
     def _attach(self, cluster: Any) -> Steering:
         cluster._controllers.add(self)
         view = PoolView(self._pool.name, cluster._new_arrivals())
+        view.tariff, view.speed = self._pool.terms
         cluster._planner.pools[view.name] = view
         return Steering(cluster._planner, view)

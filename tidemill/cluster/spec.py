@@ -13,7 +13,7 @@ from tidemill.adaptive.bounds import in_workers
 from tidemill.adaptive.budget import Budget, Spending
 from tidemill.adaptive.pools import MAIN
 from tidemill.cluster.base import Cluster
-from tidemill.cluster.costs import check_price
+from tidemill.cluster.costs import Terms
 from tidemill.cluster.fleet import Fleet, Jobs
 from tidemill.cluster.oversight import Oversight
 from tidemill.cluster.pools import ExtraPool
@@ -46,10 +46,13 @@ class SpecCluster(Cluster):
         silence_logs: Any = False,
         name: str | None = None,
         run_directory: Any = None,
+        price: Any = None,
+        speed: float = 1,
         **options: Any,
     ) -> None:
         check_foreign_options(type(self).__name__, options, _HARMLESS, ("security",))
         super().__init__(asynchronous, loop, name=name)
+        self._planner.main.tariff, self._planner.main.speed = Terms.parse(price, speed)
         self.scheduler_spec: Spec = scheduler or {"cls": Scheduler}
         self._worker_spec: dict[Any, Spec] = dict(workers or {})
         self.new_spec = worker
@@ -130,6 +133,7 @@ class SpecCluster(Cluster):
         maximum: Any = None,
         patience: Any = None,
         price: Any = None,
+        speed: float = 1,
         **options: Any,
     ) -> Any:
         """Add a pool of another shape, which scales by itself between its bounds, in workers.
@@ -140,14 +144,13 @@ class SpecCluster(Cluster):
             raise ValueError(f"A pool's name is up to 40 letters, digits, - and _, not {name!r}.")
         if name in self._pools or name == MAIN:
             raise ValueError(f"There is a pool called {name!r} already. Choose another name.")
-        check_price(price)
+        terms = Terms.parse(price, speed)
         template = {**self._pool_template(name, options), "pool": name}
 
         def add() -> None:
             limits = {"minimum": minimum, "maximum": maximum, "patience": patience}
-            self._pools[name] = ExtraPool(self, template, price, limits)
-            planner = self._planner
-            self._scheduler._is_main_pools = lambda needs: planner.main in planner.owners(needs)
+            self._pools[name] = ExtraPool(self, template, terms, limits)
+            self._scheduler._is_main_pools = self._planner.is_main_pools
 
         return self._change_plan(add)
 

@@ -1,9 +1,11 @@
 """Checks of the arguments that users pass, with errors that name them."""
 
 import inspect
+import math
 import operator
 import warnings
 from collections.abc import Collection, Mapping
+from numbers import Real
 from typing import Any
 
 from tidemill.config.units import parse_duration
@@ -19,6 +21,12 @@ def whole_number(value: Any, name: str, minimum: int = 0) -> int:
     if number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {number}.")
     return number
+
+
+def positive_number(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)
 
 
 def timeout_seconds(timeout: Any) -> float | None:

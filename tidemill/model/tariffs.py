@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Mapping
 from datetime import datetime
-from numbers import Real
 from typing import Any, NamedTuple
 
 from tidemill.model.prices import HOUR, PriceTable, read_prices
@@ -46,10 +45,8 @@ class Tariff(NamedTuple):
 FREE = Tariff(PriceTable(0))
 
 
-def parse_tariff(price: Any) -> Tariff | None:
+def parse_tariff(price: Any) -> Tariff:
     """A number, prices by the hour from the last local midnight, or a CSV file of them."""
-    if price is None:
-        return None
     start = None
     if isinstance(price, os.PathLike) or (
         isinstance(price, str) and price.lower().endswith(".csv")
@@ -61,12 +58,6 @@ def parse_tariff(price: Any) -> Tariff | None:
     start = start or datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
     is_flat = len(set(table.hourly)) == 1
     return Tariff(PriceTable(table.hourly[0]) if is_flat else table, start.timestamp())
-
-
-def parse_speed(speed: Any) -> float:
-    if isinstance(speed, bool) or not isinstance(speed, Real) or not 0 < float(speed) < math.inf:
-        raise ValueError(f"speed is a number above 0, such as 2 for twice as fast, not {speed!r}.")
-    return float(speed)
 
 
 def _by_hour(changes: Mapping[Any, Any]) -> list[Any]:

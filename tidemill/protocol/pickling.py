@@ -1,8 +1,11 @@
 """Values as bytes: small ones whole, large ones as pieces that are never joined in memory."""
 
+import io
 import pickle
 import threading
+from collections import ChainMap
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -34,13 +37,27 @@ class _Sink:
         self.write = chunks.append
 
 
+def _reduce_code(code: CodeType) -> tuple[Any, ...]:
+    """cloudpickle leaves out the file's name, without which a traceback shows no source."""
+    build, fields = cloudpickle.Pickler.dispatch_table[CodeType](code)
+    return build, tuple(code.co_filename if each == "<dynamic-code>" else each for each in fields)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    dispatch_table = ChainMap(
+        {**cloudpickle.Pickler.dispatch_table.maps[0], CodeType: _reduce_code},
+        *cloudpickle.Pickler.dispatch_table.maps[1:],
+    )
+
+
 def dumps(value: Any) -> bytes:
-    data: bytes = cloudpickle.dumps(value, PROTOCOL)
-    return data
+    file = io.BytesIO()
+    Pickler(file, PROTOCOL).dump(value)
+    return file.getvalue()
 
 
 def serialize(
-    value: Any, limit: int = INLINE_LIMIT, pickler: Callable[..., Any] = cloudpickle.Pickler
+    value: Any, limit: int = INLINE_LIMIT, pickler: Callable[..., Any] = Pickler
 ) -> bytes | Pieces:
     """A value's pickle, or its pieces if it is larger than ``limit``."""
     stream: list[Any] = []

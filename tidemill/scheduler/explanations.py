@@ -32,7 +32,9 @@ def explain_task(
     if task.state is QUEUED:
         lines += _why_queued(state, task)
         return "\n".join([" ".join(lines), explain_supply(task.options.constraint.needs)]).strip()
-    return " ".join([*lines, _where(state, task, now)])
+    text = " ".join([*lines, _where(state, task, now)])
+    is_planned = task.state is PROCESSING and deadline_of(task.stage.needs)
+    return f"{text}\n{explain_supply(task.stage.needs)}".strip() if is_planned else text
 
 
 def explain_cluster(state: SchedulerState, explain_supply: Callable[[Needs | None], str]) -> str:

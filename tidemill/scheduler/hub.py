@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tidemill.config.settings import load
 from tidemill.model.resources import Needs
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.store import Store
@@ -30,7 +29,9 @@ _NO_POOLS = (
 
 
 class Hub:
-    def __init__(self, state: SchedulerState, store: Store, heartbeat: float) -> None:
+    def __init__(
+        self, state: SchedulerState, store: Store, heartbeat: float, output_rate: int | None
+    ) -> None:
         self.heartbeat = heartbeat  # How often nodes are to report.
         self.state = state
         self.store = store
@@ -38,7 +39,7 @@ class Hub:
         self.relief = CollectorRelief()
         self.locks = Locks()
         self.setups = Setups(self)
-        self.broadcast = Broadcast(load()["worker.output-rate"], self.notify)
+        self.broadcast = Broadcast(output_rate, self.notify)
         self.channels: dict[Peer, Channel] = {}
         self.clients: dict[Channel, None] = {}
         self.silence: dict[Node, float] = {}  # Seconds since each node was heard from.

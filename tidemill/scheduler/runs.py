@@ -61,6 +61,7 @@ class Runs:
     def results(self, slot: Slot, records: Iterable[Message]) -> None:
         end_run, finish = self._placement.end_run, self._graph.finish
         last, before, raised, busy = None, self.finished, 0, 0.0
+        speed = slot.worker.speed
         for run, seconds, outcome in records:
             task = end_run(slot, run)
             if task is None:
@@ -72,7 +73,7 @@ class Runs:
                     self._replicas.delete_file(slot.worker.node, outcome[1])
             elif type(outcome) is bytes or outcome[0] == STORED:
                 self.finished += 1
-                task.kind.observe(seconds)
+                task.kind.observe(seconds * speed)
                 value = self.keep(task, outcome, slot.worker.node)
                 if type(value) is Blob:  # Or many quick makers of large values are sent ahead.
                     task.kind.pace += value.nbytes / _STORED_BYTES_PER_SECOND

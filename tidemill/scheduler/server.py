@@ -217,7 +217,7 @@ class Scheduler(Server):
         parent = settings["scheduler.spill-directory"] or settings["temporary-directory"]
         store = Store("scheduler", parent, self._credentials)
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
-        self._running_hub = hub = Hub(self._state, store, heartbeat)
+        self._running_hub = hub = Hub(self._state, store, heartbeat, settings["worker.output-rate"])
         self._chronicle = chronicle = Chronicle(hub)
         if self._run_directory is not None:
             from tidemill.scheduler.recorder import Recorder
@@ -251,6 +251,7 @@ class Scheduler(Server):
         hub = self._running_hub
         self._end_story()
         hub.closing = True
+        hub.broadcast.close()
         hub.check_waiters()
         for channel in [*hub.clients, *(hub.channels[node] for node in hub.silence)]:
             channel.send(("goodbye",))

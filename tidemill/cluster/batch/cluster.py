@@ -65,6 +65,8 @@ class BatchCluster(SpecCluster):
         config_name: str | None = None,
         protocol: str | None = None,
         run_directory: Any = None,
+        price: Any = None,
+        speed: float = 1,
         **arguments: Any,
     ) -> None:
         for old in _MOVED.keys() & arguments.keys():
@@ -107,6 +109,8 @@ class BatchCluster(SpecCluster):
             silence_logs=silence_logs,
             name=name,
             run_directory=run_directory,
+            price=price,
+            speed=speed,
         )
 
     @property

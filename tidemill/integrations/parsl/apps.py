@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import cloudpickle
 from parsl.app.bash import remote_side_bash_executor
 from parsl.app.python import timeout
 
@@ -15,7 +14,7 @@ from tidemill.integrations.parsl.bash import run_bash_app
 from tidemill.integrations.parsl.calls import call_app, takes_communicator
 from tidemill.model.keys import name_of
 from tidemill.protocol.failures import restore, serialization_failure
-from tidemill.protocol.pickling import PROTOCOL
+from tidemill.protocol.pickling import PROTOCOL, Pickler
 from tidemill.worker.programs import launches_itself
 
 _TIMER = timeout(print, 0).__code__
@@ -45,7 +44,7 @@ class Apps:
         return app
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(Pickler):
     """Swaps Parsl's way of running bash for ours, under whatever wrappers Parsl has added."""
 
     saw_bash = False
