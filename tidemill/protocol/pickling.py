@@ -6,7 +6,7 @@ import threading
 from collections import ChainMap
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import cloudpickle
 
@@ -44,7 +44,7 @@ def _reduce_code(code: CodeType) -> tuple[Any, ...]:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    dispatch_table = ChainMap(
+    dispatch_table: ClassVar[ChainMap[type, Any]] = ChainMap(
         {**cloudpickle.Pickler.dispatch_table.maps[0], CodeType: _reduce_code},
         *cloudpickle.Pickler.dispatch_table.maps[1:],
     )
