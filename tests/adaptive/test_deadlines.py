@@ -1,5 +1,6 @@
 """Deadlines on real processes, with a cheap slow pool and a dear fast one."""
 
+import contextlib
 import os
 import re
 import time
@@ -10,8 +11,9 @@ import pytest
 
 import tidemill
 from tests.support import wait_until
-from tests.tasks import inc
+from tests.tasks import held, inc, where
 from tidemill import Client, LocalCluster
+from tidemill.scheduler.invariants import validate
 
 PRICES = {"cheap": 3600, "dear": 5 * 3600}
 
@@ -88,6 +90,55 @@ async def test_a_deadline_covers_only_its_own_block(make_cluster):
         with client.deadline("1h") as outer, client.deadline("2h") as inner:
             inside = client.submit(inc, 1, resources={"memory": 1}, priority=1)
         assert await client.submit(inc, inside) == 3
-        assert "No task" in await inner.explain() and "was done" in await outer.explain()
+        assert "No task" in await inner.explain() and "task ended" in await outer.explain()
         with pytest.raises(ValueError):
             client.deadline("soon")
+
+
+def test_a_nearer_deadline_brings_forward_what_it_needs():
+    hour = datetime.now().hour
+    prices = {hour: 9, (hour + 2) % 24: 1}
+    with (
+        tidemill.config.set({"scheduler.default-task-durations": {"inc": "1s", "sum": "1s"}}),
+        Client(n_workers=0, dashboard_address=None, price=prices) as client,
+    ):
+        client.cluster.adapt(maximum=2)
+        with client.deadline("5h") as loose:
+            inputs = client.map(inc, client.map(inc, range(5)))
+            same, other = client.map(inc, [100, 200])
+        assert "when it is cheaper" in loose.explain()
+        with client.deadline("60s"):
+            assert client.submit(sum, inputs).result() == 20
+            assert client.submit(inc, 100).result() == 101
+        assert same.done() and not other.done()
+        client.cluster.sync(validate, client.cluster.scheduler._state)
+
+
+def test_a_backlog_of_inputs_without_a_deadline_is_reported_at_once(caplog, gate):
+    with (
+        tidemill.config.set({"scheduler.default-task-durations": {"held": "1m"}}),
+        Client(n_workers=1, dashboard_address=None) as client,
+    ):
+        inputs = client.map(held, [gate] * 30, range(30))
+        with client.deadline("10m") as deadline:
+            total = client.submit(sum, inputs)
+        assert "cannot be met" in deadline.explain() and "cannot be met" in caplog.text
+        total.cancel()
+
+
+@pytest.mark.parametrize("has_deadline", [False, True])
+def test_a_pool_whose_workers_cannot_start_is_passed_over(has_deadline):
+    preload = "def dask_setup(worker): assert 'good' in str(worker.name)"
+    with Client(n_workers=0, dashboard_address=None, preload=preload, price=1) as client:
+        client.cluster.adapt(maximum=1)
+        client.cluster.add_pool("good", maximum=1, price=2)
+        with client.deadline("1h") if has_deadline else contextlib.nullcontext():
+            assert client.submit(where).result().startswith("good")
+
+
+def test_joblibs_later_batches_have_the_deadline_too(client):
+    joblib = pytest.importorskip("joblib")
+    with client.deadline("1h"), joblib.parallel_config("tidemill"):
+        calls = (joblib.delayed(work)(0.05) for _ in range(12))
+        pools = joblib.Parallel(n_jobs=2, batch_size=1)(calls)
+    assert set(pools) == {"cheap"}

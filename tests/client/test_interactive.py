@@ -84,6 +84,9 @@ def test_uploads_are_reloaded_and_reach_later_workers(client, tmp_path):
         futures.append(client.submit(lambda: __import__("uploaded").N))
         futures.append(client.submit(answer))
         assert client.gather(futures[-2:]) == [n, n]
+    module.write_text("N = = 3")
+    with pytest.raises(SyntaxError):  # The last good one stays.
+        client.upload_file(module)
     with zipfile.ZipFile(archive, "w") as file:
         file.writestr("bundled/__init__.py", "from uploaded import N")
     client.upload_file(archive)

@@ -83,6 +83,12 @@ def test_compute_gives_a_future_for_each_collection(client):
     assert client.compute([]) == []
 
 
+def test_a_structure_that_holds_a_dataframes_scalar(client):
+    total = dd.from_pandas(pd.DataFrame({"x": range(10)}), npartitions=2).x.sum()
+    structure = {"a": total, "b": [da.ones(4, chunks=2).sum(), "text"]}
+    assert client.compute(structure).result() == {"a": 45, "b": [4, "text"]}
+
+
 def test_futures_can_be_made_into_collections(client):
     parts = client.map(np.full, [3, 3], [1, 2])
     array = da.concatenate([da.from_delayed(part, (3,), int) for part in parts])

@@ -21,6 +21,7 @@ FILES = {
     "pkg/core.py": "import functools,leaf\ndef f(): return leaf.N\n"
     "@functools.cache\ndef cached(): return f()",
     "pkg/sub.py": "def f():\n    from leaf import TABLE\n    return TABLE['n']",
+    "pkg/apart.py": "sign = '#'; import other\ndef f(): return other.N",
     "lazy.py": "import importlib\ndef f(): return importlib.import_module('leaf').N",
     "table.py": "from leaf import TABLE\ndef f(): return TABLE['n']",
 }
@@ -28,7 +29,12 @@ FILES = {
 
 def run(folder, n, prelude="", body="pass", before="pass", call="work"):
     (folder / "pkg").mkdir(exist_ok=True)
-    for name, text in {**FILES, "leaf.py": f"N = {n}\nTABLE = {{'n': N}}"}.items():
+    edited = "other.py" if "apart" in prelude else "leaf.py"
+    for name, text in {
+        **FILES,
+        "leaf.py": "TABLE = 0",
+        edited: f"N = {n}\nTABLE = {{'n': N}}",
+    }.items():
         (folder / name).write_text(text)
     source = SCRIPT.format(prelude=prelude, body=body, before=before, call=call)
     done = run_python(write_script(folder, source), cwd=folder)
@@ -42,6 +48,7 @@ def run(folder, n, prelude="", body="pass", before="pass", call="work"):
         {"prelude": "import pkg", "body": "return pkg.f()"},
         {"prelude": "import pkg.sub", "call": "pkg.sub.f"},
         {"prelude": "from pkg import cached", "body": "return cached()"},
+        {"prelude": "import pkg.apart", "body": "return pkg.apart.f()"},
         {"prelude": "import lazy", "call": "lazy.f"},
         {"prelude": "import table", "call": "table.f"},
         {"body": "from pkg import sub; return sub.f()"},

@@ -1,8 +1,9 @@
 """Plans the tasks that have deadlines, and says what each pool is to do. No I/O and no clock."""
 
 import math
+import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ _RUNNING_GROUPS = 4
 class Commitment:
     timetable: Timetable
     unfinished: int
+    homeless: int  # Those of them that no pool may run.
     untimed: list[str]
     soonest: float | None  # If it cannot be met: when the work can be done, in seconds from now.
 
@@ -86,7 +88,7 @@ class _Planning:
         for stage in sorted(stages, key=lambda stage: stage.depth):
             is_merged = len(stages) > _MOST_STAGES
             members[(stage.depth, stage.needs) if is_merged else stage].append(stage)
-        groups = self._groups(list(members.values()))
+        groups = self._groups(list(members.values()), self._typical_loner(deadline, stages))
         venues, left = list(self.venues.values()), deadline.ends - self._now
         span = deadline.ends - deadline.began
         spare = min(max(_SPARE * span, _LEAST_SPARE_SECONDS), _MOST_SPARE * span)
@@ -105,11 +107,22 @@ class _Planning:
                 dict.fromkeys(its_stages, quotas[group] if group.shares else None)
             )
         untimed = list(dict.fromkeys(stage.kind.name for stage in stages if stage.kind.is_unseen))
-        return Commitment(chosen, sum(stage.unfinished for stage in stages), untimed, soonest)
+        unfinished = sum(stage.unfinished for stage in stages)
+        homeless = sum(group.count for group in groups if not group.shares)
+        return Commitment(chosen, unfinished, homeless, untimed, None if homeless else soonest)
 
-    def _groups(self, members: list[list[Stage]]) -> list[Group]:
+    def _typical_loner(self, deadline: Deadline, stages: list[Stage]) -> float:
+        """Where each task has a name of its own, those that have run speak for the rest."""
+        running = [stage for stage in stages if _is_loner(stage) and stage in self._runs]
+        loners = [*deadline.loners, *(stage.kind for stage in running)]
+        deadline.loners = dict.fromkeys(list(dict.fromkeys(loners))[-_MOST_STAGES:])
+        timed = [kind.mean for kind in deadline.loners if kind.finished]
+        return statistics.median(timed or list(map(self._seconds, running)) or [0.0])
+
+    def _groups(self, members: list[list[Stage]], loner: float) -> list[Group]:
         index_of = {stage: index for index, stages in enumerate(members) for stage in stages}
         parents, releases = [set[int]() for _ in members], [0.0] * len(members)
+        outside = self._outside_ends(index_of)
         for stage in self._state.stages.open.values():
             for child in stage.children:
                 index = index_of.get(child)
@@ -117,11 +130,12 @@ class _Planning:
                     if stage in index_of:
                         parents[index].add(index_of[stage])
                     elif not child.runnable:  # It waits for work that has no deadline, or another.
-                        releases[index] = max(releases[index], self._seconds(stage), _LOOK_SECONDS)
+                        releases[index] = max(releases[index], outside[stage], _LOOK_SECONDS)
         groups = []
         for stages, before, release in zip(members, parents, releases, strict=True):
             counts = [stage.unfinished - len(self._runs.get(stage, ())) for stage in stages]
-            work = sum(n * self._seconds(stage) for n, stage in zip(counts, stages, strict=True))
+            each = (max(self._seconds(stage), loner * _is_loner(stage)) for stage in stages)
+            work = sum(n * seconds for n, seconds in zip(counts, each, strict=True))
             groups.append(
                 Group(
                     sum(counts),
@@ -134,6 +148,19 @@ class _Planning:
                 )
             )
         return groups
+
+    def _outside_ends(self, inside: Container[Stage]) -> dict[Stage, float]:
+        """When the other stages should end, each alone on the first pool that fits it."""
+        starts, ends = defaultdict[Stage, float](float), dict[Stage, float]()
+        others = (stage for stage in self._state.stages.open.values() if stage not in inside)
+        for stage in sorted(others, key=lambda stage: stage.depth):
+            ends[stage] = starts[stage]
+            for venue, share in list(self._shares(stage).items())[:1]:
+                waves = math.ceil(stage.unfinished / (venue.workers // share))
+                ends[stage] += waves * self._seconds(stage) / venue.speed
+            for child in stage.children:
+                starts[child] = max(starts[child], ends[stage])
+        return ends
 
     def _shares(self, stage: Stage) -> dict[Venue, float]:
         pools = candidates(self.venues, stage.needs)
@@ -166,6 +193,10 @@ class _Planning:
                 if deadline_of(stage.needs):
                     self.wanted[venue].add(0, left, workers)
         return last
+
+
+def _is_loner(stage: Stage) -> bool:
+    return stage.entered == 1 and stage.kind.is_unseen
 
 
 def _bunches(ages: list[float]) -> Iterable[tuple[float, int]]:

@@ -11,10 +11,13 @@ from tidemill.model.wording import counted
 _NAMES_SHOWN = 3
 
 
+def _due(left: float) -> str:
+    return f"is in {format_duration(left)}" if left > 0 else f"was {format_duration(-left)} ago"
+
+
 def describe_miss(left: float, soonest: float) -> str:
-    due = f"is in {format_duration(left)}" if left > 0 else f"was {format_duration(-left)} ago"
     return (
-        f"The deadline cannot be met: it {due}, and the work needs about "
+        f"The deadline cannot be met: it {_due(left)}, and the work needs about "
         f"{format_duration(soonest)} more. It now runs as fast as it can, whatever the price. "
         "To be sooner, raise a pool's maximum or add a faster pool."
     )
@@ -22,12 +25,19 @@ def describe_miss(left: float, soonest: float) -> str:
 
 def describe_plan(commitment: Commitment, left: float, unix_now: float) -> list[str]:
     table = commitment.timetable
+    unfinished = counted(commitment.unfinished, "unfinished task")
     if commitment.soonest is not None:
         lines = [describe_miss(left, commitment.soonest)]
+    elif commitment.homeless:
+        lines = [
+            f"The deadline {_due(left)}, but no pool can run {commitment.homeless:,} of its "
+            f"{unfinished}: those that fit have stopped, or have no workers or budget to give."
+        ]
+    elif commitment.untimed:
+        lines = [f"The deadline {_due(left)}, with {unfinished} whose length is not yet known."]
     else:
         lines = [
-            f"The deadline is in {format_duration(max(left, 0))}, and the "
-            f"{counted(commitment.unfinished, 'unfinished task')} should be done in "
+            f"The deadline {_due(left)}, and the {unfinished} should be done in "
             f"{format_duration(table.finish)}, with a margin."
         ]
         lines += ["That is tight, so the work runs as fast as it can."] * table.is_hurried
@@ -51,7 +61,7 @@ def describe_plan(commitment: Commitment, left: float, unix_now: float) -> list[
 
 def describe_outcome(early: float) -> str:
     side = "before" if early >= 0 else "after"
-    return f"The work was done {format_duration(abs(early))} {side} its deadline."
+    return f"The last task ended {format_duration(abs(early))} {side} its deadline."
 
 
 def describe_bill(pools: Mapping[str, tuple[float, float]]) -> str:

@@ -16,6 +16,7 @@ from tidemill.model.wording import Explanation
 
 if TYPE_CHECKING:
     from tidemill.client.administration import Administration
+    from tidemill.client.session import Session
 
 _LONGEST_SECONDS = 366 * 86400
 _NO_OPTIONS = (0.0, 0, False, (), (), False)
@@ -34,7 +35,7 @@ class Deadline:
         self._client, self._ends = client, now + seconds
         self._id = float(int.from_bytes(os.urandom(6)) + 1)
         client._session.outbox.send(("deadline", self._id, seconds))
-        client._session.outbox.amend = _amend
+        client._session.has_deadlines = True
 
     def explain(self) -> Any:
         """The plan and the bill so far, in plain sentences."""
@@ -58,10 +59,13 @@ class Deadline:
         return f"<Deadline {datetime.fromtimestamp(self._ends):%Y-%m-%d %H:%M:%S}>"
 
 
-def _amend(outbox: object, header: Header) -> Header:
-    ours = [each for each in _entered.get() if each._client._session.outbox is outbox]
-    if not ours:
-        return header
+def deadline_in_force(session: Session) -> float:
+    """Its number, or zero."""
+    ours = [each for each in _entered.get() if each._client._session is session]
+    return min(ours, key=lambda each: each._ends)._id if ours else 0.0
+
+
+def with_deadline(header: Header, deadline: float) -> Header:
     priority, retries, is_program, needs, *where = header.options or _NO_OPTIONS
-    needs = tuple(sorted([*needs, (DEADLINE, min(ours, key=lambda each: each._ends)._id)]))
+    needs = tuple(sorted([*needs, (DEADLINE, deadline)]))
     return header._replace(options=(priority, retries, is_program, needs, *where))

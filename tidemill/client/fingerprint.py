@@ -4,6 +4,7 @@ A pickle will not do. Its bytes vary with hash seeds and object identity, and st
 imported function is edited.
 """
 
+import contextlib
 import dis
 import functools
 import marshal
@@ -238,9 +239,7 @@ class _Walk:
             self.watches.append((len, namespace, len(namespace)))
             parts += self._namespace(namespace, sorted(namespace), imported)
         parts += (self._cell(cell, imported) for cell in function.__closure__ or ())
-        if code.imports and not imported:  # Else they are among those of its module.
-            package = function.__globals__.get("__package__") or ""
-            modules = tuple(absolute(name, package) for name in code.imports)
+        if modules := _modules_behind(function, code, imported):
             parts.append(self.digest(provenance.sources.stamp(modules)))
         # What an imported function assigns is its own running state, wherever it runs.
         names = [name for name in code.reads if not (imported and name in code.writes)]
@@ -282,6 +281,20 @@ class _Slotted:
 _WRAPPERS = frozenset({property, classmethod, staticmethod, type(vars(_Slotted)["slot"])})
 
 
+def _modules_behind(function: FunctionType, code: "_Code", imported: bool) -> tuple[str, ...]:
+    """What it imports itself, and the submodules that it may reach as a package's attributes."""
+    package = function.__globals__.get("__package__") or ""
+    # The imports of an imported function are among those of its module.
+    modules = [] if imported else [absolute(name, package) for name in code.imports]
+    values = [*map(function.__globals__.get, code.reads), *(function.__defaults__ or ())]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):
+            values.append(cell.cell_contents)
+    for name in [*modules, *(each.__name__ for each in values if isinstance(each, ModuleType))]:
+        modules += provenance.sources.submodules(name, code.attributes)
+    return tuple(sorted(modules))
+
+
 def _is_constant(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(_is_constant, value))
@@ -315,6 +328,7 @@ class _Code(NamedTuple):
     assigned_cells: frozenset[str]
     sets_attributes: bool
     imports: tuple[str, ...]
+    attributes: frozenset[str]
 
 
 def _read_code(code: CodeType) -> _Code:
@@ -346,4 +360,5 @@ def _read_code_once(code: CodeType, _identity: int) -> _Code:
         frozenset(touched["cell"]).union(*(each.assigned_cells for each in inner)),
         bool(touched["attribute"]) or any(each.sets_attributes for each in inner),
         tuple(sorted(touched["import"].union(*(each.imports for each in inner)))),
+        frozenset(code.co_names).union(*(each.attributes for each in inner)),
     )

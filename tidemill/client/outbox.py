@@ -37,7 +37,6 @@ class Outbox:
         self._defined: OrderedDict[bytes, None] = OrderedDict()
         self._channel: Channel | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
-        self.amend: Callable[[Outbox, Header], Header] | None = None  # In the submitting thread.
         self._awake = True  # Nothing can be sent before ``open``.
 
     def open(self, channel: Channel) -> None:
@@ -53,8 +52,6 @@ class Outbox:
         self.wake()
 
     def submit(self, header: Header, calls: list[Message]) -> None:
-        if self.amend is not None:
-            header = self.amend(self, header)
         self._items.append((header, calls))
         if not self._awake:
             self.wake()

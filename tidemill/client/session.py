@@ -45,6 +45,7 @@ class Session:
         self.identity: dict[str, Any] = {}
         self.spill: Source | None = None
         self._sources_told = len(sources.read)
+        self.has_deadlines = False
         self.is_nested = False  # It belongs to a task.
         self._levels: dict[str, int] = {}
         self._levels_due, self._root_level = 0.0, logging.WARNING
@@ -141,7 +142,7 @@ class Session:
             elif verb == "printed":
                 self._show(*details)
             elif verb == "notice":
-                logger.warning("%s", details[0])
+                show((logger.name, logging.WARNING), details[0].encode(errors="replace"))
             elif verb == "welcome":
                 self.identity, self.spill = details[0], Source(*details[1])
                 self.is_recorded = bool(self.identity["run_directory"])

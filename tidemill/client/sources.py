@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from importlib import machinery
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ class Sources:
     def __init__(self) -> None:
         self.read: list[Version] = []  # Only ever added to.
         self.uploaded: dict[str, bytes] = {}  # A hash of each file that workers were sent.
+        self._path: list[str] = []
         self._specs: dict[str, machinery.ModuleSpec | None] = {}
         self._sources: dict[str, _Source] = {}
         self._stamps: dict[tuple[str, ...], str] = {}
@@ -48,6 +49,9 @@ class Sources:
 
     def stamp(self, names: tuple[str, ...]) -> str:
         """One hash of these modules, and of all of the user's that they import."""
+        if self._path != sys.path:
+            self._path, self._specs, self._stamps = sys.path.copy(), {}, {}
+            self._sources = {name: each for name, each in self._sources.items() if each.digest}
         if (known := self._stamps.get(names)) is not None:
             return known
         digests: dict[str, bytes] = {}
@@ -62,6 +66,14 @@ class Sources:
                     digests[name] = source.digest
         stamp = self._stamps[names] = xxh3_128_hexdigest(repr(sorted(digests.items())).encode())
         return stamp
+
+    def submodules(self, package: str, attributes: Collection[str]) -> list[str]:
+        """Those that code which uses these attributes may reach, as in ``package.model.run``."""
+        found = [package]
+        for parent in found:  # It grows.
+            if (spec := self._spec(parent)) and spec.submodule_search_locations:
+                found += filter(self._spec, (f"{parent}.{name}" for name in attributes))
+        return found[1:]
 
     def _source(self, name: str) -> _Source:
         if (source := self._sources.get(name)) is not None:
@@ -126,7 +138,12 @@ def absolute(name: str, package: str) -> str:
 
 
 def _imports(text: str, package: str) -> Iterator[str]:
-    for origin, listed, dynamic in _IMPORT.findall(re.sub(r"\\\r?\n|#.*", " ", text)):
+    text = re.sub(r"\\\r?\n", " ", text)
+    # A comment may stand among the names, and a "#" may be inside a string.
+    for origin, listed, dynamic in {
+        *_IMPORT.findall(text),
+        *_IMPORT.findall(re.sub("#.*", "", text)),
+    }:
         names: Iterable[str] = re.findall(r"(?:^|[(,])\s*([\w.]+)", listed)
         if dynamic:
             yield absolute(dynamic, package)

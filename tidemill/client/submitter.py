@@ -16,6 +16,7 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tidemill.client.bulk import Upload
 from tidemill.client.callees import Callee, Callees
+from tidemill.client.deadlines import deadline_in_force, with_deadline
 from tidemill.client.fingerprint import ATOMS, CANONICAL, fingerprint
 from tidemill.client.future import Future, pickling
 from tidemill.client.ledger import IS_CANCELLED, LOCK, Entry
@@ -274,6 +275,9 @@ class Submitter:
             entries = session.entries
             if session.dropped and any(call[0] in entries for call in calls):
                 session.release_dropped()
+            if session.has_deadlines and (deadline := deadline_in_force(session)):
+                header = with_deadline(header, deadline)
+                self._bring_forward([call[0] for call in calls if call[0] in entries])
             # Send first: an interrupt must not leave an entry for a task that nobody will run.
             if fresh := [call for call in calls if call[0] not in entries]:
                 session.outbox.submit(header, fresh)
@@ -299,8 +303,14 @@ class Submitter:
         """Another future for a key, if this client has one."""
         with LOCK:
             if self._session.holds(key):
+                self._bring_forward([key])
                 return Future(key, self._client, self._session.hold(key))
         return None
+
+    def _bring_forward(self, keys: list[Key]) -> None:
+        """For tasks that were submitted before, perhaps with a later deadline than now."""
+        if keys and self._session.has_deadlines and (deadline := deadline_in_force(self._session)):
+            self._session.outbox.send(("bring_forward", deadline, keys))
 
     def _failed(self, key: Key, failure: Failure) -> Future:
         """The scheduler is told too, so that dependants fail in the same way."""

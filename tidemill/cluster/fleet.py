@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tidemill.adaptive.budget import Spending
-from tidemill.adaptive.pools import PoolView
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.cluster.job_rows import MOST_ENDED, JobRow
-from tidemill.cluster.pool import JobState, Pool
+from tidemill.cluster.pool import JobState, Orders, Pool
 from tidemill.cluster.specs import Spec, class_of, pool_of, shape_of, worker_names
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.failures import summarize
@@ -84,7 +84,9 @@ class Fleet:
         self._plan = plan
         self._instances = instances
         self._templates = templates
-        self.pool = Pool()
+        self._pools = defaultdict[str, Pool](Pool)
+        self._views: dict[str, PoolView] = {}
+        self._breakdown = ""
         self._jobs: dict[Hashable, _Job] = {}
         self._job_of: dict[Hashable, Hashable] = {}
         self._shapes: dict[int, tuple[Spec, WorkerShape | None]] = {}
@@ -101,12 +103,14 @@ class Fleet:
         return set(self._job_of)
 
     def describe(self, template: Spec, pool: PoolView) -> None:
-        pool.per_job, pool.has_stopped = len(worker_names("", template)), self.pool.broken
+        self._views[pool.name] = pool
+        pool.per_job = len(worker_names("", template))
+        pool.has_stopped = self._pools[pool.name].broken
         if shape := self._shape_of(template):
             pool.offer, pool.threads, pool.cores = shape.offer, shape.nthreads, shape.nthreads
 
     def remarks(self, pool: str, now: float) -> list[str]:
-        error = self.pool.last_error
+        error = self._pools[pool].last_error
         return [f"The last worker failed to start: {summarize(error)}"] if error else []
 
     def spending(self, now: float) -> Spending:
@@ -120,15 +124,23 @@ class Fleet:
         return spent
 
     def rows(self, now: float) -> list[JobRow]:
-        states = self.pool.jobs
-        live = (_row(name, job, states[name].name, now) for name, job in self._jobs.items())
+        live = (
+            _row(name, job, self._pool_of(job).jobs[name].name, now)
+            for name, job in self._jobs.items()
+        )
         return [*live, *self._ended]
 
     def reconcile(self) -> None:
         if self._closed or self._hub.closing:
             return
         self._cancel_timer()
-        orders = self.pool.reconcile(self._plan, time.monotonic())
+        orders, now = Orders(), time.monotonic()
+        for pool, plan in self._plans():
+            # A name that has moved to another pool is free only once its old job has gone.
+            own = pool.reconcile([n for n in plan if n in pool.jobs or n not in self._jobs], now)
+            orders.start += own.start
+            orders.stop += own.stop
+            orders.wake_at = min(filter(None, (orders.wake_at, own.wake_at)), default=None)
         for name in orders.stop:
             self._background.spawn(self._stop(name, self._jobs[name]))
         for name in orders.start:
@@ -147,9 +159,12 @@ class Fleet:
     async def settled(self) -> None:
         """Wait until the jobs are those of the plan, or raise why they cannot be."""
         self.reconcile()
-        while not (self._closed or self._hub.closing) and not self.pool.matches(self._plan):
-            if self.pool.broken and self.pool.last_error is not None:
-                raise self.pool.last_error
+        while not (self._closed or self._hub.closing):
+            if not (unsettled := [pool for pool, plan in self._plans() if not pool.matches(plan)]):
+                return
+            for pool in unsettled:
+                if pool.broken and pool.last_error is not None:
+                    raise pool.last_error
             self._changed.clear()
             await self._changed.wait()
 
@@ -171,7 +186,7 @@ class Fleet:
             instance = class_of(job.spec)(self._scheduler.address, **options)
             self._instances[name] = instance
             await instance
-            self.pool.started(name)
+            self._pool_of(job).started(name)
             self._reconcile_soon()
             await (instance.finished() if hasattr(instance, "finished") else asyncio.Future())
             if not getattr(instance, "_fault", "") and not job.stopping:
@@ -197,7 +212,7 @@ class Fleet:
         if self._live_workers(job) and not job.closing and not self._hub.closing:
             job.stopping = False
             self._plan[name] = job.spec
-            self.pool.stays(name)
+            self._pool_of(job).stays(name)
             self._changed.set()
         else:
             self._interrupt(job)
@@ -221,8 +236,17 @@ class Fleet:
         for worker in job.names:
             del self._job_of[worker]
         self._instances.pop(name, None)
-        self.pool.ended(name, error, now)
+        self._pool_of(job).ended(name, error, now)
         self._reconcile_soon()
+
+    def _pool_of(self, job: _Job) -> Pool:
+        return self._pools[pool_of(job.spec)]
+
+    def _plans(self) -> list[tuple[Pool, list[Hashable]]]:
+        plans = {pool: list[Hashable]() for pool in self._pools.values()}
+        for name, spec in self._plan.items():
+            plans.setdefault(self._pools[pool_of(spec)], []).append(name)
+        return list(plans.items())
 
     def _live_workers(self, job: _Job) -> list[WorkerState]:
         live = self._hub.state.roster.by_name
@@ -232,7 +256,8 @@ class Fleet:
         name = self._job_of.get(change.worker.name)
         if change.change == "retired" and name in self._jobs:
             job = self._jobs[name]
-            if not self._live_workers(job) and self.pool.jobs[name] is not JobState.STOPPING:
+            is_stopping = self._pool_of(job).jobs[name] is JobState.STOPPING
+            if not self._live_workers(job) and not is_stopping:
                 self._plan.pop(name, None)
                 self._reconcile_soon()
 
@@ -241,15 +266,21 @@ class Fleet:
         specs = {id(spec): spec for spec in (*self._templates(), *self._plan.values()) if spec}
         offers = [shape.offer for shape in map(self._shape_of, specs.values()) if shape]
         self._shapes = {key: self._shapes[key] for key in specs}
-        error = self.pool.last_error if self.pool.broken else None
-        breakdown = (
-            f"The cluster's workers keep failing to start: {summarize(error)}" if error else ""
+        errors = {name: pool.last_error for name, pool in self._pools.items() if pool.broken}
+        breakdown = "\n".join(
+            f"The {'cluster' if name == MAIN else f'pool {name!r}'}'s workers keep failing to "
+            f"start: {summarize(error)}"
+            for name, error in errors.items()
+            if error
         )
-        supply = self._hub.state.supply
-        if breakdown and not supply.breakdown:
+        if breakdown and not self._breakdown:
             self._hub.notify(breakdown)
+        self._breakdown, views = breakdown, self._views.values()
+        healthy = [v.offer for v in views if v.offer and v.ceiling and v.name not in errors]
+        planned = (job for job in self._plan.items() if pool_of(job[1]) not in errors)
+        self._hub.state.supply.expected = sum(len(worker_names(*job)) for job in planned)
         fully_known = bool(offers) and len(offers) == len(specs)
-        self._hub.state.set_supply(offers if fully_known else None, breakdown)
+        self._hub.state.set_supply(offers if fully_known else None, breakdown, healthy)
         self._hub.settle()
         self._hub.check_waiters()
 

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextlib
+import contextvars
 import inspect
 import logging
 import os
@@ -295,7 +296,8 @@ def _run_shielded(
         task.add_done_callback(_shielded.discard)
         task.add_done_callback(lambda _: begin() if task.cancelled() else None)  # Before it began.
 
-    loop.call_soon_threadsafe(begin)
+    # In its caller's context, a notebook would show all that it ever logs under that one cell.
+    loop.call_soon_threadsafe(begin, context=contextvars.Context())
     return outcome
 
 

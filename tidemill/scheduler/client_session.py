@@ -30,6 +30,7 @@ from tidemill.scheduler.explanations import explain_cluster, explain_task
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.locks import Claim
 from tidemill.scheduler.restart import restart
+from tidemill.scheduler.setups import outcomes_of
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recorder import Recorder
@@ -112,6 +113,9 @@ class ClientSession:
     def _on_deadline(self, number: float, seconds: float) -> None:
         now = time.monotonic()
         self._hub.on_deadline(number, Deadline(now, now + seconds))
+
+    def _on_bring_forward(self, deadline: float, keys: Sequence[Key]) -> None:
+        self._state.bring_forward(deadline, keys)
 
     def _ask_explain_deadline(self, number: float) -> str:
         deadline = self._state.deadlines.of.get(number)
@@ -254,30 +258,20 @@ class ClientSession:
 
     def _ask_set_up(self, name: str, pickled: bytes, unless_known: bool) -> Any:
         setups = self._hub.setups
-        if unless_known and name in setups.calls:
-            return {}
-        calls = setups.add(name, pickled)
-
-        async def conclude() -> dict[str, Any]:
-            outcomes = await _outcomes_of(calls)
-            is_good = all(isinstance(each, bytes) for each in outcomes.values())
-            if not is_good and setups.calls.get(name) is pickled:
-                del setups.calls[name]
-            return outcomes
-
-        return conclude()
+        return {} if unless_known and name in setups.calls else setups.try_out(name, pickled)
 
     def _ask_tear_down(self, name: str, pickled: bytes) -> Any:
         if self._hub.setups.calls.pop(name, None) is None:
             return None
-        return _outcomes_of(self._hub.setups.call_everywhere(name, pickled))
+        return outcomes_of(self._hub.setups.call_everywhere(name, pickled))
 
     async def _ask_restart(self, wait_for_workers: bool) -> str:
         if self._recorder is not None:
             self._recorder.start_afresh()
         # Workers must not be left half way because the client has lost patience.
-        await asyncio.shield(self._hub.background.spawn(restart(self._hub, wait_for_workers)))
-        return self._state.supply.breakdown
+        return await asyncio.shield(
+            self._hub.background.spawn(restart(self._hub, wait_for_workers))
+        )
 
     def _ask_acquire(self, name: Key, token: str, seconds: float | None) -> Any:
         claim, turn = Claim(self, token), asyncio.Event()
@@ -304,11 +298,6 @@ class ClientSession:
     def _workers(self, names: tuple[Any, ...] | None) -> list[WorkerState]:
         workers = self._state.roster.workers.values()
         return [each for each in workers if names is None or each.answers_to(names)]
-
-
-async def _outcomes_of(calls: dict[str, asyncio.Task[Any]]) -> dict[str, Any]:
-    outcomes = {address: await asyncio.shield(call) for address, call in calls.items()}
-    return {address: outcome for address, outcome in outcomes.items() if outcome is not False}
 
 
 @functools.lru_cache(maxsize=1024)

@@ -131,7 +131,7 @@ class TaskGraph:
             self._placement.extract(task)
         constraint = task.options.constraint._replace(needs=needs)
         task.options = task.options._replace(constraint=constraint)
-        task.stage = self._stages.enter(task.kind, needs)
+        task.stage = self._stages.enter(task.kind, needs, _stages_before(task))
         self._stages.leave(before)
         if was_queued:
             self._placement.enqueue(task, front=True)
@@ -200,8 +200,9 @@ class TaskGraph:
                     if dependency.state is RELEASED:
                         stack.append(dependency)
         for task in reversed(activated):
-            parents = [each.stage for each in task.dependencies if each.stage is not NO_STAGE]
-            task.stage = self._stages.enter(task.kind, task.options.constraint.needs, parents)
+            task.stage = self._stages.enter(
+                task.kind, task.options.constraint.needs, _stages_before(task)
+            )
         doomed = [(task, self._await_dependencies(task)) for task in activated]
         for task, failure in doomed:
             if failure and task.state is WAITING:
@@ -274,6 +275,10 @@ class TaskGraph:
             task.wanted_by = ()
         else:
             task.wanted_by = tuple(each for each in task.wanted_by if each is not client)
+
+
+def _stages_before(task: Task) -> list[Stage]:
+    return [each.stage for each in task.dependencies if each.stage is not NO_STAGE]
 
 
 def _outcome(task: Task) -> Outcome:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tidemill.model.resources import fits
+from tidemill.model.resources import deadline_of, fits
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.entities import (
     ACTIVE,
@@ -99,7 +99,8 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
         assert queue.count == len(queue.tasks()) > 0, constraint
         workers = roster.fitting_workers(constraint, False)
         idle = next((w for w in workers if packing.layout(constraint.needs, w)), None)
-        assert not idle or state.lifetimes.of or is_saving, "A task waits beside an idle slot"
+        is_timed = state.lifetimes.of or deadline_of(queue.constraint.needs)
+        assert not idle or is_timed or is_saving, "A task waits beside an idle slot"
         queued.update(queue.tasks())
     assert queued == {task for task in tasks if task.state is QUEUED}
     filed = {node: n for n, nodes in roster.nodes_by_idle_slots.items() for node in nodes}

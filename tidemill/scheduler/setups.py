@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
+from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from tidemill.protocol.messages import Failure
@@ -26,6 +27,22 @@ class Setups:
     def add(self, name: str, pickled: bytes) -> dict[str, asyncio.Task[Any]]:
         self.calls[name], self._deaths[name] = pickled, 0
         return self.call_everywhere(name, pickled)
+
+    def try_out(self, name: str, pickled: bytes) -> Coroutine[Any, Any, dict[str, Any]]:
+        """Add a call now. If it fails anywhere, the one that had its name takes its place again."""
+        earlier, calls = self.calls.get(name), self.add(name, pickled)
+
+        async def conclude() -> dict[str, Any]:
+            outcomes = await outcomes_of(calls)
+            is_good = all(isinstance(each, bytes) for each in outcomes.values())
+            if not is_good and self.calls.get(name) is pickled:
+                if earlier is None:
+                    del self.calls[name]
+                else:
+                    await outcomes_of(self.add(name, earlier))
+            return outcomes
+
+        return conclude()
 
     def call_everywhere(self, name: str, pickled: bytes) -> dict[str, asyncio.Task[Any]]:
         workers = self._hub.state.roster.workers
@@ -80,3 +97,9 @@ class Setups:
         elif outcome:
             problem = Failure(*outcome[1]).message
             self._hub.notify_once(f"A new worker failed to set up {name}, and goes on: {problem}")
+
+
+async def outcomes_of(calls: dict[str, asyncio.Task[Any]]) -> dict[str, Any]:
+    """Without the workers that left for some other reason."""
+    outcomes = {address: await asyncio.shield(call) for address, call in calls.items()}
+    return {address: outcome for address, outcome in outcomes.items() if outcome is not False}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tidemill.model.keys import Key
-from tidemill.model.resources import ALONE_IN_WORKER, ALONE_ON_NODE, Offer
+from tidemill.model.resources import ALONE_IN_WORKER, ALONE_ON_NODE, DEADLINE, Offer, deadline_of
 from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.messages import (
     CANCELLED,
@@ -137,7 +137,10 @@ class SchedulerState:
         graph, kind = self.graph, self.durations.kind(kind_name)
         tasks, may_be_refused = graph.tasks, bool(options.constraint.needs)
         condemned = self.blame.condemned if client.is_nested else None
+        deadline = deadline_of(options.constraint.needs) if self.deadlines.of else 0.0
         for key, payload, dependency_keys in calls:
+            if deadline:
+                self.bring_forward(deadline, (key, *dependency_keys))
             if key in tasks and (task := graph.reusable(key)):
                 graph.want(task, client)
                 continue
@@ -154,6 +157,12 @@ class SchedulerState:
                 if refusal := self.supply.refusal(task, self.roster):
                     graph.fail(task, refusal)
                 may_be_refused = refusal is not None  # The others have the same needs.
+
+    def bring_forward(self, deadline: float, keys: Iterable[Key]) -> None:
+        """Work that a nearer deadline needs must not wait for a cheaper hour of its own."""
+        for task in self.deadlines.overtaken(deadline, self.known(keys)):
+            needs = {**dict(task.options.constraint.needs), DEADLINE: deadline}
+            self.graph.change_needs(task, tuple(sorted(needs.items())))
 
     def provide(
         self, client: ClientState, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None

@@ -49,7 +49,10 @@ def compute(
     is_several = isinstance(collections, _SEVERAL)
     items = list(collections) if is_several else [collections]
     if traverse:  # A structure with collections in it becomes one value.
-        items = [dask.delayed(each) if _holds_collections(each) else each for each in items]
+        items = [
+            _as_one(client, each, optimize_graph, options) if _holds_collections(each) else each
+            for each in items
+        ]
     is_lazy = list(map(dask.is_dask_collection, items))
     lazy = [each for each, wanted in zip(items, is_lazy, strict=True) if wanted]
     futures = _through(dask.compute, client, lazy, optimize_graph, options)
@@ -132,6 +135,14 @@ def _shaped_like(keys: Any, values: Iterator[Any]) -> Any:
 
 def _is_expression(collection: Any) -> bool:
     return hasattr(type(collection), "expr") and hasattr(type(collection), "optimize")
+
+
+def _as_one(
+    client: Client, structure: Any, optimize_graph: bool, options: Mapping[str, Any]
+) -> Any:
+    """``dask.delayed`` of the structure itself would fail on a dataframe's scalars."""
+    inner, repack = dask.base.unpack_collections(structure)
+    return dask.delayed(repack)(_through(dask.compute, client, inner, optimize_graph, options))
 
 
 def _holds_collections(item: Any) -> bool:

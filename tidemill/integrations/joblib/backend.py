@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import contextvars
 import functools
 import math
 import os
@@ -34,6 +35,7 @@ class _Run:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.executor = ClientExecutor(client, False, ())
+        self.context = contextvars.copy_context()  # Another thread submits the later batches.
         self.sharing = Sharing(client._submitter)
         self.callee = client._submitter.callees.get(run_batch)
 
@@ -74,7 +76,7 @@ class TidemillBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[m
         # Inner loops go first, or every outer task would start, and wait in memory.
         options = with_priority_raised(self._options, level)
         key, pickler = f"{kind}-{os.urandom(16).hex()}", run.sharing.pickler
-        submit_as = run.client._submitter.submit_as
+        submit_as = functools.partial(run.context.copy().run, run.client._submitter.submit_as)
         job = run.executor.adopt(
             submit_as(key, kind, run.callee, (calls, level + 1), options, pickler)
         )
