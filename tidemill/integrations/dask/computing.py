@@ -142,7 +142,7 @@ def _as_one(
 ) -> Any:
     """``dask.delayed`` of the structure itself would fail on a dataframe's scalars."""
     inner, repack = dask.base.unpack_collections(structure)
-    return dask.delayed(repack)(_through(dask.compute, client, inner, optimize_graph, options))
+    return dask.delayed(repack)(_through(dask.compute, client, inner, optimize_graph, options))[0]
 
 
 def _holds_collections(item: Any) -> bool:

@@ -76,9 +76,9 @@ class TidemillBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[m
         # Inner loops go first, or every outer task would start, and wait in memory.
         options = with_priority_raised(self._options, level)
         key, pickler = f"{kind}-{os.urandom(16).hex()}", run.sharing.pickler
-        submit_as = functools.partial(run.context.copy().run, run.client._submitter.submit_as)
+        submit_as, context = run.client._submitter.submit_as, run.context.copy()
         job = run.executor.adopt(
-            submit_as(key, kind, run.callee, (calls, level + 1), options, pickler)
+            context.run(submit_as, key, kind, run.callee, (calls, level + 1), options, pickler)
         )
         job.add_done_callback(functools.partial(_report, callback))
         return job
