@@ -102,6 +102,10 @@ class _Planning:
                 self.wanted[booking.venue].add(booking.start, booking.end, booking.workers)
             if not chosen.defers(booking):
                 quotas[booking.group][booking.venue.name] += booking.tasks
+        if chosen.bookings and not chosen.defers(last := chosen.bookings[-1]):
+            # A deep graph is booked only so far, and must not then wait for the next plan.
+            for group in set(groups).difference(booking.group for booking in chosen.bookings):
+                quotas[group][last.venue.name] = group.count
         for group, its_stages in zip(groups, members.values(), strict=True):
             deadline.quotas.update(
                 dict.fromkeys(its_stages, quotas[group] if group.shares else None)
