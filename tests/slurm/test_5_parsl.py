@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tidemill
-from tests.integrations.test_parsl import loaded, needs, shell
+from tests.extras.test_parsl import loaded, needs, shell
 from tests.slurm.conftest import wait_until
 from tests.support import in_a_process
 

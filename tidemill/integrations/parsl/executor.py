@@ -18,10 +18,12 @@ from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.integrations.parsl import providers
 from tidemill.integrations.parsl.apps import App, Apps
-from tidemill.integrations.parsl.batches import Batches
+from tidemill.integrations.parsl.batches import Batches, launcher_of_this_thread
 from tidemill.integrations.parsl.specifications import NOTHING, Nodes, read_specification
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.failures import out_of_time
+
+_MOST_IN_A_BATCH = 64
 
 
 class TidemillExecutor(ParslExecutor, RepresentationMixin):
@@ -53,7 +55,7 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
         self._client: Client | None = None
         self._nodes: Nodes | None = None
         self._apps = Apps()
-        self._batches = Batches()
+        self._sends, self._deliveries = Batches(_MOST_IN_A_BATCH), Batches()
 
     def start(self) -> None:
         if self._client is not None:
@@ -93,7 +95,8 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
         call = (args, kwargs, os.getcwd(), wish.runs_once)
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         future.set_running_or_notify_cancel()  # Parsl never cancels, and expects an outcome.
-        settle = functools.partial(self._settle, future, app, wish.resources.get("walltime"))
+        launcher, walltime = launcher_of_this_thread(), wish.resources.get("walltime")
+        settle = functools.partial(self._settle, future, app, walltime, launcher)
 
         def send() -> None:
             try:
@@ -103,7 +106,7 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
             else:
                 task.add_done_callback(settle)
 
-        self._batches.add(send)
+        self._sends.add(send, launcher)
         return future
 
     def shutdown(self) -> None:
@@ -116,23 +119,29 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
 
     def _let_go(self) -> None:
         client, self._client = self._client, None
-        self._batches.flush()
+        self._sends.flush()
         try:
             if client is not None:
                 client.close()
+            self._deliveries.flush()
         finally:
             if self._owns_cluster and self.cluster is not None:
                 self.cluster.close()
 
     def _settle(
-        self, future: concurrent.futures.Future[Any], app: App, walltime: float | None, task: Future
+        self,
+        future: concurrent.futures.Future[Any],
+        app: App,
+        walltime: float | None,
+        launcher: concurrent.futures.Executor | None,
+        task: Future,
     ) -> None:
         try:
             value = task.result()
         except BaseException as error:
             future.set_exception(self._in_parsls_terms(error, app, walltime, task))
         else:
-            future.set_result(value)
+            self._deliveries.add(functools.partial(future.set_result, value), launcher)
         finally:
             task.release()  # An exception's traceback would hold it.
 
