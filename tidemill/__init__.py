@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tidemill.runtime.imports import when_imported as _when_imported
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from tidemill.client.current import get_client
     from tidemill.client.future import Future
     from tidemill.client.lock import Lock
+    from tidemill.client.progress import progress
     from tidemill.cluster.base import Cluster
     from tidemill.cluster.batch.psij import FluxCluster, LSFCluster, PBSCluster
     from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from tidemill.scheduler.server import Scheduler
     from tidemill.worker.context import get_worker
     from tidemill.worker.inprocess import Worker
+    from tidemill.worker.plugins import WorkerPlugin
 
 __all__ = [
     "Adaptive",
@@ -52,11 +56,13 @@ __all__ = [
     "TimeoutError",
     "Unschedulable",
     "Worker",
+    "WorkerPlugin",
     "as_completed",
     "config",
     "fire_and_forget",
     "get_client",
     "get_worker",
+    "progress",
     "wait",
 ]
 
@@ -85,10 +91,12 @@ _HOMES = {
     "TimeoutError": "builtins",
     "Unschedulable": ".model.errors",
     "Worker": ".worker.inprocess",
+    "WorkerPlugin": ".worker.plugins",
     "as_completed": ".client.completion",
     "fire_and_forget": ".client.completion",
     "get_client": ".client.current",
     "get_worker": ".worker.context",
+    "progress": ".client.progress",
     "wait": ".client.completion",
 }
 
@@ -104,3 +112,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+_when_imported("joblib", lambda: importlib.import_module(".integrations.joblib", __name__))

@@ -5,14 +5,16 @@ import contextlib
 import inspect
 import logging
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tidemill.adaptive.budget import Spending
-from tidemill.adaptive.pools import PoolView
-from tidemill.cluster.pool import JobState, Pool
-from tidemill.cluster.specs import Spec, class_of, shape_of, worker_names
+from tidemill.adaptive.pools import MAIN, PoolView
+from tidemill.cluster.job_rows import MOST_ENDED, JobRow
+from tidemill.cluster.pool import JobState, Orders, Pool
+from tidemill.cluster.specs import Spec, class_of, pool_of, shape_of, worker_names
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.failures import summarize
 from tidemill.runtime.background import Background
@@ -43,6 +45,12 @@ class Jobs(Protocol):
 
     def spending(self, now: float) -> Spending: ...
 
+    def core_seconds(self, now: float) -> dict[str, float]:
+        """What each pool's jobs have held so far."""
+
+    def rows(self, now: float) -> list[JobRow]:
+        """Its jobs, and then the latest that have ended."""
+
     async def settled(self) -> None: ...
 
     async def close(self) -> None: ...
@@ -59,6 +67,10 @@ class _Job:
     closing: bool = False
 
 
+def _row(name: Hashable, job: _Job, state: str, now: float) -> JobRow:
+    return JobRow("", str(name), pool_of(job.spec), state, "", job.cores, now - job.started)
+
+
 class Fleet:
     def __init__(
         self,
@@ -72,11 +84,14 @@ class Fleet:
         self._plan = plan
         self._instances = instances
         self._templates = templates
-        self.pool = Pool()
+        self._pools = defaultdict[str, Pool](Pool)
+        self._views: dict[str, PoolView] = {}
+        self._breakdown = ""
         self._jobs: dict[Hashable, _Job] = {}
         self._job_of: dict[Hashable, Hashable] = {}
         self._shapes: dict[int, tuple[Spec, WorkerShape | None]] = {}
-        self._spent = 0.0  # Core-seconds of the jobs that have ended.
+        self._spent = defaultdict[str, float](float)  # Core-seconds of each pool's ended jobs.
+        self._ended: deque[JobRow] = deque(maxlen=MOST_ENDED)
         self._background = Background(logger)
         self._changed = asyncio.Event()
         self._timer: asyncio.Handle | None = None
@@ -88,24 +103,44 @@ class Fleet:
         return set(self._job_of)
 
     def describe(self, template: Spec, pool: PoolView) -> None:
-        pool.per_job, pool.has_stopped = len(worker_names("", template)), self.pool.broken
+        self._views[pool.name] = pool
+        pool.per_job = len(worker_names("", template))
+        pool.has_stopped = self._pools[pool.name].broken
         if shape := self._shape_of(template):
             pool.offer, pool.threads, pool.cores = shape.offer, shape.nthreads, shape.nthreads
 
     def remarks(self, pool: str, now: float) -> list[str]:
-        error = self.pool.last_error
+        error = self._pools[pool].last_error
         return [f"The last worker failed to start: {summarize(error)}"] if error else []
 
     def spending(self, now: float) -> Spending:
-        jobs = self._jobs.values()
-        spent = self._spent + sum(job.cores * (now - job.started) for job in jobs)
-        return Spending(spent, sum(job.cores for job in jobs), stop_seconds=_STOP_SECONDS)
+        cores = sum(job.cores for job in self._jobs.values())
+        return Spending(sum(self.core_seconds(now).values()), cores, stop_seconds=_STOP_SECONDS)
+
+    def core_seconds(self, now: float) -> dict[str, float]:
+        spent = self._spent.copy()
+        for job in self._jobs.values():
+            spent[pool_of(job.spec)] += job.cores * (now - job.started)
+        return spent
+
+    def rows(self, now: float) -> list[JobRow]:
+        live = (
+            _row(name, job, self._pool_of(job).jobs[name].name, now)
+            for name, job in self._jobs.items()
+        )
+        return [*live, *self._ended]
 
     def reconcile(self) -> None:
         if self._closed or self._hub.closing:
             return
         self._cancel_timer()
-        orders = self.pool.reconcile(self._plan, time.monotonic())
+        orders, now = Orders(), time.monotonic()
+        for pool, plan in self._plans():
+            # A name that has moved to another pool is free only once its old job has gone.
+            own = pool.reconcile([n for n in plan if n in pool.jobs or n not in self._jobs], now)
+            orders.start += own.start
+            orders.stop += own.stop
+            orders.wake_at = min(filter(None, (orders.wake_at, own.wake_at)), default=None)
         for name in orders.stop:
             self._background.spawn(self._stop(name, self._jobs[name]))
         for name in orders.start:
@@ -124,9 +159,12 @@ class Fleet:
     async def settled(self) -> None:
         """Wait until the jobs are those of the plan, or raise why they cannot be."""
         self.reconcile()
-        while not (self._closed or self._hub.closing) and not self.pool.matches(self._plan):
-            if self.pool.broken and self.pool.last_error is not None:
-                raise self.pool.last_error
+        while not (self._closed or self._hub.closing):
+            if not (unsettled := [pool for pool, plan in self._plans() if not pool.matches(plan)]):
+                return
+            for pool in unsettled:
+                if pool.broken and pool.last_error is not None:
+                    raise pool.last_error
             self._changed.clear()
             await self._changed.wait()
 
@@ -148,7 +186,7 @@ class Fleet:
             instance = class_of(job.spec)(self._scheduler.address, **options)
             self._instances[name] = instance
             await instance
-            self.pool.started(name)
+            self._pool_of(job).started(name)
             self._reconcile_soon()
             await (instance.finished() if hasattr(instance, "finished") else asyncio.Future())
             if not getattr(instance, "_fault", "") and not job.stopping:
@@ -174,7 +212,7 @@ class Fleet:
         if self._live_workers(job) and not job.closing and not self._hub.closing:
             job.stopping = False
             self._plan[name] = job.spec
-            self.pool.stays(name)
+            self._pool_of(job).stays(name)
             self._changed.set()
         else:
             self._interrupt(job)
@@ -189,13 +227,26 @@ class Fleet:
         asyncio.get_running_loop().call_soon(cancel)
 
     def _forget(self, name: Hashable, error: BaseException | None) -> None:
-        job = self._jobs.pop(name)
-        self._spent += job.cores * (time.monotonic() - job.started)
+        job, now = self._jobs.pop(name), time.monotonic()
+        self._spent[pool_of(job.spec)] += job.cores * (now - job.started)
+        fault = "" if job.stopping else getattr(self._instances.get(name), "_fault", "")
+        fault = summarize(error) if error else fault
+        row = _row(name, job, "FAILED" if fault else "COMPLETED", now)
+        self._ended.appendleft(row._replace(reason=str(fault), has_ended=True))
         for worker in job.names:
             del self._job_of[worker]
         self._instances.pop(name, None)
-        self.pool.ended(name, error, time.monotonic())
+        self._pool_of(job).ended(name, error, now)
         self._reconcile_soon()
+
+    def _pool_of(self, job: _Job) -> Pool:
+        return self._pools[pool_of(job.spec)]
+
+    def _plans(self) -> list[tuple[Pool, list[Hashable]]]:
+        plans = {pool: list[Hashable]() for pool in self._pools.values()}
+        for name, spec in self._plan.items():
+            plans.setdefault(self._pools[pool_of(spec)], []).append(name)
+        return list(plans.items())
 
     def _live_workers(self, job: _Job) -> list[WorkerState]:
         live = self._hub.state.roster.by_name
@@ -205,7 +256,8 @@ class Fleet:
         name = self._job_of.get(change.worker.name)
         if change.change == "retired" and name in self._jobs:
             job = self._jobs[name]
-            if not self._live_workers(job) and self.pool.jobs[name] is not JobState.STOPPING:
+            is_stopping = self._pool_of(job).jobs[name] is JobState.STOPPING
+            if not self._live_workers(job) and not is_stopping:
                 self._plan.pop(name, None)
                 self._reconcile_soon()
 
@@ -214,15 +266,21 @@ class Fleet:
         specs = {id(spec): spec for spec in (*self._templates(), *self._plan.values()) if spec}
         offers = [shape.offer for shape in map(self._shape_of, specs.values()) if shape]
         self._shapes = {key: self._shapes[key] for key in specs}
-        error = self.pool.last_error if self.pool.broken else None
-        breakdown = (
-            f"The cluster's workers keep failing to start: {summarize(error)}" if error else ""
+        errors = {name: pool.last_error for name, pool in self._pools.items() if pool.broken}
+        breakdown = "\n".join(
+            f"The {'cluster' if name == MAIN else f'pool {name!r}'}'s workers keep failing to "
+            f"start: {summarize(error)}"
+            for name, error in errors.items()
+            if error
         )
-        supply = self._hub.state.supply
-        if breakdown and not supply.breakdown:
+        if breakdown and not self._breakdown:
             self._hub.notify(breakdown)
+        self._breakdown, views = breakdown, self._views.values()
+        healthy = [v.offer for v in views if v.offer and v.ceiling and v.name not in errors]
+        planned = (job for job in self._plan.items() if pool_of(job[1]) not in errors)
+        self._hub.state.supply.expected = sum(len(worker_names(*job)) for job in planned)
         fully_known = bool(offers) and len(offers) == len(specs)
-        self._hub.state.set_supply(offers if fully_known else None, breakdown)
+        self._hub.state.set_supply(offers if fully_known else None, breakdown, healthy)
         self._hub.settle()
         self._hub.check_waiters()
 

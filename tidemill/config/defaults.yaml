@@ -29,6 +29,8 @@ worker:
   start-method: auto
   grace-period: 3s
   mpi-launcher: auto
+  output-rate: 100
+  preload: []
 
 nanny:
   environ: {}
@@ -42,6 +44,6 @@ comm:
     connect: 30s
 
 dashboard:
-  link: "{scheme}://{host}:{port}/api/status"
+  link: "{scheme}://{host}:{port}/status"
 
 temporary-directory: null

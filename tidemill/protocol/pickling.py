@@ -1,9 +1,12 @@
 """Values as bytes: small ones whole, large ones as pieces that are never joined in memory."""
 
+import io
 import pickle
 import threading
+from collections import ChainMap
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import CodeType
+from typing import Any, ClassVar, NamedTuple
 
 import cloudpickle
 
@@ -34,12 +37,28 @@ class _Sink:
         self.write = chunks.append
 
 
+def _reduce_code(code: CodeType) -> tuple[Any, ...]:
+    """cloudpickle leaves out the file's name, without which a traceback shows no source."""
+    build, fields = cloudpickle.Pickler.dispatch_table[CodeType](code)
+    return build, tuple(code.co_filename if each == "<dynamic-code>" else each for each in fields)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    dispatch_table: ClassVar[ChainMap[type, Any]] = ChainMap(
+        {**cloudpickle.Pickler.dispatch_table.maps[0], CodeType: _reduce_code},
+        *cloudpickle.Pickler.dispatch_table.maps[1:],
+    )
+
+
 def dumps(value: Any) -> bytes:
-    data: bytes = cloudpickle.dumps(value, PROTOCOL)
-    return data
+    file = io.BytesIO()
+    Pickler(file, PROTOCOL).dump(value)
+    return file.getvalue()
 
 
-def serialize(value: Any, limit: int = INLINE_LIMIT) -> bytes | Pieces:
+def serialize(
+    value: Any, limit: int = INLINE_LIMIT, pickler: Callable[..., Any] = Pickler
+) -> bytes | Pieces:
     """A value's pickle, or its pieces if it is larger than ``limit``."""
     stream: list[Any] = []
     buffers: list[memoryview] = []
@@ -51,7 +70,7 @@ def serialize(value: Any, limit: int = INLINE_LIMIT) -> bytes | Pieces:
         buffers.append(view)
         return False
 
-    cloudpickle.Pickler(_Sink(stream), PROTOCOL, keep_in_band).dump(value)
+    pickler(_Sink(stream), PROTOCOL, keep_in_band).dump(value)
     if not buffers and sum(map(len, stream)) <= limit:
         return b"".join(stream)
     return Pieces(stream, buffers)

@@ -164,6 +164,8 @@ class WorkerState:
         self.pid = info.pid
         self.host = split_address(node.source.address)[0]
         self.node = node
+        self.pool: str | None = None  # None for one that was started by hand.
+        self.speed = 1.0  # Durations are learned as they would be at a speed of 1.
         self.offer = info.offer
         self.unclaimed = dict(info.offer)
         self.pooled = info.pooled
@@ -179,6 +181,7 @@ class WorkerState:
         self.retiring = False
         self.disconnected = False
         self.is_paused = False
+        self.is_preparing = False  # It is setting up plugins, or is about to be restarted.
         self.was_dismissed = False  # A client asked for it to be retired.
         self.cpu = 0.0
         self.memory = 0
@@ -187,7 +190,7 @@ class WorkerState:
 
     @property
     def may_accept(self) -> bool:
-        return not (self.retiring or self.disconnected or self.is_paused)
+        return not (self.retiring or self.disconnected or self.is_paused or self.is_preparing)
 
     @property
     def is_busy(self) -> bool:
@@ -225,11 +228,12 @@ class Slot:
 
 
 class ClientState:
-    __slots__ = ("alone", "batch", "wants")
+    __slots__ = ("alone", "batch", "is_nested", "wants")
 
     def __init__(self) -> None:
         self.wants = 0  # How many tasks.
         self.alone = (self,)  # Shared by all the tasks that only this client wants.
+        self.is_nested = False  # It belongs to a task.
         self.batch = 0  # The last batch of its messages that was handled.
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tidemill.config.units import format_duration
 from tidemill.model.keys import Key
-from tidemill.model.resources import Needs, describe_needs, fits
+from tidemill.model.resources import Needs, deadline_of, describe_needs, fits
 from tidemill.model.wording import counted
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.entities import ACTIVE, MEMORY, PROCESSING, QUEUED, WAITING, Task
@@ -32,7 +32,9 @@ def explain_task(
     if task.state is QUEUED:
         lines += _why_queued(state, task)
         return "\n".join([" ".join(lines), explain_supply(task.options.constraint.needs)]).strip()
-    return " ".join([*lines, _where(state, task, now)])
+    text = " ".join([*lines, _where(state, task, now)])
+    is_planned = task.state is PROCESSING and deadline_of(task.stage.needs)
+    return f"{text}\n{explain_supply(task.stage.needs)}".strip() if is_planned else text
 
 
 def explain_cluster(state: SchedulerState, explain_supply: Callable[[Needs | None], str]) -> str:
@@ -73,7 +75,9 @@ def _why_queued(state: SchedulerState, task: Task) -> list[str]:
     company = f", with {counted(others, 'other')}" if others else ""
     fitting = roster.fitting_workers(constraint, only_freed=False)
     free = [each for each in fitting if state.placement.packing.layout(constraint.needs, each)]
-    if reason := reason_to_wait(constraint, roster):
+    if deadline_of(constraint.needs) in state.deadlines.of and (free or not roster.workers):
+        reason = "it waits for the pool and the hour that its deadline's plan gives it"
+    elif reason := reason_to_wait(constraint, roster):
         pass
     elif free and state.lifetimes.of and not any(state.lifetimes.has_time(w, task) for w in free):
         needed = state.durations.cautious(task.kind, state.lifetimes.now)
@@ -83,6 +87,8 @@ def _why_queued(state: SchedulerState, task: Task) -> list[str]:
     elif free and (ahead := [queue for queue in state.placement.queues.values() if queue.awaits]):
         first, needs = ahead[0].line()[0], describe_needs(ahead[0].constraint.needs)
         reason = f"what is free is being saved for {first.key!r}, which needs {needs}"
+    elif all(worker.is_preparing for worker in roster.workers.values()):
+        reason = "the workers are setting up plugins or uploaded files"
     elif all(worker.is_paused for worker in roster.workers.values()):
         reason = "the workers are short of memory, and take no tasks until theirs have ended"
     elif constraint.needs:

@@ -18,9 +18,12 @@ from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.integrations.parsl import providers
 from tidemill.integrations.parsl.apps import App, Apps
+from tidemill.integrations.parsl.batches import Batches, launcher_of_this_thread
 from tidemill.integrations.parsl.specifications import NOTHING, Nodes, read_specification
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.failures import out_of_time
+
+_MOST_IN_A_BATCH = 64
 
 
 class TidemillExecutor(ParslExecutor, RepresentationMixin):
@@ -52,6 +55,7 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
         self._client: Client | None = None
         self._nodes: Nodes | None = None
         self._apps = Apps()
+        self._sends, self._deliveries = Batches(_MOST_IN_A_BATCH), Batches()
 
     def start(self) -> None:
         if self._client is not None:
@@ -89,16 +93,20 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
             options = task_options(wish.priority, 0, wish.resources, None, False, app.is_bash)
         function = app.launcher if app.is_bash or "ranks" in wish.resources else app.function
         call = (args, kwargs, os.getcwd(), wish.runs_once)
-        try:
-            task = client._submitter.submit_program(function, app.name, call, {}, options)
-        except RuntimeError as error:
-            if client._session.ended:
-                raise self._broken(error) from error
-            raise
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         future.set_running_or_notify_cancel()  # Parsl never cancels, and expects an outcome.
-        walltime = wish.resources.get("walltime")
-        task.add_done_callback(functools.partial(self._settle, future, app, walltime))
+        launcher, walltime = launcher_of_this_thread(), wish.resources.get("walltime")
+        settle = functools.partial(self._settle, future, app, walltime, launcher)
+
+        def send() -> None:
+            try:
+                task = client._submitter.submit_program(function, app.name, call, {}, options)
+            except Exception as error:
+                future.set_exception(self._broken(error) if client._session.ended else error)
+            else:
+                task.add_done_callback(settle)
+
+        self._sends.add(send, launcher)
         return future
 
     def shutdown(self) -> None:
@@ -111,22 +119,29 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
 
     def _let_go(self) -> None:
         client, self._client = self._client, None
+        self._sends.flush()
         try:
             if client is not None:
                 client.close()
+            self._deliveries.flush()
         finally:
             if self._owns_cluster and self.cluster is not None:
                 self.cluster.close()
 
     def _settle(
-        self, future: concurrent.futures.Future[Any], app: App, walltime: float | None, task: Future
+        self,
+        future: concurrent.futures.Future[Any],
+        app: App,
+        walltime: float | None,
+        launcher: concurrent.futures.Executor | None,
+        task: Future,
     ) -> None:
         try:
             value = task.result()
         except BaseException as error:
             future.set_exception(self._in_parsls_terms(error, app, walltime, task))
         else:
-            future.set_result(value)
+            self._deliveries.add(functools.partial(future.set_result, value), launcher)
         finally:
             task.release()  # An exception's traceback would hold it.
 

@@ -1,0 +1,149 @@
+"""A client's ``get``, ``compute`` and ``persist``."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import dask
+from dask._expr import _ExprSequence
+from dask.core import flatten
+
+from tidemill.client import results
+from tidemill.client.client import Client
+from tidemill.client.future import Future
+from tidemill.client.options import TASK_OPTIONS
+from tidemill.client.waiting import Patience
+from tidemill.integrations.dask import default
+from tidemill.integrations.dask.graphs import materialize
+from tidemill.integrations.dask.submission import submit_graph
+
+_SEVERAL = (list, tuple, set, frozenset)
+
+
+def get(
+    client: Client, source: Any, keys: Any, patience: Patience | None, options: Mapping[str, Any]
+) -> Any:
+    """The keys' values, or without patience their futures, in the same nested lists."""
+    # dask passes every keyword of ``compute`` on, also those that are for other schedulers.
+    if options.get("actors"):
+        raise NotImplementedError("Tidemill has no actors. Remove actors=.")
+    given = {**dask.get_annotations(), **{k: v for k, v in options.items() if v is not None}}
+    chosen = {name: given[name] for name in TASK_OPTIONS if name in given}
+    flat = list(flatten([keys]))
+    with default.building_for(client):
+        graph = materialize(source, flat)
+    futures = submit_graph(client, graph, flat, chosen, keep_names=patience is None)
+    if patience is None:
+        return _shaped_like(keys, iter(futures))
+    return patience.run(_collect(futures, patience, lambda values: _shaped_like(keys, values)))
+
+
+def compute(
+    client: Client,
+    collections: Any,
+    optimize_graph: bool,
+    traverse: bool,
+    patience: Patience | None,
+    options: Mapping[str, Any],
+) -> Any:
+    is_several = isinstance(collections, _SEVERAL)
+    items = list(collections) if is_several else [collections]
+    if traverse:  # A structure with collections in it becomes one value.
+        items = [
+            _as_one(client, each, optimize_graph, options) if _holds_collections(each) else each
+            for each in items
+        ]
+    is_lazy = list(map(dask.is_dask_collection, items))
+    lazy = [each for each, wanted in zip(items, is_lazy, strict=True) if wanted]
+    futures = _through(dask.compute, client, lazy, optimize_graph, options)
+
+    def in_place(outcomes: Iterator[Any]) -> Any:
+        pairs = zip(items, is_lazy, strict=True)
+        placed = [next(outcomes) if was_lazy else each for each, was_lazy in pairs]
+        return placed if is_several else placed[0]
+
+    if patience is None:
+        return in_place(iter(futures))
+    return patience.run(_collect(futures, patience, in_place))
+
+
+def persist(
+    client: Client, collections: Any, optimize_graph: bool, options: Mapping[str, Any]
+) -> Any:
+    is_several = isinstance(collections, _SEVERAL)
+    items = list(collections) if is_several else [collections]
+    persisted = _through(_persist, client, items, optimize_graph, options)
+    return persisted if is_several else persisted[0]
+
+
+def _persist(*items: Any, scheduler: Callable[..., Any], **options: Any) -> Any:
+    if not items or not _is_expression(items[0]):
+        return dask.persist(*items, scheduler=scheduler, **options)
+    # Optimising may change the partitions, and dask would rebuild a dataframe with the old ones.
+    optimized = [item.optimize() for item in items]
+    keys = [list(flatten(item.__dask_keys__())) for item in optimized]
+    futures = scheduler(_ExprSequence(*(item.expr for item in optimized)), keys)
+    persisted = []
+    for item, its_keys, its_futures in zip(optimized, keys, futures, strict=True):
+        rebuild, state = item.__dask_postpersist__()
+        persisted.append(rebuild(dict(zip(its_keys, its_futures, strict=True)), *state))
+    return persisted
+
+
+def _through(
+    entry: Callable[..., Any],
+    client: Client,
+    items: list[Any],
+    optimize_graph: bool,
+    options: Mapping[str, Any],
+) -> list[Any]:
+    """Call ``dask.compute`` or ``dask.persist`` with a scheduler that returns futures."""
+
+    def schedule(expression: Any, keys: Any) -> Any:
+        return get(client, expression, keys, None, options)
+
+    # dask answers in the order of its optimisers, and cannot mix expressions with other graphs.
+    expressions: list[int] = []
+    by_optimizer: dict[Any, list[int]] = {}
+    for index, item in enumerate(items):
+        if _is_expression(item):
+            expressions.append(index)
+        else:
+            by_optimizer.setdefault(getattr(item, "__dask_optimize__", None), []).append(index)
+    outcomes: dict[int, Any] = {}
+    with default.building_for(client):
+        for indices in (expressions, list(itertools.chain(*by_optimizer.values()))):
+            some = (items[index] for index in indices)
+            found = entry(*some, traverse=False, optimize_graph=optimize_graph, scheduler=schedule)
+            outcomes.update(zip(indices, found, strict=True))
+    return [outcomes[index] for index in range(len(items))]
+
+
+async def _collect(
+    futures: list[Future], patience: Patience, shape: Callable[[Iterator[Any]], Any]
+) -> Any:
+    try:
+        return shape(iter(await results.values_of(futures, False, patience)))
+    finally:  # A notebook keeps the last traceback, and a second try must not meet the old error.
+        for future in futures:
+            future.release()
+
+
+def _shaped_like(keys: Any, values: Iterator[Any]) -> Any:
+    return [_shaped_like(each, values) for each in keys] if isinstance(keys, list) else next(values)
+
+
+def _is_expression(collection: Any) -> bool:
+    return hasattr(type(collection), "expr") and hasattr(type(collection), "optimize")
+
+
+def _as_one(
+    client: Client, structure: Any, optimize_graph: bool, options: Mapping[str, Any]
+) -> Any:
+    """``dask.delayed`` of the structure itself would fail on a dataframe's scalars."""
+    inner, repack = dask.base.unpack_collections(structure)
+    return dask.delayed(repack)(_through(dask.compute, client, inner, optimize_graph, options))[0]
+
+
+def _holds_collections(item: Any) -> bool:
+    return not dask.is_dask_collection(item) and bool(dask.base.unpack_collections(item)[0])
