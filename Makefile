@@ -11,16 +11,16 @@ test: .venv/.dev
 test-extras: .venv/.dev
 	.venv/bin/pytest tests/extras --numprocesses 2 --dist worksteal $(ARGS)
 
-CORE_TESTS = tests/adaptive tests/client tests/cluster tests/protocol tests/scheduler tests/worker
+TESTS_WITH_WORKERS = tests/adaptive tests/client tests/cluster tests/worker
 
 # With no extras, on another Python: make test-newest NEWEST=python3.15
 test-newest:
 	$(or $(NEWEST),$(error Set NEWEST to a Python)) -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --quiet --editable '.[test]'
-	.venv-newest/bin/pytest $(CORE_TESTS) --numprocesses 3 --dist worksteal $(ARGS)
+	.venv-newest/bin/pytest $(TESTS_WITH_WORKERS) tests/protocol tests/scheduler --numprocesses 3 --dist worksteal $(ARGS)
 
 test-spawned: .venv/.dev
-	.venv/bin/pytest $(CORE_TESTS) --spawn --numprocesses 3 --dist worksteal $(ARGS)
+	.venv/bin/pytest $(TESTS_WITH_WORKERS) --spawn --numprocesses 3 --dist worksteal $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tools/check-install
@@ -76,7 +76,7 @@ chaos: .venv/.dev
 
 fuzz: .venv/.core
 	.venv/bin/pip install --quiet atheris
-	for reader in frames config wfformat swf; do \
+	for reader in frames config wfformat swf prices; do \
 		.venv/bin/python tools/fuzz.py $$reader $(or $(ARGS),-max_total_time=120) || exit; \
 	done
 

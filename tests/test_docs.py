@@ -13,6 +13,7 @@ PAGES = [
     "docs/dashboard.md",
     "docs/libraries.md",
     "docs/deadlines.md",
+    "docs/geo.md",
     "docs/configuration.md",
     "docs/reliability.md",
 ]
