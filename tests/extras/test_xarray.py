@@ -1,6 +1,7 @@
 import asyncio
 import pickle
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -49,6 +50,14 @@ def test_many_files_in_and_one_out(client, tmp_path, format):
         client.compute(opened.to_netcdf(tmp_path / "later.nc", compute=False)).result()
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "now.nc"), weather() * 2)
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "later.nc"), weather())
+
+
+def test_a_process_has_one_lock_for_netcdf_wherever_a_dataset_was_opened(client):
+    def lock_there(_):
+        return xr.backends.locks.HDF5_LOCK
+
+    found = dask.compute(*map(dask.delayed(lock_there), range(4)))
+    assert {lock.lock for lock in found} == {xr.backends.locks.HDF5_LOCK.lock}
 
 
 def test_zarr(client, tmp_path):
