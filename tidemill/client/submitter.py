@@ -11,7 +11,6 @@ import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cloudpickle import Pickler
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tidemill.client.bulk import Upload
@@ -26,7 +25,7 @@ from tidemill.client.session import Session
 from tidemill.model.keys import Key, check_key, kind_of
 from tidemill.protocol.failures import restore, serialization_failure
 from tidemill.protocol.messages import CANCELLED, FAILED, INLINE_LIMIT, Failure, Message
-from tidemill.protocol.pickling import PROTOCOL, Pieces, pickled_type, serialize
+from tidemill.protocol.pickling import PROTOCOL, Pickler, Pieces, pickled_type, serialize
 
 if TYPE_CHECKING:
     from tidemill.client.client import Client

@@ -47,7 +47,7 @@ class Timekeeper:
         self._stirred = asyncio.Event()
         self._entered = 0
         hub.on_demand.append(self._on_demand)
-        hub.on_membership.append(lambda _: self._stirred.set() if self._accounts else None)
+        hub.on_membership.append(lambda _: self._stirred.set())
         hub.on_deadline, hub.explain_deadline = self._open, self.explain
 
     async def keep_planning(self) -> None:
@@ -99,7 +99,7 @@ class Timekeeper:
         known[number], self._accounts[deadline] = deadline, _Account(self._bills())
 
     def _on_demand(self) -> None:
-        if self._accounts and self._hub.state.stages.entered != self._entered:
+        if self._hub.state.stages.entered != self._entered:
             self._stirred.set()
 
     def _plan(self) -> None:

@@ -44,7 +44,8 @@ class Oversight:
         hub.on_membership.append(self._on_membership)
         hub.on_imports.append(self._on_imports)
         hub.explain_supply, hub.on_deadline = self.explain, self._on_first_deadline
-        hub.is_planned, hub.place_worker = lambda name: name in cluster.plan, self._place
+        hub.count_planned = lambda names: len(cluster.plan.intersection(names))
+        hub.place_worker = self._place
         self._timekeeper: Timekeeper | None = None
         self._bills: dict[str, Bill] = {}
         self._chronicle = cluster._scheduler._chronicle

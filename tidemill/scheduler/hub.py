@@ -49,7 +49,7 @@ class Hub:
         self.on_imports: list[Callable[[WorkerState], None]] = []
         # Its cluster's account of the pools that are to run such tasks, or of them all.
         self.explain_supply: Callable[[Needs | None], str] = lambda _: ""
-        self.is_planned: Callable[[Any], bool] = lambda _: True  # A worker of this name.
+        self.count_planned: Callable[[list[Any]], int] = len  # Of the workers of these names.
         self.place_worker: Callable[[WorkerState], None] = lambda _: None  # Sets pool and speed.
         self.on_deadline: Callable[[float, Deadline], None] = lambda *_: self.notify(_NO_POOLS)
         self.explain_deadline: Callable[[Deadline], str] = lambda _: _NO_POOLS

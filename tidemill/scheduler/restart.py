@@ -26,7 +26,7 @@ async def restart(hub: Hub, wait_for_workers: bool) -> str:
     supply = state.supply
 
     def are_back() -> bool:  # One that had no name comes back under another, so they are counted.
-        return len(state.roster.workers) >= sum(map(hub.is_planned, names))
+        return len(state.roster.workers) >= hub.count_planned(names)
 
     if not wait_for_workers or not names:
         return ""
