@@ -136,6 +136,50 @@ def test_preemption_and_a_minute_without_sbatch_count_against_nothing():
     assert site.sim.value("task")
 
 
+def lose_a_job(was_silent=False):
+    ledger = Ledger(Limits(poll_interval=1))
+    ledger.pools["p"] = Health(3600, array_size=1)
+    submission = ledger.plan(0, {"seat": "p"}, 0).submit
+    ledger.submitted(submission, ["7"], 0)
+    job = ledger.connected(submission.jobs[0].token)
+    ledger.disconnected(job, 0, expired=False, in_order=False, was_silent=was_silent)
+    return ledger
+
+
+def first_cancellation(ledger, phase, seconds):
+    """When it is cancelled, if each poll gives this phase, or no answer."""
+    for now in range(seconds):
+        ledger.listed(phase and [Listing("7", phase)], now, now, "/run/")
+        if ledger.plan(now, {"seat": "p"}, 0).cancel:
+            return now
+    return None
+
+
+@pytest.mark.parametrize(
+    ("phase", "seconds"), [(Phase.RUNNING, 25), (Phase.ENDING, 200), (None, 200)]
+)
+def test_a_slow_verdict_on_a_lost_job_is_not_hidden_by_cancelling_it(phase, seconds):
+    ledger = lose_a_job()
+    assert first_cancellation(ledger, phase, seconds) is None
+    verdict = Listing("7", Phase.ENDED, "OUT_OF_MEMORY", blame=Blame.ITSELF)
+    (ending,) = ledger.listed([verdict], seconds, seconds, "/run/")
+    assert (ending.job.state, ending.blame) == ("OUT_OF_MEMORY", Blame.ITSELF)
+
+
+@pytest.mark.parametrize(
+    ("phase", "was_silent", "expected"),
+    [
+        (Phase.RUNNING, False, 30),
+        (Phase.UNKNOWN, False, 30),
+        (Phase.RUNNING, True, 0),
+        (Phase.ENDING, True, 301),
+        (None, False, 301),
+    ],
+)
+def test_a_lost_job_that_does_not_end_is_cancelled(phase, was_silent, expected):
+    assert first_cancellation(lose_a_job(was_silent), phase, 400) == expected
+
+
 def test_a_task_that_outlasts_a_whole_job_twice_fails():
     site = Site(seats=1, walltime=10)
     site.sim.run(Spec("first", 6), kind="other")

@@ -127,6 +127,7 @@ def test_a_task_whose_job_is_killed_reruns_or_names_the_state(slurm, gate, tmp_p
     log = tmp_path / "log"
     # This Slurm has no cgroups and no preemption, so the ending is renamed.
     slurm.wrap("squeue", f'$real "$@" | sed -E "s/FAILED/{state}/"; exit')
+    cancellations = slurm.wrap("scancel")
     with slurm.cluster(n_workers=1) as cluster, Client(cluster) as client:
         cluster.scheduler.allowed_failures = 0
         future = client.submit(held, gate, "ran", log, pause=0.1)
@@ -134,6 +135,7 @@ def test_a_task_whose_job_is_killed_reruns_or_names_the_state(slurm, gate, tmp_p
         (worker,) = client.run(os.getpid).values()
         psutil.Process(worker).parents()[1].kill()  # The job's own process.
         wait_until(lambda: state in cluster.get_logs()["Scheduler"])
+        assert not cancellations()
         gate.touch()
         if state in ("OUT_OF_MEMORY", "NODE_FAIL"):
             with pytest.raises(KilledWorker, match=state):

@@ -331,7 +331,7 @@ class Scheduler(Server):
                 if hub.silence[node] > ttl:
                     text = f"Giving up the node {node.source.address}: silent for {ttl:g} s."
                     hub.record(None, text, logging.WARNING)
-                    hub.channels[node].abort()
+                    hub.hang_up_on(node, f"lost contact together with its node for {ttl:g} s")
 
 
 async def _to_the_end(work: Awaitable[None]) -> None:

@@ -13,6 +13,7 @@ from tidemill.cluster.batch.request import Request
 class Phase(enum.Enum):
     PENDING = "pending"
     RUNNING = "running"
+    ENDING = "ending"  # It has stopped, and why will be told shortly.
     ENDED = "ended"
     UNKNOWN = "unknown"  # Taken to be alive.
 

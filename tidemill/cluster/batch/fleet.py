@@ -266,8 +266,13 @@ class BatchFleet:
             running = [(next(iter(slot.runs.values())), slot.worker) for slot in slots]
             if job.token in self.ledger.jobs and running:
                 self._suspects.setdefault(job, []).extend(running)
-            in_order = not node.workers
-            self.ledger.disconnected(job, time.monotonic(), expired=node.expired, in_order=in_order)
+            self.ledger.disconnected(
+                job,
+                time.monotonic(),
+                expired=node.expired,
+                in_order=not node.workers,
+                was_silent=node in self._hub.farewells,
+            )
 
     def _on_membership(self, change: Membership) -> None:
         node = change.worker.node

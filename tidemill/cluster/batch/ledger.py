@@ -22,6 +22,8 @@ _FIRST_POLL_SECONDS = 1.0
 _RENEW_IN_LAST = 0.25
 _PATIENCE_FOR_WORK = 0.1  # As a share of the walltime.
 _EPILOGUE_SECONDS = 60.0
+_NOTICE_SECONDS = 30.0  # What a busy batch system may need to notice that a job has died.
+_VERDICT_SECONDS = 300.0  # And to clear up after it, and say why.
 _MOST_REMEMBERED = 10_000
 _EXIT_SECONDS = 1.0  # From the last node's farewell to the end of its job.
 _STOP_SECONDS = 4.0
@@ -78,6 +80,7 @@ class Job:
     has_connected: bool = False
     spent: bool = False  # It will run no more tasks, so its seat is free.
     cancel_at: float = math.inf
+    overdue_at: float = math.inf  # It lost its nodes, and is cancelled if listed as alive by then.
 
     @property
     def is_waiting(self) -> bool:
@@ -214,6 +217,8 @@ class Ledger:
                 self._update(job, listing, asked)
                 if listing.phase is Phase.ENDED:
                     endings.append(self._end(job, listing.blame, now))
+                elif asked >= job.overdue_at and listing.phase is not Phase.ENDING:
+                    job.cancel_at = now
             elif not job.in_flight and job.submitted < asked and not job.nodes:
                 job.misses += 1
                 if job.misses > _MISSES_ALLOWED and job.id is None:
@@ -237,16 +242,22 @@ class Ledger:
         self.dormant.discard(job.seat)
         return job
 
-    def disconnected(self, job: Job, now: float, *, expired: bool, in_order: bool) -> None:
+    def disconnected(
+        self, job: Job, now: float, *, expired: bool, in_order: bool, was_silent: bool = False
+    ) -> None:
         job.nodes -= 1
         job.spent = True  # Its nodes are released, and replaced, as one.
         if expired:
             self.dormant.add(job.seat)
-        if not job.nodes:
-            # It should end by itself, and cancelling at once would hide why it did.
-            wait = _EPILOGUE_SECONDS if in_order else self.limits.poll_interval * 1.2
-            job.cancel_at = min(job.cancel_at, now + wait)
-            job.left_at = now + _EXIT_SECONDS if in_order else math.inf
+        if job.nodes:
+            return
+        if in_order:
+            job.cancel_at = min(job.cancel_at, now + _EPILOGUE_SECONDS)
+            job.left_at = now + _EXIT_SECONDS
+        else:  # Cancelling it would hide why it ended, which decides what its tasks deserve.
+            job.overdue_at = now if was_silent else now + _NOTICE_SECONDS
+            job.cancel_at = min(job.cancel_at, now + _VERDICT_SECONDS + self.limits.poll_interval)
+            job.left_at = math.inf
 
     def end_of(self, job: Job) -> float:
         """Until the batch system has said, the earliest time at which the job can end."""

@@ -31,6 +31,11 @@ from tidemill.cluster.batch.scripts import shell_script
 
 FIELDS = "%i|%T|%r|%L|%l|%M|%o"
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
+_PHASES = {
+    **dict.fromkeys(_PENDING, Phase.PENDING),
+    "RUNNING": Phase.RUNNING,
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.ENDING),
+}
 _ENDINGS = {
     "TIMEOUT": Blame.TIME,
     **dict.fromkeys(("CANCELLED", "PREEMPTED", "REVOKED"), Blame.OUTSIDE),
@@ -78,12 +83,11 @@ def sets_memory(request: Request) -> bool:
 def parse_listing(line: str) -> Listing:
     job_id, state, reason, left, limit, used, script = line.strip().split("|", 6)
     blame = _ENDINGS.get(state.partition(" ")[0])
-    phase = {**dict.fromkeys(_PENDING, Phase.PENDING), "RUNNING": Phase.RUNNING}.get(state)
     unlimited = limit == "UNLIMITED"
     index = job_id.partition("_")[2]
     return Listing(
         id=job_id,
-        phase=Phase.ENDED if blame else phase or Phase.UNKNOWN,
+        phase=Phase.ENDED if blame else _PHASES.get(state, Phase.UNKNOWN),
         state=state,
         reason="" if reason == "None" else reason,
         seconds_left=math.inf if unlimited else slurm_seconds(left),
