@@ -8,6 +8,7 @@ import pytest
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.adaptive.budget import Budget, Spending, parse_budget
+from tidemill.adaptive.explanations import describe_advice
 from tidemill.adaptive.pools import MAIN
 from tidemill.scheduler.entities import Constraint, Options
 from tidemill.scheduler.state import Rules
@@ -139,6 +140,37 @@ def test_lightly_used_jobs_empty():
         run.stage("step", 1, chance.uniform(5, 15))
         run.clock.advance(2)
     assert run.alive <= 2
+
+
+def busy_job_and_more_tasks(expected, really, more):
+    """One job's four tasks have run for 100 s when more come."""
+    run = Run({"first": expected, "more": 50}, cores=4, queue_wait=0)
+    run.stage("first", 4, really)
+    run.clock.advance(101)
+    keys = run.stage("more", more, 50)
+    run.clock.advance(0.5)
+    return run, keys
+
+
+def test_a_task_waits_a_little_for_a_slot_rather_than_get_a_job_to_itself():
+    run, keys = busy_job_and_more_tasks(120, 120, more=1)
+    steering = run.site.steerings[MAIN]
+    assert "No job is asked for the last 1 worker" in " ".join(
+        describe_advice(steering.advice, steering.pool)
+    )
+    assert run.finish(keys) == pytest.approx(121 + 50, abs=1)
+    assert len(run.jobs) == 1
+
+
+@pytest.mark.parametrize(("seconds", "more"), [(120, 4), (200, 1)])
+def test_tasks_that_fill_a_job_or_would_wait_long_get_one_at_once(seconds, more):
+    run, keys = busy_job_and_more_tasks(seconds, seconds, more)
+    assert run.finish(keys) < 101 + 50 + 2
+
+
+def test_a_task_does_not_go_on_waiting_for_a_slot_that_is_overdue():
+    run, keys = busy_job_and_more_tasks(120, 5000, more=1)
+    assert run.finish(keys) < 121 + 40 + 50
 
 
 def test_a_request_keeps_its_place_through_a_lull_but_not_for_long():

@@ -47,6 +47,11 @@ def describe_advice(advice: Advice, pool: PoolView) -> list[str]:
             f"Tasks that have not been timed yet could use {counted(advice.bet, 'worker')}, "
             "and timing them before asking would cost a second wait."
         )
+    if advice.spared:
+        lines.append(
+            f"No job is asked for the last {counted(advice.spared, 'worker')}: it would be partly "
+            "idle, and their tasks should get a slot soon."
+        )
     if ahead.when and min(round_up(ahead.workers), pool.planned) > max(wanted, advice.bet):
         lines.append(
             f"Workers are kept for {counted(ahead.tasks, 'task')}, most of all {ahead.widest!r}, "

@@ -22,6 +22,7 @@ _SOON_SECONDS = 3.0
 _NARROWEST = 0.25
 # How long workers that came on a bet wait for its work: in seconds, or as a share of their cost.
 _TRIAL_SECONDS, _TRIAL_PER_COST = 10.0, 0.02
+_LONGEST_DELAY_SECONDS = 30.0  # Of tasks that wait for a slot rather than get a job to themselves.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Advice:
     ahead: Moment  # The most demand before a released worker could be replaced.
     bet: int  # Workers for tasks that have never been timed.
     foresees: bool  # The work at hand shows what is to come, and will go on for a while.
+    spared: int  # Workers that are not asked for, since their tasks will have a slot soon.
 
 
 def target_seconds(pool: PoolView, now: float) -> float:
@@ -47,12 +49,12 @@ def advise(
     """``helpers`` is how many workers of starved pools share this one's work."""
     arrivals = pool.arrivals
     cost, seconds = arrivals.cost(now), target_seconds(pool, now)
-    ask_until, keep_until = cost * (1 + _ASK_SLACK), cost * (1 + _KEEP_SLACK)
+    slack, keep_until = cost * _ASK_SLACK, cost * (1 + _KEEP_SLACK)
     capacity = {each.name: each.capacity(now) for each in pools}
     capacity[pool.name].append((0.0, helpers))
     forecast = Forecast(works, capacity, pool.name, seconds, (cost, keep_until))
     present, ahead = forecast.moments[0], forecast.peak(0, keep_until)
-    on_arrival = forecast.peak(cost, ask_until, sure=True)
+    on_arrival = forecast.peak(cost, cost + slack, sure=True)
 
     # Timing a task first and asking afterwards costs a second wait; a request costs nothing.
     # Once there are workers, though, a second is enough to tell a quick task from a slow one.
@@ -60,6 +62,13 @@ def advise(
     slow = (work for work in untimed if work.running and work.seconds > LEAST_TARGET_SECONDS)
     bet = _typical_width(slow if pool.live else untimed)
     asked = max(on_arrival.sure_workers, bet)
+    full, rest = divmod(max(0, round_up(asked - helpers)), pool.per_job)
+    full, spared = full * pool.per_job, 0
+    if rest and full >= pool.planned and (delay := _fair_delay(pool, full, rest, now)) > slack:
+        capacity[pool.name].append((cost, full - pool.planned))
+        then = cost + delay
+        later = Forecast(works, capacity, pool.name, seconds, (then,)).peak(then, then, sure=True)
+        spared = rest if later.sure_workers <= full + helpers else 0
 
     hoped = max(ahead.workers, _typical_width(untimed))
     trial = max(_TRIAL_SECONDS, _TRIAL_PER_COST * cost)
@@ -71,14 +80,25 @@ def advise(
 
     shares = [work.share for work in works if work.pool == pool.name and work.runnable]
     target = max(
-        round_up(asked - helpers),
+        round_up(asked - helpers) - spared,
         min(pool.planned, round_up(kept - helpers)),
         0 if helpers else round_up(max(shares, default=0)),
     )
     is_deep = any(work.depth > 1 for work in works)
     foresees = forecast.ends > _SOON_SECONDS and (bet_is_lost or is_deep)
     bet = min(target, round_up(max(bet, min(hoped, _typical_width(untimed)))))
-    return Advice(target, cost, seconds, present, on_arrival, ahead, bet, foresees)
+    return Advice(target, cost, seconds, present, on_arrival, ahead, bet, foresees, spared)
+
+
+def _fair_delay(pool: PoolView, full: int, rest: int, now: float) -> float:
+    """How long tasks for `rest` workers may wait, to spare a job that they would not fill.
+
+    That adds as large a share to the work's time as the job's idle part would add to its cost.
+    """
+    if pool.busy_since is None:
+        return 0.0
+    idle_share = (pool.per_job - rest) / (full + pool.per_job)
+    return min(_LONGEST_DELAY_SECONDS, idle_share * (now - pool.busy_since))
 
 
 def _untimed(pool: PoolView, forecast: Forecast) -> list[Work]:

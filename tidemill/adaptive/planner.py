@@ -40,6 +40,10 @@ class Planner:
             return Place(owner.name, owner.share(needs), owner.speed)
 
         works = outline(self.stages, now, self.unknown_seconds, place)
+        if not pool.live or all(work.pool != pool.name for work in works):
+            pool.busy_since = None
+        elif pool.busy_since is None:
+            pool.busy_since = now
         before, _ = self._sharers(pool)
         advice = advise(pool, list(self.pools.values()), works, _live(before, pool), now)
         pool.most_used = max(pool.most_used, min(pool.live, advice.now.tasks / pool.threads))

@@ -37,6 +37,7 @@ class PoolView:
     planned: int = 0
     live: int = 0
     most_used: float = 0  # The most workers that it has had tasks for.
+    busy_since: float | None = None  # Since when it has had both workers and work.
     ceiling: float = math.inf  # The most workers that it will have, as things are set.
     patience: float | None = None
     tariff: "Tariff | None" = None
