@@ -50,8 +50,8 @@ def test_a_loose_deadline_uses_only_the_cheap_pool_and_the_bill_is_its_workers_t
 
 
 def test_a_tight_deadline_uses_both_pools_and_is_met(client, caplog):
-    with client.deadline("10s") as deadline:
-        futures = client.map(work, [1] * 26, range(26))
+    with client.deadline("20s") as deadline:
+        futures = client.map(work, [2] * 26, range(26))
     pools = Counter(client.gather(futures))
     assert pools["cheap"] > 4 and pools["dear"] > 4
     assert "before its deadline" in deadline.explain() and not caplog.text

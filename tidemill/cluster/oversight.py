@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import math
 import time
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive import explanations
-from tidemill.adaptive.controller import Adaptive
 from tidemill.adaptive.pools import MAIN, PoolView
-from tidemill.cluster.costs import Bill
 from tidemill.cluster.fleet import Jobs
+from tidemill.cluster.narrator import Narrator
 from tidemill.cluster.specs import pool_of, worker_names
 from tidemill.model.resources import Needs, deadline_of
 from tidemill.scheduler.deadlines import Deadline
 from tidemill.scheduler.entities import WorkerState
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Membership
-from tidemill.scheduler.story.chronicle import Standing
 
 if TYPE_CHECKING:
     from tidemill.cluster.deadlines import Timekeeper
@@ -47,11 +43,7 @@ class Oversight:
         hub.count_planned = lambda names: len(cluster.plan.intersection(names))
         hub.place_worker = self._place
         self._timekeeper: Timekeeper | None = None
-        self._bills: dict[str, Bill] = {}
-        self._chronicle = cluster._scheduler._chronicle
-        if self._chronicle is not None:
-            self._chronicle.provider = self
-        self._note_changes(Counter(), "The cluster started with this many.")
+        self.narrator = Narrator(cluster, fleet)
 
     def survey(self) -> None:
         """Tell the planner how each pool stands."""
@@ -68,7 +60,7 @@ class Oversight:
             pool.follow(plan, awaited and awaited & self._fleet.requested(), live, now)
             if pool.offer is None and roster.workers:
                 pool.threads = pool.cores = roster.threads / len(roster.workers)
-            controller = self._controller_of(pool)
+            controller = cluster._controller_of(pool)
             pool.ceiling = controller.maximum if controller else len(plan)
         self._planner.review_starvation(now)
         if self._planner.budget is not None:
@@ -84,43 +76,13 @@ class Oversight:
         every = list(planner.pools.values())
         for pool in every if needs is None else planner.owners(needs) or every:
             lines = explanations.describe_size(pool, now, named=len(every) > 1)
-            if controller := self._controller_of(pool):
+            if controller := self._cluster._controller_of(pool):
                 lines += controller._reasons(afresh)
             else:
                 lines.append("Its size is fixed. Call cluster.scale(n) or cluster.adapt().")
             lines += explanations.describe_fallback(planner, pool)
             paragraphs.append(" ".join([*lines, *self._fleet.remarks(pool.name, now)]))
         return "\n".join(paragraphs)
-
-    @contextlib.contextmanager
-    def deciding(self, reason: str) -> Iterator[None]:
-        """Put whatever becomes of the plan meanwhile into the run's story."""
-        before = self._planned()
-        yield
-        self._note_changes(before, reason)
-
-    def standing(self) -> Standing:
-        """Also brings the bills up to date."""
-        planned, spent = self._planned(), self._fleet.core_seconds(time.monotonic())
-        wanted = 0
-        for name, pool in self._planner.pools.items():
-            controller = self._controller_of(pool)
-            wanted += controller._bounded_target if controller else planned[name]
-            bill = self._bills.setdefault(name, Bill())
-            bill.update(spent.get(name, 0.0), pool.tariff, time.time())
-        return Standing(wanted, len(self._fleet.requested()), sum(spent.values()))
-
-    def summary(self) -> dict[str, Any]:
-        cluster, explanation = self._cluster, self.explain(afresh=False)
-        pools = [
-            {"name": name, "running": self._planner.pools[name].live, **vars(bill)}
-            for name, bill in self._bills.items()
-        ]
-        title = f"{type(cluster).__name__} {cluster.name}"
-        return {"title": title, "explanation": explanation, "pools": pools}
-
-    def jobs(self) -> list[dict[str, Any]]:
-        return [row._asdict() for row in self._fleet.rows(time.monotonic())]
 
     async def keep_within_budget(self) -> None:
         """On a clock of its own, since a controller's interval may be long."""
@@ -153,7 +115,7 @@ class Oversight:
         cluster = self._cluster
         cluster._scheduler._is_main_pools = self._planner.is_main_pools
         self._timekeeper = Timekeeper(
-            self._hub, self._sizes, self._spent, cluster._wake_controllers
+            self._hub, self._sizes, self.narrator.spent, cluster._wake_controllers
         )
         cluster._background.spawn(self._timekeeper.keep_planning())
         self._hub.on_deadline(number, deadline)
@@ -169,39 +131,19 @@ class Oversight:
             sizes[pool] = min(most, self._planner.affordable(pool, now))
         return sizes
 
-    def _spent(self) -> dict[str, tuple[float, float]]:
-        self.standing()
-        return {name: (bill.core_seconds, bill.cost or 0.0) for name, bill in self._bills.items()}
-
     def _place(self, worker: WorkerState) -> None:
         for pool in self._pools_of(worker.name):
             worker.pool, worker.speed = pool.name, pool.speed
 
     def _stop_everything(self) -> None:
         state = self._hub.state
-        with self.deciding("The budget is spent, so every job stops."):
+        with self.narrator.deciding("The budget is spent, so every job stops."):
             self._cluster.worker_spec.clear()
         for node in state.nodes.values():
             ours = [w for w in node.workers if node.job or w.name in self._cluster._instances]
             state.retire(ours, force=True, wait=False, grace=0)
         self._fleet.reconcile()
         self._hub.settle()
-
-    def _planned(self) -> Counter[str]:
-        planned = Counter[str]()
-        for job, spec in self._cluster.worker_spec.items():
-            planned[pool_of(spec)] += len(worker_names(job, spec))
-        return planned
-
-    def _note_changes(self, before: Counter[str], reason: str) -> None:
-        after = self._planned()
-        for pool in before | after:
-            if self._chronicle is not None and before[pool] != after[pool]:
-                self._chronicle.decided(pool, before[pool], after[pool], reason)
-
-    def _controller_of(self, pool: PoolView) -> Adaptive | None:
-        running = (each for each in self._cluster._controllers if each.state != "stopped")
-        return next((each for each in running if each._steering.pool is pool), None)
 
     def _pools_of(self, name: Any) -> list[PoolView]:
         return [self._planner.pools[pool] for pool, plan in self._plans.items() if name in plan]

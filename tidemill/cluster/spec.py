@@ -11,7 +11,8 @@ from typing import Any, Self
 
 from tidemill.adaptive.bounds import in_workers
 from tidemill.adaptive.budget import Budget, Spending
-from tidemill.adaptive.pools import MAIN
+from tidemill.adaptive.controller import Adaptive
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.costs import Terms
 from tidemill.cluster.fleet import Fleet, Jobs
@@ -188,8 +189,12 @@ class SpecCluster(Cluster):
         if self._oversight is not None:
             self._oversight.survey()
 
-    def _explain(self) -> str:
-        return self._oversight.explain() if self._oversight else ""
+    def _explain(self, afresh: bool = True) -> str:
+        return self._oversight.explain(afresh=afresh) if self._oversight else ""
+
+    def _controller_of(self, pool: PoolView) -> Adaptive | None:
+        running = (each for each in self._controllers if each.state != "stopped")
+        return next((each for each in running if each._steering.pool is pool), None)
 
     def _make_fleet(self) -> Jobs:
         return Fleet(self._scheduler, self._worker_spec, self._instances, self._templates)
@@ -214,9 +219,8 @@ class SpecCluster(Cluster):
         def apply() -> None:
             # A controller gives its own reasons.
             is_users = reason and not any(each._adapting for each in self._controllers)
-            with (
-                self._oversight.deciding(reason) if self._oversight and is_users else nullcontext()
-            ):
+            oversight = self._oversight if is_users else None
+            with oversight.narrator.deciding(reason) if oversight else nullcontext():
                 change()
             if self._fleet is not None:
                 self._fleet.reconcile()
