@@ -16,7 +16,7 @@ from tidemill.protocol.blobs import blob_path, write_blob
 from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome, Source
 from tidemill.protocol.pickling import Pieces
 from tidemill.protocol.store import visible_path
-from tidemill.protocol.transfer import Unavailable, converse
+from tidemill.protocol.transfer import Unavailable
 from tidemill.runtime.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Upload:
         assert self._scratch is not None
         session = self._session
         try:
-            async with converse(session.address, session.credentials, ("put", self._name)) as peer:
+            async with session.lines.converse(session.address, ("put", self._name)) as peer:
                 with open(self._path, "rb") as file:
                     await peer.send_file(file)
                 await peer.next()
@@ -97,7 +97,7 @@ async def _download(session: Session, name: str, sources: Sequence[Source]) -> B
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(tempfile.TemporaryFile(dir=session.temporary_directory))
             try:
-                async with converse(session.address, session.credentials, opening) as peer:
+                async with session.lines.converse(session.address, opening) as peer:
                     await peer.receive_file(file)
             except Unavailable as error:
                 problems.append(f"{source.address}: {error}")

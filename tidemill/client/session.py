@@ -17,6 +17,7 @@ from tidemill.client.provenance import sources
 from tidemill.model.keys import Key
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.handshake import Credentials
+from tidemill.protocol.lines import Lines
 from tidemill.protocol.messages import CANCELLED, Message, Outcome, Source
 from tidemill.protocol.pickling import dumps
 from tidemill.runtime.background import Background
@@ -57,7 +58,7 @@ class Session:
         self._farewell = "the connection with the scheduler was lost"
 
     async def open(self, channel: Channel, address: str, credentials: Credentials) -> None:
-        self._channel, self.address, self.credentials = channel, address, credentials
+        self._channel, self.address, self.lines = channel, address, Lines(credentials)
         channel.attach(self)
         await self._welcomed.wait()
         self.check_not_ended()
@@ -68,6 +69,7 @@ class Session:
         self.end("the client was closed")
         await self.background.close()
         if self._channel is not None:
+            await self.lines.close()
             self._channel.abort()
             await self._channel.ended
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
 
-VERSION = 3
+VERSION = 4
 
 _MAGIC = b"TIDEMILL"
 _NONCE_BYTES = _PROOF_BYTES = 32

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from tidemill.protocol.blobs import blob_path, creating
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.handshake import Credentials
+from tidemill.protocol.lines import Lines
 from tidemill.protocol.messages import Message, Source
-from tidemill.protocol.transfer import Conversation, Unavailable, converse
+from tidemill.protocol.transfer import Conversation, Unavailable
 from tidemill.runtime.background import Background
 from tidemill.runtime.scratch import Scratch
 
@@ -31,7 +32,7 @@ class Store:
     def __init__(self, role: str, parent: str | None, credentials: Credentials) -> None:
         self._scratch = Scratch(role, parent)
         self.folder = self._scratch.path
-        self._credentials = credentials
+        self._lines = Lines(credentials)
         self.aliases: dict[str, str] = {}  # Addresses that we know to reach under another name.
         self._background = Background(logger)
         self._pulls: dict[str, asyncio.Task[Exception | None]] = {}
@@ -57,11 +58,12 @@ class Store:
 
     def serve(self, channel: Channel, opening: Message) -> Conversation:
         conversation = Conversation(channel)
-        self._background.spawn(self._answer(conversation, *opening))
+        self._background.spawn(self._answer_all(conversation, opening))
         return conversation
 
     async def close(self) -> None:
         await self._background.close()
+        await self._lines.close()
         self._scratch.remove()
 
     async def _pull(self, name: str, sources: Sequence[Sequence[str]]) -> Exception | None:
@@ -72,7 +74,7 @@ class Store:
                 try:
                     if not os.path.exists(path) and not _link(source, name, path):
                         address = self.aliases.get(source.address, source.address)
-                        async with converse(address, self._credentials, ("get", name)) as it:
+                        async with self._lines.converse(address, ("get", name)) as it:
                             with creating(path) as file:
                                 await it.receive_file(file)
                     return None
@@ -82,24 +84,29 @@ class Store:
                     return OSError(error.errno, f"Cannot write in {self.folder}: {error.strerror}")
         return Unavailable("; ".join(problems))
 
-    async def _answer(self, peer: Conversation, verb: str, name: str, via: str = "") -> None:
+    async def _answer_all(self, peer: Conversation, request: Message) -> None:
         try:
-            if verb == "put":
-                with creating(blob_path(self.folder, name)) as incoming:
-                    await peer.receive_file(incoming)
-                await peer.say(("end",))
-            elif verb == "relay":  # For a client that can reach the scheduler but not the nodes.
-                async with converse(via, self._credentials, ("get", name)) as holder:
-                    async for chunk in holder.chunks():
-                        await peer.say(("chunk", chunk))
-                await peer.say(("end",))
-            else:
-                with open(blob_path(self.folder, name), "rb") as outgoing:
-                    await peer.send_file(outgoing)
+            while True:
+                await self._answer(peer, *request)
+                request = await peer.next()
         except (OSError, Unavailable) as error:
             peer.channel.send(("error", str(error)))
         finally:
             peer.channel.close()
+
+    async def _answer(self, peer: Conversation, verb: str, name: str, via: str = "") -> None:
+        if verb == "put":
+            with creating(blob_path(self.folder, name)) as incoming:
+                await peer.receive_file(incoming)
+            await peer.say(("end",))
+        elif verb == "relay":  # For a client that can reach the scheduler but not the nodes.
+            async with self._lines.converse(via, ("get", name)) as holder:
+                async for chunk in holder.chunks():
+                    await peer.say(("chunk", chunk))
+            await peer.say(("end",))
+        else:
+            with open(blob_path(self.folder, name), "rb") as outgoing:
+                await peer.send_file(outgoing)
 
 
 def _link(source: Source, name: str, path: str) -> bool:

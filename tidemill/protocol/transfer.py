@@ -80,19 +80,12 @@ async def _patience() -> AsyncIterator[None]:
         raise Unavailable(f"no answer for {_SILENCE_SECONDS:g} s") from None
 
 
-@contextlib.asynccontextmanager
-async def converse(
-    address: str, credentials: Credentials, opening: Message
-) -> AsyncIterator[Conversation]:
+async def dial(address: str, credentials: Credentials) -> Conversation:
     try:
         async with _patience():
             channel = await connect_once(address, credentials)
     except OSError as error:
         raise Unavailable(str(error)) from None
-    try:
-        conversation = Conversation(channel)
-        channel.attach(conversation)
-        channel.send(opening)
-        yield conversation
-    finally:
-        channel.abort()
+    conversation = Conversation(channel)
+    channel.attach(conversation)
+    return conversation

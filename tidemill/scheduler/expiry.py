@@ -3,7 +3,7 @@
 from tidemill.config.units import format_duration
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.entities import Node, Task
-from tidemill.scheduler.lifetimes import Lifetime
+from tidemill.scheduler.lifetimes import Lifetime, hand_over_seconds
 from tidemill.scheduler.state import SchedulerState
 
 _OVERRUNS_ALLOWED = 1
@@ -13,7 +13,7 @@ def expire_nodes(state: SchedulerState, now: float) -> None:
     """Call now and then, on a settled state, and settle again."""
     state.lifetimes.now = now
     for node, life in state.lifetimes.of.items():
-        life.stored = node.nbytes
+        life.hand_over = hand_over_seconds(node)
     state.lifetimes.measure(state.nodes.values())
     for node, life in state.lifetimes.of.items():
         if now >= life.cut_off:

@@ -12,24 +12,29 @@ _MARGIN = 0.03
 _MARGIN_SECONDS = (5.0, 300.0)
 _LARGEST_MARGIN = 0.1
 # Stored results add to that, up to this share of the job.
-HAND_OVER_BYTES_PER_SECOND = 100e6
+_HAND_OVER_BYTES_PER_SECOND = 100e6
+_HAND_OVER_SECONDS_EACH = 0.002
 _LONGEST_HAND_OVER = 0.25
 _CAUTION = 1.1
 # For this share of its life a node is fresh: no other would give a task much more time.
 _FRESH = 0.1
 
 
+def hand_over_seconds(node: Node) -> float:
+    return node.nbytes / _HAND_OVER_BYTES_PER_SECOND + len(node.blobs) * _HAND_OVER_SECONDS_EACH
+
+
 @dataclass
 class Lifetime:
     joined: float
     ends: float
-    stored: int = 0
+    hand_over: float = 0.0  # Seconds, for the results that the node stores.
 
     @property
     def margin(self) -> float:
         life, (least, most) = self.ends - self.joined, _MARGIN_SECONDS
         basic = min(max(_MARGIN * life, least), most, _LARGEST_MARGIN * life)
-        return basic + min(self.stored / HAND_OVER_BYTES_PER_SECOND, _LONGEST_HAND_OVER * life)
+        return basic + min(self.hand_over, _LONGEST_HAND_OVER * life)
 
     @property
     def last_task_ends(self) -> float:
@@ -53,7 +58,7 @@ class Lifetimes:
 
     def set(self, node: Node, ends: float, nodes: Iterable[Node]) -> None:
         joined = self.of[node].joined if node in self.of else self.now
-        self.of[node] = Lifetime(joined, ends, node.nbytes)
+        self.of[node] = Lifetime(joined, ends, hand_over_seconds(node))
         self.measure(nodes)
 
     def measure(self, nodes: Iterable[Node]) -> None:

@@ -26,7 +26,7 @@ from tidemill.scheduler.blame import Death
 from tidemill.scheduler.entities import Node, Task, WorkerState
 from tidemill.scheduler.expiry import cut_off, expire_nodes
 from tidemill.scheduler.hub import Hub
-from tidemill.scheduler.lifetimes import HAND_OVER_BYTES_PER_SECOND
+from tidemill.scheduler.lifetimes import hand_over_seconds
 from tidemill.scheduler.state import Membership
 
 logger = logging.getLogger("tidemill.cluster")
@@ -141,8 +141,7 @@ class BatchFleet:
 
     def spending(self, now: float) -> Spending:
         spending = self.ledger.spending(now)
-        stored = sum(node.nbytes for node in self._job_of)
-        seconds = spending.stop_seconds + stored / HAND_OVER_BYTES_PER_SECOND
+        seconds = spending.stop_seconds + sum(map(hand_over_seconds, self._job_of))
         return dataclasses.replace(spending, stop_seconds=seconds)
 
     def core_seconds(self, now: float) -> dict[str, float]:
