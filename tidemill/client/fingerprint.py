@@ -22,8 +22,9 @@ from tidemill.client import provenance
 from tidemill.client.future import Future
 from tidemill.client.sources import absolute
 from tidemill.model.files import File, is_url
+from tidemill.protocol import classes
 from tidemill.protocol.filesystem import LocalFiles
-from tidemill.protocol.pickling import PROTOCOL
+from tidemill.protocol.pickling import PROTOCOL, travels_by_value
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 # The last version of marshal whose output does not depend on identity or interning.
@@ -94,6 +95,9 @@ def fingerprint_callable(function: object) -> CallableFingerprint:
         _remembered.pop(id(function), None)
     else:
         _remembered[id(function)] = _Remembered(function, result, walk.watches)
+    for cls in walk.classes:
+        if classes.lacks_name(cls):
+            classes.give_name(cls, xxh3_128_digest(_Walk(in_definition=True).digest(cls)))
     return result
 
 
@@ -110,6 +114,7 @@ def _join(tag: bytes, parts: Iterable[bytes]) -> bytes:
 class _Walk:
     def __init__(self, *, in_definition: bool = False) -> None:
         self.watches: list[_Watch] = []
+        self.classes: list[type] = []  # Those that travel by value.
         self.saw_mutable_data = False
         self.saw_bulky_data = False  # Remembering it would keep its memory.
         self.saw_stateful_code = False
@@ -183,7 +188,7 @@ class _Walk:
         reduced = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
         if isinstance(reduced, str):
             home = sys.modules.get(getattr(value, "__module__", None) or "")
-            is_imported = home is not None and not provenance.travels_by_value(home.__name__)
+            is_imported = home is not None and not travels_by_value(home.__name__)
             name = (home if is_imported else None, reduced, getattr(value, "__wrapped__", None))
             return self._items(b"global", name)
         build, arguments, *rest = reduced
@@ -194,7 +199,7 @@ class _Walk:
 
     def _module(self, module: ModuleType) -> bytes:
         name = module.__name__
-        if name != "__main__" and provenance.travels_by_value(name):
+        if name != "__main__" and travels_by_value(name):
             names = (each for each in vars(module) if not each.startswith("__"))
             self.saw_stateful_code = True
             return _join(b"module", self._namespace(vars(module), sorted(names)))
@@ -216,13 +221,14 @@ class _Walk:
     def _class(self, cls: type) -> list[bytes]:
         # A worker has one object for all versions of a class, and unpickling sets its members.
         self.saw_stateful_code = True
+        self.classes.append(cls)
         members = vars(cls)
         self.watches.append((len, members, len(members)))
         names, fields = members.keys() - _INCIDENTAL, members.get("__dataclass_fields__", {})
         if fields and str(cls.__doc__).startswith(f"{cls.__name__}("):
             names.discard("__doc__")  # Generated, and with the repr of each default.
         metadata = tuple((name, *field.metadata.items()) for name, field in fields.items())
-        parts = map(self.digest, (type(cls), cls.__bases__, metadata))
+        parts = map(self.digest, (type(cls), cls.__bases__, metadata, provenance.ordinal_of(cls)))
         return [*parts, *self._namespace(members, sorted(names))]
 
     def _function(self, function: FunctionType, *, imported: bool) -> list[bytes]:

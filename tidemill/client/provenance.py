@@ -1,28 +1,26 @@
 """Where code comes from: whether workers import it, and which version of it this is."""
 
+import itertools
 import logging
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
-import cloudpickle
 from xxhash import xxh3_128_hexdigest
 
 from tidemill.client.sources import Sources, is_installed_at
+from tidemill.protocol.pickling import is_found_by_name, travels_by_value
 
 logger = logging.getLogger("tidemill.client")
 
 _HEAP_TYPE = 1 << 9
 _stamps: dict[str, tuple[object, str]] = {}
+_ordinals: WeakKeyDictionary[type, int] = WeakKeyDictionary()
+_counters: dict[tuple[str, str], Iterator[int]] = defaultdict(lambda: itertools.count(1))
 sources = Sources()
-
-
-def travels_by_value(module_name: str) -> bool:
-    """Whether cloudpickle sends this module's definitions themselves, rather than their names."""
-    if module_name == "__main__" or module_name not in sys.modules:
-        return True
-    registered = cloudpickle.list_registry_pickle_by_value()
-    return any(f"{module_name}.".startswith(f"{each}.") for each in registered)
 
 
 def home_of(definition: Any) -> ModuleType | None:
@@ -30,14 +28,19 @@ def home_of(definition: Any) -> ModuleType | None:
     name = getattr(definition, "__module__", None)
     if not isinstance(name, str) or travels_by_value(name):
         return None
-    found: Any = sys.modules[name]
-    for part in definition.__qualname__.split("."):
-        found = getattr(found, part, None)
     # Types such as that of None have no name to import, and never change either.
     is_built_in = (
         name == "builtins" and isinstance(definition, type) and not _is_heap_type(definition)
     )
-    return sys.modules[name] if found is definition or is_built_in else None
+    return sys.modules[name] if is_found_by_name(definition) or is_built_in else None
+
+
+def ordinal_of(cls: type) -> int:
+    """What tells apart equal classes that one function has made. 0 for those at the top level."""
+    if cls not in _ordinals:
+        name = (cls.__module__, cls.__qualname__)
+        _ordinals[cls] = 0 if is_found_by_name(cls) else next(_counters[name])
+    return _ordinals[cls]
 
 
 def _is_heap_type(cls: type) -> bool:

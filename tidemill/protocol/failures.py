@@ -6,11 +6,9 @@ import traceback
 import types
 from typing import Any
 
-import cloudpickle
-
 from tidemill.model.errors import KilledWorker, SerializationError, Unschedulable
 from tidemill.protocol.messages import Failure
-from tidemill.protocol.pickling import PROTOCOL
+from tidemill.protocol.pickling import PROTOCOL, Pickler
 
 _LONGEST_TEXT = 16_000
 _LARGEST_PICKLE = 64 * 2**20
@@ -28,7 +26,7 @@ _OWN_ERRORS: dict[str, type[Exception]] = {
 }
 
 
-class _ExceptionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _ExceptionPickler(Pickler):
     """Keeps tracebacks and causes, without tblib's changes to the whole process's pickling."""
 
     def reducer_override(self, obj: Any) -> Any:

@@ -1,15 +1,18 @@
 """Values as bytes: small ones whole, large ones as pieces that are never joined in memory."""
 
+import functools
 import io
 import pickle
+import sys
 import threading
 from collections import ChainMap
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, ClassVar, NamedTuple
 
 import cloudpickle
 
+from tidemill.protocol import classes
 from tidemill.protocol.messages import INLINE_LIMIT
 
 PROTOCOL = 5
@@ -43,11 +46,52 @@ def _reduce_code(code: CodeType) -> tuple[Any, ...]:
     return build, tuple(code.co_filename if each == "<dynamic-code>" else each for each in fields)
 
 
+def travels_by_value(module_name: str) -> bool:
+    """Whether cloudpickle sends this module's definitions themselves, rather than their names."""
+    if module_name == "__main__" or module_name not in sys.modules:
+        return True
+    registered = cloudpickle.list_registry_pickle_by_value()
+    return any(f"{module_name}.".startswith(f"{each}.") for each in registered)
+
+
+def is_found_by_name(definition: Any) -> bool:
+    found: Any = sys.modules.get(definition.__module__)
+    for part in getattr(definition, "__qualname__", "").split("."):
+        found = getattr(found, part, None)
+    return found is definition
+
+
+def _reduce_cached(cached: Any) -> Any:
+    """A function with ``functools.cache`` pickles by name, even where that cannot be imported."""
+    if is_found_by_name(cached) and not travels_by_value(cached.__module__):
+        return cached.__qualname__
+    return with_cache, (cached.__wrapped__, cached.cache_parameters())
+
+
+def with_cache(function: Any, parameters: dict[str, Any]) -> Any:
+    """Run directories hold pickles that name this."""
+    return functools.lru_cache(**parameters)(function)
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     dispatch_table: ClassVar[ChainMap[type, Any]] = ChainMap(
-        {**cloudpickle.Pickler.dispatch_table.maps[0], CodeType: _reduce_code},
+        {
+            **cloudpickle.Pickler.dispatch_table.maps[0],
+            CodeType: _reduce_code,
+            type(functools.cache(id)): _reduce_cached,
+        },
         *cloudpickle.Pickler.dispatch_table.maps[1:],
     )
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is FunctionType:
+            return super().reducer_override(obj)
+        if not issubclass(kind, type):
+            return NotImplemented
+        reduced = super().reducer_override(obj)
+        is_by_value = reduced is not NotImplemented and len(reduced) > 2
+        return classes.with_origin(obj, reduced) if is_by_value else reduced
 
 
 def dumps(value: Any) -> bytes:

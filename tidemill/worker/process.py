@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from tidemill.protocol import classes
 from tidemill.protocol.framing import HEADER, body_size, decode_body
 from tidemill.protocol.messages import WorkerInfo
 from tidemill.worker import streams
@@ -38,6 +39,7 @@ def main(control_descriptor: int, cells_descriptor: int) -> NoReturn:
         os.close(cells_descriptor)
         runner = WorkerRunner(assignment, control, cells, is_a_process=True)
         _adopt(runner, *surroundings)
+        classes.is_in_worker = True
         _prepare_for_tasks(assignment.info)
         runner.run()
         status = 0
