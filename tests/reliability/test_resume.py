@@ -220,3 +220,52 @@ def test_a_database_that_cannot_be_understood_is_set_aside(tmp_path, damage):
     database.write_bytes(damage(database.read_bytes()))
     assert run(tmp_path, count=3).stdout == answer(3)
     assert database.with_suffix(".damaged").exists()
+
+
+def test_reused_values_are_of_the_scripts_own_classes(tmp_path):
+    source = """
+        import dataclasses, enum, os, sys
+        from tidemill import Client
+
+        class Verdict(enum.Enum):
+            GOOD = 1
+
+        def main():
+            @dataclasses.dataclass
+            class Point:
+                data: bytes
+
+            def judge(size):
+                return Verdict.GOOD, Point(bytes(size))
+
+            def check(pair, run):
+                return pair[0] is Verdict.GOOD and isinstance(pair[1], Point)
+
+            with Client(n_workers=1, dashboard_address=None, run_directory="run") as client:
+                pairs = client.map(judge, [1, 100_000])
+                checks = client.map(check, pairs, run=os.getpid())
+                print(*client.gather(checks), *(check(each.result(), 0) for each in pairs))
+
+        main()
+    """
+    first, again = (run_python(write_script(tmp_path, source), cwd=tmp_path) for _ in range(2))
+    assert first.stdout == again.stdout == "True True True True\n"
+    assert "Reused 2 results" in again.stderr
+
+
+def test_a_task_runs_again_once_its_output_is_not_as_it_left_it(tmp_path):
+    log, out = tmp_path / "log", tmp_path / "out"
+
+    def write(*texts):
+        options = {"run_directory": tmp_path / "run", "dashboard_address": None}
+        with Client(n_workers=1, processes=False, **options) as client:
+            for text in texts:
+                file = File(out, output=True)
+                client.submit(lambda f, t: Path(f).write_text(noted(log, t)), file, text).result()
+        assert out.read_text() == texts[-1]
+
+    for texts in (["a"], ["a"], ["b"], ["a"], ["c", "d"], ["c"]):
+        write(*texts)
+    out.unlink()
+    write("c")
+    assert "".join(notes(log)) == "abacdcc"

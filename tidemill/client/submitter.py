@@ -22,6 +22,7 @@ from tidemill.client.ledger import IS_CANCELLED, LOCK, Entry
 from tidemill.client.options import ranks_in_options
 from tidemill.client.outbox import CALLS_PER_TURN, Header
 from tidemill.client.session import Session
+from tidemill.model.files import travel
 from tidemill.model.keys import Key, check_key, kind_of
 from tidemill.protocol.failures import restore, serialization_failure
 from tidemill.protocol.messages import CANCELLED, FAILED, INLINE_LIMIT, Failure, Message
@@ -236,7 +237,16 @@ class Submitter:
             if len(payload) <= INLINE_LIMIT:
                 return (key, payload, ())
             del payload
-        return self.reuse(key) or self._encode_with_care(key, (args, keywords.value), held)
+        if known := self.reuse(key):
+            return known
+        travel.outputs = outputs = list[str]()
+        try:
+            call = self._encode_with_care(key, (args, keywords.value), held)
+        finally:
+            travel.outputs = None
+        if outputs and self._session.is_recorded:
+            self._session.outbox.send(("publishes", key, [*map(os.fsencode, outputs)]))
+        return call
 
     def _encode_with_care(
         self, key: Key, arguments: Any, held: list[Future], pickler: Callable[..., Any] = Pickler

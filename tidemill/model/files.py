@@ -12,6 +12,8 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(::|://)")
 class _Travel(threading.local):
     # In a worker's slot: the files among the arguments that were last unpickled.
     arrived: list["File"] | None = None
+    # In a client: the places of the outputs among the arguments that are being pickled.
+    outputs: list[str] | None = None
     is_to_ranks: bool = False  # They share the task's folder, so they use its copies.
 
 
@@ -47,8 +49,10 @@ class File(os.PathLike[str]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # What a task returns has been published, and so is an input to whoever gets it next.
-        copy = self._copy if travel.is_to_ranks else None
-        return arrive, (self.location, self.output and self._copy is None, copy)
+        is_output = self.output and self._copy is None
+        if is_output and travel.outputs is not None:
+            travel.outputs.append(self.location)
+        return arrive, (self.location, is_output, self._copy if travel.is_to_ranks else None)
 
 
 def arrive(location: str, output: bool, copy: str | None) -> File:

@@ -106,6 +106,10 @@ class ClientSession:
         self._state.submit(self._client, self._functions[digest], kind, chosen, calls)
         self._hub.relief.note(len(self._state.graph.tasks), len(calls))
 
+    def _on_publishes(self, key: Key, places: Sequence[bytes]) -> None:
+        if self._recorder is not None:
+            self._recorder.outputs.expect(key, map(os.fsdecode, places))
+
     def _on_sources(self, versions: Sequence[Message]) -> None:
         if self._recorder is not None:
             self._recorder.edits.watch(versions)

@@ -6,7 +6,7 @@ import itertools
 import os
 import sqlite3
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from tidemill.model.keys import Key
 from tidemill.model.wording import counted
@@ -17,6 +17,7 @@ from tidemill.protocol.store import Store
 from tidemill.scheduler.edits import Edits
 from tidemill.scheduler.entities import Blob, ClientState, Task
 from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.outputs import Outputs
 from tidemill.scheduler.run_directory import Record, RunDirectory
 
 _WRITE_SECONDS = 0.25
@@ -24,6 +25,7 @@ _FILES_AT_ONCE = 4
 _CLOSE_SECONDS = 600.0
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
+_Finished: TypeAlias = tuple[Key, bytes, bytes, str | None]  # Its key, origin, value and file.
 
 
 class Recorder:
@@ -31,13 +33,14 @@ class Recorder:
         self._hub = hub
         self._directory = directory
         self._incoming = Store("incoming", str(directory.path), credentials)
-        self._written_files: list[tuple[bytes, bytes, str | None]] = []
+        self._written_files: list[_Finished] = []
         self._copies: set[asyncio.Task[None]] = set()
         self._turns = asyncio.Semaphore(_FILES_AT_ONCE)
         self._names = itertools.count()
         self._reused = self._reused_before = self._reported = 0
         self._is_broken = False
         self.edits = Edits()
+        self.outputs = Outputs()
         self._closing = asyncio.Event()
         self._writer = hub.background.spawn(self._keep_writing())
         hub.state.runs.recording.on_large = self._on_large
@@ -50,7 +53,7 @@ class Recorder:
         """Finish the calls whose results are on record, and return the others."""
         state, rest = self._hub.state, []
         for call in calls:
-            record = self._directory.find(identity_of(call[0], origin))
+            record = self._directory.find(self._identity(call[0], origin))
             if record is None or state.graph.reusable(call[0]):
                 rest.append(call)
             else:
@@ -100,8 +103,8 @@ class Recorder:
                 if not problem:  # Else its node was lost, and it is recorded when it has run again.
                     draft = blob_path(self._incoming.folder, blob.name)
                     name = await _off_the_loop(self._directory.adopt, draft)
-                    identity = identity_of(task.key, task.options.origin or b"")
-                    self._written_files.append((identity, blob.pickled_type, name))
+                    origin = task.options.origin or b""
+                    self._written_files.append((task.key, origin, blob.pickled_type, name))
         except OSError as error:
             self._give_up(error)
         finally:
@@ -116,7 +119,7 @@ class Recorder:
             is_last = self._closing.is_set()
             small, recording.small = recording.small, []
             records, self._written_files = self._written_files, []
-            records += [(identity_of(key, origin), value, None) for key, origin, value in small]
+            records += [(key, origin, value, None) for key, origin, value in small]
             if records and (edited := await _off_the_loop(Edits.find, self.edits)):
                 self._hub.notify_once(
                     f"{edited} was edited during this run, so workers may have either version of "
@@ -124,12 +127,24 @@ class Recorder:
                 )
             elif records and not self._is_broken:
                 try:
-                    await _off_the_loop(self._directory.write, records)
+                    await _off_the_loop(self._write, records)
                 except (OSError, sqlite3.Error) as error:
                     self._give_up(error)
             if self._reused == self._reused_before:  # The submissions have paused.
                 self._report_reuse()
             self._reused_before = self._reused
+
+    def _write(self, finished: Sequence[_Finished]) -> None:
+        self._directory.write(
+            [
+                (self._identity(key, origin), value, file)
+                for key, origin, value, file in finished
+                if self.outputs.are_its_own(key)
+            ]
+        )
+
+    def _identity(self, key: Key, origin: bytes) -> bytes:
+        return identity_of(key, origin) + self.outputs.stamp(key)
 
     def _report_reuse(self) -> None:
         if self._reused > self._reported:
