@@ -140,6 +140,47 @@ def test_some_columns_of_parquet_files_can_be_persisted(client, tmp_path):
     assert number.compute() == 2
 
 
+def scaled(value):
+    return value * __import__("factor").N
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: da.ones(4, chunks=2).map_blocks(scaled, meta=NUMBERS[0]),
+        lambda: dask.delayed(scaled, pure=True)(np.ones(4)),
+        lambda: db.from_sequence([1] * 4, npartitions=2).map(scaled),
+        lambda: dd.from_pandas(pd.Series([1] * 4), 2).map_partitions(scaled, meta=(None, int)),
+    ],
+    ids=["array", "delayed", "bag", "dataframe"],
+)
+def test_results_from_before_an_upload_are_not_reused(build, tmp_path):
+    module, lazy, kept = tmp_path / "factor.py", build(), []
+    with Client(n_workers=1, dashboard_address=None) as client:
+        kept.append(lazy.persist())  # Fails: there is no such module yet.
+        for n in (1, 100):
+            module.write_text(f"N = {n}")
+            client.upload_file(module)
+            totals = client.compute([each.sum() for each in kept[1:]])
+            assert client.gather(totals) == [4] * len(totals)
+            assert lazy.sum().compute() == 4 * n
+            kept.append(lazy.persist())
+            assert kept[-1].sum().compute() == 4 * n
+        keys = [{future.key for future in futures_in(x)} for x in (kept[-1], lazy.persist())]
+        assert keys[0] == keys[1]
+
+
+def test_results_from_before_a_restart_are_not_reused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    lazy, kept = dask.delayed(scaled, pure=True)(1), []
+    with Client(n_workers=1, dashboard_address=None) as client:
+        for n in (1, 100):
+            (tmp_path / "factor.py").write_text(f"N = {n}")
+            client.restart()
+            kept.append(client.compute(lazy))
+            assert kept[-1].result() == n
+
+
 def test_a_graph_survives_the_loss_of_a_worker(tmp_path):
     def fatal(block):
         if block[0, 0] == 0 and not notes(tmp_path / "log"):

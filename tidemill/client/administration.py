@@ -14,7 +14,7 @@ from tidemill.client.fingerprint import read_sources_again
 from tidemill.client.nesting import futures_in
 from tidemill.client.options import worker_names
 from tidemill.client.provenance import sources
-from tidemill.client.provisioning import check_plugin, read_upload
+from tidemill.client.provisioning import check_plugin, note_upload, read_upload
 from tidemill.client.waiting import Patience
 from tidemill.model.arguments import whole_number
 from tidemill.protocol.failures import restore, serialization_failure
@@ -93,6 +93,7 @@ class Administration(Connection):
         call = _pickled_call(receive, (name, content, load))
         answer = self._ask("set_up", f"the file {name!r}", call, False)
         sources.uploaded[name] = xxh3_128_digest(content)
+        note_upload(self._session)
         read_sources_again()
         return self._reply(answer, None, lambda reply: _statuses(reply, nbytes=len(content)))
 

@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tidemill.client.session import Session
 from tidemill.config.units import format_size
 
 _LARGEST_UPLOAD = 256 * 2**20
+_last_uploads: dict[str, str] = {}  # For each scheduler, since it may have several of our clients.
 
 
 def check_plugin(plugin: Any) -> None:
@@ -39,3 +41,12 @@ def read_upload(filename: str | os.PathLike[str]) -> tuple[str, bytes]:
             "Pass it to tasks as a tidemill.File."
         )
     return path.name, path.read_bytes()
+
+
+def note_upload(session: Session) -> None:
+    _last_uploads[session.identity.get("id", "")] = os.urandom(16).hex()
+
+
+def last_upload(session: Session) -> str:
+    """A token for the last upload to this cluster, or nothing if there was none."""
+    return _last_uploads.get(session.identity.get("id", ""), "")

@@ -1,7 +1,6 @@
 """A plain dask graph as a client's tasks."""
 
 import os
-import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -9,19 +8,18 @@ from typing import Any
 
 from dask._task_spec import Alias, DataNode, GraphNode
 from dask.order import order
-from dask.utils import key_split
 
 from tidemill.client.client import Client
 from tidemill.client.future import Future
 from tidemill.client.options import named_options, with_priority_raised
+from tidemill.client.provisioning import last_upload
 from tidemill.client.sharing import Sharing
 from tidemill.integrations.dask import shuffles
 from tidemill.integrations.dask.graphs import Graph
+from tidemill.integrations.dask.naming import has_token, kind_of_node, suffix_of_tokens, with_suffix
 from tidemill.integrations.dask.nodes import run_node
-from tidemill.model.keys import Key, check_key, kind_of
+from tidemill.model.keys import Key, check_key
 
-# A name with a hash or UUID in it means the same work in any graph. Others, such as "x", do not.
-_TOKEN = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # Each task is this much less urgent than the one before it, in its graph or an earlier one.
 _PRIORITY_STEP = 2.0**-32
 _MOST_STEPS = 2**28
@@ -71,6 +69,7 @@ class _Submission:
         self._options = () if self._is_by_key else named_options("A dask graph", options)
         self._keep_names = keep_names
         self._suffix = os.urandom(16).hex()
+        self._suffix_of_tokens = suffix_of_tokens(graph.nodes, last_upload(client._session))
         self._sharing = Sharing(self._submitter)
         self._callee = self._submitter.callees.get(run_node)
         self._futures: dict[Any, Future] = {}
@@ -91,7 +90,7 @@ class _Submission:
                 if not uses[dependency]:  # From now on only the tasks that need it keep it.
                     del futures[dependency]
         for entry in (futures[key]._entry for key in self._keys):
-            if not entry.origin and not _has_token(entry.key):  # The name may be used again.
+            if not entry.origin and not has_token(entry.key):  # The name may be used again.
                 entry.origin = self._suffix.encode()
         return [_another(futures[key]) for key in self._keys]
 
@@ -109,8 +108,9 @@ class _Submission:
             if key in needed or key in self._futures:
                 continue
             node = nodes.get(key)
-            may_reuse = key in entries and (node is None or _has_token(key))
-            if may_reuse and (future := self._submitter.reuse(key)):
+            name = self._name(key) if node is not None and self._suffix_of_tokens else key
+            may_reuse = name in entries and (node is None or has_token(key))
+            if may_reuse and (future := self._submitter.reuse(name)):
                 self._futures[key] = future
             elif node is None:
                 raise KeyError(f"The key {key!r} is needed, but is not in the graph.")
@@ -119,12 +119,16 @@ class _Submission:
                 stack += node.dependencies
         return needed
 
+    def _name(self, key: Any) -> Key:
+        suffix = self._suffix_of_tokens if has_token(key) else self._suffix
+        return check_key(with_suffix(key, suffix) if suffix else key)
+
     def _names_of_outputs(self, nodes: Mapping[Any, GraphNode]) -> dict[Any, Key]:
         """An alias is no task, so the task behind it takes its name."""
         names: dict[Any, Key] = {}
         for key in self._keys:
-            name = check_key(key)
-            if _has_token(key) or (self._keep_names and not self._submitter.reuse(name)):
+            name = self._name(key) if has_token(key) else check_key(key)
+            if has_token(key) or (self._keep_names and not self._submitter.reuse(name)):
                 target, hops = key, 0
                 while isinstance(node := nodes.get(target), Alias) and hops < len(nodes):
                     target, hops = node.target, hops + 1
@@ -136,7 +140,7 @@ class _Submission:
         if isinstance(node, Alias):
             return self._futures[node.target]
         if name is None:
-            name = check_key(key if _has_token(key) else _with_suffix(key, self._suffix))
+            name = self._name(key)
         if isinstance(node, DataNode):
             if isinstance(node.value, Future):
                 return node.value
@@ -145,7 +149,7 @@ class _Submission:
         inputs = {each: self._futures[each] for each in node.dependencies}
         return self._submitter.submit_as(
             name,
-            _kind_of(key),
+            kind_of_node(key),
             self._callee,
             (node, inputs),
             with_priority_raised(self._options_of(key), urgency),
@@ -182,24 +186,3 @@ def _another(future: Future) -> Future:
     """So that releasing it leaves a persisted collection's own future alone."""
     again = future.client._submitter.reuse(future.key)
     return again if again is not None and again._entry is future._entry else future
-
-
-def _name_in(key: Any) -> Any:
-    return key[0] if type(key) is tuple and key else key
-
-
-def _has_token(key: Any) -> bool:
-    name = _name_in(key)
-    return isinstance(name, str) and _TOKEN.search(name) is not None
-
-
-def _with_suffix(key: Any, suffix: str) -> Key:
-    name = _name_in(key)
-    renamed = f"{name if isinstance(name, str) else repr(name)}-{suffix}"
-    return renamed if name is key else (renamed, *key[1:])
-
-
-def _kind_of(key: Any) -> str:
-    name = _name_in(key)
-    kind = kind_of(key_split(name) if isinstance(name, str) else name)
-    return "finalize" if "finalizecompute" in kind else kind
