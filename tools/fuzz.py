@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["tidemill", "yaml"]):
     from tidemill.config.errors import ConfigError
     from tidemill.config.settings import load
     from tidemill.model.errors import ProtocolError
-    from tidemill.model.prices import PriceFileError, read_prices
+    from tidemill.model.price_files import PriceFileError, read_prices
     from tidemill.protocol.framing import FrameDecoder, encode_frame, new_packer
     from tidemill.workflows.swf import read_job_log
     from tidemill.workflows.wfformat import WorkflowError, read_workflow
@@ -74,7 +74,7 @@ def wfformat(path, data):
 
 def prices(path, data):
     with contextlib.suppress(PriceFileError):
-        read_prices(path).table("a")
+        read_prices(path).per_kwh("a")
 
 
 def swf(path, data):

@@ -12,7 +12,8 @@ from tidemill.config.text import printable, quote, read_text
 from tidemill.config.units import parse_duration, parse_size
 from tidemill.config.yaml_entries import parse_yaml
 from tidemill.geo.system import DataCentre, Server, System
-from tidemill.model.prices import PriceTable, read_prices
+from tidemill.model.price_files import read_prices
+from tidemill.model.prices import PriceTable
 
 T = TypeVar("T")
 
@@ -20,14 +21,13 @@ DEFAULT_SYSTEM = Path(__file__).with_name("default_system.yaml")
 VERSION = 1
 MAX_VMS = 4096
 _MAX_FILE_SIZE = 2**20
-_KWH_PER_MWH = 1000
 _REQUIRED: Any = object()
 
 
 def load_system(
     path: str | os.PathLike[str] | None = None, prices: str | os.PathLike[str] | None = None
 ) -> System:
-    """Read a system, or the default one. `prices` is a CSV file, per MWh, that replaces its own.
+    """Read a system, or the default one. `prices` is a CSV file that replaces its own.
 
     Raises ValueError, naming the file, the line and the fix.
     """
@@ -37,8 +37,7 @@ def load_system(
     if prices is None:
         return system
     columns = read_prices(prices)
-    tables = [columns.table(centre.zone) for centre in system.centres]
-    return system.with_prices([table.scaled(1 / _KWH_PER_MWH) for table in tables])
+    return system.with_prices([columns.per_kwh(centre.zone) for centre in system.centres])
 
 
 class _Section:
@@ -139,7 +138,7 @@ def _centre(section: _Section, types: dict[str, Server], folder: Path, room: int
         if isinstance(value, str) and value.lower().endswith((".csv", ".tsv", ".txt")):
             file = read_prices(folder / os.path.expanduser(value))
             column = zone or (section.name if len(file.zones) > 1 else None)
-            return file.table(column).scaled(1 / _KWH_PER_MWH)
+            return file.per_kwh(column)
         return PriceTable(map(_finite, value) if isinstance(value, list) else _finite(value))
 
     servers = section.value("servers", servers_of)

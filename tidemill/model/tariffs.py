@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from tidemill.model.prices import HOUR, PriceTable, read_prices
+from tidemill.model.price_files import read_prices
+from tidemill.model.prices import HOUR, PriceTable
 
 _MOST_CHANGES = 24 * 14
 
