@@ -140,6 +140,30 @@ def test_some_columns_of_parquet_files_can_be_persisted(client, tmp_path):
     assert number.compute() == 2
 
 
+def incremented(partition):
+    yield from map(inc, partition)
+
+
+def test_a_bags_partitions_may_be_generators(client):
+    bag = db.range(6, npartitions=2).map_partitions(incremented)
+    persisted = bag.persist()
+    assert bag.compute() == persisted.compute() == bag.repartition(1).compute() == [*range(1, 7)]
+    assert dask.compute(persisted.sum(), persisted.max()) == (21, 6)
+    assert persisted.map_partitions(lambda part: [next(part)]).compute() == [1, 4]
+    nested = bag.map_partitions(lambda part: [incremented([each]) for each in part])
+    assert nested.flatten().sum().compute(optimize_graph=False) == 27
+
+
+@pytest.mark.parametrize("options", [{}, {"blocksize": 4, "include_path": True}])
+def test_text_can_be_read_without_fusion(client, tmp_path, options):
+    (tmp_path / "text").write_text("a\nb\nc\n")
+    with dask.annotate(retries=1):
+        annotated = db.read_text(tmp_path / "text", **options).map(lambda line: line[0][0])
+    assert annotated.compute() == ["a", "b", "c"]
+    plain = db.read_text(tmp_path / "text", **options).count()
+    assert client.compute(plain, optimize_graph=False).result() == 3
+
+
 def scaled(value):
     return value * __import__("factor").N
 

@@ -17,7 +17,7 @@ from tidemill.client.sharing import Sharing
 from tidemill.integrations.dask import shuffles
 from tidemill.integrations.dask.graphs import Graph
 from tidemill.integrations.dask.naming import has_token, kind_of_node, suffix_of_tokens, with_suffix
-from tidemill.integrations.dask.nodes import run_node
+from tidemill.integrations.dask.nodes import run_node, run_node_to_its_end
 from tidemill.model.keys import Key, check_key
 
 # Each task is this much less urgent than the one before it, in its graph or an earlier one.
@@ -71,7 +71,10 @@ class _Submission:
         self._suffix = os.urandom(16).hex()
         self._suffix_of_tokens = suffix_of_tokens(graph.nodes, last_upload(client._session))
         self._sharing = Sharing(self._submitter)
-        self._callee = self._submitter.callees.get(run_node)
+        # Among delayed calls alone, a generator is no partition, and may well be endless.
+        has_partitions = any(type(key) is tuple for key in graph.nodes)
+        run = run_node_to_its_end if has_partitions else run_node
+        self._callee = self._submitter.callees.get(run)
         self._futures: dict[Any, Future] = {}
 
     def run(self) -> list[Future]:
