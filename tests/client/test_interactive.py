@@ -1,5 +1,6 @@
 """Restarting, plugins, uploads, preloads, and what tasks print."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import zipfile
 import pytest
 
 import tidemill
-from tests.support import run_python, wait_until, write_script
+from tests.support import PATIENCE, run_python, until, wait_until, write_script
 from tests.tasks import held, inc, note, notes
 from tidemill import CancelledError, Client, Lock, WorkerPlugin, get_worker
 
@@ -67,6 +68,40 @@ def test_plugins_that_fail(caplog):
             client.register_plugin(Faulty(lambda: {}[0]))
         with pytest.raises(TypeError, match="an instance"):
             client.register_plugin(Faulty)
+
+
+class Stuck(Marker):
+    def __init__(self, log, gate):
+        super().__init__(log, "stuck")
+        self.gate = gate
+
+    def setup(self, worker):
+        held(self.gate, "+stuck", self.log)
+
+
+async def test_an_interrupted_setup_is_removed(make_cluster, tmp_path, gate, caplog):
+    log, cluster = tmp_path / "log", await make_cluster(n_workers=1, threads_per_worker=1)
+    async with Client(cluster) as client:
+        await client.register_plugin(Marker(log), name="m")
+        waiting = asyncio.create_task(client.register_plugin(Stuck(log, gate), name="m"))
+        await until(lambda: "+stuck" in notes(log))
+        waiting.cancel()
+        assert await client.submit(label).result(PATIENCE) == "a"
+        assert "'m' was interrupted" in caplog.text
+        gate.touch()
+        await until(lambda: notes(log) == ["+a", "-a", "+stuck", "+a", "-stuck"])
+
+
+async def test_a_plugin_that_is_stuck_can_be_unregistered(make_cluster, tmp_path, gate):
+    log, cluster = tmp_path / "log", await make_cluster(threads_per_worker=1)
+    async with Client(cluster) as client, asyncio.timeout(PATIENCE):
+        await client.register_plugin(Stuck(log, gate), name="m")
+        cluster.scale(1)
+        await until(lambda: notes(log))
+        await client.unregister_worker_plugin("m")
+        assert await client.submit(inc, 1) == 2
+        gate.touch()
+        await until(lambda: notes(log) == ["+stuck", "-stuck"])
 
 
 def answer():

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support import run_python, wait_until, write_script
+from tests.support import PATIENCE, run_python, until, wait_until, write_script
 from tests.tasks import divide, held, inc, note, noted, notes, where
 from tidemill import CancelledError, Client, Future, Unschedulable, wait
 from tidemill.client.nesting import futures_in
@@ -138,6 +138,35 @@ def test_some_columns_of_parquet_files_can_be_persisted(client, tmp_path):
     )
     assert dask.compute(keys.key.sum(), values.sum()) == (FRAME.key.sum(), FRAME.value.sum())
     assert number.compute() == 2
+
+
+async def test_an_interrupted_compute_stops_what_nothing_else_needs(make_cluster, gate, tmp_path):
+    log = tmp_path / "log"
+    async with Client(await make_cluster(n_workers=3, threads_per_worker=1)) as client:
+        lazy = [dask.delayed(held)(gate, n, log) for n in range(3)]
+        kept = client.compute([lazy[0], dask.delayed(inc)(lazy[1])])
+        waiting = asyncio.create_task(client.compute(lazy, sync=True))
+        await until(lambda: len(notes(log)) == 3)
+        waiting.cancel()
+        assert await client.submit(inc, 1).result(PATIENCE) == 2
+        gate.touch()
+        assert await client.gather(kept) == [0, 2] and len(notes(log)) == 3
+
+
+def test_a_compute_that_is_interrupted_while_it_submits_frees_its_slots(gate, tmp_path):
+    class Interrupting:
+        def __dask_tokenize__(self):
+            return "interrupting"
+
+        def __reduce__(self):
+            wait_until(lambda: notes(tmp_path / "log"))
+            raise KeyboardInterrupt
+
+    graph = {"x": (held, gate, "held", tmp_path / "log"), "y": (max, "x", Interrupting())}
+    with Client(n_workers=1, dashboard_address=None) as client:
+        with pytest.raises(KeyboardInterrupt) as kept:
+            client.get(graph, "y")
+        assert client.submit(inc, 1).result(PATIENCE) == 2 and kept.tb
 
 
 def incremented(partition):

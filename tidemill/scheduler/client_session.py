@@ -30,7 +30,6 @@ from tidemill.scheduler.explanations import explain_cluster, explain_task
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.locks import Claim
 from tidemill.scheduler.restart import restart
-from tidemill.scheduler.setups import outcomes_of
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recorder import Recorder
@@ -193,6 +192,9 @@ class ClientSession:
     def _ask_cancel(self, keys: Sequence[Key], force: bool, reason: str) -> None:
         self._state.cancel(self._client, keys, force, reason)
 
+    def _ask_abandon(self, keys: Sequence[Key]) -> None:
+        self._state.abandon(self._client, keys)
+
     def _ask_retry(self, keys: Sequence[Key]) -> None:
         self._state.retry(keys)
 
@@ -265,9 +267,8 @@ class ClientSession:
         return {} if unless_known and name in setups.calls else setups.try_out(name, pickled)
 
     def _ask_tear_down(self, name: str, pickled: bytes) -> Any:
-        if self._hub.setups.calls.pop(name, None) is None:
-            return None
-        return outcomes_of(self._hub.setups.call_everywhere(name, pickled))
+        setups = self._hub.setups
+        return setups.remove(name, pickled) if name in setups.calls else None
 
     async def _ask_restart(self, wait_for_workers: bool) -> str:
         if self._recorder is not None:

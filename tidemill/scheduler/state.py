@@ -4,8 +4,9 @@ Each public method, here and of ``runs``, is an event. After one or more, ``sett
 to tell whom.
 """
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -201,8 +202,18 @@ class SchedulerState:
             self.graph.want(task, self.graph.keeper)
 
     def cancel(self, client: ClientState, keys: Iterable[Key], force: bool, reason: str) -> None:
+        with self._stopping_runs():
+            self.graph.cancel(self.known(keys), client, force, reason)
+
+    def abandon(self, client: ClientState, keys: Iterable[Key]) -> None:
+        """Release keys, and stop the runs that nobody needs any more."""
+        with self._stopping_runs():
+            self.release(client, keys)
+
+    @contextlib.contextmanager
+    def _stopping_runs(self) -> Iterator[None]:
         abandoned = self.placement.abandoned = list[tuple[Slot, int]]()
-        self.graph.cancel(self.known(keys), client, force, reason)
+        yield
         self.placement.abandoned = None
         for slot, run in abandoned:
             interruptions.interrupt(self._outbox, slot, run, interruptions.CANCELLED)

@@ -13,6 +13,8 @@ from typing import Any
 from tidemill.worker.context import WorkerContext, get_worker
 from tidemill.worker.execution import run_coroutine
 
+_attempts: dict[tuple[str, str], object] = {}  # The latest setup, by worker and plugin.
+
 
 class WorkerPlugin:
     """Subclass this and pass it to ``client.register_plugin``. Either method may be ``async``."""
@@ -42,13 +44,18 @@ class _Preloaded(WorkerPlugin):
 def set_up(name: str, plugin: Any) -> None:
     worker = get_worker()
     tear_down(name)
+    attempt = _attempts[worker.address, name] = object()
     _call(getattr(plugin, "setup", None), worker)
+    if _attempts.get((worker.address, name)) is not attempt:  # Removed or replaced meanwhile.
+        _call(getattr(plugin, "teardown", None), worker)
+        return
     worker.plugins[name] = plugin
     worker._tell_supervisor("lingers")
 
 
 def tear_down(name: str) -> None:
     worker = get_worker()
+    _attempts.pop((worker.address, name), None)
     _call(getattr(worker.plugins.pop(name, None), "teardown", None), worker)
 
 

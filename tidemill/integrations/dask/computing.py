@@ -1,5 +1,6 @@
 """A client's ``get``, ``compute`` and ``persist``."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from tidemill.client.future import Future
 from tidemill.client.options import TASK_OPTIONS
 from tidemill.client.waiting import Patience
 from tidemill.integrations.dask import default
+from tidemill.integrations.dask.abandoning import letting_go
 from tidemill.integrations.dask.graphs import materialize
 from tidemill.integrations.dask.submission import submit_graph
 
@@ -35,7 +37,7 @@ def get(
     futures = submit_graph(client, graph, flat, chosen, keep_names=patience is None)
     if patience is None:
         return _shaped_like(keys, iter(futures))
-    return patience.run(_collect(futures, patience, lambda values: _shaped_like(keys, values)))
+    return patience.run(_collect(client, futures, patience, functools.partial(_shaped_like, keys)))
 
 
 def compute(
@@ -64,7 +66,7 @@ def compute(
 
     if patience is None:
         return in_place(iter(futures))
-    return patience.run(_collect(futures, patience, in_place))
+    return patience.run(_collect(client, futures, patience, in_place))
 
 
 def persist(
@@ -120,13 +122,15 @@ def _through(
 
 
 async def _collect(
-    futures: list[Future], patience: Patience, shape: Callable[[Iterator[Any]], Any]
+    client: Client, futures: list[Future], patience: Patience, shape: Callable[[Iterator[Any]], Any]
 ) -> Any:
-    try:
-        return shape(iter(await results.values_of(futures, False, patience)))
-    finally:  # A notebook keeps the last traceback, and a second try must not meet the old error.
+    def release() -> None:
         for future in futures:
             future.release()
+
+    # A notebook keeps the last traceback, and a second try must not meet the old error.
+    with letting_go(client._session, release):
+        return shape(iter(await results.values_of(futures, False, patience)))
 
 
 def _shaped_like(keys: Any, values: Iterator[Any]) -> Any:

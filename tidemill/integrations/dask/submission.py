@@ -15,6 +15,7 @@ from tidemill.client.options import named_options, with_priority_raised
 from tidemill.client.provisioning import last_upload
 from tidemill.client.sharing import Sharing
 from tidemill.integrations.dask import shuffles
+from tidemill.integrations.dask.abandoning import letting_go
 from tidemill.integrations.dask.graphs import Graph
 from tidemill.integrations.dask.naming import has_token, kind_of_node, suffix_of_tokens, with_suffix
 from tidemill.integrations.dask.nodes import run_node, run_node_to_its_end
@@ -45,10 +46,9 @@ def submit_graph(
 ) -> list[Future]:
     """A future of its own for each key. With ``keep_names`` it has that key, if that is free."""
     submission = _Submission(client, graph, keys, options, keep_names)
-    try:
+    # A traceback that someone keeps must not keep the work alive.
+    with letting_go(client._session, submission.clear):
         return submission.run()
-    finally:  # A traceback that someone keeps must not keep the work alive.
-        submission.clear()
 
 
 class _Submission:

@@ -1,0 +1,39 @@
+"""Stopping the work of a call that was interrupted, since its user has no future to cancel."""
+
+import contextlib
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from tidemill.client.ledger import LOCK
+from tidemill.client.session import Session
+
+
+@contextlib.contextmanager
+def letting_go(session: Session, drop: Callable[[], None]) -> Iterator[None]:
+    """End with ``drop``, which releases futures. After an interrupt, stop what only they wanted."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            _abandon(session, drop, error)
+        raise
+    finally:
+        drop()
+
+
+def _abandon(session: Session, drop: Callable[[], None], error: BaseException) -> None:
+    """``cancel`` would also end the user's other futures of these keys, and their dependants."""
+    with LOCK:
+        session.release_dropped()  # The tasks of futures that the user dropped run to their end.
+        traceback.clear_frames(error.__traceback__)  # They hold futures too.
+        drop()
+        dropped = Counter(session.dropped.copy())
+        keys = [
+            entry.key
+            for entry, count in dropped.items()
+            if entry.references == count and session.entries.get(entry.key) is entry
+        ]
+        if keys:
+            session.ask("abandon", keys)
+        session.release_dropped()
