@@ -308,6 +308,8 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             wanted = steering.planner.after_fallback(pool, scheduler.adaptive_target(seconds))
         else:
             wanted = workers_wanted(scheduler._state, now, seconds, pool.threads, steering.owns)
+        if seconds is not None:  # The base rule counts only cores.
+            wanted = wanted and max(wanted, steering.planner.widest(pool))
         if self.maximum == math.inf:
             wanted = cluster._within_machine(pool, wanted, cautious=seconds is None)
         return max(int(wanted), pool.promised)

@@ -9,6 +9,7 @@ from tidemill.adaptive.planner import Planner
 from tidemill.adaptive.pools import PoolView, candidates
 from tidemill.adaptive.steering import Steering
 from tidemill.config.units import format_duration
+from tidemill.model.resources import Needs, deadline_of, describe_needs, fits
 from tidemill.model.wording import counted
 from tidemill.scheduler.demand import round_up
 
@@ -108,6 +109,18 @@ def describe_fallback(planner: Planner, pool: PoolView) -> list[str]:
     why = "It has stopped" if pool.has_stopped else f"Its jobs did not start within {patience}"
     names = " and ".join(map(repr, others))
     return [f"{why}, so its work falls back to {names}."] if others else []
+
+
+def describe_lack_of_room(planner: Planner, needs: Needs) -> list[str]:
+    """If the only pools whose workers would suit such tasks may not have enough of them."""
+    if deadline_of(needs) or planner.owners(needs):
+        return []
+    return [
+        f"The pool {pool.name!r} could run tasks that need {describe_needs(needs)}, but its "
+        f"maximum is {pool.ceiling:g}. Raise that, or add a pool."
+        for pool in planner.pools.values()
+        if pool.offer and pool.ceiling < math.inf and fits(needs, pool.offer)
+    ]
 
 
 def _describe_cost(pool: PoolView, cost: float) -> str:

@@ -9,7 +9,9 @@ from tidemill.adaptive.budget import Budget
 from tidemill.adaptive.lookahead import LEAST_TARGET_SECONDS, Advice, advise
 from tidemill.adaptive.outline import Place, outline
 from tidemill.adaptive.pools import MAIN, PoolView, candidates, owners
+from tidemill.adaptive.reach import reach_of
 from tidemill.model.resources import Needs, deadline_of
+from tidemill.scheduler.demand import round_up
 from tidemill.scheduler.stages import Stages
 
 
@@ -20,12 +22,15 @@ class Planner:
         self.stages = Stages()
         self.unknown_seconds = 0.5
         self.budget: Budget | None = None
+        self.machine_cores = 0  # Of the one machine that all pools share, if they do.
 
     def owners(self, needs: Needs) -> list[PoolView]:
-        """None for tasks with a deadline, which have a plan of their own."""
+        """None if no pool can grow for such tasks, or if their deadline has a plan for them."""
         if needs and deadline_of(needs):
             return []
-        return [self.main] if len(self.pools) == 1 else owners(self.pools.values(), needs)
+        if len(self.pools) == 1:
+            return [self.main] if self.main.takes(needs) else []
+        return owners(self.pools.values(), needs)
 
     def is_main_pools(self, needs: Needs) -> bool:
         return self.main in self.owners(needs)
@@ -33,9 +38,8 @@ class Planner:
     def advise(self, pool: PoolView, now: float) -> Advice:
         @functools.cache
         def place(needs: Needs) -> Place:
-            if deadline_of(needs):
+            if not (chosen := self.owners(needs)):
                 return Place("", 1.0, 1.0)
-            chosen = self.owners(needs) or [self.main]
             owner = pool if pool in chosen else chosen[-1]
             return Place(owner.name, owner.share(needs), owner.speed)
 
@@ -55,6 +59,10 @@ class Planner:
         if not taken_over:
             return target
         return max(min(target, pool.live), math.floor(min(target, pool.ceiling) - taken_over))
+
+    def review_reach(self) -> None:
+        for pool in self.pools.values() if self.machine_cores else ():
+            pool.reach = reach_of(pool, self.pools.values(), self.machine_cores)
 
     def review_starvation(self, now: float) -> None:
         if len(self.pools) == 1:
@@ -82,6 +90,11 @@ class Planner:
         growing = self.budget.affordable_cores(seconds + pool.arrivals.import_seconds, new=True)
         staying = self.budget.affordable_cores(seconds, new=False)
         return max(workers(growing), min(pool.planned, workers(staying)))
+
+    def widest(self, pool: PoolView) -> int:
+        """The most workers of a local pool that one of its runnable tasks needs."""
+        own = (needs for needs in self.shapes() if pool.reach and pool in self.owners(needs))
+        return round_up(max(map(pool.share, own), default=0))
 
     def shapes(self) -> set[Needs]:
         return {stage.needs for stage in list(self.stages.active)}

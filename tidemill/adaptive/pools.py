@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Hashable, Iterable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.model.resources import (
     MARKS,
     NODES,
+    PER_RANK,
     SLACK,
     Needs,
     Offer,
@@ -39,6 +40,8 @@ class PoolView:
     most_used: float = 0  # The most workers that it has had tasks for.
     busy_since: float | None = None  # Since when it has had both workers and work.
     ceiling: float = math.inf  # The most workers that it will have, as things are set.
+    floor: int = 0  # The fewest.
+    reach: Offer = field(default_factory=dict)  # The limits that these put on a wide task.
     patience: float | None = None
     tariff: "Tariff | None" = None
     speed: float = 1.0
@@ -53,7 +56,7 @@ class PoolView:
         self.arrivals.follow(awaited, live, now)
 
     def takes(self, needs: Needs) -> bool:
-        return self.offer is None or fits(needs, self.offer)
+        return self.offer is None or not needs or fits(needs, {**self.offer, **self.reach})
 
     def share(self, needs: Needs) -> float:
         """How many workers, or how much of one, such a task keeps from others like it."""
@@ -61,14 +64,15 @@ class PoolView:
             return 1 / self.threads
         ranks = ranks_of(needs) or 1
         share = ranks * per_rank(needs)["cores"] / self.threads
-        if self.offer["cores"] < math.inf:  # Its workers come in whole nodes.
+        has_whole_nodes = self.offer["cores"] < math.inf
+        if has_whole_nodes:
             in_a_job = ranks_per_node(needs, self.offer) * self.offer.get(NODES, 1) // ranks
             share = max(share, self.per_job / max(1, in_a_job))
         for name, amount in needs:
             if name not in ("walltime", "cores", "ranks", *MARKS):
-                share = max(
-                    share, 1 / max(1.0, min(1e9, self.offer.get(name, 0) / amount + SLACK) // 1)
-                )
+                in_a_worker = max(1.0, min(1e9, self.offer.get(name, 0) / amount + SLACK) // 1)
+                times = ranks if name in PER_RANK and not has_whole_nodes else 1
+                share = max(share, times / in_a_worker)
         return share
 
     def capacity(self, now: float) -> list[tuple[float, float]]:

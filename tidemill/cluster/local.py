@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tidemill.adaptive.headroom import Headroom, Load
@@ -13,6 +13,7 @@ from tidemill.cluster.local_processes import NodeProcess, ProcessWorker
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import Spec
 from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.model.resources import Offer
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.server import Scheduler
 from tidemill.worker import options as worker_options
@@ -135,19 +136,24 @@ class LocalCluster(SpecCluster):
         )
         return self._headroom.limit(wanted, pool.planned, load, time.monotonic(), cautious=cautious)
 
-    def _machine(self) -> dict[str, float]:
-        """What its node can come to have, as things are set."""
+    def _within_reach(self, offers: Iterable[Offer]) -> list[Offer]:
+        """What such workers can come to give one task on this node, as things are set."""
         self._survey()
-        pools = self._planner.pools.values()
-        slots = (
-            core_count() if p.ceiling == math.inf else max(p.ceiling, p.planned) * p.threads
-            for p in pools
-        )
-        cores = max(sum(slots), self._scheduler._state.roster.threads) or core_count()
-        return {"cores": cores, **({"disk": self._node.free_disk()} if self._node else {})}
+        pools, threads = self._planner.pools.values(), self._scheduler._state.roster.threads
+        disk = {"disk": self._node.free_disk()} if self._node else {}
+        limited = list[Offer]()
+        for offer in offers:
+            reaches = [pool.reach for pool in pools if pool.offer == offer]
+            if not reaches:  # Its spec was edited by hand.
+                cores = max(threads, self._planner.main.reach.get("cores", 0))
+                reaches = [{"cores": cores} if offer["cores"] == math.inf else {}]
+            free = disk if offer["disk"] == math.inf else {}
+            limited += ({**offer, **reach, **free} for reach in reaches)
+        return limited
 
     async def _start(self) -> None:
-        self._scheduler._state.supply.machine = self._machine
+        self._planner.machine_cores = core_count()
+        self._scheduler._state.supply.within_reach = self._within_reach
         if self._node is not None:
             self._node.spawn(self._scheduler)
         await super()._start()

@@ -18,6 +18,7 @@ from tidemill.scheduler.deadlines import Deadline
 from tidemill.scheduler.entities import WorkerState
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Membership
+from tidemill.scheduler.supply import reason_to_wait
 
 if TYPE_CHECKING:
     from tidemill.cluster.deadlines import Timekeeper
@@ -62,6 +63,8 @@ class Oversight:
                 pool.threads = pool.cores = roster.threads / len(roster.workers)
             controller = cluster._controller_of(pool)
             pool.ceiling = controller.maximum if controller else len(plan)
+            pool.floor = controller.minimum if controller else len(plan)
+        self._planner.review_reach()
         self._planner.review_starvation(now)
         if self._planner.budget is not None:
             self._planner.budget.update(self._fleet.spending(now))
@@ -73,6 +76,7 @@ class Oversight:
         planner, now, paragraphs = self._planner, time.monotonic(), []
         if self._timekeeper is not None:
             paragraphs += self._timekeeper.explain_all(deadline_of(needs or ()), afresh)
+        paragraphs += self._lack_of_room(needs)
         every = list(planner.pools.values())
         for pool in every if needs is None else planner.owners(needs) or every:
             lines = explanations.describe_size(pool, now, named=len(every) > 1)
@@ -108,6 +112,21 @@ class Oversight:
             rounds = rounds + 1 if is_stranded else 0
             if rounds == 2:
                 hub.notify(f"Tasks are waiting, but no worker is planned. {self.explain()}")
+            elif not is_stranded and len(self._planner.pools) > 1:
+                self.survey()
+                for line in self._lack_of_room(None):
+                    hub.notify_once(f"Tasks are waiting. {line}")
+
+    def _lack_of_room(self, needs: Needs | None) -> list[str]:
+        """For the queued tasks that neither a pool nor a worker that is here can run."""
+        state = self._hub.state
+        return [
+            line
+            for constraint in state.placement.queues
+            if needs in (None, constraint.needs)
+            for line in explanations.describe_lack_of_room(self._planner, constraint.needs)
+            if reason_to_wait(constraint, state.roster)
+        ]
 
     def _on_first_deadline(self, number: float, deadline: Deadline) -> None:
         from tidemill.cluster.deadlines import Timekeeper  # Most clusters never need it.

@@ -1,7 +1,6 @@
 """What workers can ever be had, and so whether a queued task should wait or fail. No I/O."""
 
-import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from tidemill.model.resources import Offer, describe_shortfall, fits
 from tidemill.protocol.messages import Failure
@@ -17,8 +16,8 @@ class Supply:
         # Why the cluster has given up starting workers, if it has.
         self.breakdown = ""
         self.healthy: Sequence[Offer] = ()  # The offers of the pools that it has not given up.
-        # What a local cluster's one node can come to have, where its offers set no limit.
-        self.machine: Callable[[], Offer] = dict
+        # Limits offers to what a local cluster's one node can come to have.
+        self.within_reach: Callable[[Iterable[Offer]], list[Offer]] = list
         self.expected = 0  # The workers that those pools plan to have.
         self._told: set[str] = set()
 
@@ -49,22 +48,21 @@ class Supply:
         if not needs or self.offers is None:
             return None
         is_of_node = any(name in ("cores", "ranks", "disk") for name, _ in needs)
-        machine = self.machine() if is_of_node else {}
-        offers = [_capped(offer, machine) for offer in self.offers]
+        limited = self.within_reach if is_of_node else list
+        offers = limited(self.offers)
         if any(fits(needs, offer) for offer in offers):
             return None
-        live = [_capped(worker.offer, machine) for worker in roster.workers.values()]
+        live = limited(worker.offer for worker in roster.workers.values())
         if any(fits(needs, offer) for offer in live):
             return None
+        fix = "start the cluster with workers that have enough"
+        if "disk" not in dict(needs) and any(fits(needs, offer) for offer in self.offers):
+            fix = "give one pool a size or a maximum that is enough"
         return Failure(
             "Unschedulable",
             f"Task {task.key!r} needs {describe_shortfall(needs, [*offers, *live])}. "
-            "Ask for less, or start the cluster with workers that have enough.",
+            f"Ask for less, or {fix}.",
         )
-
-
-def _capped(offer: Offer, machine: Offer) -> Offer:
-    return {**offer, **{name: most for name, most in machine.items() if offer[name] == math.inf}}
 
 
 def reason_to_wait(constraint: Constraint, roster: Roster) -> str:
