@@ -1,6 +1,7 @@
 """Cores, devices and ranks on real workers."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -180,3 +181,29 @@ def test_separate_worlds_are_an_error(tmp_path, variables):
         ):
             with pytest.raises(RuntimeError, match="2 separate worlds of size 1"):
                 future.result()
+
+
+LAUNCHERS_OWN_WORDS = ["a", ":", "-n", "1", "", "b c", "--mca", "x", "y", "_", "--", "&", ":"]
+
+
+@needs_mpi
+@pytest.mark.parametrize("by_prefix", [False, True])
+def test_a_launcher_takes_none_of_the_programs_words(client, by_prefix):
+    words = ["printf", "%s|", *LAUNCHERS_OWN_WORDS]
+    line = f"$TIDEMILL_MPIEXEC {shlex.join(words)}" if by_prefix else words
+    result = client.shell(line, resources={"ranks": 1}).result()
+    assert result.stdout.split("|")[:-1] == LAUNCHERS_OWN_WORDS
+
+
+@pytest.mark.parametrize(
+    ("line", "needs"),
+    [
+        ("echo $PATH", {}),
+        ("echo $PATH", {"cores": 2}),
+        pytest.param("echo $PATH", {"ranks": 1}, marks=needs_mpi),
+        pytest.param("$TIDEMILL_MPIEXEC /bin/sh -c 'echo $PATH'", {"ranks": 1}, marks=needs_mpi),
+    ],
+)
+def test_a_tasks_path_need_not_hold_bash_or_the_launcher(client, line, needs):
+    result = client.shell(line, env={"PATH": "/opt/x"}, resources=needs).result()
+    assert result.stdout == "/opt/x\n"

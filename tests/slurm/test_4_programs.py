@@ -54,6 +54,16 @@ def test_mpi_tasks_run_side_by_side_across_nodes_and_can_be_cancelled(slurm, gat
         client.gather([second, third])
 
 
+@pytest.mark.parametrize("launcher", ["auto", "mpiexec"])
+def test_ranks_on_two_nodes_get_their_words_and_their_path_unchanged(slurm, launcher):
+    with tidemill.config.set({"worker.mpi-launcher": launcher}):
+        cluster = slurm.cluster(nodes=2, cores=1, n_workers=2)
+    with cluster, Client(cluster) as client:
+        words = ["/bin/sh", "-c", 'echo "$PATH" "$@"', "sh", "a", ":", "-n", "1", "b"]
+        result = client.shell(words, env={"PATH": "/opt/x"}, resources={"ranks": 2}).result()
+    assert result.stdout == "/opt/x a : -n 1 b\n" * 2
+
+
 def test_a_launcher_that_makes_separate_worlds_is_an_error(slurm):
     with tidemill.config.set({"worker.mpi-launcher": "srun --mpi=none"}):
         cluster = slurm.cluster(cores=2, n_workers=2)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from tidemill.model.commands import Command, CommandFailed, CommandResult, shown
@@ -119,7 +119,8 @@ def _run(
     command: Command, directory: str, stdout: BinaryIO | None, stderr: BinaryIO | None
 ) -> Ended:
     grant, line = current.grant, command.line
-    argv: Sequence[str] = ["bash", "-c", line] if isinstance(line, str) else list(map(_word, line))
+    # The last word is what bash calls itself in its messages.
+    argv = [workspace.bash(), "-c", line, "bash"] if isinstance(line, str) else [*map(_word, line)]
     own = {name: _word(value) for name, value in command.env.items()}
     extra = {**workspace.environment_of(grant), **current.slot.marker, **own}
     is_inherited = all(os.environ.get(name) == value for name, value in extra.items())
@@ -132,7 +133,8 @@ def _run(
         return launch.run(grant, line, argv, directory, env or dict(os.environ), stdout, stderr)
     except OSError as error:
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        raise CommandFailed(shown(line), code, "", f"{argv[0]}: {error.strerror}") from None
+        problem = f"{error.filename or argv[0]}: {error.strerror}"  # It may be the launcher.
+        raise CommandFailed(shown(line), code, "", problem) from None
 
 
 def _word(value: Any) -> str:

@@ -1,7 +1,9 @@
 """The directory and environment that a task is given."""
 
+import functools
 import itertools
 import os
+import shutil
 
 from tidemill.protocol.messages import Grant
 from tidemill.worker.context import WorkerContext
@@ -22,6 +24,17 @@ def new_directory(worker: WorkerContext, grant: Grant | None) -> str:
     except FileExistsError:  # Kept after a failure, by an earlier process with this id.
         return new_directory(worker, grant)
     return path
+
+
+def bash() -> str:
+    """The worker's own, whatever PATH a task is given."""
+    return _find_bash(os.environ.get("PATH", ""))
+
+
+@functools.lru_cache(maxsize=1)
+def _find_bash(path: str) -> str:
+    found = shutil.which("bash", path=f"{path}:{os.defpath}".lstrip(":"))
+    return os.path.abspath(found) if found else "bash"
 
 
 def environment_of(grant: Grant | None) -> dict[str, str]:

@@ -33,21 +33,26 @@ def run(
     stderr: BinaryIO | None,
 ) -> Ended:
     """A line that names one of the prefix variables runs once, and launches its ranks by that."""
+    own_path = env.get("PATH", os.defpath)
+    shielded = [rank.SHIELD + word for word in (own_path, *argv)]
     if not grant.ranks:
-        return run_child([*_as_rank(grant, ""), *argv], directory, env, stdout, stderr)
+        return run_child([*_as_rank(grant, ""), *shielded], directory, env, stdout, stderr)
     uses_prefix = isinstance(line, str) and any(name in line for name in PREFIX_VARIABLES)
     family = launchers.family_of(_program_in(line, argv), directory, env)
+    lent_path = _path_to_lend(env)
     scratch = workspace.new_directory(get_worker(), None)
     try:
         choice, hostfile = get_worker()._mpi_launcher, os.path.join(scratch, "hosts")
+        env = {**env, "PATH": own_path + lent_path}
         launcher = launchers.choose(choice, grant, family, env, hostfile)
-        prefix, env = [*launcher.argv, *_as_rank(grant, family)], launcher.env
+        prefix = [*launcher.argv, *_as_rank(grant, family)]
         if uses_prefix:
             script = os.path.join(scratch, "mpiexec")
-            with open(os.open(script, os.O_WRONLY | os.O_CREAT, 0o700), "w") as file:
-                file.write(f'#!/bin/sh\nexec {shlex.join(prefix)} "$@"\n')
-            prefix, env = [], {**env, **dict.fromkeys(PREFIX_VARIABLES, script)}
-        ended = run_child([*prefix, *argv], directory, env, stdout, stderr)
+            _write_script(script, prefix, lent_path)
+            env = {**launcher.env, "PATH": own_path, **dict.fromkeys(PREFIX_VARIABLES, script)}
+            ended = run_child(argv, directory, env, stdout, stderr)
+        else:
+            ended = run_child([*prefix, *shielded], directory, launcher.env, stdout, stderr)
     finally:
         remove(scratch)
     if ended.returncode == rank.NO_WORLD or rank.NO_WORLD_TEXT.encode() in ended.stderr:
@@ -61,6 +66,22 @@ def separate_worlds(ranks: int, launcher: str = "The launcher") -> RuntimeError:
         "It does not match the program's MPI library. Set worker.mpi-launcher to that library's "
         "mpiexec, or to 'srun --mpi=pmix' for Open MPI or 'srun --mpi=pmi2' for MPICH."
     )
+
+
+def _path_to_lend(env: dict[str, str]) -> str:
+    """What the task's PATH lacks of the worker's. The launcher, or its helpers, may be there."""
+    own = os.get_exec_path(env)
+    return "".join(f":{folder}" for folder in os.get_exec_path() if folder not in own)
+
+
+def _write_script(path: str, prefix: list[str], lent_path: str) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "w") as file:
+        file.write(
+            f"#!{workspace.bash()} -p\n"  # Which keeps it from reading BASH_ENV again.
+            'set -- "$PATH" "$@"\n'
+            f"PATH=$PATH{shlex.quote(lent_path)}\n"
+            f'exec {shlex.join(prefix)} "${{@/#/{rank.SHIELD}}}"\n'
+        )
 
 
 def _as_rank(grant: Grant, family: str) -> list[str]:

@@ -10,6 +10,8 @@ import sys
 
 NO_WORLD = 213
 NO_WORLD_TEXT = "tidemill: this rank has no MPI world"
+# Goes before each of the program's words, since a launcher takes ":" and some options for its own.
+SHIELD = "_"
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "ALPS_APP_PE")
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 # How each family of MPI libraries learns its place. Without that, it makes a world of its own.
@@ -25,8 +27,10 @@ def _rank(ranks: int, family: str) -> int:
     return int(os.environ[names[0]]) if ranks > 1 else 0
 
 
-def main(plan: str, *argv: str) -> None:
+def main(plan: str, *shielded: str) -> None:
+    """The first word is the task's PATH. The launcher has had another, and may have added to it."""
     each, family, shares = json.loads(plan)
+    os.environ["PATH"], *argv = (word.removeprefix(SHIELD) for word in shielded)
     rank = _rank(sum(share[1] for share in shares), family)
     for _, ranks, of_cores, all_cores, devices in shares:
         if rank < ranks:
