@@ -62,8 +62,13 @@ def _run_with_files(command: Command, directory: str) -> Ended:
     from tidemill.worker.staging.stager import Stager  # It imports much that others do not need.
 
     with contextlib.closing(Stager(get_worker())) as stager:
-        for name, source in command.inputs.items():
-            stager.fetch(name, source, os.path.join(directory, name))
+        try:
+            for name, source in command.inputs.items():
+                stager.fetch(name, source, os.path.join(directory, name))
+        except BaseException:
+            if command.cwd is None:  # Nothing has run there, so it holds only copies.
+                remove(directory)
+            raise
         outputs = {
             name: (os.path.join(directory, name), to) for name, to in command.outputs.items()
         }
@@ -132,6 +137,8 @@ def _run(
 
         return launch.run(grant, line, argv, directory, env or dict(os.environ), stdout, stderr)
     except OSError as error:
+        if workspace.is_out_of_space(error):
+            raise
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
         problem = f"{error.filename or argv[0]}: {error.strerror}"  # It may be the launcher.
         raise CommandFailed(shown(line), code, "", problem) from None

@@ -1,9 +1,13 @@
 """The directory and environment that a task is given."""
 
+import contextlib
+import errno
 import functools
 import itertools
 import os
 import shutil
+import socket
+from collections.abc import Iterator
 
 from tidemill.protocol.messages import Grant
 from tidemill.worker.context import WorkerContext
@@ -20,10 +24,30 @@ def new_directory(worker: WorkerContext, grant: Grant | None) -> str:
     else:
         path = f"{worker.local_directory}/task-{os.getpid()}-{next(_numbers)}"
     try:
-        os.mkdir(path)
+        with writing_in(os.path.dirname(path)):
+            os.mkdir(path)
     except FileExistsError:  # Kept after a failure, by an earlier process with this id.
         return new_directory(worker, grant)
     return path
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextlib.contextmanager
+def writing_in(folder: str) -> Iterator[None]:
+    """A failed write does not say which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if not is_out_of_space(error):
+            raise
+        raise OSError(
+            error.errno,
+            f"{error.strerror} in {folder} on {socket.gethostname()}. Make room there, or use "
+            "another folder: local_directory sets the workers' own.",
+        ) from None
 
 
 def bash() -> str:

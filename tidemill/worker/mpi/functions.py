@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from tidemill.model.keys import name_of
 from tidemill.protocol import failures, pickling
 from tidemill.protocol.blobs import creating
 from tidemill.protocol.filesystem import remove
-from tidemill.protocol.messages import Failure, Grant
+from tidemill.protocol.messages import Grant
 from tidemill.worker import workspace
 from tidemill.worker.context import current, get_worker
 from tidemill.worker.mpi import launch
@@ -30,7 +31,7 @@ def call_on_ranks(grant: Grant, function: Callable[..., Any], args: Any, kwargs:
     folder = workspace.new_directory(get_worker(), grant)
     try:
         travel.is_to_ranks = True
-        with open(os.path.join(folder, "call"), "wb") as file:
+        with workspace.writing_in(folder), open(os.path.join(folder, "call"), "wb") as file:
             pickle.dump(sys.path, file)
             file.write(pickling.dumps((function, args, kwargs or {})))
         travel.is_to_ranks = False
@@ -89,14 +90,20 @@ def be_a_rank(call: Any, folder: str, ranks: int) -> None:
     try:
         function, args, kwargs = pickle.load(call)
         value = function(*args, **_with_communicator(function, args, kwargs, world))
-        with creating(os.path.join(folder, f"result-{world.rank}")) as file:
-            file.write(pickling.dumps(value))
+        _leave(folder, f"result-{world.rank}", pickling.dumps(value))
     except BaseException as error:
-        failure: Failure = failures.capture(error)
-        with creating(os.path.join(folder, f"failure-{world.rank}")) as file:
-            pickle.dump((time.time(), world.rank, failure), file)
+        report = (time.time(), world.rank, failures.capture(error))
+        try:
+            _leave(folder, f"failure-{world.rank}", pickle.dumps(report))
+        except OSError:
+            traceback.print_exc()  # With the error that could not be left.
         sys.stdout.flush()
         world.Abort(1)  # The other ranks may be waiting for this one.
+
+
+def _leave(folder: str, name: str, data: bytes) -> None:
+    with workspace.writing_in(folder), creating(os.path.join(folder, name)) as file:
+        file.write(data)
 
 
 def _with_communicator(function: Any, args: Any, kwargs: dict[str, Any], world: Any) -> Any:

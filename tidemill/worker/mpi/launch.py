@@ -44,11 +44,13 @@ def run(
     try:
         choice, hostfile = get_worker()._mpi_launcher, os.path.join(scratch, "hosts")
         env = {**env, "PATH": own_path + lent_path}
-        launcher = launchers.choose(choice, grant, family, env, hostfile)
+        with workspace.writing_in(scratch):
+            launcher = launchers.choose(choice, grant, family, env, hostfile)
         prefix = [*launcher.argv, *_as_rank(grant, family)]
         if uses_prefix:
             script = os.path.join(scratch, "mpiexec")
-            _write_script(script, prefix, lent_path)
+            with workspace.writing_in(scratch):
+                _write_script(script, prefix, lent_path)
             env = {**launcher.env, "PATH": own_path, **dict.fromkeys(PREFIX_VARIABLES, script)}
             ended = run_child(argv, directory, env, stdout, stderr)
         else:

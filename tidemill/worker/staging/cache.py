@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterator
 
 from tidemill.protocol.filesystem import remove
+from tidemill.worker.workspace import is_out_of_space, writing_in
 
 _LEAST_FREE = 0.1
 
@@ -25,14 +26,22 @@ def cached(folder: str, identity: object, fetch: Callable[[str], None]) -> Itera
                 _make_room(folder)
                 _fetch_whole(path, fetch)
         os.utime(lock.fileno())
-        yield path
+        try:
+            yield path
+        except OSError as error:
+            if is_out_of_space(error):  # A copy that cannot be used would only keep the disk full.
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove(path)
+            raise
 
 
 def _fetch_whole(path: str, fetch: Callable[[str], None]) -> None:
     draft = f"{path}.part"
     try:
         remove(draft)
-        fetch(draft)
+        with writing_in(os.path.dirname(path)):
+            fetch(draft)
         os.rename(draft, path)
     finally:
         remove(draft)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tidemill.model.commands import CommandResult
@@ -11,10 +11,18 @@ from tidemill.model.errors import StagingError
 from tidemill.model.files import File, is_url, location_of
 from tidemill.protocol.blocking import BlockingChannel
 from tidemill.protocol.failures import summarize
-from tidemill.protocol.filesystem import Entry, FileSystem, LocalFiles, RemoteFiles, copy_tree
+from tidemill.protocol.filesystem import (
+    Entry,
+    FileSystem,
+    LocalFiles,
+    RemoteFiles,
+    copy_tree,
+    remove,
+)
 from tidemill.worker.context import WorkerContext
 from tidemill.worker.staging import urls
 from tidemill.worker.staging.cache import cached
+from tidemill.worker.workspace import writing_in
 
 _CONNECT_SECONDS = 60.0
 
@@ -35,7 +43,7 @@ class Stager:
         """Put a copy of its own at ``path``, so that the task may change it."""
         if isinstance(source, bytes):
             with _explained(f"write the input {name!r}"):
-                self._here.write(path, [source], 0o666)
+                self._write_whole(path, [source], 0o666)
             return
         is_here = isinstance(source, File) and source._copy is not None
         location = os.fspath(source) if is_here else _locate(name, source)
@@ -110,11 +118,35 @@ class Stager:
             self._copy(copy, path)
 
     def _copy(self, source: str, path: str) -> None:
-        if not _is_same(source, path):
-            entries = self._here.listing(source)
-            if os.path.islink(path):  # Writing through it could reach outside the directory.
-                os.unlink(path)
-            copy_tree(self._here, source, entries, self._here, path)
+        if _is_same(source, path):
+            return
+        entries = self._here.listing(source)
+        if os.path.islink(path):  # Writing through it could reach outside the directory.
+            os.unlink(path)
+        is_new = not os.path.exists(path)
+        try:
+            for entry in entries:
+                if entry.is_folder:
+                    self._here.make_folder(entry.below(path))
+                else:
+                    chunks = self._here.read(entry.below(source))
+                    self._write_whole(entry.below(path), chunks, entry.mode)
+        except BaseException:
+            if is_new:
+                remove(path)
+            raise
+
+    def _write_whole(self, path: str, chunks: Iterable[bytes], mode: int) -> None:
+        """A failure leaves no part of the file, and spares one that was there."""
+        folder = os.path.dirname(path)
+        draft = os.path.join(folder, f".tidemill-{os.urandom(8).hex()}")
+        try:
+            with writing_in(folder):
+                self._here.write(draft, chunks, mode)
+                os.replace(draft, path)
+        except BaseException:
+            remove(draft)
+            raise
 
     def _home(self) -> FileSystem:
         if self._remote is None:

@@ -1,5 +1,6 @@
 """Copying from and to URLs: HTTP by the standard library, and the rest by fsspec."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -28,8 +29,13 @@ def upload(path: str, url: str) -> None:
         system, remote = _fsspec(url)
         draft = f"{remote}.tidemill-{os.urandom(8).hex()}"
         system.makedirs(remote.rpartition("/")[0], exist_ok=True)
-        system.put(path, draft, recursive=os.path.isdir(path))
-        system.mv(draft, remote, recursive=os.path.isdir(path))
+        try:
+            system.put(path, draft, recursive=os.path.isdir(path))
+            system.mv(draft, remote, recursive=os.path.isdir(path))
+        except Exception:
+            with contextlib.suppress(Exception):  # The first error is the one to tell.
+                system.rm(draft, recursive=True)
+            raise
         return
     with open(path, "rb") as file:
         headers = {
