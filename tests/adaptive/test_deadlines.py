@@ -114,6 +114,31 @@ def test_a_nearer_deadline_brings_forward_what_it_needs():
         client.cluster.sync(validate, client.cluster.scheduler._state)
 
 
+def test_explain_tells_cancelled_and_taken_over_tasks_from_ended_ones(gate):
+    hour = datetime.now().hour
+    with (
+        tidemill.config.set({"scheduler.default-task-durations": {"held": "1s", "sum": "1s"}}),
+        Client(n_workers=0, dashboard_address=None, price={hour: 9, (hour + 2) % 24: 1}) as client,
+    ):
+        client.cluster.adapt(maximum=1)
+        with client.deadline("5h") as loose:
+            inputs = client.map(held, [gate] * 3, range(3))
+        assert "when it is cheaper" in loose.explain()
+        client.cancel(inputs)
+        assert "3 tasks were cancelled or released, and none ended" in loose.explain()
+        with loose:
+            inputs = client.map(held, [gate] * 3, range(3))
+        with client.deadline("10m"):
+            part = client.submit(sum, inputs[:2])
+        assert "A nearer deadline has taken over 2 further tasks" in loose.explain()
+        with client.deadline("5m"):
+            total = client.submit(sum, inputs)
+        assert "has taken over its 3 unfinished tasks" in loose.explain()
+        gate.touch()
+        assert client.gather([part, total]) == [1, 3]
+        assert re.match(r"The last task ended .* 3 tasks were .* core-seconds", loose.explain())
+
+
 def test_a_backlog_of_inputs_without_a_deadline_is_reported_at_once(caplog, gate):
     with (
         tidemill.config.set({"scheduler.default-task-durations": {"held": "1m"}}),

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from tidemill.adaptive.commitments import Commitment
 from tidemill.config.units import format_duration
 from tidemill.model.wording import counted
+from tidemill.scheduler.deadlines import Deadline
 
 _NAMES_SHOWN = 3
 
@@ -59,9 +60,22 @@ def describe_plan(commitment: Commitment, left: float, unix_now: float) -> list[
     return lines
 
 
-def describe_outcome(early: float) -> str:
+def describe_handover(count: int, left: float, is_all: bool) -> str:
+    tasks = counted(count, "unfinished task" if is_all else "further task")
+    if is_all:
+        return f"The deadline {_due(left)}, and a nearer one has taken over its {tasks}."
+    return f"A nearer deadline has taken over {tasks}."
+
+
+def describe_outcome(deadline: Deadline, early: float) -> str:
+    verb = "was" if deadline.cancelled == 1 else "were"
+    cancelled = f"{counted(deadline.cancelled, 'task')} {verb} cancelled or released"
+    if deadline.last_was_cancelled:
+        ended = f"{deadline.ended:,}" if deadline.ended else "none"
+        return f"Nothing is left to run: {cancelled}, and {ended} ended."
     side = "before" if early >= 0 else "after"
-    return f"The last task ended {format_duration(abs(early))} {side} its deadline."
+    last = f"The last task ended {format_duration(abs(early))} {side} its deadline."
+    return f"{last} Before that, {cancelled}." if deadline.cancelled else last
 
 
 def describe_bill(pools: Mapping[str, tuple[float, float]]) -> str:

@@ -28,6 +28,7 @@ class _Account:
     opening: Bills
     closing: Bills | None = None  # When its work was last done.
     done_at: float | None = None
+    tasks_gone: int = 0  # By then.
     was_reported: bool = False
 
 
@@ -48,6 +49,7 @@ class Timekeeper:
         self._entered = 0
         hub.on_demand.append(self._on_demand)
         hub.on_membership.append(lambda _: self._stirred.set())
+        hub.state.deadlines.on_count = self._on_count
         hub.on_deadline, hub.explain_deadline = self._open, self.explain
 
     async def keep_planning(self) -> None:
@@ -77,12 +79,15 @@ class Timekeeper:
 
     def _describe(self, deadline: Deadline) -> str:
         account, now = self._accounts[deadline], time.monotonic()
+        left, lines = deadline.ends - now, []
         if commitment := self._commitments.of.get(deadline):
-            lines = wording.describe_plan(commitment, deadline.ends - now, time.time())
-        elif account.done_at is not None:
-            lines = [wording.describe_outcome(deadline.ends - account.done_at)]
-        else:
-            return "No task with this deadline has had to run."
+            lines += wording.describe_plan(commitment, left, time.time())
+        if deadline.handed_over:
+            lines.append(wording.describe_handover(deadline.handed_over, left, not commitment))
+        if not lines:
+            if account.done_at is None:
+                return "No task with this deadline has had to run."
+            lines.append(wording.describe_outcome(deadline, deadline.ends - account.done_at))
         bills = {
             name: (seconds - before[0], cost - before[1])
             for name, (seconds, cost) in (account.closing or self._bills()).items()
@@ -94,9 +99,16 @@ class Timekeeper:
         known = self._hub.state.deadlines.of
         if len(known) > _MOST_REMEMBERED:
             self._plan()
-            for old in [n for n, each in known.items() if each not in self._commitments.of][:1]:
+            for old in [n for n, each in known.items() if not self._is_open(each)][:1]:
                 del self._accounts[known.pop(old)]
         known[number], self._accounts[deadline] = deadline, _Account(self._bills())
+
+    def _is_open(self, deadline: Deadline) -> bool:
+        return deadline in self._commitments.of or deadline.handed_over > 0
+
+    def _on_count(self) -> None:
+        if not self._commitments.of:  # The task never queued, so no plan has seen it.
+            self._stirred.set()
 
     def _on_demand(self) -> None:
         if self._hub.state.stages.entered != self._entered:
@@ -106,12 +118,14 @@ class Timekeeper:
         hub, before, now = self._hub, self._commitments, time.monotonic()
         sizes, self._entered = self._sizes(), hub.state.stages.entered
         self._commitments = plan = commit(hub.state, sizes, now, time.time())
-        for deadline in before.of.keys() - plan.of.keys():
-            account = self._accounts[deadline]
-            account.closing, account.done_at = self._bills(), now
+        for deadline, account in self._accounts.items():
+            gone = deadline.ended + deadline.cancelled
+            if self._is_open(deadline):
+                account.closing = None
+            elif gone != account.tasks_gone:
+                account.closing, account.done_at, account.tasks_gone = self._bills(), now, gone
         for deadline, commitment in plan.of.items():
             account = self._accounts[deadline]
-            account.closing = None
             if commitment.soonest is not None and not account.was_reported:
                 account.was_reported = True
                 hub.notify(wording.describe_miss(deadline.ends - now, commitment.soonest))

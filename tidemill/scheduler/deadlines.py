@@ -1,6 +1,6 @@
-"""Which pools may start the tasks of each deadline, as its cluster last planned. No I/O."""
+"""Which pools may start the tasks of each deadline, and what became of them. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tidemill.model.resources import deadline_of
@@ -18,11 +18,18 @@ class Deadline:
     # Stages that were planned together share one. None means anywhere; no entry, nowhere yet.
     quotas: dict[Stage, Quota | None] = field(default_factory=dict)
     loners: dict[Kind, None] = field(default_factory=dict)  # Recent kinds that had a single task.
+    # Of its tasks, also those that a nearer deadline took over.
+    ended: int = 0
+    cancelled: int = 0
+    last_was_cancelled: bool = False
+    handed_over: int = 0  # Those that are unfinished under a nearer deadline.
 
 
 class Deadlines:
     def __init__(self) -> None:
         self.of: dict[float, Deadline] = {}
+        self.on_count: Callable[[], None] = lambda: None
+        self._former: dict[Task, list[Deadline]] = {}  # Of unfinished tasks that were taken over.
 
     def overtaken(self, number: float, tasks: Iterable[Task]) -> list[Task]:
         """Which of these and their ancestors wait for a later deadline, parents first."""
@@ -35,6 +42,23 @@ class Deadlines:
                     found[task] = None
                     stack += task.dependencies
         return sorted(found, key=lambda task: task.stage.depth)
+
+    def hand_over(self, task: Task) -> None:
+        """Call before an overtaken task gets its nearer deadline."""
+        own = self.of[deadline_of(task.stage.needs)]
+        own.handed_over += 1
+        self._former.setdefault(task, []).append(own)
+
+    def count_out(self, task: Task, is_cancelled: bool) -> None:
+        """Call before a task leaves its stage for good."""
+        former = self._former.pop(task, [])
+        for deadline in former:
+            deadline.handed_over -= 1
+        for each in filter(None, (*former, self.of.get(deadline_of(task.stage.needs)))):
+            each.cancelled += is_cancelled
+            each.ended += not is_cancelled
+            each.last_was_cancelled = is_cancelled
+            self.on_count()
 
     def admit(self, worker: WorkerState, task: Task) -> bool:
         """Whether the task may start there now. If so, it is counted."""

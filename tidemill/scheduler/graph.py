@@ -220,12 +220,14 @@ class TaskGraph:
             self._placement.enqueue(task, front=front)
         return failure
 
-    def _deactivate(self, task: Task) -> None:
+    def _deactivate(self, task: Task, is_cancelled: bool = False) -> None:
         state = task.state
         if state is PROCESSING or state is QUEUED:
             self._placement.withdraw(task)
         elif state is not WAITING:
             return
+        if self._placement.deadlines.of:
+            self._placement.deadlines.count_out(task, is_cancelled)
         self._stages.leave(task.stage)
         task.stage = NO_STAGE
         for dependency in task.dependencies:
@@ -246,7 +248,7 @@ class TaskGraph:
                 continue
             if task.dependents and (task.function is None or task.state in (RELEASED, ERRED)):
                 continue
-            self._deactivate(task)
+            self._deactivate(task, is_cancelled=True)
             stack += task.dependencies
             value, task.value = task.value, None
             if type(value) is bytes:

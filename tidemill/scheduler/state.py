@@ -163,6 +163,7 @@ class SchedulerState:
         """Work that a nearer deadline needs must not wait for a cheaper hour of its own."""
         for task in self.deadlines.overtaken(deadline, self.known(keys)):
             needs = {**dict(task.options.constraint.needs), DEADLINE: deadline}
+            self.deadlines.hand_over(task)
             self.graph.change_needs(task, tuple(sorted(needs.items())))
 
     def provide(
