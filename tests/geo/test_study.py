@@ -84,6 +84,27 @@ def test_a_study_carries_on_from_a_cut_file_and_refuses_another_seed(tmp_path):
     assert refused.exit_code == 2 and "differ from these in their seed" in refused.stderr
 
 
+def test_what_a_planner_prints_stays_out_of_the_json(tmp_path):
+    source = """
+        import os
+        from tidemill import geo
+
+        os.write(1, b"imported\\n")
+
+        class Noisy:
+            def __init__(self, system, seed):
+                print("built")
+                self.inner = geo.make_planner("dews", system)
+
+            def plan(self, batch, now):
+                return self.inner.plan(batch, now)
+    """
+    write_script(tmp_path, source, "mine.py")
+    done = run_python("-m", "tidemill", *QUICK, "--planner", "mine:Noisy", "--json")
+    assert list(json.loads(done.stdout)) == ["mine:Noisy"]
+    assert "imported" in done.stderr and "built" in done.stderr
+
+
 def test_a_users_planner_is_run_and_checked(tmp_path):
     source = """
         from tidemill.geo import Plan

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -88,7 +89,7 @@ def compare(
     """
     if scheduler and (slurm or workers):
         raise BadInput("--scheduler names a cluster as it is. Remove --slurm and --workers.")
-    with _errors():
+    with _errors(), _printing_to_stderr() if as_json else contextlib.nullcontext():
         require("matplotlib", "geo", "The study")
         from tidemill.geo.study import report
         from tidemill.geo.study.design import design_study
@@ -183,6 +184,19 @@ def _errors() -> Iterator[None]:
             yield
     except (ImportError, KilledWorker, CancelledError) as error:
         raise click.ClickException(str(error)) from None
+
+
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """For what a user's planner prints, here or in a worker, from Python or not."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _check_writable(path: Path) -> None:
