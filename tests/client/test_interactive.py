@@ -43,7 +43,7 @@ async def test_a_plugin_reaches_later_workers_before_their_first_task(make_clust
         await client.unregister_worker_plugin("m")
         with pytest.raises(ValueError, match="does not exist"):
             await client.unregister_worker_plugin("m")
-        await client.register_plugin(Marker(log, "c"))
+        await client.register_worker_plugin(Marker(log, "c"))
     await cluster.close()
     assert notes(log) == ["+a", "-a", "+b", "-b", "+c", "-c"]
 
@@ -132,6 +132,13 @@ def test_uploads_are_reloaded_and_reach_later_workers(client, tmp_path):
         client.upload_file(tmp_path)
 
 
+def test_a_script_that_cannot_be_imported_can_be_copied(client, tmp_path):
+    script = write_script(tmp_path, "", "my-script.v2.py")
+    with pytest.raises(ValueError, match=r"my_script_v2\.py, or pass load=False"):
+        client.upload_file(script)
+    assert len(client.upload_file(script, load=False)) == 2
+
+
 def test_restart_gives_fresh_processes_and_cancels_everything(gate, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     module, log = tmp_path / "uploaded.py", tmp_path / "log"
@@ -181,6 +188,8 @@ def test_output_comes_before_the_result_and_once(client, capsys):
         for n in range(20):
             client.submit(talk, n).result()
             assert capsys.readouterr() == (f"out {n}", f"err {n}\n")
+    client.submit(lambda: sys.stdout.buffer.write(b"raw")).result()
+    assert capsys.readouterr().out == "raw"
     client.submit(subprocess.call, ["echo", "child"]).result()
     seen = []
     wait_until(lambda: seen.append(capsys.readouterr().out) or "child" in "".join(seen))

@@ -22,6 +22,7 @@ from tidemill.protocol.pickling import dumps
 from tidemill.runtime.loops import running_loop
 
 _RESTART_TIMEOUTS = 4  # As with dask: this many times the timeout for connecting.
+_NO_NANNY = "nanny=True is not supported: supervisors run no user code."
 
 
 class Administration(Connection):
@@ -40,7 +41,7 @@ class Administration(Connection):
         if on_error not in ("raise", "return", "ignore"):
             raise ValueError(f"on_error must be 'raise', 'return' or 'ignore', not {on_error!r}.")
         if nanny:
-            raise NotImplementedError("nanny=True is not supported: supervisors run no user code.")
+            raise NotImplementedError(_NO_NANNY)
         pickled = _pickled_call(function, args, kwargs, wait)
         answer = self._ask("run", pickled, worker_names(workers))
         return self._reply(answer, None, lambda reply: _run_results(on_error, *reply))
@@ -74,6 +75,14 @@ class Administration(Connection):
         answer = self._ask("set_up", f"the plugin {name!r}", call, bool(once))
         return self._reply(answer, None, _statuses)
 
+    def register_worker_plugin(
+        self, plugin: Any, name: str | None = None, nanny: bool | None = None
+    ) -> Any:
+        """dask's older name for ``register_plugin``."""
+        if nanny:
+            raise NotImplementedError(_NO_NANNY)
+        return self.register_plugin(plugin, name)
+
     def unregister_worker_plugin(self, name: str) -> Any:
         from tidemill.worker.plugins import tear_down
 
@@ -89,7 +98,7 @@ class Administration(Connection):
         """Copy a file into every worker's ``local_directory``, and import it if it is code."""
         from tidemill.worker.uploads import receive
 
-        name, content = read_upload(filename)
+        name, content = read_upload(filename, load)
         call = _pickled_call(receive, (name, content, load))
         answer = self._ask("set_up", f"the file {name!r}", call, False)
         sources.uploaded[name] = xxh3_128_digest(content)

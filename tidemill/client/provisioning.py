@@ -1,6 +1,7 @@
 """What ``register_plugin`` and ``upload_file`` send, checked before it goes."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,17 @@ def check_plugin(plugin: Any) -> None:
         raise TypeError(f"A plugin needs a setup or a teardown method, and {plugin!r} has neither.")
 
 
-def read_upload(filename: str | os.PathLike[str]) -> tuple[str, bytes]:
+def read_upload(filename: str | os.PathLike[str], load: bool) -> tuple[str, bytes]:
     path = Path(filename).expanduser()
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Pack it as a .zip file, and upload that.")
     if path.name.isdigit():  # It would be taken for a result in the worker's store.
         raise ValueError(f"An upload's name cannot be a plain number, as that of {path} is.")
+    if load and path.suffix == ".py" and "." in path.stem:
+        raise ValueError(
+            f"{path} cannot be imported, since its name has a dot before '.py'. Rename it, as to "
+            f"{re.sub(r'[^0-9A-Za-z]', '_', path.stem)}.py, or pass load=False to only copy it."
+        )
     if path.stat().st_size > _LARGEST_UPLOAD:
         raise ValueError(
             f"{path} is over {format_size(_LARGEST_UPLOAD)}, the most that upload_file takes. "

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import sys
+from typing import Any
 
 
 class Printed:
@@ -15,9 +16,17 @@ class _Noting(io.TextIOWrapper):
         return super().write(text)
 
 
+class _NotingBytes(io.BufferedWriter):
+    def write(self, data: Any, /) -> int:
+        Printed.lately = True
+        count = super().write(data)
+        self.flush()  # Text comes a line at a time, and bytes have no lines to wait for.
+        return count
+
+
 def install() -> None:
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
-        buffer = io.BufferedWriter(io.FileIO(descriptor, "w", closefd=False))
+        buffer = _NotingBytes(io.FileIO(descriptor, "w", closefd=False))
         setattr(sys, name, _Noting(buffer, "utf-8", "backslashreplace", line_buffering=True))
 
 
