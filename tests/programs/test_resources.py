@@ -207,3 +207,25 @@ def test_a_launcher_takes_none_of_the_programs_words(client, by_prefix):
 def test_a_tasks_path_need_not_hold_bash_or_the_launcher(client, line, needs):
     result = client.shell(line, env={"PATH": "/opt/x"}, resources=needs).result()
     assert result.stdout == "/opt/x\n"
+
+
+@needs_mpi
+def test_a_coroutine_function_is_awaited_on_each_rank(client):
+    async def own_rank(comm):
+        return comm.rank
+
+    assert client.submit(own_rank, resources={"ranks": 2}).result() == [0, 1]
+
+
+@needs_mpi
+def test_a_rank_is_told_why_it_has_no_worker_and_no_client(client):
+    for getter in (tidemill.get_worker, get_client):
+        with pytest.raises(ValueError, match="does not work in a function with ranks"):
+            client.submit(getter, resources={"ranks": 1}).result()
+
+    def nested(address):
+        with get_client(address) as own:
+            return own.submit(inc, 1).result()
+
+    address = client.cluster.scheduler_address
+    assert client.submit(nested, address, resources={"ranks": 1}).result() == [2]

@@ -4,7 +4,7 @@ from typing import Any
 
 from tidemill.client.client import Client, default_clients
 from tidemill.protocol.rendezvous import Rendezvous
-from tidemill.worker.context import WorkerContext, current
+from tidemill.worker.context import WorkerContext, current, refuse_on_a_rank
 
 
 def get_client(address: str | None = None, timeout: Any = None) -> Client:
@@ -18,6 +18,9 @@ def get_client(address: str | None = None, timeout: Any = None) -> Client:
             return client
     if address is not None:
         return Client(address, timeout=timeout)
+    refuse_on_a_rank(
+        "get_client()", "Give it the scheduler's address, or submit from another task."
+    )
     raise ValueError("No global client found and no address provided. Start a Client first.")
 
 

@@ -121,6 +121,7 @@ class _Current(threading.local):
     slot: RunningSlot
     thread: TaskThread
     grant: Grant | None = None
+    is_a_rank = False  # Of an MPI function, which has a process of its own.
     # Gives the running task's slot to a new thread. Called before the task waits for others.
     secede: Callable[[bool], None] | None = None
     # After that, says when it begins and ends a wait, in which it cannot have caused a crash.
@@ -133,5 +134,14 @@ current = _Current()
 def get_worker() -> WorkerContext:
     """The worker that runs the calling task."""
     if current.worker is None:
+        refuse_on_a_rank("get_worker()", "Use comm.rank, or socket.gethostname().")
         raise ValueError("No worker found: get_worker() only works inside a task.")
     return current.worker
+
+
+def refuse_on_a_rank(call: str, fix: str) -> None:
+    if current.is_a_rank:
+        raise ValueError(
+            f"{call} does not work in a function with ranks, since each rank is a process "
+            f"outside the worker. {fix}"
+        )

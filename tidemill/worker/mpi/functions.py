@@ -7,6 +7,7 @@ import pickle
 import sys
 import time
 import traceback
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from tidemill.protocol import failures, pickling
 from tidemill.protocol.blobs import creating
 from tidemill.protocol.filesystem import remove
 from tidemill.protocol.messages import Grant
-from tidemill.worker import workspace
+from tidemill.worker import execution, workspace
 from tidemill.worker.context import current, get_worker
 from tidemill.worker.mpi import launch
 
@@ -83,13 +84,15 @@ it.be_a_rank(call, sys.argv[1], int(sys.argv[2]))"""
 def be_a_rank(call: Any, folder: str, ranks: int) -> None:
     from mpi4py import MPI
 
-    world = MPI.COMM_WORLD
+    world, current.is_a_rank = MPI.COMM_WORLD, True
     if world.size != ranks:
         open(os.path.join(folder, "alone"), "ab").close()
         sys.exit(1)
     try:
         function, args, kwargs = pickle.load(call)
         value = function(*args, **_with_communicator(function, args, kwargs, world))
+        if isinstance(value, types.CoroutineType):
+            value = execution.run_coroutine(value)
         _leave(folder, f"result-{world.rank}", pickling.dumps(value))
     except BaseException as error:
         report = (time.time(), world.rank, failures.capture(error))
