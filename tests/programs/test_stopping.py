@@ -157,10 +157,37 @@ def test_no_program_outlives_its_worker(processes, tmp_path, ending):
         n_workers=1, processes=processes or ending == "crash", dashboard_address=None
     ) as client:
         client.cluster.scheduler.allowed_failures = 0
-        future = client.shell(f"sleep 1000 & echo $$ $! >> {log}; wait")
+        unmarked = "env -i setsid sleep 100 & d=$!"
+        future = client.shell(f"{unmarked}\n{family(log).replace('$c', '$c $d')}")
         wait_until(lambda: notes(log))
         children = [psutil.Process(int(pid)) for pid in notes(log)]
         if ending == "crash":
             children[0].parent().kill()
             assert isinstance(future.exception(), tidemill.KilledWorker)
     wait_until(lambda: not any(map(is_running, children)))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_closing_ends_the_session_of_a_running_function(processes, threads, tmp_path):
+    def detaches():
+        with subprocess.Popen(["sleep", "100"], start_new_session=True, env={}) as child:
+            note(log, child.pid)
+
+    log = tmp_path / "log"
+    options = {"threads_per_worker": threads, "processes": processes}
+    with Client(n_workers=1, dashboard_address=None, **options) as client:
+        future = client.submit(detaches)
+        wait_until(lambda: notes(log) or future.done())
+        child = psutil.Process(int(notes(log)[0]))
+    wait_until(lambda: not is_running(child))
+
+
+def test_closing_spares_the_daemon_of_a_task_that_had_finished(tmp_path):
+    log = tmp_path / "log"
+    with Client(n_workers=1, dashboard_address=None) as client:
+        line = "setsid sh -c 'sleep 100 > /dev/null 2>&1 & echo $!; sleep 0.1'"
+        daemon = psutil.Process(int(client.shell(line).result().stdout))
+        future = client.shell(f"echo ran > {log}; sleep 100")
+        wait_until(lambda: notes(log) or future.done())
+    assert is_running(daemon)
+    daemon.kill()

@@ -3,19 +3,56 @@
 import contextlib
 import os
 import signal
+from collections.abc import Iterable, Iterator
 
 
 def kill_group(pid: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, signal.SIGKILL)  # It may not have made its session yet.
+        if os.getsid(pid) == pid:
+            os.kill(pid, signal.SIGKILL)
+        else:  # A task's process, or a worker that has not made its session yet.
+            kill_trees([pid])
     kill_session(pid)
 
 
 def kill_session(session: int) -> None:
     """Programs and MPI ranks have process groups of their own, within their worker's session."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(session, signal.SIGKILL)
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
+    members = [pid for pid, each in sessions() if each == session != pid]
+    groups = {session}
+    for pid in members:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            if name.isdigit() and os.getsid(int(name)) == session:
-                os.killpg(os.getpgid(int(name)), signal.SIGKILL)
+            groups.add(os.getpgid(pid))
+    kill_trees(members)
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
+
+
+def kill_trees(roots: Iterable[int]) -> None:
+    """Each is halted first, so that none starts another or is orphaned before it is found."""
+    halted, waiting = dict[int, None](), list(roots)
+    while waiting:
+        if (pid := waiting.pop()) not in halted:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGSTOP)
+                halted[pid] = None
+                waiting += children_of(pid)
+    for pid in reversed(halted):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def sessions() -> Iterator[tuple[int, int]]:
+    """Every process, with its session."""
+    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            yield int(name), os.getsid(int(name))
+
+
+def children_of(pid: int, thread: int | None = None) -> list[int]:
+    found = list[int]()
+    with contextlib.suppress(OSError):
+        for each in os.listdir(f"/proc/{pid}/task") if thread is None else [str(thread)]:
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{each}/children") as file:
+                found += map(int, file.read().split())
+    return found

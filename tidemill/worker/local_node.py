@@ -47,6 +47,7 @@ class LocalNode:
             await self._background.close()
             if self._supervisor is not None:
                 await self._supervisor.finish_teardowns()
+                self._supervisor.note_strays()
             if self._launcher is not None:
                 self._launcher.close()
             if self._supervisor is not None:

@@ -14,18 +14,18 @@ from tidemill.worker.cells import (
     MARKER,
     PARKED,
     RUN,
-    STARTED,
     STOP,
     THREAD,
     marker_of,
 )
+from tidemill.worker.killing import children_of
+from tidemill.worker.strays import start_of_run
 from tidemill.worker.supervised import Supervised
 
 _SETTLE_SECONDS = 0.002
 _LOOK_SECONDS = 0.03
 # How long an interrupted thread may take to unwind before its worker is given up.
 _UNWIND_SECONDS = 0.5
-_TICK_SECONDS = 0.02  # The kernel's record of when a process started is this coarse.
 
 
 async def stop_run(
@@ -104,13 +104,14 @@ class _Offspring:
         self._pid, self._thread, self._child = worker.launched.pid, words[THREAD], words[CHILD]
         self._marker = marker_of(worker.info.address, index)
         self._is_alone = worker.launched.is_a_process and not _has_neighbours(worker, index)
-        age = (time.monotonic_ns() - words[STARTED]) / 1e9 if words[STARTED] else 0.0
-        uptime = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
-        self._since = uptime - age - _TICK_SECONDS
+        self._since = start_of_run(words)
         self._found: set[psutil.Process] = set()
 
     def find(self) -> set[psutil.Process]:
-        roots, booted = {self._child, *self._children_of_thread()}, psutil.boot_time()
+        roots, booted = (
+            {self._child, *children_of(self._pid or 0, self._thread)},
+            psutil.boot_time(),
+        )
         young: dict[psutil.Process, int] = {}
         for pid in psutil.pids():
             with contextlib.suppress(psutil.Error):
@@ -135,10 +136,3 @@ class _Offspring:
 
     def _is_marked(self, process: psutil.Process) -> bool:
         return process.environ().get(MARKER) == self._marker
-
-    def _children_of_thread(self) -> list[int]:
-        try:
-            with open(f"/proc/{self._pid}/task/{self._thread}/children") as file:
-                return list(map(int, file.read().split()))
-        except OSError:
-            return []

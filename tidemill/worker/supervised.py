@@ -7,6 +7,7 @@ from tidemill.protocol.channel import Channel
 from tidemill.protocol.messages import Message, WorkerInfo
 from tidemill.worker.cells import RUN, Cell
 from tidemill.worker.launchers import Launched
+from tidemill.worker.strays import Strays
 from tidemill.worker.watch import SlotWatch
 
 _EXIT_SECONDS = 1.0
@@ -36,6 +37,7 @@ class Supervised:
         self.has_plugins = False
         self._waiting: set[int] = set()
         self._on_request = on_request
+        self._strays = Strays(info.address)
         self.was_busy = 0  # Slots that were busy at the last measurement.
         control.attach(self)
 
@@ -59,17 +61,20 @@ class Supervised:
                 self._on_request(self, message)
 
     def disconnected(self) -> None:
+        self.note_strays()
         self._kill_later()
 
     def stop(self, fault: str = "") -> None:
         """Make it exit: by hanging up, and by force if that does not do."""
         if not self.fault and not self.dismissed:
             self.fault, self.dismissed = fault, not fault
+        self.note_strays()
         self.control.abort()
 
     def kill(self, fault: str, *, for_memory: bool = False) -> None:
         if not self.fault and not self.dismissed:
             self.fault, self._was_too_large = fault, for_memory
+        self.note_strays()
         self.launched.kill()
 
     def sacrifice(self) -> None:
@@ -81,6 +86,15 @@ class Supervised:
         """Have it exit, in such a way that its owner starts another."""
         self._was_sacrificed = True
         self.stop("was restarted")
+
+    def note_strays(self) -> None:
+        """Remember what its running tasks have started, since it is about to end."""
+        pid = None if self.launched.ended.done() else self.launched.pid
+        self._strays.note(pid, (watch.cell.words for watch in self.watches))
+
+    def kill_strays(self) -> None:
+        self.note_strays()
+        self._strays.kill()
 
     def obituary(self) -> Message:
         """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""

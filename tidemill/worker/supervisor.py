@@ -130,6 +130,10 @@ class Supervisor:
         if leaving:
             await asyncio.wait([worker.launched.ended for worker in leaving])
 
+    def note_strays(self) -> None:
+        for worker in self._workers.values():
+            worker.note_strays()
+
     async def close(self) -> None:
         for worker in self._workers.values():
             worker.stop()
@@ -174,6 +178,7 @@ class Supervisor:
         elif verb == "refused":
             worker.stop(f"was refused: {details[0]}")
         elif verb == "lost":  # It is probably dying, and its exit status will say why.
+            worker.note_strays()
             worker.control.abort()
         else:
             worker.stop()
@@ -248,6 +253,7 @@ class Supervisor:
 
     def _part_with(self, worker: Supervised) -> None:
         del self._workers[worker.info.address]
+        worker.kill_strays()  # Before its tasks can run again.
         worker.control.abort()
         self._scheduler.send(worker.obituary())
         worker.watches.clear()  # Unmaps its cells.
