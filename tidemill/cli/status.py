@@ -1,18 +1,23 @@
 """``tidemill status``"""
 
+import ast
 import json
+import warnings
+from typing import Any
 
 import click
 
 from tidemill.cli.serving import one_line_errors
 from tidemill.client.client import Client
 from tidemill.config.text import printable
+from tidemill.model.keys import Key, check_key
+from tidemill.scheduler.explanations import no_such_task
 
 
 @click.command("status")
 @click.argument("address", required=False)
 @click.option("--scheduler-file", type=click.Path(dir_okay=False), help="A connection file.")
-@click.option("--task", help="Explain the task with this key instead.")
+@click.option("--task", help="Explain the task with this key, as it is printed, instead.")
 @click.option("--timeout", default="10s", show_default=True, help="How long to wait for an answer.")
 @click.option("--json", "as_json", is_flag=True, help="Print the numbers too, as JSON.")
 def command(
@@ -27,8 +32,31 @@ def command(
     ):
         status = client._reply(client._ask("status"), timeout=timeout)
         if task is not None:
-            status["explanation"] = client._reply(client._ask("explain", task), timeout=timeout)
+            status["explanation"] = _explain(client, task, timeout)
     if as_json:
         click.echo(json.dumps(status, default=repr))
     else:
         click.echo("\n".join(map(printable, status["explanation"].splitlines())))
+
+
+def _explain(client: Client, text: str, timeout: str) -> str:
+    keys = _readings(text)
+    for key in keys:
+        answer: str = client._reply(client._ask("explain", key), timeout=timeout)
+        if answer != no_such_task(key):
+            return answer
+    return no_such_task(keys[0])
+
+
+def _readings(text: str) -> list[Key]:
+    """The key that is printed like this, if there is one, and the text itself."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of text that is nearly Python.
+            return [check_key(_with_tuples(ast.literal_eval(text))), text]
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return [text]
+
+
+def _with_tuples(value: Any) -> Any:
+    """JSON shows a tuple as a list."""
+    return tuple(map(_with_tuples, value)) if isinstance(value, (list, tuple)) else value

@@ -20,7 +20,7 @@ def explain_task(
 ) -> str:
     task = state.graph.tasks.get(key)
     if task is None:
-        return f"The scheduler has no task {key!r}. It was cancelled, released or never submitted."
+        return no_such_task(key)
     lines = []
     if task.state is WAITING:
         inputs = counted(len(task.dependencies), "input")
@@ -35,6 +35,10 @@ def explain_task(
     text = " ".join([*lines, _where(state, task, now)])
     is_planned = task.state is PROCESSING and deadline_of(task.stage.needs)
     return f"{text}\n{explain_supply(task.stage.needs)}".strip() if is_planned else text
+
+
+def no_such_task(key: Key) -> str:
+    return f"The scheduler has no task {key!r}. It was cancelled, released or never submitted."
 
 
 def explain_cluster(state: SchedulerState, explain_supply: Callable[[Needs | None], str]) -> str:
