@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tidemill.model.errors import StagingError
-from tidemill.model.files import File, arrive
+from tidemill.model.files import File, arrive, without_credentials
 
 _SHOWN_CHARACTERS = 300
 _SHOWN_OF_STDERR = 2000
@@ -30,6 +30,13 @@ class CommandResult:
     stdout: str  # The end of it.
     stderr: str
     outputs: dict[str, str] = field(default_factory=dict)  # Where each was published.
+
+    def __repr__(self) -> str:
+        outputs = {name: without_credentials(place) for name, place in self.outputs.items()}
+        return (
+            f"CommandResult(returncode={self.returncode}, stdout={self.stdout!r}, "
+            f"stderr={self.stderr!r}, outputs={outputs})"
+        )
 
 
 class Output(NamedTuple):

@@ -7,6 +7,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(::|://)")
+# A password may hold "@". One that holds "/", "?" or "#" shows by what would be a bad port.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/?#@\[:]*:(?!\d*(?:[/?#]|$))[^/?#@]*[/?#].*@|[^/?#]*@)")
 
 
 class _Travel(threading.local):
@@ -39,7 +41,7 @@ class File(os.PathLike[str]):
     __str__ = __fspath__
 
     def __repr__(self) -> str:
-        return f"File({self.location!r}{', output=True' * self.output})"
+        return f"File({without_credentials(self.location)!r}{', output=True' * self.output})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, File) and self.location == other.location
@@ -67,6 +69,10 @@ def is_url(location: str) -> bool:
     return _SCHEME.match(location) is not None
 
 
+def without_credentials(location: str) -> str:
+    return _CREDENTIALS.sub("", location)
+
+
 def location_of(place: object) -> str:
     """An absolute path, or a URL other than ``file://``."""
     if isinstance(place, File):
@@ -87,7 +93,7 @@ def location_of(place: object) -> str:
 
 
 def last_name(location: str) -> str:
-    path = re.split(r"[?#]", location)[0] if is_url(location) else location
+    path = re.split(r"[?#]", without_credentials(location))[0] if is_url(location) else location
     name = PurePosixPath(path).name
     return name[-200:] if name not in ("", "..") else "file"
 

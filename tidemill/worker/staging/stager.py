@@ -8,7 +8,7 @@ from typing import Any
 
 from tidemill.model.commands import CommandResult
 from tidemill.model.errors import StagingError
-from tidemill.model.files import File, is_url, location_of
+from tidemill.model.files import File, is_url, location_of, without_credentials
 from tidemill.protocol.blocking import BlockingChannel
 from tidemill.protocol.failures import summarize
 from tidemill.protocol.filesystem import (
@@ -61,12 +61,13 @@ class Stager:
     def publish(self, outputs: Mapping[str, tuple[str, str]]) -> None:
         """Each has its path here and its destination. No path appears until all are copied."""
         if missing := [name for name, (path, _) in outputs.items() if not os.path.exists(path)]:
-            raise StagingError(
-                f"The task did not write its output {', '.join(map(repr, missing))}."
-            )
+            names = ", ".join(repr(urls.without_secrets(name)) for name in missing)
+            raise StagingError(f"The task did not write its output {names}.")
         drafts = []
         for name, (path, destination) in outputs.items():
-            doing = f"publish the output {name!r} to {urls.without_secrets(destination)}"
+            # A function's output is named by its place.
+            what, where = urls.without_secrets(name), urls.without_secrets(destination)
+            doing = f"publish the output {what!r} to {where}"
             with _explained(doing):
                 if is_url(destination):
                     urls.upload(path, destination)
@@ -195,4 +196,5 @@ def _explained(doing: str) -> Iterator[None]:
     except Exception as error:
         if callable(close := getattr(error, "close", None)):  # An HTTP error is also a response.
             close()
-        raise StagingError(f"Could not {doing}: {summarize(error)}") from None
+        cause = " ".join(map(without_credentials, summarize(error).split(" ")))
+        raise StagingError(f"Could not {doing}: {cause}") from None

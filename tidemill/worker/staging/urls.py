@@ -2,14 +2,12 @@
 
 import contextlib
 import os
-import re
 import shutil
-import urllib.request
 
 from tidemill.model.extras import require
+from tidemill.model.files import without_credentials
 from tidemill.protocol.filesystem import CHUNK_BYTES
-
-_SILENCE_SECONDS = 60.0
+from tidemill.worker.staging import web
 
 
 def download(url: str, path: str) -> None:
@@ -17,7 +15,7 @@ def download(url: str, path: str) -> None:
         system, remote = _fsspec(url)
         system.get(remote, path, recursive=system.isdir(remote))
         return
-    with urllib.request.urlopen(url, timeout=_SILENCE_SECONDS) as answer, open(path, "wb") as file:
+    with web.ask("GET", url) as answer, open(path, "wb") as file:
         shutil.copyfileobj(answer, file, CHUNK_BYTES)
         promised = answer.headers.get("Content-Length", "")
         if promised.isdigit() and file.tell() != int(promised):
@@ -42,12 +40,11 @@ def upload(path: str, url: str) -> None:
             "Content-Length": str(os.path.getsize(path)),
             "Content-Type": "application/octet-stream",
         }
-        request = urllib.request.Request(url, file, headers, method="PUT")
-        urllib.request.urlopen(request, timeout=_SILENCE_SECONDS).close()
+        web.ask("PUT", url, file, headers).close()
 
 
 def without_secrets(location: str) -> str:
-    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", location) if "://" in location else location
+    return without_credentials(location).partition("?")[0] if "://" in location else location
 
 
 def _is_http(url: str) -> bool:
