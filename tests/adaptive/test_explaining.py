@@ -62,7 +62,7 @@ async def test_reserved_workers_wait_for_the_work_and_leave_as_it_ends(make_clus
         for _ in range(200):
             await adaptive.adapt()
         assert len(adaptive.log) == 1
-        assert "5 are reserved" in adaptive.explain()
+        assert "5 workers will stay reserved" in adaptive.explain()
         await client.gather(client.map(inc, range(3)))
         await until(lambda: not cluster.workers)
         adaptive.reserve(1, timeout="200 ms")

@@ -251,6 +251,13 @@ def test_a_pool_that_stays_pending_falls_back_and_withdraws_its_request():
     assert len(run.jobs) == 8
 
 
+def test_requests_that_a_fallback_has_not_made_good_keep_their_place():
+    run = Run(pools={"spare": Partition(1, 2, 5)}, most_jobs=4, queue_wait=math.inf)
+    run.finish(run.stage("step", 100, 10))
+    assert len(run.jobs_of(MAIN)) == 4
+    assert turns(run.sizes()) == 1
+
+
 def test_the_preferred_pool_keeps_the_work_if_it_comes_first():
     run = Run(pools={"spare": Partition(1, 10, 600)}, queue_wait=90)
     assert run.finish(run.stage("step", 4, 1000)) < 1100

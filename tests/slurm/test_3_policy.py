@@ -9,6 +9,7 @@ import dask_jobqueue
 import distributed
 import pytest
 
+import tidemill
 from tests.slurm.conftest import wait_until
 from tests.tasks import held, inc, slow_inc
 from tidemill import Client
@@ -42,6 +43,20 @@ def test_a_pending_pool_falls_back_and_its_request_is_cancelled(slurm, gate):
         gate.touch()
         assert future.result() == "ran"
     assert len(slurm.every_job()) == 2
+
+
+@pytest.mark.parametrize("durations", [{}, {"slow_inc": "1s"}])
+def test_work_with_a_deadline_gives_up_on_a_cheap_pool_that_stays_pending(slurm, durations):
+    with (
+        tidemill.config.set({"scheduler.default-task-durations": durations}),
+        slurm.cluster(job_extra_directives=["--hold"], price=1) as cluster,
+        Client(cluster) as client,
+    ):
+        cluster.adapt(maximum=1)
+        cluster.add_pool("dear", job_extra_directives=[], maximum=2, price=10)
+        with client.deadline("25s"):
+            futures = client.map(slow_inc, range(6), delay=1)
+        assert client.gather(futures) == list(range(1, 7))
 
 
 def test_slurm_bills_no_more_than_the_budget(slurm):

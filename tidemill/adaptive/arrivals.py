@@ -15,6 +15,9 @@ class Arrivals:
         self.usual_wait = assumed_wait  # From request to arrival: the queue, and the launch.
         self.import_seconds = 0.0
         self.last_arrival = 0.0
+        # The longest that a request has waited in vain since then. Without it, withdrawing a
+        # request would make the next one look cheap.
+        self.waited_in_vain = 0.0
         self._waits: deque[float] = deque(maxlen=_REMEMBERED)
         self._last = (0.0, 0.0)
         self._seen: Set[Hashable] = frozenset()
@@ -29,7 +32,9 @@ class Arrivals:
             if name in live:
                 self.arrived(name, now)
             else:
-                del self.pending[name]
+                waited = now - self.pending.pop(name)
+                if name not in self._returning:
+                    self.waited_in_vain = max(self.waited_in_vain, waited)
         for name in awaited - self.pending.keys():
             self.pending[name] = now
             if name in self._seen:  # A successor is queued ahead, so its gap is not its wait.
@@ -39,7 +44,7 @@ class Arrivals:
 
     def arrived(self, name: Hashable, now: float) -> None:
         asked = self.pending.pop(name, None)
-        self.last_arrival = now
+        self.last_arrival, self.waited_in_vain = now, 0.0
         if asked is None or name in self._returning:
             return
         if not self._waits or asked != self._last[0] or now - self._last[1] > _TOGETHER_SECONDS:
@@ -52,7 +57,10 @@ class Arrivals:
 
     def wait(self, now: float) -> float:
         """A new request cannot be expected sooner than an older one that is still waiting."""
-        return max(self.usual_wait, self.longest_pending(now))
+        return max(self.usual_wait, self.longest_pending(now), self.waited_in_vain)
+
+    def overdue(self, now: float) -> float:
+        return max(0.0, self.longest_pending(now) - self.usual_wait)
 
     def cost(self, now: float) -> float:
         return self.wait(now) + self.import_seconds

@@ -212,9 +212,12 @@ def _venue(pool: PoolView, workers: float, now: float, unix_now: float) -> Venue
     wait = _WAIT_CAUTION * pool.arrivals.cost(now)
     tariff = (pool.tariff or FREE).seen_from(unix_now)
     venue = Venue(pool.name, workers, pool.cores, pool.speed, tariff, wait)
-    unaccounted = workers
-    for seconds, count in pool.capacity(now):
-        venue.taken.add(0, _WAIT_CAUTION * seconds, min(count, unaccounted))
+    _, *coming = pool.capacity(now)
+    unaccounted = max(0, workers - pool.live)
+    # A request that is overdue may be so for as long again: else it would always be about to come.
+    overdue = pool.arrivals.overdue(now)
+    for seconds, count in coming:
+        venue.taken.add(0, _WAIT_CAUTION * max(seconds, overdue), min(count, unaccounted))
         unaccounted -= min(count, unaccounted)
     venue.taken.add(0, wait, unaccounted)
     return venue

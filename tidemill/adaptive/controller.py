@@ -305,7 +305,9 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             if pool is steering.planner.main:
                 wanted = wanted and max(wanted, scheduler._workers_for_memory())
         elif pool is steering.planner.main:
-            wanted = steering.planner.after_fallback(pool, scheduler.adaptive_target(seconds))
+            wanted = steering.planner.sharers(pool).leave_to(
+                pool, scheduler.adaptive_target(seconds)
+            )
         else:
             wanted = workers_wanted(scheduler._state, now, seconds, pool.threads, steering.owns)
         if seconds is not None:  # The base rule counts only cores.

@@ -71,8 +71,9 @@ def describe_limits(
     elif target < minimum:
         lines.append(f"The minimum is {minimum}.")
     if reservation := steering.reservation:
+        workers = counted(reservation.workers, "worker")
         left = format_duration(max(0.0, reservation.until - now))
-        lines.append(f"{reservation.workers} are reserved until work comes, for {left} at most.")
+        lines.append(f"{workers} will stay reserved until work comes, for {left} at most.")
     affordable = steering.planner.affordable(steering.pool, now)
     lines += describe_budget(steering.planner, affordable, max(minimum, min(target, maximum)))
     return lines
@@ -102,7 +103,8 @@ def describe_fallback(planner: Planner, pool: PoolView) -> list[str]:
     others = {
         other.name: None
         for needs in planner.shapes()
-        if pool in (fitting := candidates(planner.pools.values(), needs))
+        if pool in planner.owners(needs)
+        for fitting in [candidates(planner.pools.values(), needs)]
         for other in fitting[fitting.index(pool) + 1 :][:1]
     }
     patience = format_duration(pool.seconds_of_patience)

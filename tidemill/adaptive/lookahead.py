@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tidemill.adaptive.forecast import Forecast, Moment, Work
-from tidemill.adaptive.pools import PoolView
+from tidemill.adaptive.pools import PoolView, Sharers
 from tidemill.scheduler.demand import round_up
 
 LEAST_TARGET_SECONDS = 1.0
@@ -44,9 +44,13 @@ def target_seconds(pool: PoolView, now: float) -> float:
 
 
 def advise(
-    pool: PoolView, pools: Sequence[PoolView], works: Sequence[Work], helpers: float, now: float
+    pool: PoolView,
+    pools: Sequence[PoolView],
+    works: Sequence[Work],
+    sharers: Sharers,
+    now: float,
 ) -> Advice:
-    """``helpers`` is how many workers of starved pools share this one's work."""
+    helpers = sharers.before
     arrivals = pool.arrivals
     cost, seconds = arrivals.cost(now), target_seconds(pool, now)
     slack, keep_until = cost * _ASK_SLACK, cost * (1 + _KEEP_SLACK)
@@ -80,9 +84,9 @@ def advise(
 
     shares = [work.share for work in works if work.pool == pool.name and work.runnable]
     target = max(
-        round_up(asked - helpers) - spared,
-        min(pool.planned, round_up(kept - helpers)),
-        0 if helpers else round_up(max(shares, default=0)),
+        sharers.leave_to(pool, round_up(asked - helpers) - spared),
+        min(pool.planned, sharers.leave_to(pool, round_up(kept - helpers))),
+        sharers.leave_to(pool, 0 if helpers else round_up(max(shares, default=0))),
     )
     is_deep = any(work.depth > 1 for work in works)
     foresees = forecast.ends > _SOON_SECONDS and (bet_is_lost or is_deep)

@@ -1,6 +1,5 @@
 """One cluster's pools, work and budget, and the advice that follows. No I/O and no clock."""
 
-import dataclasses
 import functools
 import math
 
@@ -8,7 +7,7 @@ from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.budget import Budget
 from tidemill.adaptive.lookahead import LEAST_TARGET_SECONDS, Advice, advise
 from tidemill.adaptive.outline import Place, outline
-from tidemill.adaptive.pools import MAIN, PoolView, candidates, owners
+from tidemill.adaptive.pools import MAIN, PoolView, Sharers, candidates, owners
 from tidemill.adaptive.reach import reach_of
 from tidemill.model.resources import Needs, deadline_of
 from tidemill.scheduler.demand import round_up
@@ -44,21 +43,15 @@ class Planner:
             return Place(owner.name, owner.share(needs), owner.speed)
 
         works = outline(self.stages, now, self.unknown_seconds, place)
+        if not works:
+            pool.arrivals.waited_in_vain = 0.0  # The next work may meet another queue.
         if not pool.live or all(work.pool != pool.name for work in works):
             pool.busy_since = None
         elif pool.busy_since is None:
             pool.busy_since = now
-        before, _ = self._sharers(pool)
-        advice = advise(pool, list(self.pools.values()), works, _live(before, pool), now)
+        advice = advise(pool, list(self.pools.values()), works, self.sharers(pool), now)
         pool.most_used = max(pool.most_used, min(pool.live, advice.now.tasks / pool.threads))
-        return dataclasses.replace(advice, target=self.after_fallback(pool, advice.target))
-
-    def after_fallback(self, pool: PoolView, target: int) -> int:
-        """A starved pool withdraws as many requests as the pools after it have made good."""
-        taken_over = _live(self._sharers(pool)[1], pool)
-        if not taken_over:
-            return target
-        return max(min(target, pool.live), math.floor(min(target, pool.ceiling) - taken_over))
+        return advice
 
     def review_reach(self) -> None:
         for pool in self.pools.values() if self.machine_cores else ():
@@ -73,7 +66,7 @@ class Planner:
                 pool.is_starved = True
             elif pool.is_starved:
                 is_wanted = any(pool in candidates(self.pools.values(), n) for n in self.shapes())
-                was_relieved = _live(self._sharers(pool)[1], pool) > 0
+                was_relieved = self.sharers(pool).after > 0
                 pool.is_starved = is_wanted and was_relieved
 
     def affordable(self, pool: PoolView, now: float) -> float:
@@ -99,14 +92,13 @@ class Planner:
     def shapes(self) -> set[Needs]:
         return {stage.needs for stage in list(self.stages.active)}
 
-    def _sharers(self, pool: PoolView) -> tuple[set[PoolView], set[PoolView]]:
-        """The pools before this one and after it, for work that it owns together with others."""
+    def sharers(self, pool: PoolView) -> Sharers:
         before, after = set[PoolView](), set[PoolView]()
         for needs in self.shapes() if len(self.pools) > 1 else ():
             if pool in (chosen := self.owners(needs)):
                 before.update(chosen[: chosen.index(pool)])
                 after.update(chosen[chosen.index(pool) + 1 :])
-        return before, after
+        return Sharers(_live(before, pool), _live(after, pool))
 
 
 def _live(pools: set[PoolView], like: PoolView) -> float:

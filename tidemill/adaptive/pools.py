@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.model.resources import (
@@ -88,6 +88,19 @@ class PoolView:
     def seconds_of_patience(self) -> float:
         learned = max(_LEAST_PATIENCE_SECONDS, _PATIENCE_IN_WAITS * self.arrivals.usual_wait)
         return learned if self.patience is None else self.patience
+
+
+class Sharers(NamedTuple):
+    """The workers of other pools that share one's work, counted as workers of that one."""
+
+    before: float  # Of starved pools that fall back on it.
+    after: float  # Of the pools that it falls back on.
+
+    def leave_to(self, pool: PoolView, target: int) -> int:
+        """A starved pool withdraws as many requests as the pools after it have made good."""
+        if not self.after:
+            return target
+        return max(min(target, pool.live), math.floor(min(target, pool.ceiling) - self.after))
 
 
 def candidates(pools: Iterable[PoolView], needs: Needs) -> list[PoolView]:

@@ -95,11 +95,16 @@ class Hub:
                 channel.send(("notice", text))
 
     def notify_once(self, text: str) -> None:
-        if text and text not in self.told:
-            if len(self.told) > _LOG_LENGTH:
-                self.told.clear()
-            self.told.add(text)
+        if text and self._is_news(text):
             self.notify(text)
+
+    def _is_news(self, text: str) -> bool:
+        if text in self.told:
+            return False
+        if len(self.told) > _LOG_LENGTH:
+            self.told.clear()
+        self.told.add(text)
+        return True
 
     def hang_up_on(self, node: Node, reason: str) -> None:
         if channel := self.channels.get(node):
@@ -186,6 +191,8 @@ class Hub:
     async def _copy_to_spill(self, name: str, sources: Sequence[Sequence[str]]) -> None:
         problem = await self.store.pull(name, sources)
         if problem is not None and name in self.state.replicas.blobs:
-            self.record(None, f"Could not take over a result: {problem}", logging.WARNING)
+            text = f"Could not take over results, so they are computed again if needed: {problem}"
+            if self._is_news(text):  # A lost node may have held thousands.
+                self.record(None, text, logging.WARNING)
         self.state.copied(self.state.replicas.spill, name, problem is None)
         self.settle()
