@@ -64,6 +64,22 @@ def test_ranks_on_two_nodes_get_their_words_and_their_path_unchanged(slurm, laun
     assert result.stdout == "/opt/x a : -n 1 b\n" * 2
 
 
+def test_a_rank_that_exits_quietly_does_not_leave_the_other_node_waiting(slurm):
+    def desert(comm):
+        comm.barrier()
+        if comm.rank == 1:
+            os._exit(0)
+        comm.barrier()
+
+    with (
+        slurm.cluster(nodes=2, cores=1, n_workers=2) as cluster,
+        Client(cluster) as client,
+        pytest.raises(tidemill.CommandFailed) as caught,
+    ):
+        client.submit(desert, resources={"ranks": 2}).result()
+    assert "exited with status 0 before its function returned" in caught.value.stderr
+
+
 def test_a_launcher_that_makes_separate_worlds_is_an_error(slurm):
     with tidemill.config.set({"worker.mpi-launcher": "srun --mpi=none"}):
         cluster = slurm.cluster(cores=2, n_workers=2)

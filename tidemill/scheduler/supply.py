@@ -74,7 +74,7 @@ def reason_to_wait(constraint: Constraint, roster: Roster) -> str:
             names = ", ".join(map(repr, constraint.workers))
             return f"it may only run on {names}, and no such worker is connected"
     offers = [_as_it_stands(worker) for worker in workers] if constraint.needs else []
-    if constraint.needs and not any(fits(constraint.needs, offer) for offer in offers):
+    if offers and not any(fits(constraint.needs, offer) for offer in offers):
         return f"it needs {describe_shortfall(constraint.needs, offers)}"
     return "" if workers else "no worker is connected"
 

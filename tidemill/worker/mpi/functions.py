@@ -2,8 +2,10 @@
 
 import importlib.util
 import inspect
+import mmap
 import os
 import pickle
+import signal
 import sys
 import time
 import traceback
@@ -11,7 +13,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tidemill.model.commands import CommandFailed
+from tidemill.model.commands import CommandFailed, describe_exit
 from tidemill.model.extras import missing
 from tidemill.model.files import travel
 from tidemill.model.keys import name_of
@@ -82,6 +84,7 @@ it.be_a_rank(call, sys.argv[1], int(sys.argv[2]))"""
 
 
 def be_a_rank(call: Any, folder: str, ranks: int) -> None:
+    has_result = _fork_under_watch()
     from mpi4py import MPI
 
     world, current.is_a_rank = MPI.COMM_WORLD, True
@@ -94,6 +97,7 @@ def be_a_rank(call: Any, folder: str, ranks: int) -> None:
         if isinstance(value, types.CoroutineType):
             value = execution.run_coroutine(value)
         _leave(folder, f"result-{world.rank}", pickling.dumps(value))
+        has_result[0] = True
     except BaseException as error:
         report = (time.time(), world.rank, failures.capture(error))
         try:
@@ -102,6 +106,21 @@ def be_a_rank(call: Any, folder: str, ranks: int) -> None:
             traceback.print_exc()  # With the error that could not be left.
         sys.stdout.flush()
         world.Abort(1)  # The other ranks may be waiting for this one.
+
+
+def _fork_under_watch() -> mmap.mmap:
+    """Returns in the child only, with a flag to set. Without that, its end counts as a failure.
+
+    srun takes status 0 for success, and would leave the other ranks waiting for this one.
+    """
+    has_result = mmap.mmap(-1, 1)
+    if not (pid := os.fork()):
+        return has_result
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The child gets it too, and may handle it.
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if not has_result[0] and status <= 0 and status != -signal.SIGTERM:
+        print(f"A rank {describe_exit(status)} before its function returned.", file=sys.stderr)
+    os._exit(128 - status if status < 0 else status or int(not has_result[0]))
 
 
 def _leave(folder: str, name: str, data: bytes) -> None:
