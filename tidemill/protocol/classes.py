@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 class _Origin(NamedTuple):
     name: bytes = b""  # The same in every run; empty until a client has fingerprinted it.
-    version: int = 0  # When its members were first sent. 0 for the user's own, which never change.
+    version: int = 0  # When its members reached a worker. 0 for the user's own, which stay.
 
 
 _origins: WeakKeyDictionary[type, _Origin] = WeakKeyDictionary()
@@ -33,7 +33,7 @@ def with_origin(cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
     """cloudpickle's way to rebuild a class, made to respect the one that is already there."""
     make, arguments, members, _, _, set_members = reduced
     name, version = _origins.setdefault(cls, _defined_here())
-    state = (set_members, members, name, version if is_in_worker else time.time_ns(), is_in_worker)
+    state = (set_members, members, name, version if is_in_worker else 0)
     return find, (name, make, arguments), state, None, None, fill
 
 
@@ -44,9 +44,11 @@ def find(name: bytes, make: Callable[..., type], arguments: tuple[Any, ...]) -> 
 
 
 def fill(cls: type, state: tuple[Any, ...]) -> None:
-    set_members, members, name, version, is_from_worker = state
+    set_members, members, name, version = state
     here = _origins.get(cls)
-    if here is None or (here.version and (version >= here.version or not is_from_worker)):
+    # What comes straight from the user is the newest, whatever another node's clock has said.
+    version = version or max(time.time_ns(), here.version if here else 0)
+    if here is None or 0 < here.version <= version:
         set_members(cls, members)
         _origins[cls] = _Origin(name, version)
 
