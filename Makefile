@@ -1,14 +1,14 @@
 # Each target builds the virtual environment that it needs.
 PYTHON ?= python3
 
-.PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode clean
+.PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode compiled clean
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: soak chaos fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
-test: .venv/.dev
+test: compiled
 	.venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
-test-extras: .venv/.dev
+test-extras: compiled
 	.venv/bin/pytest tests/extras --numprocesses 2 --dist worksteal $(ARGS)
 
 TESTS_WITH_WORKERS = tests/adaptive tests/client tests/cluster tests/worker
@@ -17,16 +17,17 @@ TESTS_WITH_WORKERS = tests/adaptive tests/client tests/cluster tests/worker
 test-newest:
 	$(or $(NEWEST),$(error Set NEWEST to a Python)) -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --quiet --editable '.[test]'
+	.venv-newest/bin/python -m compileall -q tidemill tests
 	.venv-newest/bin/pytest $(TESTS_WITH_WORKERS) tests/protocol tests/scheduler --numprocesses 3 --dist worksteal $(ARGS)
 
-test-spawned: .venv/.dev
+test-spawned: compiled
 	.venv/bin/pytest $(TESTS_WITH_WORKERS) --spawn --numprocesses 3 --dist worksteal $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tools/check-install
 
 # These three need root: they install Slurm, and start it in network namespaces.
-test-slurm: .venv/.dev
+test-slurm: compiled
 	tools/mini-slurm install --mpi
 	.venv/bin/pytest tests/slurm --fail-on-skip --numprocesses 6 --maxschedchunk 1 $(ARGS)
 
@@ -98,6 +99,10 @@ bench-scale: .venv/.core
 # pip compiles the peers as it installs them, but not a package that is installed for editing.
 bytecode: .venv-bench/.bench
 	.venv-bench/bin/python -m compileall -q tidemill
+
+# The tests start thousands of processes, and Python may have been told to keep no bytecode.
+compiled: .venv/.dev
+	.venv/bin/python -m compileall -q tidemill tests
 
 clean:
 	rm -rf .venv .venv-bench .venv-newest
