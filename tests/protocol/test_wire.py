@@ -14,6 +14,7 @@ from tidemill.model.errors import AuthenticationError, ProtocolError
 from tidemill.protocol import channel, framing, handshake
 from tidemill.protocol.address import split_address
 from tidemill.protocol.handshake import Credentials
+from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.network import connect_once
 
 messages = st.tuples(st.text(), st.binary(), st.integers(0, 2**63))
@@ -119,3 +120,24 @@ async def test_nonsense_from_a_member_closes_only_its_connection(running, nonsen
     connection.send(("client",), nonsense)
     await connection.ended
     assert len(scheduler.workers) == 1
+
+
+@pytest.mark.parametrize("is_closing", [False, True])
+async def test_a_worker_whose_node_has_gone_meanwhile_is_turned_away_quietly(is_closing, caplog):
+    async with Scheduler(dashboard_address=":0") as scheduler, Worker(scheduler.address):
+        (node,) = scheduler._state.nodes if is_closing else ["tcp://gone:1"]
+        may_end, close = asyncio.Event(), scheduler._dashboard.close
+
+        async def close_slowly():
+            await may_end.wait()
+            await close()
+
+        late = await connect_once(scheduler.address, scheduler._credentials)
+        if is_closing:
+            scheduler._dashboard.close = close_slowly
+            scheduler._close_soon()
+            await until(lambda: not scheduler._nodes)
+        late.send(("slot", WorkerInfo(f"{node}/9", node, "late", 1, 0, {}, {}, 1, {}), 0))
+        await late.ended
+        may_end.set()
+    assert not caplog.text

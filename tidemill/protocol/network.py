@@ -9,6 +9,7 @@ import socket
 import ssl
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
 from tidemill.protocol.address import (
@@ -32,13 +33,12 @@ _NEXT_ADDRESS_SECONDS = 3.0
 _CROWDED_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
 
+# Is given a peer's first message, and returns its receiver, or None to hang up on it.
+Admit: TypeAlias = Callable[[SocketChannel, Message], Receiver | None]
+
 
 class Listener:
-    """Accepts peers. ``admit`` is given a peer's first message, and returns its receiver."""
-
-    def __init__(
-        self, credentials: Credentials, admit: Callable[[SocketChannel, Message], Receiver]
-    ) -> None:
+    def __init__(self, credentials: Credentials, admit: Admit) -> None:
         self._credentials = credentials
         self._admit = admit
         self._channels: set[SocketChannel] = set()
@@ -131,14 +131,15 @@ def _most_strangers() -> int:
 
 
 class _Newcomer:
-    def __init__(
-        self, channel: SocketChannel, admit: Callable[[SocketChannel, Message], Receiver]
-    ) -> None:
+    def __init__(self, channel: SocketChannel, admit: Admit) -> None:
         self._channel = channel
         self._admit = admit
 
     def received(self, messages: Sequence[Message]) -> None:
         receiver = self._admit(self._channel, messages[0])
+        if receiver is None:
+            self._channel.close()
+            return
         self._channel.attach(receiver)
         if len(messages) > 1:
             receiver.received(messages[1:])

@@ -16,7 +16,6 @@ from tidemill.config.settings import load
 from tidemill.dashboard.feed import Feed
 from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
-from tidemill.model.errors import ProtocolError
 from tidemill.model.keys import Key
 from tidemill.model.resources import Needs
 from tidemill.protocol.address import (
@@ -279,15 +278,20 @@ class Scheduler(Server):
     def _connect_locally(self) -> Channel:
         """A client's channel, for a client on this scheduler's own loop."""
         ours, theirs = LocalChannel.pair()
-        ours.attach(self._admit(ours, ("client",)))
+        ours.attach(self._admit_client(ours))
         return theirs
 
-    def _admit(self, channel: Channel, hello: Message) -> Receiver:
+    def _admit_client(self, channel: Channel) -> ClientSession:
+        return ClientSession(self._hub, channel, self._identity(), self._close_soon, self._recorder)
+
+    def _admit(self, channel: Channel, hello: Message) -> Receiver | None:
         role, *details = hello
+        if self._hub.closing:
+            if role in ("client", "node"):
+                channel.send(("goodbye",))
+            return None
         if role == "client":
-            return ClientSession(
-                self._hub, channel, self._identity(), self._close_soon, self._recorder
-            )
+            return self._admit_client(channel)
         if role == "node":
             source = Source(*details[0])
             session = self._nodes[source.address] = NodeSession(
@@ -297,8 +301,8 @@ class Scheduler(Server):
             return session
         if role == "slot":
             info = WorkerInfo(*details[0])
-            if info.node not in self._state.nodes:
-                raise ProtocolError(f"The node of the worker {info.name!r} has gone.")
+            if info.node not in self._state.nodes:  # It went while the worker was starting.
+                return None
             return self._nodes[info.node].admit_slot(channel, info, details[1])
         if role == "files":
             conversation = Conversation(channel)
