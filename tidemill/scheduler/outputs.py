@@ -15,6 +15,11 @@ class Outputs:
         self._places: dict[Key, list[str]] = {}
         self._last_writer: dict[str, Key] = {}
 
+    @property
+    def are_any(self) -> bool:
+        """Most runs have none, and are spared a look for each task."""
+        return bool(self._places)
+
     def expect(self, key: Key, places: Iterable[str]) -> None:
         self._places[key] = paths = sorted({place for place in places if not is_url(place)})
         self._last_writer.update(dict.fromkeys(paths, key))

@@ -52,8 +52,9 @@ class Recorder:
     def sift(self, client: ClientState, origin: bytes, calls: Sequence[Message]) -> list[Message]:
         """Finish the calls whose results are on record, and return the others."""
         state, rest = self._hub.state, []
+        identify = self._identity if self.outputs.are_any else identity_of
         for call in calls:
-            record = self._directory.find(self._identity(call[0], origin))
+            record = self._directory.find(identify(call[0], origin))
             if record is None or state.graph.reusable(call[0]):
                 rest.append(call)
             else:
@@ -135,12 +136,11 @@ class Recorder:
             self._reused_before = self._reused
 
     def _write(self, finished: Sequence[_Finished]) -> None:
+        identify = self._identity if self.outputs.are_any else identity_of
+        if self.outputs.are_any:
+            finished = [each for each in finished if self.outputs.are_its_own(each[0])]
         self._directory.write(
-            [
-                (self._identity(key, origin), value, file)
-                for key, origin, value, file in finished
-                if self.outputs.are_its_own(key)
-            ]
+            [(identify(key, origin), value, file) for key, origin, value, file in finished]
         )
 
     def _identity(self, key: Key, origin: bytes) -> bytes:

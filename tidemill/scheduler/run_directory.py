@@ -5,7 +5,6 @@ Everything here blocks.
 
 import contextlib
 import fcntl
-import itertools
 import os
 import sqlite3
 import stat
@@ -14,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from xxhash import xxh3_64
+from xxhash import xxh3_64, xxh3_64_digest
 
 FORMAT = 1
 _APPLICATION = 0x54494445
@@ -82,12 +81,19 @@ class RunDirectory:
         return name
 
     def write(self, records: Sequence[tuple[bytes, bytes, str | None]]) -> None:
-        rows = [(*record, self._checksum(*record)) for record in records]
+        small: list[bytearray] = []  # sqlite3 binds these much faster than bytes or None.
+        large = []
+        for task, value, file in records:
+            if file is None:
+                small += bytearray(task), bytearray(value), bytearray(xxh3_64_digest(task + value))
+            else:
+                large.append((task, value, file, self._checksum(task, value, file)))
         with self._in_use, self._connection:
-            for first in range(0, len(rows), _ROWS_AT_ONCE):
-                some = rows[first : first + _ROWS_AT_ONCE]
-                statement = f"INSERT INTO results VALUES {','.join(['(?,?,?,?)'] * len(some))}"
-                self._connection.execute(statement, list(itertools.chain.from_iterable(some)))
+            self._connection.executemany("INSERT INTO results VALUES (?,?,?,?)", large)
+            for first in range(0, len(small), 3 * _ROWS_AT_ONCE):
+                some = small[first : first + 3 * _ROWS_AT_ONCE]
+                rows = ",".join(["(?,?,NULL,?)"] * (len(some) // 3))
+                self._connection.execute(f"INSERT INTO results VALUES {rows}", some)
 
     def swap_note(self, name: str, text: str) -> str:
         """Leave a line for the next run, and return the one that the run before left."""
