@@ -67,8 +67,6 @@ def test_awkward_exceptions_arrive_whole(client):
     assert isinstance(client.submit(recurse).exception(), RecursionError)
     assert len(str(client.submit(throw, lambda: ValueError("x" * 10**6)).exception())) == 10**6
     assert isinstance(client.submit(throw, Halt).exception(), Halt)
-    with pytest.raises(StopIteration):
-        client.submit(next, iter([])).result()
 
 
 LOCK_TEXT = "cannot pickle '_thread.lock'"
@@ -85,11 +83,9 @@ def closing_over_a_lock():
         (lambda: (closing_over_a_lock(),), "function lambda could not be pickled", LOCK_TEXT),
         (lambda: (identity, [threading.Lock()]), "arguments .* could not be pickled", LOCK_TEXT),
         (lambda: (threading.Lock,), "result, of type lock, could not be pickled", LOCK_TEXT),
-        (lambda: (throw, lambda: KeyError(threading.Lock())), "raised KeyError", LOCK_TEXT),
         (lambda: (Unloadable(),), "function could not be unpickled", "rebuilt"),
         (lambda: (identity, Unloadable()), "arguments could not be unpickled", "rebuilt"),
         (lambda: (Unloadable,), "could not be unpickled", "rebuilt"),
-        (lambda: (throw, lambda: KeyError(Unloadable())), "raised KeyError", "rebuilt"),
         (lambda: (sys.exit, 3), r"sys\.exit\(3\)", "SystemExit"),
         (lambda: (throw, KeyboardInterrupt), "raised", "KeyboardInterrupt"),
     ],

@@ -10,6 +10,7 @@ from tidemill.client.ledger import IS_CANCELLED, IS_ERROR, IS_PENDING, LOCK, Ent
 from tidemill.client.nesting import futures_in
 from tidemill.client.waiting import Patience, Signal, yield_slot
 from tidemill.model.errors import FutureCancelledError
+from tidemill.protocol.failures import raisable
 from tidemill.runtime.loops import running_loop
 
 
@@ -157,9 +158,14 @@ class as_completed:
         except Exception as error:
             if isinstance(error, FutureCancelledError) and future.cancelled():
                 return error
-            if self._raise_errors or future._entry.status is not IS_ERROR:
+            if future._entry.status is not IS_ERROR:
                 raise
-            return type(error), error, error.__traceback__
+        raised = await results.exception_of(future, patience)
+        if raised is None:  # It has been retried meanwhile.
+            return await self._result(future, patience)
+        if self._raise_errors:
+            raise raisable(raised)
+        return type(raised), raised, raised.__traceback__
 
 
 class _Arrivals(NamedTuple):

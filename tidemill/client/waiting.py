@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tidemill.client.ledger import IS_FINISHED, LOCK, Entry, unwatch
 from tidemill.model.arguments import timeout_seconds
+from tidemill.protocol.failures import raisable
 from tidemill.worker.context import current
 
 if TYPE_CHECKING:
@@ -96,10 +97,12 @@ class Patience:
             operation.send(None)
         except StopIteration as finished:
             return finished.value
+        except StopAsyncIteration as error:
+            raise raisable(error) from error
         except RuntimeError as error:
-            # Python does not let a task's StopIteration pass through a coroutine.
+            # Python has replaced a task's StopIteration, but does not say whose it was.
             if isinstance(error.__cause__, StopIteration) and "coroutine raised" in str(error):
-                raise error.__cause__ from None
+                raise raisable(error.__cause__) from error.__cause__
             raise
         raise AssertionError("A blocking operation suspended.")
 

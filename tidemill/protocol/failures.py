@@ -1,18 +1,12 @@
 """Exceptions on their way from a task to the client."""
 
-import io
-import pickle
 import traceback
-import types
 from typing import Any
 
 from tidemill.model.errors import KilledWorker, SerializationError, Unschedulable
+from tidemill.protocol.exceptions import LONGEST_TEXT, dump_exception, load_exception, text_of
 from tidemill.protocol.messages import Failure
-from tidemill.protocol.pickling import PROTOCOL, Pickler
 
-_LONGEST_TEXT = 16_000
-_LARGEST_PICKLE = 64 * 2**20
-_DEEPEST_TRACEBACK = 100
 _OWN_ERRORS: dict[str, type[Exception]] = {
     error.__name__: error
     for error in (
@@ -26,36 +20,30 @@ _OWN_ERRORS: dict[str, type[Exception]] = {
 }
 
 
-class _ExceptionPickler(Pickler):
-    """Keeps tracebacks and causes, without tblib's changes to the whole process's pickling."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        from tblib import pickling_support
-
-        if isinstance(obj, BaseException):
-            if isinstance(type(obj).__init__, types.FunctionType):
-                # Its arguments may differ from ``args``, so tblib rebuilds it without the call.
-                return pickling_support.pickle_exception(obj)
-            return pickling_support.pickle_exception(obj, builtin_reducers=())
-        if isinstance(obj, types.TracebackType):
-            return pickling_support.pickle_traceback(_innermost_frames(obj))
-        return super().reducer_override(obj)
-
-
-def _innermost_frames(trace: types.TracebackType) -> types.TracebackType:
-    """Pickling recurses once for each frame, which a RecursionError's traceback would not allow."""
-    links = [trace]
-    while links[-1].tb_next is not None:
-        links.append(links[-1].tb_next)
-    return links[-_DEEPEST_TRACEBACK:][0]
-
-
 def summarize(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_TEXT]
+    try:
+        return "".join(traceback.format_exception_only(error)).strip()[:LONGEST_TEXT]
+    except Exception:  # It reads attributes, which the exception's class may compute.
+        return f"{type(error).__name__}: {text_of(error)}"
 
 
 def _traceback_text(error: BaseException) -> str:
-    return "".join(traceback.format_exception(error))[-_LONGEST_TEXT:]
+    try:
+        return "".join(traceback.format_exception(error))[-LONGEST_TEXT:]
+    except Exception:
+        return summarize(error)
+
+
+def raisable(error: BaseException) -> BaseException:
+    """What to raise for a task's exception. Some would pass for the end of the caller's loop."""
+    if not isinstance(error, (StopIteration, StopAsyncIteration)):
+        return error
+    loud = RuntimeError(
+        f"The task raised {summarize(error)}, which would end a loop here in silence. "
+        "Look for a next() without a default."
+    )
+    loud.__cause__ = error
+    return loud
 
 
 def serialization_failure(problem: str, cause: BaseException) -> Failure:
@@ -85,15 +73,12 @@ def capture(error: BaseException) -> Failure:
             message = f"The task raised {summary}."
         advice = "Return a value or raise an ordinary exception instead."
         return Failure("RuntimeError", f"{message} {advice}", traceback=text)
-    file = io.BytesIO()
     try:
-        _ExceptionPickler(file, PROTOCOL).dump(error)
-        if file.tell() > _LARGEST_PICKLE:
-            raise ValueError(f"it takes {file.tell()} bytes, and the limit is {_LARGEST_PICKLE}")
+        pickled = dump_exception(error)
     except BaseException as problem:
         message = f"The task raised {summary}, which could not be pickled: {summarize(problem)}"
         return Failure("SerializationError", message, traceback=text)
-    return Failure("raised", summary, file.getvalue(), traceback=text)
+    return Failure("raised", summary, pickled, traceback=text)
 
 
 def restore(fields: tuple[Any, ...]) -> BaseException:
@@ -103,8 +88,7 @@ def restore(fields: tuple[Any, ...]) -> BaseException:
         error = _OWN_ERRORS[failure.error](failure.message, *failure.details)
     else:
         try:
-            raised: BaseException = pickle.loads(failure.pickled)
-            return raised
+            return load_exception(failure.pickled)
         except Exception as problem:
             error = SerializationError(
                 f"The task raised {failure.message}, which could not be unpickled here: "
