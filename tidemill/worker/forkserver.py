@@ -12,9 +12,13 @@ import signal
 import socket
 import struct
 import sys
+import traceback
+from collections.abc import Mapping
 from typing import NoReturn
 
+from tidemill.protocol.framing import HEADER, body_size, decode_body
 from tidemill.worker import process
+from tidemill.worker.environment import with_hash_seed
 from tidemill.worker.killing import kill_group, kill_session
 
 REQUEST = struct.Struct("!Q?")  # The worker's number, and whether to spawn rather than fork.
@@ -24,14 +28,51 @@ REPORT = struct.Struct("!Q?i")  # Its number; then True and its pid, or False an
 def start_fork_server() -> socket.socket:
     """Call this before starting any thread or event loop."""
     ours, theirs = socket.socketpair()
+    environment = with_hash_seed(os.environ)
+    can_fork = environment == dict(os.environ) and not sys.flags.ignore_environment
+    if can_fork:
+        _prepare_to_fork()
+    if os.fork() == 0:
+        ours.close()
+        if can_fork:
+            _ForkServer(theirs).serve()
+        _execute(__name__, [theirs.fileno()], environment)
+    theirs.close()
+    return ours
+
+
+def main(supervisor_descriptor: int) -> NoReturn:
+    """For a fork server that needs another hash seed than its supervisor has."""
+    _prepare_to_fork()
+    _ForkServer(socket.socket(fileno=supervisor_descriptor)).serve()
+
+
+def _prepare_to_fork() -> None:
     with contextlib.suppress(ImportError):
         import ctypes  # noqa: F401 - every worker needs it, so load it once.
     gc.freeze()  # Collections would write to pages that the workers could otherwise share.
-    if os.fork() == 0:
-        ours.close()
-        _ForkServer(theirs).serve()
-    theirs.close()
-    return ours
+
+
+def _execute(module: str, descriptors: list[int], environment: Mapping[str, str]) -> NoReturn:
+    """Become a new interpreter that calls the module's ``main``."""
+    try:
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, True)
+        program = f"import sys; sys.path[:] = {sys.path!a}; import {module} as m"
+        argv = [sys.executable, "-c", f"{program}; m.main(*{descriptors})"]
+        os.execve(sys.executable, argv, environment)
+    except (OSError, ValueError):
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _read_environment(control_descriptor: int) -> dict[str, str]:
+    """A worker that is to be spawned is sent this before its assignment."""
+    with socket.socket(fileno=os.dup(control_descriptor)) as control:
+        size = body_size(control.recv(HEADER.size, socket.MSG_WAITALL))
+        ((environment,),) = decode_body(control.recv(size, socket.MSG_WAITALL))
+    return dict(environment)
 
 
 class _ForkServer:
@@ -95,10 +136,7 @@ class _ForkServer:
             os.dup2(pipe := descriptors.pop(), stream)
             os.close(pipe)
         if spawn:
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, True)
-            program = f"import sys; sys.path[:] = {sys.path!r}; import {process.__name__} as p"
-            os.execv(sys.executable, [sys.executable, "-c", f"{program}; p.main(*{descriptors})"])
+            _execute(process.__name__, descriptors, _read_environment(descriptors[0]))
         process.main(*descriptors)
 
     def _reap(self) -> None:

@@ -14,6 +14,7 @@ from tidemill.model.commands import describe_exit
 from tidemill.protocol.channel import Channel
 from tidemill.worker.cells import map_cells
 from tidemill.worker.context import Assignment
+from tidemill.worker.environment import read_at_start, with_hash_seed
 from tidemill.worker.forkserver import REPORT, REQUEST
 from tidemill.worker.killing import kill_group
 from tidemill.worker.output import Output
@@ -41,7 +42,14 @@ class Surroundings(NamedTuple):
             folder = os.getcwd()
         except FileNotFoundError:
             folder = os.sep
-        return cls(environment, folder, [entry for entry in sys.path if isinstance(entry, str)])
+        path = [entry for entry in sys.path if isinstance(entry, str)]
+        wanted = environment.get("PYTHONPATH", "")
+        added = [os.path.abspath(os.path.join(folder, each)) for each in wanted.split(os.pathsep)]
+        if wanted and wanted != os.environ.get("PYTHONPATH"):
+            path[:0] = added
+        elif wanted:  # It may have been set since this process started.
+            path += [each for each in added if each not in path]
+        return cls(with_hash_seed(environment), folder, path)
 
 
 class Order(NamedTuple):
@@ -123,6 +131,7 @@ class ProcessLauncher:
         self._spawn = start_method == "spawn" or (
             start_method == "auto" and sys.platform != "linux"
         )
+        self._forks_have = read_at_start(with_hash_seed(os.environ))
         self._numbers = itertools.count()
         self._processes: dict[int, _Process] = {}
         self._loop = asyncio.get_running_loop()
@@ -131,8 +140,13 @@ class ProcessLauncher:
 
     def launch(self, order: Order) -> Launched:
         number = next(self._numbers)
+        assert order.surroundings is not None
+        environment = order.surroundings.environment
+        spawn = self._spawn or read_at_start(environment) != self._forks_have
+        if spawn:
+            order.control.send((environment,))
         order.control.send((order.assignment, order.surroundings))
-        request = REQUEST.pack(number, self._spawn)
+        request = REQUEST.pack(number, spawn)
         launched = _Process(Output(order.on_output))
         descriptors = [order.their_end.fileno(), order.cells_file, *launched.output.their_ends]
         try:

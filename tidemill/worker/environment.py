@@ -1,0 +1,20 @@
+"""The variables that a process reads only as it starts, and that a fork cannot take on."""
+
+from collections.abc import Mapping
+
+HASH_SEED = "PYTHONHASHSEED"
+# Workers that hashed strings differently would split a group-by's groups. dask's use this too.
+_DEFAULT_SEED = "6640"
+_READ_AT_START = (
+    *("PYTHON", "COVERAGE_PROCESS_"),
+    *("LD_", "DYLD_", "GLIBC_", "MALLOC_", "MIMALLOC_", "Malloc", "OPENSSL_"),
+    *("LC_", "LANG", "LOCPATH", "GCONV_PATH", "TZ"),
+)
+
+
+def with_hash_seed(environment: Mapping[str, str]) -> dict[str, str]:
+    return {**environment, HASH_SEED: environment.get(HASH_SEED) or _DEFAULT_SEED}
+
+
+def read_at_start(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
