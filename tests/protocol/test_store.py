@@ -44,6 +44,6 @@ async def test_many_blobs_share_a_few_connections_which_close_when_idle(tmp_path
 async def test_a_missing_blob_does_not_spoil_the_next_pull(tmp_path):
     async with stores(tmp_path, 2) as (puller, sources, _):
         assert await puller.pull("0", sources) is None
-        assert "No such file" in str(await puller.pull("absent", sources))
+        assert "its file was deleted" in str(await puller.pull("absent", sources))
         assert await puller.pull("1", sources) is None
         assert Path(puller.folder, "1").read_bytes() == b"\1" * 50_000

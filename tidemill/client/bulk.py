@@ -6,18 +6,18 @@ import asyncio
 import contextlib
 import os
 import tempfile
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tidemill.client.session import Session
 from tidemill.client.waiting import Patience
 from tidemill.model.keys import Key
-from tidemill.protocol.blobs import blob_path, write_blob
+from tidemill.protocol.blobs import storing, write_blob, write_pieces
 from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome, Source
 from tidemill.protocol.pickling import Pieces
 from tidemill.protocol.store import visible_path
 from tidemill.protocol.transfer import Unavailable
-from tidemill.runtime.scratch import Scratch
 
 if TYPE_CHECKING:
     from tidemill.client.future import Future
@@ -32,32 +32,44 @@ class Upload:
         self._session = session
         self._name = f"c{os.urandom(12).hex()}"
         path = session.spill and visible_path(session.spill, self._name)
-        self._scratch = None if path else Scratch("upload", session.temporary_directory)
-        self._path = path or blob_path(self._scratch.path if self._scratch else "", self._name)
-        self._outcome: Outcome = (STORED, self._name, write_blob(self._path, pieces), pickled_type)
+        self._file: BinaryIO | None = None
+        if path:
+            nbytes = write_blob(path, pieces)
+        else:  # It has no name, so no cleaner can take it while it waits to be sent.
+            self._file = _nameless_file(session)
+            weakref.finalize(self, self._file.close)
+            with storing(pieces, session.temporary_directory or tempfile.gettempdir()):
+                nbytes = write_pieces(self._file, pieces)
+        self._outcome: Outcome = (STORED, self._name, nbytes, pickled_type)
 
     def provide_as(self, key: Key, workers: tuple[Any, ...] | None) -> None:
         async def send() -> Message:
             return ("provide", key, await self._send(), workers)
 
-        if self._scratch is None:
+        if self._file is None:
             self._session.outbox.send(("provide", key, self._outcome, workers))
         else:
             self._session.outbox.hold_for(send)
 
     async def _send(self) -> Outcome:
-        assert self._scratch is not None
+        assert self._file is not None
         session = self._session
         try:
             async with session.lines.converse(session.address, ("put", self._name)) as peer:
-                with open(self._path, "rb") as file:
-                    await peer.send_file(file)
+                self._file.seek(0)
+                await peer.send_file(self._file)
                 await peer.next()
         except (OSError, Unavailable) as error:
             return (FAILED, Failure("OSError", f"Could not send a value to the scheduler: {error}"))
         finally:
-            self._scratch.remove()
+            self._file.close()
         return self._outcome
+
+
+def _nameless_file(session: Session) -> BinaryIO:
+    folder = os.path.expanduser(os.path.expandvars(session.temporary_directory or ""))
+    os.makedirs(folder := folder or tempfile.gettempdir(), exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
 
 
 async def open_result(future: Future, name: str, patience: Patience) -> BinaryIO | None:
@@ -95,7 +107,7 @@ async def _download(session: Session, name: str, sources: Sequence[Source]) -> B
     for source in sources:
         opening = ("get", name) if source == session.spill else ("relay", name, source.address)
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(tempfile.TemporaryFile(dir=session.temporary_directory))
+            file = stack.enter_context(_nameless_file(session))
             try:
                 async with session.lines.converse(session.address, opening) as peer:
                     await peer.receive_file(file)

@@ -18,11 +18,12 @@ from tidemill.model.shape import WorkerShape
 from tidemill.protocol.channel import SocketChannel
 from tidemill.protocol.messages import Message
 from tidemill.runtime.machine import visible_devices
-from tidemill.runtime.scratch import Scratch
+from tidemill.runtime.scratch import Scratch, restore_folder
 from tidemill.runtime.server import Server
 from tidemill.scheduler.entities import Node
 from tidemill.scheduler.server import Scheduler
 from tidemill.worker.context import Habits
+from tidemill.worker.environment import with_hash_seed
 from tidemill.worker.launchers import Surroundings
 from tidemill.worker.options import shape_from_options
 
@@ -61,6 +62,7 @@ class NodeProcess:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", program],
+                env=with_hash_seed(os.environ),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the user's program, which then closes us.
@@ -85,6 +87,7 @@ class NodeProcess:
 
     def free_disk(self) -> int:
         assert self._scratch is not None
+        restore_folder(self._scratch.path)
         return shutil.disk_usage(os.path.dirname(self._scratch.path)).free
 
     def stop_job(self, job_id: int) -> None:

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from tidemill.model.errors import ProtocolError
 from tidemill.protocol.pickling import Pieces
+from tidemill.runtime.scratch import restore_folder
 
 _SIZE = struct.Struct("<Q")
 _ALIGNMENT = 64
@@ -23,6 +24,8 @@ _ALIGNMENT = 64
 _MAP_FROM_BYTES = 8 * 2**20
 _MOST_MAPPINGS = 128
 _mappings: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
+WRITE_ATTEMPTS = 5  # A cleaner may remove a file while it is being written.
+DELETED = "its file was deleted"
 _NAME = re.compile(r"[0-9a-z]{1,40}")
 
 
@@ -37,6 +40,7 @@ def creating(path: str) -> Iterator[BinaryIO]:
     """A file that appears under its name only once it is whole."""
     draft = f"{path}.part"
     try:
+        restore_folder(os.path.dirname(path))
         with open(draft, "wb") as file:
             yield file
         os.replace(draft, path)
@@ -47,19 +51,34 @@ def creating(path: str) -> Iterator[BinaryIO]:
 
 
 def write_blob(path: str, pieces: Pieces) -> int:
-    sizes = [len(pieces.buffers), sum(map(len, pieces.stream)), *map(len, pieces.buffers)]
-    try:
+    with storing(pieces, os.path.dirname(path)):
+        for _ in range(WRITE_ATTEMPTS - 1):
+            with contextlib.suppress(FileNotFoundError), creating(path) as file:
+                return write_pieces(file, pieces)
         with creating(path) as file:
-            file.write(b"".join(map(_SIZE.pack, sizes)))
-            file.writelines(pieces.stream)
-            for buffer in pieces.buffers:
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                file.write(buffer)
-            return file.tell()
+            return write_pieces(file, pieces)
+
+
+def write_pieces(file: BinaryIO, pieces: Pieces) -> int:
+    sizes = [len(pieces.buffers), sum(map(len, pieces.stream)), *map(len, pieces.buffers)]
+    file.write(b"".join(map(_SIZE.pack, sizes)))
+    file.writelines(pieces.stream)
+    for buffer in pieces.buffers:
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+        file.write(buffer)
+    file.flush()
+    return file.tell()
+
+
+@contextlib.contextmanager
+def storing(pieces: Pieces, folder: str) -> Iterator[None]:
+    """A failed write does not say which disk is full."""
+    try:
+        yield
     except OSError as error:
         raise OSError(
             error.errno,
-            f"Cannot store a value of {pieces.nbytes} bytes in {os.path.dirname(path)}: "
+            f"Cannot store a value of {pieces.nbytes} bytes in {folder}: "
             f"{error.strerror}. Make room there, or set temporary-directory.",
         ) from None
 

@@ -1,5 +1,6 @@
 """The private files through which a user's clients and workers learn a cluster's secret."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -12,8 +13,10 @@ from pathlib import Path
 from tidemill.model.errors import AuthenticationError
 from tidemill.protocol.address import split_address
 from tidemill.protocol.handshake import Credentials
+from tidemill.runtime.scratch import restore_folder
 
 _FORMAT = 1
+_CHECK_SECONDS = 1.0
 
 
 class ConnectionFiles:
@@ -39,9 +42,24 @@ class ConnectionFiles:
         )
         self.paths: list[Path] = []
         self.remove = weakref.finalize(self, _remove, self.paths, os.getpid())
-        self.paths.append(_register(f"{credentials.cluster_id.hex()}.json", text))
+        self.paths.append(_register(f"{credentials.cluster_id.hex()}.json", text, _folders()))
         if copy is not None:
             self.paths.append(_write_private(Path(copy).expanduser().absolute(), text))
+        self._keep_written(text)
+
+    def _keep_written(self, text: str) -> None:
+        """Nobody could connect once a cleaner had removed them."""
+        if self.remove.alive:
+            for path in self.paths:
+                with contextlib.suppress(OSError):
+                    if path.exists():
+                        continue
+                    if path is self.paths[0]:
+                        _register(path.name, text, [path.parent])
+                    else:
+                        restore_folder(str(path.parent))
+                        _write_private(path, text)
+            asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._keep_written, text)
 
 
 def read_connection_file(path: str | os.PathLike[str]) -> tuple[list[str], Credentials]:
@@ -100,8 +118,8 @@ def _is_private(folder: Path) -> bool:
     return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
-def _register(name: str, text: str) -> Path:
-    for folder in _folders():
+def _register(name: str, text: str, folders: list[Path]) -> Path:
+    for folder in folders:
         with contextlib.suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if _is_private(folder):

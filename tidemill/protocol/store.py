@@ -7,7 +7,7 @@ import os
 import socket
 from collections.abc import Iterable, Sequence
 
-from tidemill.protocol.blobs import blob_path, creating
+from tidemill.protocol.blobs import DELETED, WRITE_ATTEMPTS, blob_path, creating
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.lines import Lines
@@ -72,17 +72,27 @@ class Store:
         async with self._turns:
             for source in map(Source._make, sources):
                 try:
-                    if not os.path.exists(path) and not _link(source, name, path):
-                        address = self.aliases.get(source.address, source.address)
-                        async with self._lines.converse(address, ("get", name)) as it:
-                            with creating(path) as file:
-                                await it.receive_file(file)
+                    await self._pull_from(source, name, path)
                     return None
                 except Unavailable as error:
                     problems.append(f"{source.address}: {error}")
                 except OSError as error:
                     return OSError(error.errno, f"Cannot write in {self.folder}: {error.strerror}")
         return Unavailable("; ".join(problems))
+
+    async def _pull_from(self, source: Source, name: str, path: str) -> None:
+        for attempts_left in reversed(range(WRITE_ATTEMPTS)):
+            if os.path.exists(path) or _link(source, name, path):
+                return
+            address = self.aliases.get(source.address, source.address)
+            try:
+                async with self._lines.converse(address, ("get", name)) as peer:
+                    with creating(path) as file:
+                        await peer.receive_file(file)
+                return
+            except FileNotFoundError:
+                if not attempts_left:
+                    raise
 
     async def _answer_all(self, peer: Conversation, request: Message) -> None:
         try:
@@ -105,8 +115,13 @@ class Store:
                     await peer.say(("chunk", chunk))
             await peer.say(("end",))
         else:
-            with open(blob_path(self.folder, name), "rb") as outgoing:
-                await peer.send_file(outgoing)
+            try:
+                with open(blob_path(self.folder, name), "rb") as outgoing:
+                    await peer.send_file(outgoing)
+            except FileNotFoundError:
+                raise Unavailable(
+                    f"{DELETED} from {self.folder}, perhaps by a cleaner of temporary files"
+                ) from None
 
 
 def _link(source: Source, name: str, path: str) -> bool:

@@ -6,11 +6,18 @@ import os
 import re
 import shutil
 import socket
+import stat
 import tempfile
 import weakref
 import zlib
+from collections import deque
 
 _swept: set[str] = set()
+# A task in a thread may outlive its worker, and must not bring the folder back.
+_removed: deque[str] = deque(maxlen=1000)
+_NAME = re.compile(r"tidemill-[a-z]+-[0-9a-f]{12}(-[0-9a-f]{8})?")
+# The owner's lock went with the first folder, so one that is made again is marked to be spared.
+_RESTORED = stat.S_ISVTX
 
 
 class Scratch:
@@ -38,6 +45,17 @@ class Scratch:
             _sweep(parent)
 
 
+def restore_folder(folder: str) -> None:
+    """Make a scratch folder again if a cleaner has removed it."""
+    parent, name = os.path.split(folder)
+    if os.path.isdir(folder) or folder in _removed or not _NAME.fullmatch(name):
+        return
+    restore_folder(parent)
+    os.makedirs(parent, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, 0o700 | _RESTORED)
+
+
 def _mark() -> str:
     # Locks may not reach from one machine to another, so each judges only its own folders.
     return f"-{zlib.crc32(socket.gethostname().encode()):08x}"
@@ -56,7 +74,8 @@ def _sweep(parent: str) -> None:
             )
             try:
                 fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.fstat(folder).st_uid == os.getuid():
+                status = os.fstat(folder)
+                if status.st_uid == os.getuid() and not status.st_mode & _RESTORED:
                     shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
             finally:
                 os.close(folder)
@@ -64,5 +83,6 @@ def _sweep(parent: str) -> None:
 
 def _remove(path: str, owner: int, claim: int) -> None:
     if os.getpid() == owner:  # A forked child inherits the finaliser, not the folder.
+        _removed.append(path)
         shutil.rmtree(path, ignore_errors=True)
         os.close(claim)

@@ -1,6 +1,7 @@
 """A node's supervisor. It runs no user code, so it stays responsive whatever tasks do."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import os
@@ -18,6 +19,7 @@ from tidemill.protocol.store import Store
 from tidemill.protocol.versions import installed_versions
 from tidemill.runtime.background import Background
 from tidemill.runtime.machine import visible_devices
+from tidemill.runtime.scratch import restore_folder
 from tidemill.worker.cells import RUN, create_cells_file, map_cells
 from tidemill.worker.context import Assignment, Habits
 from tidemill.worker.health import Health
@@ -111,7 +113,8 @@ class Supervisor:
         if not worker.launched.ended.done():
             worker.stop(f"did not join the scheduler within {self._timeout:g} s")
             await asyncio.shield(worker.launched.ended)
-        raise RuntimeError(f"Worker {worker.info.name!r} {worker.cause_of_end()}.")
+        printed = f" It printed:\n{log}" if (log := worker.launched.log.strip()) else ""
+        raise RuntimeError(f"Worker {worker.info.name!r} {worker.cause_of_end()}.{printed}")
 
     def report_versions(self) -> None:
         self._scheduler.send(("versions", installed_versions()))
@@ -172,6 +175,8 @@ class Supervisor:
         elif verb == "restart":
             self._restart(worker, *details)
         elif verb == "call":
+            with contextlib.suppress(OSError):  # The call will say so, if it needs the folder.
+                restore_folder(self._store.folder)
             worker.control.send(("call", *details))
         elif verb == "interrupt":
             self._stop_run(worker, *details)
@@ -210,6 +215,7 @@ class Supervisor:
         self, name: Any, shape: WorkerShape, surroundings: Surroundings | None
     ) -> Supervised:
         address = f"{self.address}/{next(self._numbers)}"
+        restore_folder(self._store.folder)
         info = WorkerInfo(
             address,
             self.address,

@@ -10,7 +10,9 @@ import socket
 from collections.abc import Iterator
 
 from tidemill.protocol.messages import Grant
+from tidemill.runtime.scratch import restore_folder
 from tidemill.worker.context import WorkerContext
+from tidemill.worker.environment import HASH_SEED, with_hash_seed
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _numbers = itertools.count()
@@ -25,6 +27,7 @@ def new_directory(worker: WorkerContext, grant: Grant | None) -> str:
         path = f"{worker.local_directory}/task-{os.getpid()}-{next(_numbers)}"
     try:
         with writing_in(os.path.dirname(path)):
+            restore_folder(os.path.dirname(path))
             os.mkdir(path)
     except FileExistsError:  # Kept after a failure, by an earlier process with this id.
         return new_directory(worker, grant)
@@ -65,6 +68,8 @@ def environment_of(grant: Grant | None) -> dict[str, str]:
     """For the task's own process. Each rank of an MPI task then gets its own part."""
     variables = dict.fromkeys(THREAD_VARIABLES, str(grant.cores if grant else 1))
     if grant is not None:
+        if grant.ranks:  # A worker that is a thread of the user's process has no seed to pass on.
+            variables[HASH_SEED] = with_hash_seed(os.environ)[HASH_SEED]
         share = grant.shares[0]
         variables["TIDEMILL_TASK_CORES"] = ",".join(map(str, share.cores))
         if devices := list(itertools.chain.from_iterable(share.devices)):

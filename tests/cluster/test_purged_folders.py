@@ -1,0 +1,69 @@
+import os
+import shutil
+
+import pytest
+
+import tidemill
+from tests.support import wait_until, write_script
+from tidemill import Client, wait
+from tidemill.protocol import blobs
+from tidemill.protocol.connection_file import state_folder
+from tidemill.protocol.pickling import Pieces
+from tidemill.runtime import scratch
+
+LARGE = 100_000
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with tidemill.config.set({"temporary-directory": str(tmp_path / "scratch")}):
+        yield tmp_path / "scratch"
+
+
+def test_work_goes_on_after_each_purge(folder, tmp_path, processes):
+    with Client(n_workers=1, processes=processes, dashboard_address=None) as client:
+        fetched, needed = client.map(bytes, [LARGE, LARGE + 1])
+        scattered = client.scatter(bytes(LARGE + 2))
+        wait([fetched, needed])
+        shutil.rmtree(folder)
+        assert len(fetched.result()) == LARGE
+        assert client.submit(len, needed).result() == LARGE + 1
+        for lost in (scattered, client.submit(len, scattered)):
+            with pytest.raises(Exception, match=r"deleted|scatter"):
+                lost.result()
+        for work, expected in (
+            (lambda: client.submit(len, bytes(LARGE + 3)).result(), LARGE + 3),
+            (lambda: client.shell("echo a > f; cat f", outputs=["f"]).result().stdout, "a\n"),
+            (lambda: len(client.upload_file(write_script(tmp_path, "", "notes.txt"))), 1),
+            (lambda: client.restart() or len(client.submit(bytes, LARGE).result()), LARGE),
+        ):
+            shutil.rmtree(folder)
+            assert work() == expected
+    assert not os.listdir(folder)
+
+
+def test_a_purged_connection_file_comes_back():
+    with Client(n_workers=0, processes=False, dashboard_address=None) as client:
+        shutil.rmtree(state_folder())
+        wait_until(lambda: any(state_folder().glob("connections/*.json")))
+        Client(client.cluster.scheduler_address).close()
+
+
+def test_a_value_whose_folder_goes_as_it_is_written_is_written_again(folder):
+    class Purging(list):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            if self.passes == 1:
+                shutil.rmtree(folder)
+            return super().__iter__()
+
+    own = scratch.Scratch("node", folder)
+    path = blobs.blob_path(own.path, "a")
+    assert blobs.write_blob(path, Pieces(Purging([b"abc"]), [])) == os.path.getsize(path)
+    scratch._sweep(str(folder))  # As another program would, which finds no lock on it.
+    assert os.path.exists(path)
+    own.remove()
+    with pytest.raises(FileNotFoundError):
+        blobs.write_blob(path, Pieces([b"abc"], []))
