@@ -36,7 +36,9 @@ def wait(fs: Any, timeout: Any = None, return_when: str = "ALL_COMPLETED") -> An
 async def _wait(futures: list[Future], first: bool, patience: Patience) -> DoneAndNotDoneFutures:
     await patience.futures(futures, first=first)
     for future in futures:
-        if future._entry.status is IS_CANCELLED:
+        if future._entry.status is IS_ERROR:
+            future.client._session.check_not_inherited()
+        elif future._entry.status is IS_CANCELLED:
             await results.value_of(future, patience)
     not_done = {future for future in futures if first and future._entry.status is IS_PENDING}
     return DoneAndNotDoneFutures({each for each in futures if each not in not_done}, not_done)
@@ -141,6 +143,7 @@ class as_completed:
                     break
                 if not self._pending:
                     return None
+                next(iter(self._pending.values()))[0].client._session.check_not_inherited()
                 if patience.blocking and (loop := running_loop()):
                     self._refuse_to_block(loop)
                 self._signals.append(signal := Signal(patience.blocking))

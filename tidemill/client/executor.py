@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tidemill.client import results
 from tidemill.client.callbacks import Callbacks
 from tidemill.client.future import Future
+from tidemill.client.session import INHERITED_FUTURE
 from tidemill.client.waiting import Patience, yield_slot
 from tidemill.runtime.loops import running_loop
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from tidemill.client.client import Client
 
 _Standard = concurrent.futures.Future[Any]
+_executors: weakref.WeakSet[ClientExecutor] = weakref.WeakSet()
 
 
 class ClientExecutor(concurrent.futures.Executor):
@@ -35,6 +38,7 @@ class ClientExecutor(concurrent.futures.Executor):
         # A thread of its own fetches results, so that other users of the client never wait for it.
         self._callbacks = Callbacks()
         weakref.finalize(self, self._callbacks.stop).atexit = False
+        _executors.add(self)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> _Standard:
         with self._lock:
@@ -76,6 +80,15 @@ class ClientExecutor(concurrent.futures.Executor):
         for standard, future in reversed(self._unfinished.copy().items()):
             if future.key not in spare and not future.done():
                 standard.cancel()
+
+    def disown(self) -> None:
+        """In a forked child, fail its futures without running the parent's callbacks."""
+        self._lock = threading.RLock()
+        while self._unfinished:
+            standard = self._unfinished.popitem()[0]
+            if standard._state == "PENDING":  # Its own lock may be held, so it is made anew.
+                concurrent.futures.Future.__init__(standard)
+                standard.set_exception(RuntimeError(INHERITED_FUTURE))
 
     def _running(self) -> set[Any]:
         with contextlib.suppress(RuntimeError, ConnectionError):  # The client has closed.
@@ -133,3 +146,11 @@ class _OnLoop(_Standard):
                 "Blocking here would stop this future's asynchronous client. "
                 "Use 'await asyncio.wrap_future(future)' or loop.run_in_executor."
             )
+
+
+def _disown_all() -> None:
+    for executor in list(_executors):
+        executor.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

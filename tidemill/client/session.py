@@ -5,7 +5,9 @@ import concurrent.futures
 import contextlib
 import itertools
 import logging
+import os
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,10 +20,11 @@ from tidemill.model.keys import Key
 from tidemill.protocol.channel import Channel
 from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.lines import Lines
-from tidemill.protocol.messages import CANCELLED, Message, Outcome, Source
+from tidemill.protocol.messages import CANCELLED, FAILED, Failure, Message, Outcome, Source
 from tidemill.protocol.pickling import dumps
 from tidemill.runtime.background import Background
 from tidemill.runtime.collector import CollectorRelief
+from tidemill.runtime.forks import INHERITED
 from tidemill.runtime.printing import show
 
 logger = logging.getLogger("tidemill.client")
@@ -29,6 +32,8 @@ logger = logging.getLogger("tidemill.client")
 _RELEASES_PER_TURN = 2000
 _LEVELS_SECONDS = 0.1
 _RELEASED = (CANCELLED, "it was released")
+INHERITED_FUTURE = f"This future cannot be waited for: {INHERITED}."
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 _last_shown: dict[str, int] = {}  # For each scheduler, since this process may have several clients.
 
 
@@ -56,6 +61,8 @@ class Session:
         self._channel: Channel | None = None
         self._welcomed = asyncio.Event()
         self._farewell = "the connection with the scheduler was lost"
+        self.is_inherited = False
+        _sessions.add(self)
 
     async def open(self, channel: Channel, address: str, credentials: Credentials) -> None:
         self._channel, self.address, self.lines = channel, address, Lines(credentials)
@@ -74,6 +81,8 @@ class Session:
             await self._channel.ended
 
     def check_not_ended(self) -> None:
+        if self.is_inherited:
+            raise RuntimeError(f"This client cannot be used: {INHERITED}.")
         if self.ended:
             raise RuntimeError(f"This client is closed: {self.ended}. Start a new one.")
 
@@ -153,7 +162,25 @@ class Session:
                 self._farewell = "its scheduler has closed"
 
     def disconnected(self) -> None:
-        self.end(self._farewell)
+        assert self._channel is not None
+        silent = (
+            f"the scheduler at {self.address} stopped answering, so its link or machine is down"
+        )
+        self.end(silent if self._channel.was_cut else self._farewell)
+
+    def disown(self) -> None:
+        """End it in a forked child. Watchers are not told: they are the parent's to run."""
+        self.ended, self.is_open, self.is_inherited = self.ended or INHERITED, False, True
+        self.outbox.close()
+        failure = (FAILED, Failure("RuntimeError", INHERITED_FUTURE))
+        for entry in self.entries.values():
+            if entry.status is IS_PENDING:
+                entry.watchers = ()
+                entry.settle(failure)
+
+    def check_not_inherited(self) -> None:
+        if self.is_inherited:
+            raise RuntimeError(INHERITED_FUTURE)
 
     def _learn(self, batch: int, news: Iterable[tuple[Key, Outcome]]) -> None:
         entries = self.entries
@@ -220,3 +247,12 @@ class Session:
     def _start_batch(self) -> None:
         self._batch += 1
         self.outbox.send(("batch", self._batch))
+
+
+def _disown_all() -> None:
+    LOCK._at_fork_reinit()  # type: ignore[attr-defined]  # Its holder did not come along.
+    for session in list(_sessions):
+        session.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

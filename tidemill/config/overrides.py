@@ -1,5 +1,6 @@
 """Values set by the running program: `tidemill.config.set`."""
 
+import os
 import sys
 import threading
 import warnings
@@ -10,6 +11,7 @@ from tidemill.config.entries import Entry, Layer, flatten, own_layer
 
 _lock = threading.Lock()
 _entries: dict[tuple[str, ...], Entry] = {}
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def override_layer() -> Layer:

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import threading
 
+from tidemill.protocol import liveness
 from tidemill.protocol.address import split_address
 from tidemill.protocol.framing import FrameDecoder, encode_frame, new_packer
 from tidemill.protocol.handshake import Credentials, as_caller
@@ -29,6 +30,7 @@ class BlockingChannel:
         sock = socket.create_connection((host.encode(), port), timeout)  # type: ignore[arg-type]
         try:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            liveness.probe_when_idle(sock, liveness.DEFAULT_SECONDS)
             if context := context_for(credentials.tls, listening=False):
                 sock = context.wrap_socket(sock)
             steps = as_caller(credentials, address)

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, cast
 
 from tidemill.model.errors import ProtocolError
+from tidemill.protocol import liveness
 from tidemill.protocol.framing import FrameDecoder, encode_frame, new_packer
 from tidemill.protocol.handshake import Handshake
 from tidemill.protocol.messages import Message
+from tidemill.runtime.forks import keep_from_children
 
 logger = logging.getLogger("tidemill.protocol")
 
@@ -28,6 +30,7 @@ class Channel:
 
     def __init__(self) -> None:
         self.is_open = True
+        self.was_cut = False  # It ended because the peer's machine stopped answering.
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._receiver: Receiver | None = None
         self._early: list[Message] = []
@@ -52,6 +55,9 @@ class Channel:
 
     def hold_back_while_unread(self) -> None:
         """Take nothing from a peer that does not read its answers, or they would pile up here."""
+
+    def end_when_cut(self, seconds: float) -> None:
+        """End the connection once the peer's machine has not answered for this long."""
 
     @property
     def is_behind(self) -> bool:
@@ -125,6 +131,7 @@ class SocketChannel(Channel, asyncio.Protocol):
         self._unread = b""
         self._expected = 0
         self._deadline: asyncio.TimerHandle | None = None
+        self._next_check: asyncio.TimerHandle | None = None
         self._decoder = FrameDecoder()
         self._packer = new_packer()
         self._writable = asyncio.Event()
@@ -162,6 +169,22 @@ class SocketChannel(Channel, asyncio.Protocol):
             sock = self._transport.get_extra_info("socket")
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(seconds * 1000))
 
+    def end_when_cut(self, seconds: float) -> None:
+        if not self._transport.is_closing():
+            liveness.probe_when_idle(self._transport.get_extra_info("socket"), seconds)
+            self._check_link(seconds)
+
+    def _check_link(self, seconds: float) -> None:
+        if self._next_check is not None:
+            self._next_check.cancel()
+        sock = self._transport.get_extra_info("socket")
+        if sock is not None and liveness.is_cut(sock, seconds):
+            self.was_cut = True
+            self.abort()
+        else:
+            pause = min(seconds, liveness.DEFAULT_SECONDS) / liveness.CHECKS
+            self._next_check = self.ended.get_loop().call_later(pause, self._check_link, seconds)
+
     async def drain(self) -> None:
         await asyncio.sleep(0)
         await self._writable.wait()
@@ -173,6 +196,8 @@ class SocketChannel(Channel, asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.peer = transport.get_extra_info("peername")
+        if (sock := transport.get_extra_info("socket")) is not None:
+            keep_from_children(sock.fileno())
         if self._on_connected is not None:
             self._on_connected(self)
         if self._handshake is None:
@@ -196,6 +221,9 @@ class SocketChannel(Channel, asyncio.Protocol):
             self._deliver(messages)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.was_cut |= isinstance(exc, TimeoutError)
+        if self._next_check is not None:
+            self._next_check.cancel()
         self._conclude(ConnectionResetError("the connection closed during the handshake"))
         self._writable.set()
         self._end()

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
+from tidemill.protocol import liveness
 from tidemill.protocol.address import (
     LOOPBACK,
     join_address,
@@ -24,6 +25,7 @@ from tidemill.protocol.handshake import Credentials, Keyring, as_caller, as_list
 from tidemill.protocol.messages import Message
 from tidemill.protocol.tls import context_for
 from tidemill.runtime.background import Background
+from tidemill.runtime.forks import keep_from_children
 
 logger = logging.getLogger("tidemill.protocol")
 
@@ -57,6 +59,7 @@ class Listener:
         self._context = context = context_for(self._credentials.tls, listening=True)
         self.address = join_address(reachable_host(host), self.port, tls=context is not None)
         self._socket = sock
+        keep_from_children(sock.fileno())
         self._listen()
 
     async def close(self) -> None:
@@ -136,6 +139,9 @@ class _Newcomer:
         self._admit = admit
 
     def received(self, messages: Sequence[Message]) -> None:
+        self._channel.end_when_cut(
+            liveness.DEFAULT_SECONDS
+        )  # Unless it is given a time of its own.
         receiver = self._admit(self._channel, messages[0])
         if receiver is None:
             self._channel.close()

@@ -9,8 +9,17 @@ from typing import TypeVar
 from tornado.ioloop import IOLoop
 
 from tidemill.runtime.fast_loop import new_fast_loop
+from tidemill.runtime.forks import INHERITED
 
 T = TypeVar("T")
+
+# Also keeps them alive: closing one here would take its sockets from the parent's poller.
+_inherited: set[asyncio.AbstractEventLoop] = set()
+
+
+def disown(loop: asyncio.AbstractEventLoop) -> None:
+    """Note, in a forked child, that this loop only seems to run."""
+    _inherited.add(loop)
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -24,6 +33,8 @@ def asyncio_loop_of(loop: IOLoop) -> asyncio.AbstractEventLoop:
 
 def call_on_loop(loop: asyncio.AbstractEventLoop, function: Callable[[], T]) -> T:
     """Call a quick function in the loop's thread, and wait for its result."""
+    if loop in _inherited:
+        raise RuntimeError(f"This cluster cannot be used: {INHERITED}.")
     if loop is running_loop() or not loop.is_running():
         return function()
 

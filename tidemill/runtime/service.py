@@ -15,7 +15,8 @@ from typing import Any, Self
 from tornado.ioloop import IOLoop
 
 from tidemill.model.arguments import timeout_seconds
-from tidemill.runtime.loops import LoopThread, asyncio_loop_of, call_on_loop, running_loop
+from tidemill.runtime.forks import INHERITED
+from tidemill.runtime.loops import LoopThread, asyncio_loop_of, call_on_loop, disown, running_loop
 
 logger = logging.getLogger("tidemill")
 
@@ -53,6 +54,7 @@ class Service:
         self._released = asyncio.Event()
         self._life_lock = threading.RLock()
         self._built = False
+        self._is_inherited = False
 
     async def _start(self) -> None:
         """Acquire what the service needs. Runs once, on its loop."""
@@ -83,6 +85,7 @@ class Service:
 
     @property
     def loop(self) -> IOLoop:
+        self._check_not_inherited()
         self._ensure_started()
         assert self._io_loop is not None
         return self._io_loop
@@ -103,6 +106,7 @@ class Service:
                 result = func(*args, **kwargs)
                 return await result if inspect.isawaitable(result) else result
 
+        self._check_not_inherited()
         self._ensure_started()
         assert self._aio is not None
         if running_loop() is self._aio or self._is_paused():
@@ -112,6 +116,8 @@ class Service:
         return self._deliver(asyncio.run_coroutine_threadsafe(call(), self._aio), asynchronous)
 
     def close(self, timeout: Any = None) -> Any:
+        if self._is_inherited:  # A child that leaves a ``with`` block leaves it to its parent.
+            return Done() if self.asynchronous else None
         closing = self._begin_close()
         if self._is_paused():
             return self._await_close(closing, timeout_seconds(timeout))
@@ -154,6 +160,10 @@ class Service:
             raise
         return self
 
+    def _check_not_inherited(self) -> None:
+        if self._is_inherited:
+            raise RuntimeError(f"This {type(self).__name__} cannot be used: {INHERITED}.")
+
     def _is_paused(self) -> bool:
         """Whether it lives on a loop of the user's that is between two ``run_until_complete``."""
         loop = self._aio if self._asynchronous and self._loop_thread is None else None
@@ -182,6 +192,7 @@ class Service:
                 raise
 
     def _bind(self, loop: asyncio.AbstractEventLoop | None) -> asyncio.AbstractEventLoop:
+        self._check_not_inherited()
         with self._life_lock:
             if self._aio is None:
                 if loop is None or not loop.is_running():
@@ -194,6 +205,7 @@ class Service:
             return self._aio
 
     def _begin_start(self) -> concurrent.futures.Future[None]:
+        self._check_not_inherited()
         with self._life_lock:
             if self._starting is None:
                 if self._closing is not None:
@@ -309,5 +321,13 @@ def _close_all() -> None:
                 service.close(_CLOSE_AT_EXIT_SECONDS)
 
 
-# A forked child has copies of these objects but not their threads, and must leave them alone.
-os.register_at_fork(after_in_child=_open.clear)
+def _disown_all() -> None:
+    """A forked child has copies of these objects but not their threads."""
+    for service in _open:
+        service._is_inherited = True
+        if service._aio is not None:
+            disown(service._aio)
+    _open.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)
