@@ -11,9 +11,11 @@ from tidemill.client.session import Session
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.config.settings import load
+from tidemill.protocol import liveness
 from tidemill.protocol.rendezvous import Rendezvous
 from tidemill.runtime.loops import running_loop
 from tidemill.runtime.service import Service
+from tidemill.worker import dask_settings
 
 _FLUSH_SECONDS = 10.0
 
@@ -31,6 +33,7 @@ class Connection(Service):
     ) -> None:
         settings = load()
         self._timeout: float = settings.resolve("comm.timeouts.connect", timeout, "timeout")
+        self._silence: float = settings["scheduler.worker-ttl"] or liveness.DEFAULT_SECONDS
         self._session = Session(settings["temporary-directory"])
         read_sources_again()
         self._callbacks = Callbacks()
@@ -46,6 +49,7 @@ class Connection(Service):
         if self._cluster is not None and self._cluster._aio is not None:
             asynchronous = asynchronous or self._cluster._aio is running_loop()
         super().__init__(asynchronous, loop)
+        self._share_dask_settings()
 
     @property
     def cluster(self) -> Any:
@@ -75,6 +79,7 @@ class Connection(Service):
 
     def shutdown(self) -> Any:
         """Close this client if it is still open, and then the scheduler and all its workers."""
+        self._check_not_inherited()
         services: list[Service] = [self]
         if self._rendezvous is not None:
             services.append(_Terminator(self._rendezvous, self.asynchronous))
@@ -85,6 +90,14 @@ class Connection(Service):
         for service in services:
             service.close()
         return None
+
+    def _share_dask_settings(self) -> None:
+        """Only with this program's own cluster. On another, they would reach others' tasks."""
+        if self._cluster is not None and (settings := dask_settings.current_settings()):
+            earlier = (
+                self._cluster._dask_settings if isinstance(self._cluster, LocalCluster) else {}
+            )
+            self._session.outbox.send(("set_up", *dask_settings.setup_for(earlier | settings)))
 
     def _require_open(self) -> None:
         self._session.check_not_ended()
@@ -119,6 +132,7 @@ class Connection(Service):
                 rendezvous = Rendezvous(scheduler._own_address, None, scheduler._credentials)
         assert rendezvous is not None
         socket_channel = await rendezvous.connect(self._timeout)
+        socket_channel.end_when_cut(self._silence)
         socket_channel.send(("client",))
         assert rendezvous.credentials is not None
         return await self._session.open(socket_channel, rendezvous.address, rendezvous.credentials)

@@ -16,6 +16,7 @@ from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.model.resources import Offer
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.server import Scheduler
+from tidemill.worker import dask_settings
 from tidemill.worker import options as worker_options
 from tidemill.worker.inprocess import Worker
 
@@ -77,6 +78,7 @@ class LocalCluster(SpecCluster):
         shape = worker_options.shape_from_options(each)
         count = max(1, cores // shape.nthreads) if n_workers is None else n_workers
         each["resources"] = shape.resources  # As configured now, not when a worker starts.
+        self._dask_settings = dask_settings.current_settings()  # Before a ``with`` undoes them.
         self._headroom = Headroom(cores, memory_bytes(), shape.nthreads)
         self._node = None if in_process else NodeProcess(local_directory, death_timeout, preload)
         if self._node is None:
@@ -157,6 +159,8 @@ class LocalCluster(SpecCluster):
         if self._node is not None:
             self._node.spawn(self._scheduler)
         await super()._start()
+        if self._dask_settings:
+            self._scheduler._hub.setups.add(*dask_settings.setup_for(self._dask_settings))
         if self._node is not None:
             await self._node.connect()
 
