@@ -42,9 +42,12 @@ def test_work_goes_on_after_each_purge(folder, tmp_path, processes):
     assert not os.listdir(folder)
 
 
-def test_a_purged_connection_file_comes_back():
-    with Client(n_workers=0, processes=False, dashboard_address=None) as client:
+def test_the_connection_file_and_the_workers_folder_come_back_unasked(folder):
+    with Client(n_workers=1, processes=False, dashboard_address=None) as client:
+        workers_own = client.submit(lambda: tidemill.get_worker().local_directory).result()
+        shutil.rmtree(folder)
         shutil.rmtree(state_folder())
+        wait_until(lambda: os.path.isdir(workers_own))
         wait_until(lambda: any(state_folder().glob("connections/*.json")))
         Client(client.cluster.scheduler_address).close()
 

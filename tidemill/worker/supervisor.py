@@ -33,6 +33,7 @@ logger = logging.getLogger("tidemill.worker")
 _UNREACHABLE_SECONDS = 300.0
 _FROZEN_SECONDS = 10.0
 _HEARTBEATS_IN_TTL = 4
+_FOLDER_CHECK_SECONDS = 1.0
 
 
 class Supervisor:
@@ -88,6 +89,7 @@ class Supervisor:
         send = self._scheduler.send
         self._background.spawn(self._monitor.watch_slots(send))
         self._background.spawn(self._monitor.report_usage(send, self._heartbeat, self._persistent))
+        self._background.spawn(self._keep_folder())
         if isinstance(self._launcher, ProcessLauncher):
             frozen = min(_FROZEN_SECONDS, _HEARTBEATS_IN_TTL * self._heartbeat)
             health = Health(self._workers.values(), self._habits, frozen, send)
@@ -175,8 +177,7 @@ class Supervisor:
         elif verb == "restart":
             self._restart(worker, *details)
         elif verb == "call":
-            with contextlib.suppress(OSError):  # The call will say so, if it needs the folder.
-                restore_folder(self._store.folder)
+            self._restore_folder()
             worker.control.send(("call", *details))
         elif verb == "interrupt":
             self._stop_run(worker, *details)
@@ -187,6 +188,16 @@ class Supervisor:
             worker.control.abort()
         else:
             worker.stop()
+
+    async def _keep_folder(self) -> None:
+        """Tasks write their own files in it too, and expect it to be there."""
+        while True:
+            await asyncio.sleep(_FOLDER_CHECK_SECONDS)
+            self._restore_folder()
+
+    def _restore_folder(self) -> None:
+        with contextlib.suppress(OSError):  # Whatever needs the folder will say so.
+            restore_folder(self._store.folder)
 
     def _restart(self, worker: Supervised, call_id: int) -> None:
         if worker.launched.is_a_process:
