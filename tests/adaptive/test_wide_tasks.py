@@ -1,9 +1,8 @@
 """A task that needs several workers of a local cluster either runs or says why it cannot."""
 
-import shutil
-
 import pytest
 
+from tests.machine import require_mpi
 from tests.support import PATIENCE, wait_until
 from tests.tasks import inc
 from tidemill import Client, Unschedulable
@@ -40,9 +39,9 @@ def test_the_workers_that_other_pools_keep_count(client, kept):
     assert client.submit(inc, 1, resources={"cores": 3}).result(PATIENCE) == 2
 
 
-@pytest.mark.skipif(not shutil.which("mpiexec"), reason="needs MPI")
 @pytest.mark.parametrize("target_duration", [None, 5])
 def test_a_pool_grows_for_the_devices_of_all_ranks(target_duration):
+    require_mpi()
     each = {"threads_per_worker": 4, "resources": {"gpus": 1}}
     with Client(n_workers=0, dashboard_address=None, **each) as client:
         client.cluster.adapt(maximum=2, target_duration=target_duration)

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.machine import require_mounts
 from tests.support import ROOT, in_a_process, is_running, run_python, wait_until
 from tidemill import Client, LocalCluster, Status, Unschedulable
 
@@ -116,8 +117,8 @@ def test_bash_apps_have_parsls_streams_and_errors(tmp_path):
 
 @pytest.mark.parametrize("is_shared", [True, False], ids=["shared", "apart"])
 def test_files_flow_between_apps(tmp_path, is_shared):
-    if not is_shared and subprocess.run(["unshare", "-rm", "true"]).returncode:
-        pytest.skip("needs mount namespaces")
+    if not is_shared:
+        require_mounts()
     files_flow_between_apps(home=tmp_path, is_shared=is_shared)
 
 

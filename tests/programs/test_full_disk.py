@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
+from tests.machine import UNSHARE, require_mounts, require_mpi4py
 from tidemill import Client, CommandFailed, File, StagingError
 
 MB = 10**6
-needs_mpi = pytest.mark.skipif(not shutil.which("mpiexec"), reason="needs MPI")
 
 
 @pytest.fixture
@@ -21,14 +21,12 @@ def small(tmp_path):
 
 @pytest.fixture
 def client(small):
-    unshare = ["unshare", "--map-root-user", "--mount"]
-    if subprocess.run([*unshare, "true"]).returncode:
-        pytest.skip("needs mount namespaces")
+    require_mounts()
     mount = ["sh", "-c", 'mount -t tmpfs -o size=4m,mode=755 none "$0" && exec "$@"', small]
     with Client(n_workers=0, dashboard_address=None) as client:
         worker = [sys.executable, "-m", "tidemill", "worker", client.cluster.scheduler_address]
         options = ["--nworkers=1", "--nthreads=1", f"--local-directory={small}"]
-        with subprocess.Popen([*unshare, *mount, *worker, *options]) as node:
+        with subprocess.Popen([*UNSHARE, *mount, *worker, *options]) as node:
             try:
                 client.wait_for_workers(1)
                 yield client
@@ -72,8 +70,9 @@ def test_a_failed_input_spares_what_was_in_the_cwd(client, small, tmp_path):
     assert client.shell("ls -A; cat a", cwd=small / "own").result().stdout == "a\nold\n"
 
 
-@needs_mpi
 def test_an_mpi_task_names_the_full_folder(client, small):
+    require_mpi4py()
+
     def fill(folder):
         subprocess.run(f"cat /dev/zero > {folder}/filler", shell=True, capture_output=True)
 

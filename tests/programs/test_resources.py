@@ -2,18 +2,23 @@
 
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 
 import pytest
 
 import tidemill
+from tests.machine import require_mpi, require_mpi4py, require_mpi_compiler
 from tests.support import ROOT, wait_until
 from tests.tasks import held, inc, notes
 from tidemill import Client, CommandFailed, File, KilledWorker, Unschedulable, get_client
 
-needs_mpi = pytest.mark.skipif(not shutil.which("mpicc"), reason="needs MPI, with its compiler")
+
+@pytest.fixture
+def mpi_pi(tmp_path):
+    require_mpi_compiler()
+    subprocess.run(["mpicc", ROOT / "examples" / "pi.c", "-o", tmp_path / "pi"], check=True)
+    return tmp_path / "pi"
 
 
 def local(**options):
@@ -109,10 +114,8 @@ def test_an_adaptive_cluster_grows_to_the_width_of_one_task():
         assert adaptive.log[0][1] == {"status": "up", "n": 5}
 
 
-@needs_mpi
-def test_four_mpi_programs_share_a_node_on_disjoint_cores(gate, tmp_path):
+def test_four_mpi_programs_share_a_node_on_disjoint_cores(gate, tmp_path, mpi_pi):
     log = tmp_path / "log"
-    subprocess.run(["mpicc", ROOT / "examples" / "pi.c", "-o", tmp_path / "pi"], check=True)
     with local(n_workers=16) as client:
         waiting = f"echo $TIDEMILL_TASK_CORES >> {log}; until test -e {gate}; do sleep 0.1; done"
         futures = [client.shell(waiting, resources={"ranks": 4}) for _ in range(4)]
@@ -121,17 +124,16 @@ def test_four_mpi_programs_share_a_node_on_disjoint_cores(gate, tmp_path):
         gate.touch()
         client.gather(futures)
         for line in (["./pi", 1000], "echo once; $TIDEMILL_MPIEXEC ./pi 1000"):
-            done = client.shell(
-                line, inputs={"pi": tmp_path / "pi"}, resources={"ranks": 3}
-            ).result()
+            done = client.shell(line, inputs={"pi": mpi_pi}, resources={"ranks": 3}).result()
             assert "3.14159" in done.stdout and done.stdout.count("3 ranks") == 1
         with pytest.raises(CommandFailed) as caught:
             client.shell("exit 7", resources={"ranks": 2}).result()
         assert caught.value.returncode == 7
 
 
-@needs_mpi
 def test_a_function_runs_on_each_rank(tmp_path):
+    require_mpi4py()
+
     class Mine(Exception):
         pass
 
@@ -164,19 +166,18 @@ def test_a_function_runs_on_each_rank(tmp_path):
             client.submit(fails, resources={"ranks": 3}).result()
 
 
-@needs_mpi
 @pytest.mark.parametrize("variables", ["", "PMI_RANK=$n PMI_SIZE=2"])
-def test_separate_worlds_are_an_error(tmp_path, variables):
+def test_separate_worlds_are_an_error(tmp_path, variables, mpi_pi):
     """The second launcher is like that of another MPI library."""
+    require_mpi4py()
     launcher = tmp_path / "launch"
     loop = f'for n in 0 1; do {variables} "$@" || s=$?; done'
     launcher.write_text(f"#!/bin/sh\ntest $1 = -n || exit; shift 2\n{loop}; exit $s")
     launcher.chmod(0o755)
-    subprocess.run(["mpicc", ROOT / "examples" / "pi.c", "-o", tmp_path / "pi"], check=True)
     with tidemill.config.set({"worker.mpi-launcher": str(launcher)}), local(n_workers=2) as client:
         ranks = {"resources": {"ranks": 2}}
         for future in (
-            client.shell([tmp_path / "pi", 10], **ranks),
+            client.shell([mpi_pi, 10], **ranks),
             client.submit(inc, 1, **ranks),
         ):
             with pytest.raises(RuntimeError, match="2 separate worlds of size 1"):
@@ -186,9 +187,9 @@ def test_separate_worlds_are_an_error(tmp_path, variables):
 LAUNCHERS_OWN_WORDS = ["a", ":", "-n", "1", "", "b c", "--mca", "x", "y", "_", "--", "&", ":"]
 
 
-@needs_mpi
 @pytest.mark.parametrize("by_prefix", [False, True])
 def test_a_launcher_takes_none_of_the_programs_words(client, by_prefix):
+    require_mpi()
     words = ["printf", "%s|", *LAUNCHERS_OWN_WORDS]
     line = f"$TIDEMILL_MPIEXEC {shlex.join(words)}" if by_prefix else words
     result = client.shell(line, resources={"ranks": 1}).result()
@@ -200,25 +201,28 @@ def test_a_launcher_takes_none_of_the_programs_words(client, by_prefix):
     [
         ("echo $PATH", {}),
         ("echo $PATH", {"cores": 2}),
-        pytest.param("echo $PATH", {"ranks": 1}, marks=needs_mpi),
-        pytest.param("$TIDEMILL_MPIEXEC /bin/sh -c 'echo $PATH'", {"ranks": 1}, marks=needs_mpi),
+        ("echo $PATH", {"ranks": 1}),
+        ("$TIDEMILL_MPIEXEC /bin/sh -c 'echo $PATH'", {"ranks": 1}),
     ],
 )
 def test_a_tasks_path_need_not_hold_bash_or_the_launcher(client, line, needs):
+    if "ranks" in needs:
+        require_mpi()
     result = client.shell(line, env={"PATH": "/opt/x"}, resources=needs).result()
     assert result.stdout == "/opt/x\n"
 
 
-@needs_mpi
 def test_a_coroutine_function_is_awaited_on_each_rank(client):
+    require_mpi4py()
+
     async def own_rank(comm):
         return comm.rank
 
     assert client.submit(own_rank, resources={"ranks": 2}).result() == [0, 1]
 
 
-@needs_mpi
 def test_a_rank_is_told_why_it_has_no_worker_and_no_client(client):
+    require_mpi4py()
     for getter in (tidemill.get_worker, get_client):
         with pytest.raises(ValueError, match="does not work in a function with ranks"):
             client.submit(getter, resources={"ranks": 1}).result()

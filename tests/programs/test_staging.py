@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.machine import UNSHARE, require_mounts
 from tests.tasks import notes
 from tidemill import Client, File, StagingError
 
@@ -29,11 +30,9 @@ def client(request, home):
         if not local:
             command = [sys.executable, "-m", "tidemill", "worker", client.cluster.scheduler_address]
             if request.param == "apart":
-                unshare = ["unshare", "--map-root-user", "--mount"]
-                if subprocess.run([*unshare, "true"]).returncode:
-                    pytest.skip("needs mount namespaces")
+                require_mounts()
                 hide = 'mount -t tmpfs none "$0" && exec "$@"'
-                command = [*unshare, "sh", "-c", hide, home, *command]
+                command = [*UNSHARE, "sh", "-c", hide, home, *command]
             node = stack.enter_context(subprocess.Popen([*command, "--nworkers=2", "--nthreads=1"]))
             stack.callback(node.terminate)
         client.wait_for_workers(2)
@@ -135,6 +134,7 @@ def test_a_task_whose_file_was_edited_is_another_task(client, home):
     assert client.submit(read, File(home / "a")).key == futures[-1].key
 
 
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs /proc")
 def test_a_big_file_streams_in_bounded_memory(client, home):
     with open(home / "big", "wb") as file:
         file.truncate(300 * 2**20)

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import tidemill
+from tests.machine import UNSHARE, require_mounts
 from tests.support import ROOT, is_running, run_python, wait_until, write_script
 from tests.tasks import held, inc, note, notes, where
 from tidemill import Client, KilledWorker, get_worker
@@ -140,14 +141,13 @@ def test_a_full_disk_is_an_error_that_names_the_path(tmp_path):
         with Client(n_workers=1, local_directory="{tmp_path}/small") as client:
             print(client.submit(bytes, 10**7).exception(), client.submit(abs, -1).result())
     """
+    require_mounts()
     (tmp_path / "small").mkdir()
-    shell = f'mount -t tmpfs -o size=1m none {tmp_path}/small || exit 77; exec "$@"'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", shell, "sh", sys.executable]
+    shell = f'mount -t tmpfs -o size=1m none {tmp_path}/small && exec "$@"'
+    command = [*UNSHARE, "sh", "-c", shell, "sh", sys.executable]
     done = subprocess.run(
         [*command, write_script(tmp_path, source)], capture_output=True, text=True
     )
-    if done.returncode == 77 or done.stderr.startswith("unshare"):
-        pytest.skip("needs mount namespaces")
     assert f"in {tmp_path}/small/" in done.stdout and "No space left" in done.stdout
     assert done.stdout.endswith(" 1\n")
 
