@@ -1,5 +1,6 @@
 """The ``tidemill`` command. Each subcommand is a module that defines ``command``."""
 
+import contextlib
 import importlib
 import io
 import sys
@@ -7,6 +8,7 @@ import sys
 import click
 
 from tidemill import __version__
+from tidemill.cli.errors import BadInput
 
 _COMMANDS = (
     "config",
@@ -32,6 +34,11 @@ class _Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        with contextlib.suppress(MemoryError):  # Leaving the block frees what the command held.
+            return super().invoke(ctx)
+        raise BadInput("There is not enough memory for this. Give a smaller input, or allow more.")
 
 
 @click.group("tidemill", cls=_Commands)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tidemill.config.entries import Entry
+from tidemill.config.exhaustion import refusing_excess
 from tidemill.config.text import printable, quote, read_text
 from tidemill.config.units import parse_duration, parse_size
 from tidemill.config.yaml_entries import parse_yaml
@@ -32,12 +33,17 @@ def load_system(
     Raises ValueError, naming the file, the line and the fix.
     """
     file = Path(DEFAULT_SYSTEM if path is None else path)
-    entries = parse_yaml(read_text(file, _MAX_FILE_SIZE), str(file))
-    system = _system(_Section(entries, str(file), "the file"), file.parent)
+    system = _read_system(file)
     if prices is None:
         return system
     columns = read_prices(prices)
     return system.with_prices([columns.per_kwh(centre.zone) for centre in system.centres])
+
+
+@refusing_excess(ValueError)
+def _read_system(path: Path) -> System:
+    entries = parse_yaml(read_text(path, _MAX_FILE_SIZE), str(path))
+    return _system(_Section(entries, str(path), "the file"), path.parent)
 
 
 class _Section:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tidemill.config.exhaustion import refusing_excess
 from tidemill.config.text import UnreadableFile, printable, quote, read_text
 from tidemill.workflows.wfformat import MAX_FILE_SIZE, Workflow, WorkflowError, WorkflowTask
 
@@ -28,6 +29,7 @@ class _Fault(Exception):
     """What is wrong and how to mend it, still without the file's name."""
 
 
+@refusing_excess(WorkflowError)
 def read_job_log(path: str | os.PathLike[str], first: int | None = None) -> Workflow:
     """One task for each processor of each job that ran. Raises WorkflowError for any fault."""
     try:

@@ -3,11 +3,13 @@
 import os
 import re
 
+from tidemill.config.exhaustion import refusing_excess
 from tidemill.config.text import UnreadableFile, printable, read_text
 from tidemill.workflows.swf import read_job_log
 from tidemill.workflows.wfformat import MAX_FILE_SIZE, Workflow, WorkflowError, read_workflow
 
 
+@refusing_excess(WorkflowError)
 def read_trace(path: str | os.PathLike[str], first: int | None = None) -> Workflow:
     """A WfFormat graph or an SWF job log, told apart by content. ``first`` limits a log's jobs."""
     try:

@@ -11,12 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tidemill.config.exhaustion import refusing_excess
 from tidemill.config.text import UnreadableFile, printable, quote, read_text
 from tidemill.model.graph import CycleError, topological_order
 
 # The two versions agree on every field that is read here.
 VERSIONS = ("1.5", "1.6")
 MAX_FILE_SIZE = 256 * 2**20
+# A real trace of the largest size has fewer. Empty ones would take 20 times their size to read.
+_MOST_CONTAINERS = 16_000_000
 
 _SPECIFICATION = "workflow.specification.tasks"
 _EXECUTION = "workflow.execution.tasks"
@@ -62,6 +65,7 @@ class _Fault(Exception):
     """What is wrong and how to mend it, still without the file's name."""
 
 
+@refusing_excess(WorkflowError)
 def read_workflow(path: str | os.PathLike[str], *, with_files: bool = False) -> Workflow:
     """Read a trace's graph and recorded runtimes. Raises WorkflowError for any fault."""
     try:
@@ -78,6 +82,10 @@ def read_workflow(path: str | os.PathLike[str], *, with_files: bool = False) -> 
 def _decode(text: str, known: dict[str, str]) -> Any:
     if not text.strip():
         raise _Fault("the file is empty. Give a WfFormat JSON trace.")
+    if text.count("{") + text.count("[") > _MOST_CONTAINERS:
+        raise _Fault(
+            f"it has over {_MOST_CONTAINERS:,} objects and lists. Give a smaller WfFormat trace."
+        )
     try:
         return json.loads(text, object_pairs_hook=functools.partial(_known_fields, known))
     except json.JSONDecodeError as error:

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
+from tidemill.config.exhaustion import refusing_excess
 from tidemill.config.text import UnreadableFile, printable, quote, read_text
 from tidemill.model.price_files.cells import NUMBER, Cell, Column, PriceFileError, error, folded
 from tidemill.model.price_files.hours import Hours
@@ -91,6 +92,7 @@ class PriceFile:
         )
 
 
+@refusing_excess(PriceFileError)
 def read_prices(path: str | os.PathLike[str]) -> PriceFile:
     """Read a CSV file of hourly prices. Raises PriceFileError for any fault."""
     name = os.fspath(path)
