@@ -127,7 +127,9 @@ class BatchCluster(SpecCluster):
     def job_script(self) -> str:
         """The script of the main pool's jobs."""
         assert self.new_spec is not None
-        request = self.new_spec["options"]["request"]
+        return self._script_for(self.new_spec["options"]["request"])
+
+    def _script_for(self, request: Request) -> str:
         command = worker_command(request, self._folder / "scheduler.json", ["NAME.0"])
         return self._backend.script(request, command)
 
@@ -176,6 +178,7 @@ class BatchCluster(SpecCluster):
     def _template(self, request: Request) -> Spec:
         folder = request.log_directory or str(logs.default_folder(self._folder))
         request = dataclasses.replace(request, log_directory=folder)
+        self._script_for(request)  # What cannot be written is refused now, not at the first job.
         workers = request.processes * request.nodes
         group = {"group": [f"-{n}" for n in range(workers)]} if workers > 1 else {}
         return {"cls": Seat, "options": {"request": request}, **group}

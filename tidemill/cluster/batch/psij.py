@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from tidemill.cluster.batch.backend import Backend, Listing, Phase, Refused, TryLater
 from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.batch.request import Request
-from tidemill.cluster.batch.scripts import shell_script
+from tidemill.cluster.batch.scripts import on_one_line, shell_script
 from tidemill.model.extras import require
 
 _PASSING = re.compile(r"connect|temporar|try again|timed out|would exceed|threshold", re.IGNORECASE)
@@ -36,6 +36,7 @@ class PsijBackend(Backend):
         self._logs: dict[str, Path] = {}
 
     def script(self, request: Request, command: str) -> str:
+        on_one_line(request.log_directory)  # PSI/J writes it into a script of its own.
         return shell_script(request, [], command)
 
     def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
@@ -43,7 +44,7 @@ class PsijBackend(Backend):
         log = Path(request.log_directory, f"{self._folder.name}-{script.stem}.out")
         script.chmod(0o700)
         spec = psij.JobSpec(
-            executable=str(script),
+            executable=_plain(str(script)),
             name=_plain(request.job_name),
             directory=_plain(os.getcwd()),
             stdout_path=log.with_suffix(".stdout"),
@@ -108,7 +109,7 @@ class PsijBackend(Backend):
 
 def _plain(text: str) -> str:
     """PSI/J writes values into its scripts as they are."""
-    if re.search(r"[\"'`$\\&<>;|]", text):
+    if re.search(r"[\"'`$\\&<>;|]", on_one_line(text)):
         raise Refused(f"{text!r} holds a character that PSI/J cannot quote. Choose another value.")
     return text
 

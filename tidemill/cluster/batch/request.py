@@ -29,6 +29,7 @@ ALIASES = {
     "job_extra": "job_extra_directives",
     "header_skip": "job_directives_skip",
 }
+CONTROL = re.compile(r"[\0-\x08\n-\x1f\x7f-\x9f\u2028\u2029]")  # All but the tab.
 _OTHER_KEYS = ("name", "resource-spec", "disk", "ncpus", "mem", "use-stdin", "lsf-units", "nanny")
 _SLURM_NAMES = {"partition": "queue", "time": "walltime", "cpus-per-task": "cores"}
 _DASK_COMMANDS = ("distributed.cli.dask_worker", "tidemill")
@@ -158,7 +159,7 @@ def parse_request(options: Options, settings: Settings) -> Request:
         raise NotImplementedError("worker_command is not supported: jobs run Tidemill's worker.")
     job_mem = take("job_mem", lambda value: str(value).strip() or None)
     job_cpu = take("job_cpu", count, cores)
-    directives = tuple(map(_text, take("job_extra_directives", _lines, ())))
+    directives = take("job_extra_directives", lambda value: tuple(map(_text, _lines(value))), ())
     usable = _usable_memory(memory, job_mem, job_cpu, directives)
     declared = take("resources", parse_amounts, settings["worker.resources"])
     resources = {**declared, **parse_amounts(flags.get("resources", {}))}
@@ -254,8 +255,8 @@ def _text(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, (str, int, os.PathLike)):
         raise TypeError("Give text.")
     text = str(value)
-    if any(character in text for character in "\n\r\0"):
-        raise ValueError("Give one line of text.")
+    if CONTROL.search(text):
+        raise ValueError("Give one line of text, without control characters.")
     return text
 
 

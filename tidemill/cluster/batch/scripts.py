@@ -6,7 +6,23 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tidemill.cluster.batch.request import Request, user_paths
+from tidemill.cluster.batch.request import CONTROL, Request, user_paths
+from tidemill.config.errors import ConfigError
+from tidemill.config.text import quote
+
+
+def on_one_line(text: str) -> str:
+    """Everything but the user's shell lines passes here, wherever it came from.
+
+    Quotes would not do: a batch system reads its directives line by line, whatever the shell sees.
+    """
+    if found := CONTROL.search(text):
+        around = text[max(0, found.start() - 70) : found.end() + 70]
+        raise ConfigError(
+            f"A job script cannot hold the control character {found[0]!r} in {quote(around)}. "
+            "Take it out of that option, or use a folder that has none in its path."
+        )
+    return text
 
 
 def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]) -> str:
@@ -33,11 +49,13 @@ def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]
 
 
 def shell_script(request: Request, header: Sequence[str], command: str) -> str:
+    command, header = on_one_line(command), list(map(on_one_line, header))
     # A job's grace period ends when its shell does, so the shell is replaced or outlasts SIGTERM.
     if request.epilogue or "=" in command.partition(" ")[0]:
         run = ["trap : TERM", command, "status=$?", *request.epilogue, 'exit "$status"']
     else:
         run = [f"exec {command}"]
     if request.environment:
-        run.insert(0, f'export PATH={shlex.quote(request.environment.programs)}:"$PATH"')
+        programs = shlex.quote(on_one_line(request.environment.programs))
+        run.insert(0, f'export PATH={programs}:"$PATH"')
     return "\n".join([request.shebang, "", *header, "", *request.prologue, *run, ""])
