@@ -19,6 +19,7 @@ from tidemill.adaptive.budget import parse_budget
 from tidemill.adaptive.lookahead import target_seconds
 from tidemill.adaptive.policy import Grow, Shrink, Situation, Unit
 from tidemill.adaptive.steering import Steering
+from tidemill.adaptive.ticker import Ticker
 from tidemill.config.settings import load
 from tidemill.config.units import format_duration, parse_duration
 from tidemill.model.arguments import check_foreign_options, whole_number
@@ -93,7 +94,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         self._cluster = weakref.ref(cluster)
         self._io_loop: IOLoop = cluster.loop
         on_tick = functools.partial(if_alive, weakref.WeakMethod(self._on_tick))
-        timer = PeriodicCallback(on_tick, self.interval * 1000)
+        timer = Ticker(on_tick, self.interval * 1000)
         self.periodic_callback: PeriodicCallback | None = timer
         weakref.finalize(self, _stop_timer, self._io_loop, timer).atexit = False
 

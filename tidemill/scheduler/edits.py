@@ -9,20 +9,29 @@ from typing import Any
 class Edits:
     def __init__(self) -> None:
         self._first_task: int | None = None  # When workers can first have imported anything.
+        self._first_task_monotonic = 0
         self._versions: dict[str, tuple[int, int]] = {}
         self._edited = ""
 
     def tasks_begin(self) -> None:
         if self._first_task is None:
-            self._first_task = time.time_ns()
+            self._first_task, self._first_task_monotonic = time.time_ns(), time.monotonic_ns()
 
     def watch(self, versions: Iterable[Sequence[Any]]) -> None:
         """Take the files that went into a client's keys, as they were when it read them."""
         for path, changed, size in versions:
             if os.path.exists(path):  # Else the client is on another machine.
                 self._versions.setdefault(path, (changed, size))
-                if self._first_task is not None and self._first_task < changed <= time.time_ns():
+                if self._is_since_first_task(changed):
                     self._edited = path
+
+    def _is_since_first_task(self, when: int) -> bool:
+        """By the wall clock as it was set then, or as it is set now."""
+        if self._first_task is None:
+            return False
+        now, elapsed = time.time_ns(), time.monotonic_ns() - self._first_task_monotonic
+        first = self._first_task
+        return first < when <= max(now, first + elapsed) or now - elapsed < when <= now
 
     def find(self) -> str:
         """The path of an edited file, if there is one."""
