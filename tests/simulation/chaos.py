@@ -61,13 +61,17 @@ class Chaos:
         )
         sim.clock.advance(PATIENCE)
         assert self.is_done() and not self.site.jobs.alive, "It hangs, or keeps jobs."
+        self.check_results()
+        return hashlib.md5(repr((sim.started, self.site.log)).encode()).hexdigest()
+
+    def check_results(self):
+        sim = self.sim
         for key in self.held:
             assert sim.value(key) == self.expected[key], (key, sim.outcomes[key])
             assert self.expected[key] is not None or sim.outcomes[key][0] == FAILED
         sim.release(self.held)
         sim.clock.advance(PATIENCE)
         assert not sim.state.graph.tasks and not any(sim.stores.values()), "Something is left."
-        return hashlib.md5(repr((sim.started, self.site.log)).encode()).hexdigest()
 
     def is_done(self):
         return all(self.sim.outcomes.get(key, (PENDING,)) != (PENDING,) for key in self.held)
@@ -83,11 +87,17 @@ class Chaos:
             specs.append(
                 spec := Spec(len(self.expected), seconds, nbytes, inputs, chance.random() < 0.02)
             )
-            self.expected[spec.key] = spec.value([self.expected[key] for key in inputs])
-            self.held.append(spec.key)
-        constraint = Constraint(needs=parse_needs(chance.choice(NEEDS)))
+            self.expect(spec)
+        constraint = self.constraint()
         options = Options(chance.choice([0, 0, 1]), 0, constraint, is_program=chance.random() < 0.3)
         self.sim.run(*specs, kind=chance.choice("ab"), options=options)
+
+    def expect(self, spec):
+        self.expected[spec.key] = spec.value([self.expected[key] for key in spec.inputs])
+        self.held.append(spec.key)
+
+    def constraint(self):
+        return Constraint(needs=parse_needs(self.chance.choice(NEEDS)))
 
     def wait(self):
         self.sim.clock.advance(self.chance.choice([0.01, 0.5, 3, 15]))
@@ -139,11 +149,68 @@ class Chaos:
         self.site.wake()
 
 
+class Endings(Chaos):
+    """Nodes that come by hand with little time left, so that tasks move from queue to queue."""
+
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.sim = Sim(Rules(1000, durations={"0.1": 0.1, "8": 8}), seed=seed)
+        self.is_varied = self.chance.random() < 0.5
+        self.inputs = set()
+        self.expected, self.held = {}, []
+
+    def play(self):
+        actions = ["submit"] * 6 + ["wait", "add_node", "kill_node"] * 2 + ["cancel"]
+        for _ in range(self.chance.randint(20, 50)):
+            getattr(self, self.chance.choice(actions))()
+        for _ in list(self.sim.state.nodes):
+            self.kill_node()
+            self.wait()
+        self.sim.add_node(2)
+        self.sim.clock.advance()
+        self.check_results()
+        return hashlib.md5(repr(self.sim.started).encode()).hexdigest()
+
+    def submit(self):
+        """Urgent tasks make large inputs, and others queue for them."""
+        chance, is_input = self.chance, self.chance.random() < 0.3
+        inputs = () if is_input else tuple(self.some(self.inputs.intersection(self.held), 1))
+        for _ in range(1 if is_input else chance.randint(1, 3)):
+            seconds = 0.1 if is_input else chance.choice([0.1, 8])
+            spec = Spec(len(self.expected), seconds, LARGE * is_input, inputs)
+            self.expect(spec)
+            self.inputs.update([spec.key] * is_input)
+            self.sim.run(spec, kind=str(seconds), options=Options(is_input, 0, self.constraint()))
+
+    def constraint(self):
+        chance = self.chance
+        if not self.is_varied:
+            return Constraint()
+        needs = {"memory": chance.uniform(1e8, 1e9), "walltime": chance.uniform(10, 40)}
+        needs = parse_needs({name: needs[name] for name in self.some(needs, 2)})
+        liked = self.some(self.sim.state.roster.by_name, 2) if chance.random() < 0.3 else ()
+        return Constraint(needs, tuple(liked), loose=bool(liked))
+
+    def wait(self):
+        self.sim.clock.advance(self.chance.choice([0.15, 0.5, 3]))
+
+    def add_node(self):
+        left = self.chance.choice([3, 6, 100])
+        self.sim.add_node(self.chance.choice([1, 1, 2]), ends=self.sim.clock.now + left)
+
+    def kill_node(self):
+        holders = [node for node in self.sim.state.nodes.values() if node.blobs]
+        for node in self.some(holders or self.sim.state.nodes.values(), 1):
+            self.sim.kill_node(node)
+        self.sim.clock.advance(0.01)
+
+
 def main(first, count):
     failed, digest = [], hashlib.md5()
     for seed in range(first, first + count):
         try:
-            digest.update(Chaos(seed).play().encode())
+            for scenario in (Chaos, Endings):
+                digest.update(scenario(seed).play().encode())
         except Exception:
             failed.append(seed)
             print(f"Seed {seed} failed:\n{traceback.format_exc(limit=-4)}", flush=True)

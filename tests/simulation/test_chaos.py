@@ -2,13 +2,18 @@ import os
 
 import pytest
 
-from tests.simulation.chaos import Chaos
+from tests.simulation.chaos import Chaos, Endings
 from tests.support import ROOT, run_python
 
 
 @pytest.mark.parametrize("seed", [*range(200), 2331])
 def test_results_equal_a_serial_run(seed):
     assert Chaos(seed).play()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_results_equal_a_serial_run_on_nodes_that_are_about_to_end(seed):
+    assert Endings(seed).play()
 
 
 def test_a_seed_replays_exactly_in_another_process():

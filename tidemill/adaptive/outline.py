@@ -29,8 +29,8 @@ def outline(
     stages: Stages, now: float, unknown: float, place: Callable[[Needs], Place]
 ) -> list[Work]:
     """The nearest stages, parents first."""
-    active, order = list(stages.active), itertools.count()
-    heap = [(stage.depth, next(order), stage) for stage in active[:_MOST_STAGES]]
+    sample, order = stages.sample(), itertools.count()
+    heap = [(stage.depth, next(order), stage) for stage in list(sample)[:_MOST_STAGES]]
     heapq.heapify(heap)
     parents: dict[Stage, list[tuple[Work, float]]] = {stage: [] for *_, stage in heap}
     works: dict[Stage, Work] = {}
@@ -44,8 +44,8 @@ def outline(
                     parents[child] = []
                     heapq.heappush(heap, (child.depth, next(order), child))
                 parents[child].append((work, edges / child.entered))
-    rest = (stage for stage in active if stage not in works)
-    return [*works.values(), *_lumped(list(rest), now, unknown, place)]
+    rest = {stage: n - stage.runnable * (stage in works) for stage, n in sample.items()}
+    return [*works.values(), *_lumped(rest, now, unknown, place)]
 
 
 def _estimate(stage: Stage, now: float, unknown: float, place: Place) -> Work:
@@ -71,21 +71,20 @@ def _estimate(stage: Stage, now: float, unknown: float, place: Place) -> Work:
 
 
 def _lumped(
-    stages: list[Stage],
+    counts: dict[Stage, int],
     now: float,
     unknown: float,
     place: Callable[[Needs], Place],
 ) -> list[Work]:
     """Where every task has a name of its own, the runnable ones count together."""
-    totals: dict[tuple[Needs, bool], tuple[int, float]] = {}
-    for stage in stages:
-        kind, needs, _ = stage.key
-        count, seconds = totals.get(key := (needs, kind.is_unseen), (0, 0.0))
-        each = kind.revised(now, unknown) if kind.started else kind.expected(unknown)
-        totals[key] = (count + stage.runnable, seconds + stage.runnable * each)
+    totals: dict[tuple[Place, bool], tuple[int, float]] = {}
+    for stage, more in counts.items():
+        if more > 0:
+            kind, needs, _ = stage.key
+            count, seconds = totals.get(key := (place(needs), kind.is_unseen), (0, 0.0))
+            each = kind.revised(now, unknown) if kind.started else kind.expected(unknown)
+            totals[key] = (count + more, seconds + more * each)
     return [
         Work("other tasks", pool, share, seconds / count / speed, count, is_untimed=is_unseen)
-        for (needs, is_unseen), (count, seconds) in totals.items()
-        if count
-        for pool, share, speed in [place(needs)]
+        for ((pool, share, speed), is_unseen), (count, seconds) in totals.items()
     ]

@@ -54,8 +54,10 @@ class Planner:
         return advice
 
     def review_reach(self) -> None:
+        """Work out which tasks each pool can run."""
         for pool in self.pools.values() if self.machine_cores else ():
             pool.reach = reach_of(pool, self.pools.values(), self.machine_cores)
+        self.stages.divide_by(pool.offer for pool in self.pools.values() if pool.offer)
 
     def review_starvation(self, now: float) -> None:
         if len(self.pools) == 1:
@@ -73,7 +75,7 @@ class Planner:
         """The most workers that the budget leaves this pool, in whole jobs."""
         if self.budget is None:
             return math.inf
-        durations = (s.kind.expected(self.unknown_seconds) for s in list(self.stages.active))
+        durations = (s.kind.expected(self.unknown_seconds) for s in self.stages.sample())
         seconds = max(LEAST_TARGET_SECONDS, min(durations, default=0.0))
         others = sum(each.planned * each.cores for each in self.pools.values() if each is not pool)
 
@@ -90,7 +92,7 @@ class Planner:
         return round_up(max(map(pool.share, own), default=0))
 
     def shapes(self) -> set[Needs]:
-        return {stage.needs for stage in list(self.stages.active)}
+        return {stage.needs for stage in self.stages.sample()}
 
     def sharers(self, pool: PoolView) -> Sharers:
         before, after = set[PoolView](), set[PoolView]()

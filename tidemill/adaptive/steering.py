@@ -79,4 +79,4 @@ class Steering:
         stages = self.planner.stages
         if self.reservation is None or stages.entered == self.reservation.entered:
             return False
-        return all(stage.runnable <= len(stage.started) for stage in list(stages.active))
+        return all(stage.runnable <= len(stage.started) for stage in stages.sample())

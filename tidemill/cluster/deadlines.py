@@ -52,15 +52,18 @@ class Timekeeper:
         hub.state.deadlines.on_count = self._on_count
         hub.on_deadline, hub.explain_deadline = self._open, self.explain
 
-    async def keep_planning(self) -> None:
-        while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PLAN_SECONDS if self._commitments.of else None):
-                    await self._stirred.wait()
-            self._stirred.clear()
-            began = time.thread_time()
+    async def plan_when_due(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PLAN_SECONDS if self._commitments.of else None):
+                await self._stirred.wait()
+        self._stirred.clear()
+        began = time.thread_time()
+        try:
             self._plan()
-            await asyncio.sleep(_REST_PER_PLANNING * (time.thread_time() - began))
+        except Exception:
+            self._stirred.set()  # The plan is still due.
+            raise
+        await asyncio.sleep(_REST_PER_PLANNING * (time.thread_time() - began))
 
     def explain(self, deadline: Deadline) -> str:
         self._plan()
@@ -131,8 +134,7 @@ class Timekeeper:
                 hub.notify(wording.describe_miss(deadline.ends - now, commitment.soonest))
         for pool in sizes:
             pool.promised = plan.workers[pool.name]
-        for queue in hub.state.placement.queues.values():
-            queue.blocked = False
+        hub.state.placement.look_afresh()
         hub.settle()
         if plan.workers != before.workers:
             self._wake_controllers()

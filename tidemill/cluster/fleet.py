@@ -94,10 +94,12 @@ class Fleet:
         self._ended: deque[JobRow] = deque(maxlen=MOST_ENDED)
         self._background = Background(logger)
         self._changed = asyncio.Event()
+        self._due = asyncio.Event()
         self._timer: asyncio.Handle | None = None
         self._closed = False
         self._hub.on_membership.append(self._on_membership)
         self._publish_supply()
+        self._background.repeat(self._reconcile_when_due, self._hub.break_down)
 
     def requested(self) -> set[Hashable]:
         return set(self._job_of)
@@ -131,9 +133,20 @@ class Fleet:
         return [*live, *self._ended]
 
     def reconcile(self) -> None:
-        if self._closed or self._hub.closing:
-            return
+        self._due.clear()
         self._cancel_timer()
+        try:
+            if not (self._closed or self._hub.closing):
+                self._follow_plan()
+        except Exception:
+            self._due.set()
+            raise
+
+    async def _reconcile_when_due(self) -> None:
+        await self._due.wait()
+        self.reconcile()
+
+    def _follow_plan(self) -> None:
         orders, now = Orders(), time.monotonic()
         for pool, plan in self._plans():
             # A name that has moved to another pool is free only once its old job has gone.
@@ -152,7 +165,7 @@ class Fleet:
             job.task = self._background.spawn(self._run(name, job))
         if orders.wake_at is not None:
             delay = orders.wake_at - time.monotonic()
-            self._timer = asyncio.get_running_loop().call_later(delay, self.reconcile)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._due.set)
         self._publish_supply()
         self._changed.set()
 
@@ -187,7 +200,7 @@ class Fleet:
             self._instances[name] = instance
             await instance
             self._pool_of(job).started(name)
-            self._reconcile_soon()
+            self._due.set()
             await (instance.finished() if hasattr(instance, "finished") else asyncio.Future())
             if not getattr(instance, "_fault", "") and not job.stopping:
                 self._plan.pop(name, None)  # It was asked to leave, so it is not replaced.
@@ -237,7 +250,7 @@ class Fleet:
             del self._job_of[worker]
         self._instances.pop(name, None)
         self._pool_of(job).ended(name, error, now)
-        self._reconcile_soon()
+        self._due.set()
 
     def _pool_of(self, job: _Job) -> Pool:
         return self._pools[pool_of(job.spec)]
@@ -259,7 +272,7 @@ class Fleet:
             is_stopping = self._pool_of(job).jobs[name] is JobState.STOPPING
             if not self._live_workers(job) and not is_stopping:
                 self._plan.pop(name, None)
-                self._reconcile_soon()
+                self._due.set()
 
     def _publish_supply(self) -> None:
         """Tell the scheduler what workers it can count on."""
@@ -291,10 +304,6 @@ class Fleet:
             except (TypeError, ValueError):  # Starting the job will report the bad option.
                 self._shapes[id(spec)] = (spec, None)
         return self._shapes[id(spec)][1]
-
-    def _reconcile_soon(self) -> None:
-        self._cancel_timer()
-        self._timer = asyncio.get_running_loop().call_soon(self.reconcile)
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import math
 import time
 from collections.abc import Hashable
@@ -15,7 +16,7 @@ from tidemill.cluster.narrator import Narrator
 from tidemill.cluster.specs import pool_of, worker_names
 from tidemill.model.resources import Needs, deadline_of
 from tidemill.scheduler.deadlines import Deadline
-from tidemill.scheduler.entities import WorkerState
+from tidemill.scheduler.entities import Constraint, WorkerState
 from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.state import Membership
 from tidemill.scheduler.supply import reason_to_wait
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _BUDGET_SECONDS = 0.1
 _STRANDED_SECONDS = 5.0
+_MOST_LINES = 5
 _MOST_WORKERS = 10_000  # That a deadline counts on in a pool with no maximum.
 
 
@@ -36,6 +38,7 @@ class Oversight:
         self._hub = hub
         self._fleet = fleet
         self._plans: dict[str, set[Hashable]] = {}
+        self._stranded_rounds = 0
         self.has_budget = asyncio.Event()
         planner.stages, planner.unknown_seconds = hub.state.stages, hub.state.durations.unknown
         hub.on_membership.append(self._on_membership)
@@ -88,45 +91,45 @@ class Oversight:
             paragraphs.append(" ".join([*lines, *self._fleet.remarks(pool.name, now)]))
         return "\n".join(paragraphs)
 
-    async def keep_within_budget(self) -> None:
+    async def check_budget(self) -> None:
         """On a clock of its own, since a controller's interval may be long."""
         planner = self._planner
-        while await self.has_budget.wait():
-            await asyncio.sleep(_BUDGET_SECONDS)
-            if planner.budget is None:
-                self.has_budget.clear()
-                continue
-            now = time.monotonic()
-            if planner.budget.update(self._fleet.spending(now)):
-                self._stop_everything()
-            if any(planner.affordable(pool, now) < pool.planned for pool in planner.pools.values()):
-                self._cluster._wake_controllers()
+        await self.has_budget.wait()
+        await asyncio.sleep(_BUDGET_SECONDS)
+        if planner.budget is None:
+            self.has_budget.clear()
+            return
+        now = time.monotonic()
+        if planner.budget.update(self._fleet.spending(now)):
+            self._stop_everything()
+        if any(planner.affordable(pool, now) < pool.planned for pool in planner.pools.values()):
+            self._cluster._wake_controllers()
 
     async def speak_up_for_stranded_tasks(self) -> None:
-        hub, rounds = self._hub, 0
-        while True:
-            await asyncio.sleep(_STRANDED_SECONDS / 2)
-            no_workers = not self._cluster.worker_spec and not hub.state.roster.workers
-            planned = self._timekeeper.planned_stages() if self._timekeeper else ()
-            is_stranded = no_workers and any(s not in planned for s in hub.state.stages.active)
-            rounds = rounds + 1 if is_stranded else 0
-            if rounds == 2:
-                hub.notify(f"Tasks are waiting, but no worker is planned. {self.explain()}")
-            elif not is_stranded and len(self._planner.pools) > 1:
-                self.survey()
-                for line in self._lack_of_room(None):
-                    hub.notify_once(f"Tasks are waiting. {line}")
+        hub = self._hub
+        await asyncio.sleep(_STRANDED_SECONDS / 2)
+        no_workers = not self._cluster.worker_spec and not hub.state.roster.workers
+        planned = self._timekeeper.planned_stages() if self._timekeeper and no_workers else ()
+        is_stranded = no_workers and any(s not in planned for s in hub.state.stages.sample())
+        self._stranded_rounds = self._stranded_rounds + 1 if is_stranded else 0
+        if self._stranded_rounds == 2:
+            hub.notify(f"Tasks are waiting, but no worker is planned. {self.explain()}")
+        elif not is_stranded and len(self._planner.pools) > 1:
+            self.survey()
+            for line in self._lack_of_room(None):
+                hub.notify_once(f"Tasks are waiting. {line}")
 
     def _lack_of_room(self, needs: Needs | None) -> list[str]:
-        """For the queued tasks that neither a pool nor a worker that is here can run."""
+        """For the first tasks that neither a pool nor a worker that is here can run."""
         state = self._hub.state
-        return [
+        shapes = [stage.needs for stage in state.stages.sample()] if needs is None else [needs]
+        lines = (
             line
-            for constraint in state.placement.queues
-            if needs in (None, constraint.needs)
-            for line in explanations.describe_lack_of_room(self._planner, constraint.needs)
-            if reason_to_wait(constraint, state.roster)
-        ]
+            for shape in dict.fromkeys(shapes)
+            for line in explanations.describe_lack_of_room(self._planner, shape)
+            if reason_to_wait(Constraint(shape), state.roster)
+        )
+        return list(itertools.islice(lines, _MOST_LINES))
 
     def _on_first_deadline(self, number: float, deadline: Deadline) -> None:
         from tidemill.cluster.deadlines import Timekeeper  # Most clusters never need it.
@@ -136,7 +139,7 @@ class Oversight:
         self._timekeeper = Timekeeper(
             self._hub, self._sizes, self.narrator.spent, cluster._wake_controllers
         )
-        cluster._background.spawn(self._timekeeper.keep_planning())
+        cluster._background.repeat(self._timekeeper.plan_when_due, self._hub.break_down)
         self._hub.on_deadline(number, deadline)
 
     def _sizes(self) -> dict[PoolView, float]:

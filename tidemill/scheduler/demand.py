@@ -21,10 +21,10 @@ def workers_wanted(
     """``counts`` leaves out the tasks of pools that scale by themselves."""
     runnable = Counter[Kind]()
     widest = 1.0
-    for stage in list(state.stages.active):
+    for stage, count in state.stages.sample().items():
         if counts is None or counts(stage.needs):
             slots = (ranks_of(stage.needs) or 1) * int(per_rank(stage.needs)["cores"])
-            runnable[stage.kind] += stage.runnable * slots
+            runnable[stage.kind] += count * slots
             widest = max(widest, slots)
     seconds = 0.0
     for kind, count in runnable.items():
@@ -39,7 +39,7 @@ def workers_for_memory(state: SchedulerState, memory_target: float | None) -> in
     roster = state.roster
     if not memory_target or not roster.memory_used > memory_target * roster.memory_limit > 0:
         return 0
-    live, tasks = len(roster.workers), sum(stage.runnable for stage in list(state.stages.active))
+    live, tasks = len(roster.workers), sum(state.stages.sample().values())
     return min(live + 1, round_up(tasks * live / roster.threads))
 
 

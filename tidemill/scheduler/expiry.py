@@ -1,10 +1,12 @@
 """Getting nodes out before their jobs end. No I/O and no clock."""
 
 from tidemill.config.units import format_duration
+from tidemill.model.resources import fits
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.entities import Node, Task
 from tidemill.scheduler.lifetimes import Lifetime, hand_over_seconds
 from tidemill.scheduler.state import SchedulerState
+from tidemill.scheduler.turns import FIRST_TURN, Floor
 
 _OVERRUNS_ALLOWED = 1
 
@@ -54,9 +56,11 @@ def _is_in_the_way(state: SchedulerState, node: Node, life: Lifetime) -> bool:
     """Whether it is idle only for lack of time, so that its successor had better start."""
     if life.is_fresh(state.lifetimes.now) or any(worker.is_busy for worker in node.workers):
         return False
-    return any(
-        worker.node is node
-        for constraint in state.placement.queues
-        if constraint.kind is not None
-        for worker in state.roster.fitting_workers(constraint, only_freed=False)
-    )
+
+    def was_set_aside_here(floor: Floor) -> bool:
+        constraint, among = floor
+        workers = (worker for worker in node.available if among is None or worker in among)
+        is_set_aside = constraint.kind is not None
+        return is_set_aside and any(fits(constraint.needs, each.unclaimed) for each in workers)
+
+    return state.placement.turns.first(FIRST_TURN, was_set_aside_here) is not None

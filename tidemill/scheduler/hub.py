@@ -10,12 +10,14 @@ from typing import Any
 
 from tidemill.model.resources import Needs
 from tidemill.protocol.channel import Channel
+from tidemill.protocol.failures import summarize
+from tidemill.protocol.messages import Failure
 from tidemill.protocol.store import Store
 from tidemill.runtime.background import Background
 from tidemill.runtime.collector import CollectorRelief
 from tidemill.scheduler.broadcast import Broadcast
 from tidemill.scheduler.deadlines import Deadline
-from tidemill.scheduler.entities import Node, Peer, WorkerState
+from tidemill.scheduler.entities import ACTIVE, Node, Peer, WorkerState
 from tidemill.scheduler.locks import Locks
 from tidemill.scheduler.setups import Setups
 from tidemill.scheduler.state import Membership, SchedulerState
@@ -56,6 +58,7 @@ class Hub:
         self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
         # Told of a node when it has connected (True), and just before it is removed (False).
         self.on_node: list[Callable[[Node, bool], None]] = []
+        self.on_breakdown: Callable[[], object] = lambda: None
         self.farewells: dict[Node, str] = {}  # Why we are hanging up on a node.
         self.told: set[str] = set()
         self.awaiting_workers = 0
@@ -80,6 +83,19 @@ class Hub:
         if state.placement.enqueued:
             state.placement.enqueued = 0
             self.signal_demand()
+
+    def break_down(self, part: str, error: BaseException) -> None:
+        """Something that the cluster needs has failed for good. End it, so that nobody waits."""
+        text = f"The cluster cannot go on, since {part} failed with {summarize(error)}"
+        self.log.append((time.time(), None, text))
+        logger.error("%s", text, exc_info=error)
+        try:
+            for task in list(self.state.graph.tasks.values()):
+                if task.state in ACTIVE:
+                    self.state.graph.fail(task, Failure("RuntimeError", text))
+            self.settle()
+        finally:
+            self.on_breakdown()
 
     def signal_demand(self) -> None:
         if self.state.placement.queues:

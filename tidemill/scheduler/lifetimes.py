@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tidemill.scheduler.durations import Durations
-from tidemill.scheduler.entities import Node, Task, WorkerState
+from tidemill.scheduler.durations import Durations, Kind
+from tidemill.scheduler.entities import Constraint, Node, Task, WorkerState
 
 # The last part of a job is kept for handing results over.
 _MARGIN = 0.03
@@ -67,16 +67,16 @@ class Lifetimes:
         self._longest = max(spans, default=0.0)
 
     def has_time(self, worker: WorkerState, task: Task) -> bool:
+        return self.has_time_for(worker, task.options.constraint, task.kind)
+
+    def has_time_for(self, worker: WorkerState, constraint: Constraint, kind: Kind) -> bool:
         life = self.of.get(worker.node)
         if life is None:
             return True
-        constraint = task.options.constraint
         left, declared = life.last_task_ends - self.now, dict(constraint.needs).get("walltime")
         if constraint.needs_whole_job:
             needed = math.inf
         else:
-            needed = (
-                declared or _CAUTION * self._durations.cautious(task.kind, self.now) / worker.speed
-            )
+            needed = declared or _CAUTION * self._durations.cautious(kind, self.now) / worker.speed
         # A task that seems too long for any job still gets the best chance that there is.
         return left >= min(needed, (1 - _FRESH) * self._longest)

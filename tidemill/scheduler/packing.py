@@ -141,9 +141,9 @@ class Packing:
         Returns the worker that was chosen, to be passed in again next time.
         """
         needs = constraint.needs
-        if lead is None or not self._could_lead(lead, needs):
+        if lead is None or not self.could_lead(lead, needs):
             workers = self._roster.candidates(constraint, self._roster.workers.values())
-            able = (worker for worker in workers if self._could_lead(worker, needs))
+            able = (worker for worker in workers if self.could_lead(worker, needs))
             lead = max(able, key=lambda worker: worker.node.idle_slots, default=None)
         if lead is not None:
             each, left = per_rank(needs), ranks_of(needs) or 1
@@ -154,7 +154,7 @@ class Packing:
                     left -= ranks
         return lead
 
-    def _could_lead(self, worker: WorkerState, needs: Needs) -> bool:
+    def could_lead(self, worker: WorkerState, needs: Needs) -> bool:
         """Whether the task would fit if nothing else were running there."""
         if not worker.accepting or worker.node in self.saved or not fits(needs, worker.offer):
             return False

@@ -1,11 +1,11 @@
 """Which ready task goes to which slot, and how many at a time. No I/O."""
 
-import heapq
+import itertools
 import math
 from collections import OrderedDict
 from typing import Any
 
-from tidemill.model.resources import ALONE, ranks_of
+from tidemill.model.resources import ALONE, fits, ranks_of
 from tidemill.protocol.messages import INLINE_LIMIT
 from tidemill.scheduler.deadlines import Deadlines
 from tidemill.scheduler.entities import (
@@ -26,6 +26,7 @@ from tidemill.scheduler.packing import Packing
 from tidemill.scheduler.queues import ReadyQueue
 from tidemill.scheduler.roster import Roster
 from tidemill.scheduler.stages import Stages
+from tidemill.scheduler.turns import FIRST_TURN, Floor, Turns, after
 
 # Each 0.1 of saturation above 1 lets a slot be sent this much work in one batch.
 _BATCH_SECONDS_PER_SATURATION = 0.04
@@ -38,6 +39,9 @@ _BATCH_BYTES = 2**20
 _FUNCTIONS_PER_SLOT = 128
 _MOST_SET_ASIDE_AT_ONCE = 1000
 _MOST_QUEUES = 64
+# In one dispatch: how many queues have room saved, and how many are tried in vain one by one.
+_MOST_SAVED_FOR = 16
+_MISSES_BEFORE_SIFTING = 4
 
 
 class Placement:
@@ -54,6 +58,9 @@ class Placement:
         self._dispatches = 0
         self._saved_before: dict[WorkerState, None] = {}
         self.queues: dict[Constraint, ReadyQueue] = {}  # Only those that hold tasks.
+        self.turns = Turns(roster)
+        self._queue_numbers = itertools.count()
+        self._saved_for = 0
         self.hungry: OrderedDict[Slot, None] = OrderedDict()  # Busy, but soon out of work.
         self.new_constraints: list[Constraint] = []
         self.stirred: dict[WorkerState, None] = {}  # Retiring workers that finished something.
@@ -75,11 +82,12 @@ class Placement:
         constraint = task.options.constraint
         queue = self.queues.get(constraint)
         if queue is None:
-            queue = self.queues[constraint] = ReadyQueue(constraint)
+            queue = self.queues[constraint] = ReadyQueue(constraint, next(self._queue_numbers))
             queue.served = self._dispatches
             self.new_constraints.append(constraint)
         task.state = QUEUED
         queue.push(task, front=front)
+        self.turns.moved[queue] = None
         self._stages.count(task.stage, +1)
         self.enqueued += 1
 
@@ -96,9 +104,8 @@ class Placement:
             self._stages.count(task.stage, -1)
         if was_queued:
             queue = self.queues[task.options.constraint]
-            queue.discard()
-            if not queue.count:
-                del self.queues[queue.constraint]
+            queue.discard(task)
+            self._tidy(queue)
             return
         if task.stage.started:
             task.stage.started.pop(task.run, None)
@@ -114,12 +121,7 @@ class Placement:
         if worker.retiring:
             self.stirred[worker] = None
 
-    def extract(self, task: Task) -> None:
-        """Withdraw a queued task, and leave no trace of it in its queue."""
-        constraint = task.options.constraint
-        self.withdraw(task)
-        if queue := self.queues.get(constraint):
-            queue.purge(task)
+    extract = withdraw
 
     def end_run(self, slot: Slot, run: int) -> Task | None:
         """Strike a run off its worker, unless that is done: a run may be reported twice."""
@@ -165,8 +167,11 @@ class Placement:
             self._roster.take_slot(worker)
         for slot in worker.slots:
             self.refresh(slot)
-        for queue in self.queues.values():  # Tasks that preferred this worker may now go anywhere.
-            queue.blocked = queue.blocked and not queue.constraint.loose
+        self.look_afresh()  # Tasks that preferred this worker may now go anywhere.
+
+    def look_afresh(self) -> None:
+        """Try blocked queues on every available worker again."""
+        self._roster.version += 1
 
     def dispatch(self) -> None:
         """Hand out ready tasks until no slot can use another."""
@@ -184,37 +189,49 @@ class Placement:
         self._set_aside_now = 0
 
     def _take_turns(self) -> None:
-        roster, saved = self._roster, self.packing.saved
-        turns = [self._turn(queue, index) for index, queue in enumerate(self.queues.values())]
-        heapq.heapify(turns)
+        roster, turns, saved = self._roster, self.turns, self.packing.saved
         self._dispatches += 1
-        served = []
-        while turns and (roster.available or self.hungry):
-            *_, index, queue = heapq.heappop(turns)
+        since, served, misses = FIRST_TURN, [], 0
+        while roster.available or self.hungry:
+            sieve = self._is_worth_a_turn if misses >= _MISSES_BEFORE_SIFTING else None
+            if (found := turns.first(since, sieve)) is None:
+                break
+            since, queue = found
             if self._place_next(queue):
                 served.append(queue)
-                if queue.count:
-                    heapq.heappush(turns, self._turn(queue, index))
-            elif queue.constraint.needs and turns and queue.constraint.kind is None:
+                continue
+            since, misses = after(since), misses + 1
+            if self._may_save_for(queue.constraint) and turns.first(since):
                 queue.awaits = self.packing.save_for(queue.constraint, queue.awaits)
+                self._saved_for += queue.awaits is not None
         for queue in served:
-            queue.served = self._dispatches
+            if queue.count:
+                queue.served, turns.moved[queue] = self._dispatches, None
         for node in saved:  # What was saved may be free for all next time.
             self._saved_before.update(node.available)
         saved.clear()
+        self._saved_for = 0
 
-    @staticmethod
-    def _turn(queue: ReadyQueue, index: int) -> tuple[float, bool, int, int, ReadyQueue]:
-        # At equal priority, tasks that can run anywhere yield to those that cannot, and among
-        # those, the sort that has waited longest goes first.
-        priority = queue.line()[0].options.priority
-        return (
-            -priority,
-            not queue.constraint.needs and not queue.constraint.workers,
-            queue.served,
-            index,
-            queue,
-        )
+    def _may_save_for(self, constraint: Constraint) -> bool:
+        is_set_aside = constraint.kind is not None
+        return bool(constraint.needs) and not is_set_aside and self._saved_for < _MOST_SAVED_FOR
+
+    def _is_worth_a_turn(self, floor: Floor) -> bool:
+        """Whether a task that needs this could start, be set aside, or have room saved for it."""
+        roster, packing, (constraint, among) = self._roster, self.packing, floor
+        needs, kind = constraint.needs, constraint.kind
+        if not needs and among is None and kind is None:
+            return True
+        for worker in roster.available if among is None else roster.available.keys() & among:
+            if (
+                not packing.is_barred(worker.node, needs)
+                and fits(needs, worker.unclaimed)
+                and (kind is None or self._lifetimes.has_time_for(worker, constraint, kind))
+                and (not needs or packing.layout(needs, worker))
+            ):
+                return True
+        workers = roster.workers.values() if among is None else among
+        return self._may_save_for(constraint) and any(packing.could_lead(w, needs) for w in workers)
 
     def _place_next(self, queue: ReadyQueue) -> bool:
         roster = self._roster
@@ -236,15 +253,18 @@ class Placement:
         return self._tidy(queue)
 
     def _tidy(self, queue: ReadyQueue) -> bool:
-        if not queue.count:
+        if queue.count:
+            self.turns.moved[queue] = None
+        else:
             self.queues.pop(queue.constraint, None)
+            self.turns.remove(queue)
         return True
 
     def _place_with_care(self, queue: ReadyQueue, task: Task) -> bool:
         """Find a worker that has the resources and the time. False if nothing has changed."""
         roster, packing, needs = self._roster, self.packing, queue.constraint.needs
         only_freed = (
-            queue.blocked
+            queue.blocked_at == roster.version
             and not self._lifetimes.of
             and not ranks_of(needs)
             and ALONE not in dict(needs)
@@ -271,7 +291,7 @@ class Placement:
             else:
                 self._send(roster.take_slot(worker), queue, 1, alone=True)
                 return True
-        queue.blocked = True
+        queue.blocked_at = roster.version
         return lacked_time and self._set_aside(task)
 
     def _set_aside(self, task: Task) -> bool:
@@ -280,7 +300,6 @@ class Placement:
         if constraint.kind is not None or self._set_aside_now >= _MOST_SET_ASIDE_AT_ONCE:
             return False
         self._set_aside_now += 1
-        self.queues[constraint].line().popleft()
         self.withdraw(task)
         task.options = task.options._replace(constraint=constraint._replace(kind=task.kind))
         self.enqueue(task)
@@ -294,7 +313,7 @@ class Placement:
 
     def _send(self, slot: Slot, queue: ReadyQueue, most: int, *, alone: bool) -> None:
         """Give a slot the next task, and unless that goes alone, light ones that follow it."""
-        line, runs, batch = queue.line(), slot.runs, []
+        line, stale, runs, batch = queue.line(), queue.stale, slot.runs, []
         run, seconds, nbytes, function = self._last_run, 0.0, 0, None
         task, taken = line.popleft(), 1
         while True:
@@ -321,7 +340,7 @@ class Placement:
             if taken >= most or not line:
                 break
             task = line[0]
-            if task.state is not QUEUED or task.kind.pace > room:
+            if task in stale or task.kind.pace > room:
                 break
             if task.dependencies and not self._is_light(task):
                 break

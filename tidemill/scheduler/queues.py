@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 
-from tidemill.scheduler.entities import QUEUED, Constraint, Task, WorkerState
+from tidemill.scheduler.entities import Constraint, Task, WorkerState
 
 _STALE_ALLOWANCE = 1000
 
@@ -12,17 +12,19 @@ class ReadyQueue:
     """The queued tasks of one constraint: by priority, then work in progress, then new work.
 
     Following work in progress first frees intermediate results early. A task that leaves out of
-    turn stays in its line and is skipped, so that every operation takes constant time.
+    turn leaves a stale entry in its line, so that every operation takes constant time. Its state
+    cannot tell such an entry from a live one, since it may be queued again, here or elsewhere.
     """
 
-    def __init__(self, constraint: Constraint) -> None:
+    def __init__(self, constraint: Constraint, number: int) -> None:
         self.constraint = constraint
+        self.number = number
         self.count = 0
-        # No available worker fitted when last tried, so only newly freed ones need a look.
-        self.blocked = False
+        # The roster's version when no available worker fitted. Only freed ones then need a look.
+        self.blocked_at = -1
         self.served = 0  # The dispatch in which it was made, or last had a task placed.
         self.awaits: WorkerState | None = None  # Where room is being saved for its next task.
-        self._stale = 0
+        self.stale: dict[Task, int] = {}  # How many of a task's entries are to be skipped.
         self._lines: dict[float, tuple[deque[Task], deque[Task]]] = {}
         self._priorities: list[float] = []  # Negated, as a heap.
 
@@ -43,29 +45,30 @@ class ReadyQueue:
         while True:
             for line in self._lines[-self._priorities[0]]:
                 while line:
-                    if line[0].state is QUEUED:
+                    if line[0] not in self.stale:
                         return line
-                    line.popleft()
-                    self._stale -= 1
+                    _strike(self.stale, line.popleft())
             del self._lines[-heapq.heappop(self._priorities)]
 
-    def discard(self) -> None:
-        """Note that one of its tasks is no longer queued."""
+    def discard(self, task: Task) -> None:
         self.count -= 1
-        self._stale += 1
-        if self._stale > self.count + _STALE_ALLOWANCE:
+        self.stale[task] = self.stale.get(task, 0) + 1
+        if len(self.stale) > self.count + _STALE_ALLOWANCE:
             tasks = self.tasks()
-            self._lines, self._priorities, self.count, self._stale = {}, [], 0, 0
-            for task in tasks:
-                self.push(task)
-
-    def purge(self, task: Task) -> None:
-        """Drop the entries of a task that has been discarded. It is usually at the front."""
-        for line in self._lines.get(task.options.priority, ()):
-            while self._stale and task in line:
-                line.remove(task)
-                self._stale -= 1
+            self._lines, self._priorities, self.count, self.stale = {}, [], 0, {}
+            for each in tasks:
+                self.push(each)
 
     def tasks(self) -> list[Task]:
-        entries = (task for lines in self._lines.values() for line in lines for task in line)
-        return list(dict.fromkeys(task for task in entries if task.state is QUEUED))
+        stale, live = self.stale.copy(), []
+        for task in (task for lines in self._lines.values() for line in lines for task in line):
+            if task in stale:
+                _strike(stale, task)
+            else:
+                live.append(task)
+        return live
+
+
+def _strike(stale: dict[Task, int], task: Task) -> None:
+    if left := stale.pop(task) - 1:
+        stale[task] = left

@@ -15,6 +15,7 @@ class Roster:
         self.nodes_by_idle_slots: dict[int, OrderedDict[Node, None]] = defaultdict(OrderedDict)
         self.freed: dict[WorkerState, None] = {}  # Gained room since the last dispatch.
         self._jobs: dict[str, dict[Node, None]] = {}
+        self.version = 0  # Rises when anything but free room changes who may take what.
         self.idle_slots = 0
         self.threads = 0
         # Totals over the workers that have a memory limit.
@@ -84,6 +85,7 @@ class Roster:
             table[node.idle_slots][node] = None
 
     def set_walltime(self, worker: WorkerState, seconds: float) -> None:
+        self.version += seconds != worker.offer.get("walltime")
         worker.offer = {**worker.offer, "walltime": seconds}
         worker.unclaimed["walltime"] = seconds
 
@@ -125,11 +127,16 @@ class Roster:
     def candidates(
         self, constraint: Constraint, otherwise: Iterable[WorkerState]
     ) -> Iterable[WorkerState]:
+        named = self.restricted_to(constraint)
+        return otherwise if named is None else named
+
+    def restricted_to(self, constraint: Constraint) -> list[WorkerState] | None:
+        """The only workers that may run such a task, or None if any may."""
         if constraint.workers:
             named = self.named(constraint.workers)
             if not constraint.loose or any(fits(constraint.needs, each.offer) for each in named):
                 return named
-        return otherwise
+        return None
 
     def named(self, names: tuple[object, ...]) -> list[WorkerState]:
         """The workers that take tasks and have one of these addresses, names or hosts."""

@@ -217,6 +217,7 @@ class Scheduler(Server):
         store = Store("scheduler", parent, self._credentials)
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
         self._running_hub = hub = Hub(self._state, store, heartbeat, settings["worker.output-rate"])
+        hub.on_breakdown = self._close_soon
         self._chronicle = chronicle = Chronicle(hub)
         if self._run_directory is not None:
             from tidemill.scheduler.recorder import Recorder
@@ -235,7 +236,7 @@ class Scheduler(Server):
         addresses = [self._address_at(*place) for place in places]
         self._files = ConnectionFiles(addresses, self._credentials, self._scheduler_file)
         if self._worker_ttl:
-            hub.background.spawn(self._give_up_silent_nodes(self._worker_ttl))
+            hub.background.repeat(self._give_up_silent_nodes, hub.break_down)
 
     async def _close(self) -> None:
         if recorder := self._recorder:
@@ -325,17 +326,16 @@ class Scheduler(Server):
     def _status(self) -> dict[str, Any]:
         return {"address": self.address, "status": self.status.value, **reports.status(self._state)}
 
-    async def _give_up_silent_nodes(self, ttl: float) -> None:
+    async def _give_up_silent_nodes(self) -> None:
         # Silence is counted in our own ticks, so a pause of this loop is not held against nodes.
-        hub, tick = self._hub, self._hub.heartbeat
-        while True:
-            await asyncio.sleep(tick)
-            for node in list(hub.silence):
-                hub.silence[node] += tick
-                if hub.silence[node] > ttl:
-                    text = f"Giving up the node {node.source.address}: silent for {ttl:g} s."
-                    hub.record(None, text, logging.WARNING)
-                    hub.hang_up_on(node, f"lost contact together with its node for {ttl:g} s")
+        hub, tick, ttl = self._hub, self._hub.heartbeat, self._worker_ttl
+        await asyncio.sleep(tick)
+        for node in list(hub.silence):
+            hub.silence[node] += tick
+            if hub.silence[node] > ttl:
+                text = f"Giving up the node {node.source.address}: silent for {ttl:g} s."
+                hub.record(None, text, logging.WARNING)
+                hub.hang_up_on(node, f"lost contact together with its node for {ttl:g} s")
 
 
 async def _to_the_end(work: Awaitable[None]) -> None:

@@ -2,16 +2,24 @@
 
 A stage is the unfinished tasks that have one kind, one set of needs and one depth: the length of
 their longest line of unfinished ancestors when they were submitted. So stages form no cycle.
+
+Every task may have a name or needs of its own. So the stages with runnable tasks are also totalled
+in bands that the same pools can run, and a sample of each band stands for the rest of it.
 """
 
-from collections.abc import Collection
+import bisect
+import itertools
+from collections.abc import Collection, Hashable, Iterable
 
-from tidemill.model.resources import Needs
+from tidemill.model.resources import MARKS, Needs, Offer
 from tidemill.scheduler.durations import Kind
+
+_MOST_SAMPLED = 400
+_COUNTED_EXACTLY = ("cores", "ranks", *MARKS)
 
 
 class Stage:
-    __slots__ = ("children", "entered", "key", "runnable", "started", "unfinished")
+    __slots__ = ("band", "children", "entered", "key", "runnable", "started", "unfinished")
 
     def __init__(self, kind: Kind, needs: Needs, depth: int) -> None:
         self.key = (kind, needs, depth)
@@ -20,6 +28,7 @@ class Stage:
         self.runnable = 0  # Queued or running.
         self.started: dict[int, float] = {}  # When its long runs began, oldest first.
         self.children: dict[Stage, int] = {}  # How many dependencies each has had on this one.
+        self.band: Band  # While it has runnable tasks.
 
     @property
     def kind(self) -> Kind:
@@ -34,6 +43,15 @@ class Stage:
         return self.key[2]
 
 
+class Band:
+    __slots__ = ("key", "runnable", "stages")
+
+    def __init__(self, key: Hashable) -> None:
+        self.key = key
+        self.runnable = 0
+        self.stages: dict[Stage, None] = {}
+
+
 NO_STAGE = Stage(Kind("", None), (), 0)  # That of every task which is not on its way.
 
 
@@ -43,6 +61,8 @@ class Stages:
         self.active: dict[Stage, None] = {}  # Those with runnable tasks.
         self.entered = self.left = 0
         self.rounds = 0  # How often work has come when there was none.
+        self._bands: dict[Hashable, Band] = {}
+        self._limits: dict[str, list[float]] = {}  # The amounts at which bands are divided.
 
     @property
     def unfinished(self) -> int:
@@ -79,6 +99,50 @@ class Stages:
         """Note that a task became runnable (+1) or stopped being so (-1)."""
         if not stage.runnable:
             self.active[stage] = None
+            self._join_band(stage)
+        band = stage.band
         stage.runnable += change
+        band.runnable += change
         if not stage.runnable:
-            del self.active[stage]
+            del self.active[stage], band.stages[stage]
+            if not band.stages:
+                del self._bands[band.key]
+
+    def sample(self) -> dict[Stage, int]:
+        """The first stages with runnable tasks, and how many such tasks each stands for.
+
+        Other threads may ask, so each table is copied in one step.
+        """
+        if len(self.active) <= _MOST_SAMPLED:
+            return {stage: stage.runnable for stage in list(self.active)}
+        bands, sample = list(self._bands.values()), dict[Stage, int]()
+        for band in bands:
+            first = list(itertools.islice(band.stages, -(-_MOST_SAMPLED // len(bands))))
+            unseen = max(0, band.runnable - sum(stage.runnable for stage in first))
+            for index, stage in enumerate(first):
+                sample[stage] = stage.runnable + (unseen + index) // len(first)
+        return sample
+
+    def divide_by(self, offers: Iterable[Offer]) -> None:
+        """Keep the tasks that fit one of these offers in other bands than those that do not."""
+        limits: dict[str, list[float]] = {}
+        for name, amount in sorted({pair for offer in offers for pair in offer.items()}):
+            limits.setdefault(name, []).append(amount)
+        if limits != self._limits:
+            self._limits, self._bands = limits, {}
+            for stage in self.active:
+                self._join_band(stage)
+
+    def _join_band(self, stage: Stage) -> None:
+        needs = stage.key[1]
+        key = needs and tuple((name, self._grade(name, amount)) for name, amount in needs)
+        band = self._bands.get(key)
+        if band is None:
+            band = self._bands[key] = Band(key)
+        stage.band, band.stages[stage] = band, None
+        band.runnable += stage.runnable
+
+    def _grade(self, name: str, amount: float) -> float:
+        if name in _COUNTED_EXACTLY:
+            return amount
+        return bisect.bisect_left(self._limits.get(name, ()), amount)

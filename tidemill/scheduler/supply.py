@@ -8,6 +8,8 @@ from tidemill.scheduler.entities import Constraint, Task, WorkerState
 from tidemill.scheduler.packing import totals_of
 from tidemill.scheduler.roster import Roster
 
+_MOST_NOTICES = 20  # Until another worker arrives. Each task may have a reason of its own.
+
 
 class Supply:
     def __init__(self) -> None:
@@ -37,7 +39,7 @@ class Supply:
         if self.offers is not None and not constraint.workers and not self.refusal(task, roster):
             return ""
         reason = reason_to_wait(constraint, roster)
-        if not reason or reason in self._told:
+        if not reason or reason in self._told or len(self._told) >= _MOST_NOTICES:
             return ""
         self._told.add(reason)
         return f"Task {task.key!r} is waiting: {reason}."

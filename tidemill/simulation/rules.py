@@ -68,8 +68,8 @@ class TaskCount(_Baseline):
     wait_count: int = 120
 
     def target(self, steering: Steering, state: SchedulerState, now: float) -> int:
-        stages = (stage for stage in state.stages.active if steering.owns(stage.needs))
-        return round_up(sum(stage.runnable for stage in stages) / steering.pool.threads)
+        counts = (n for stage, n in state.stages.sample().items() if steering.owns(stage.needs))
+        return round_up(sum(counts) / steering.pool.threads)
 
 
 @dataclass(frozen=True)

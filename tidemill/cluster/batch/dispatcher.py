@@ -17,7 +17,8 @@ from tidemill.cluster.batch.lane import Lane
 from tidemill.cluster.batch.ledger import Ending, Ledger, Orders, Submission
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import worker_command
-from tidemill.runtime.background import Background
+from tidemill.config.errors import ConfigError
+from tidemill.runtime.background import Background, GiveUp
 
 logger = logging.getLogger("tidemill.cluster")
 
@@ -36,6 +37,7 @@ class Dispatcher:
         folder: Path,
         notify: Callable[[str], None],
         on_change: Callable[[Sequence[Ending]], None],
+        give_up: GiveUp,
     ) -> None:
         self._backend = backend
         self._ledger = ledger
@@ -43,7 +45,8 @@ class Dispatcher:
         self._folder = folder
         self._notify = notify
         self._on_change = on_change
-        self._background = Background(logger)
+        # The ledger waits for word of each order, so it is stuck if one ends without.
+        self._background = Background(logger, give_up)
         self._lanes = {name: Lane(name) for name in ("submit", "poll", "cancel")}
         self._numbers = itertools.count()
         self._in_flight: concurrent.futures.Future[list[str]] | None = None
@@ -129,7 +132,7 @@ class Dispatcher:
             script.write_text(self._backend.script(request, command), errors="surrogateescape")
             Path(request.log_directory).mkdir(mode=0o700, parents=True, exist_ok=True)
             ids = self._backend.submit(request, script, len(tokens), submission.after)
-        except OSError as error:
+        except (OSError, ConfigError) as error:
             raise Refused(str(error)) from None
         self.submitted.extend((request, job_id) for job_id in ids)
         return ids

@@ -94,7 +94,13 @@ class BatchFleet:
         self.ledger = Ledger(limits, backend.has_dependencies)
         self._requests: dict[str, Request] = {}
         self._dispatcher = Dispatcher(
-            backend, self.ledger, self._requests, folder, hub.notify_once, self._on_change
+            backend,
+            self.ledger,
+            self._requests,
+            folder,
+            hub.notify_once,
+            self._on_change,
+            hub.break_down,
         )
         self.submitted = self._dispatcher.submitted
         self._job_of: dict[Node, Job] = {}
@@ -107,7 +113,7 @@ class BatchFleet:
         self._background = Background(logger)
         hub.on_node.append(self._on_node)
         hub.on_membership.append(self._on_membership)
-        self._background.spawn(self._tick())
+        self._background.repeat(self._tick, hub.break_down)
 
     def requested(self) -> set[Hashable]:
         seats = {job.seat for job in list(self.ledger.jobs.values()) if not job.spent}
@@ -171,9 +177,8 @@ class BatchFleet:
         self._seats.clear()
 
     async def _tick(self) -> None:
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            self._step()
+        await asyncio.sleep(_TICK_SECONDS)
+        self._step()
 
     def _step(self) -> None:
         hub, now = self._hub, time.monotonic()
@@ -303,7 +308,7 @@ class BatchFleet:
                 state.blame.suspect(task, worker, death, ALONE_ON_NODE * (len(suspects) > 1))
         for node, job in self._job_of.items():
             self._set_lifetime(node, job)
-        self._step()
+        asyncio.get_running_loop().call_soon(self._step)  # If it fails, the next tick makes up.
 
     def _set_lifetime(self, node: Node, job: Job) -> None:
         state = self._hub.state

@@ -7,12 +7,14 @@ is done for each batch of results, or twice a second.
 import asyncio
 import time
 from collections import deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 from tidemill.model.resources import Needs, per_rank, ranks_of
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.entities import Slot, Task, WorkerState
 from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.stages import Stage
 from tidemill.scheduler.state import Membership
 from tidemill.scheduler.story.errors import Errors
 from tidemill.scheduler.story.kinds import Kinds
@@ -60,7 +62,7 @@ class Chronicle:
         hub.state.runs.on_work = self._on_work
         hub.state.graph.on_failure = self._on_failure
         hub.on_membership.append(self._on_membership)
-        hub.background.spawn(self._keep_sampling())
+        hub.background.repeat(self._sample)
 
     @property
     def now(self) -> float:
@@ -77,7 +79,7 @@ class Chronicle:
         held = max(standing.core_seconds, self._hold(now))
         used = self._used + sum(
             _cores(stage.needs) * (clock * len(stage.started) - sum(stage.started.values()))
-            for stage in state.stages.active
+            for stage in self._running_stages()
             if stage.started
         )
         return Point(
@@ -91,18 +93,25 @@ class Chronicle:
             held=round(held, 3),
         )
 
-    async def _keep_sampling(self) -> None:
+    def _running_stages(self) -> Iterable[Stage]:
+        """These and perhaps others, found by whichever way is shorter."""
+        stages, roster = self.hub.state.stages, self.hub.state.roster
+        if len(stages.active) <= roster.threads:
+            return stages.active
+        busy = (worker for worker in roster.workers.values() if worker.live_runs)
+        return {task.stage: None for worker in busy for task in worker.runs().values()}
+
+    async def _sample(self) -> None:
+        self.timeline.add(self.point())
+        self.kinds.mark(time.monotonic())
+        self._stirred.clear()
         loop = asyncio.get_running_loop()
-        while True:
-            self.timeline.add(self.point())
-            self.kinds.mark(time.monotonic())
-            self._stirred.clear()
-            timer = loop.call_later(_SAMPLE_SECONDS - _SOON_SECONDS, self._stirred.set)
-            try:
-                await self._stirred.wait()
-            finally:
-                timer.cancel()
-            await asyncio.sleep(_SOON_SECONDS)
+        timer = loop.call_later(_SAMPLE_SECONDS - _SOON_SECONDS, self._stirred.set)
+        try:
+            await self._stirred.wait()
+        finally:
+            timer.cancel()
+        await asyncio.sleep(_SOON_SECONDS)
 
     def _hold(self, now: float) -> float:
         self._held += self._threads * (now - self._held_until)
