@@ -29,6 +29,7 @@ CHILD: Final = 9  # The process that does the run's work, if another does.
 PARKED: Final = -1  # The run has ended, and waits for the supervisor to end what it started.
 # The variable by which the processes that a slot has started are known, wherever they have gone.
 MARKER: Final = "TIDEMILL_SLOT"
+SIDECAR: Final = "sidecar"  # Its value in a process that runs the tasks of any slot.
 
 ONE_RECORD: Final = 1 << 32
 _HEAD_BYTES = 128

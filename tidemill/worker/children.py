@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tidemill.worker.cells import CHILD, STOP
-from tidemill.worker.context import current
+from tidemill.worker.context import RunningSlot, TaskThread, current
 from tidemill.worker.execution import Evicted
 
 TAIL_BYTES = 8192
@@ -31,11 +31,24 @@ class Ended(NamedTuple):
 def waiting_for_child() -> Iterator[None]:
     """A task that is stopped is not interrupted in this block: its child gets the signal."""
     thread = current.thread
-    run, thread.calling = thread.calling, 0
+    thread.is_shielded = True
     try:
         yield
     finally:
-        thread.calling, current.slot.words[CHILD] = run, 0
+        thread.is_shielded = False
+        note_child(thread, 0)
+
+
+def note_child(thread: TaskThread, pid: int) -> None:
+    """Say which process must end if the thread's run is stopped."""
+    thread.child = pid
+    if thread.slot.owner is thread:
+        thread.slot.words[CHILD] = pid
+
+
+def await_eviction(slot: RunningSlot, returncode: int) -> None:
+    if slot.is_in_job:
+        time.sleep(_SIGNAL_SECONDS[returncode not in (-15, 143, 137)])
 
 
 def run_child(
@@ -57,15 +70,15 @@ def run_child(
             env=env,
             process_group=0,
         ) as child:
-            slot.words[CHILD] = child.pid
+            note_child(current.thread, child.pid)
             try:
                 tails = _tails(child)
             finally:
                 if not slot.words[STOP] and not slot.is_evicted:  # Else they have a grace period.
                     with contextlib.suppress(ProcessLookupError, PermissionError):
                         os.killpg(child.pid, signal.SIGKILL)
-    if slot.is_in_job and (child.returncode or time.monotonic() - began > _WORTH_WAITING_SECONDS):
-        time.sleep(_SIGNAL_SECONDS[child.returncode not in (-15, 143, 137)])
+    if child.returncode or time.monotonic() - began > _WORTH_WAITING_SECONDS:
+        await_eviction(slot, child.returncode)
     if slot.words[STOP] or slot.is_evicted:
         raise Evicted
     return Ended(child.returncode, *tails)

@@ -1,7 +1,9 @@
 """What code that runs in a worker can find out about where it is."""
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from tidemill.protocol.handshake import Credentials
@@ -59,20 +61,16 @@ class Assignment(NamedTuple):
 class TaskThread:
     """A thread that runs tasks. It may be interrupted only while it is in a task's own code."""
 
-    __slots__ = ("calling", "fork", "ident")
+    __slots__ = ("calling", "child", "grant", "ident", "is_shielded", "outside", "slot")
 
-    def __init__(self) -> None:
+    def __init__(self, slot: "RunningSlot") -> None:
         self.ident = threading.get_ident()
+        self.slot = slot
         self.calling = 0  # That task's run.
-        self.fork = 0  # The process that runs the task's code instead, if there is one.
-
-    def interrupt(self, run: int, error: type[BaseException]) -> bool:
-        import ctypes
-
-        arguments = ctypes.c_ulong(self.ident), ctypes.py_object(error)
-        raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
-        # The interpreter does not switch threads between this test and the call.
-        return self.calling == run and bool(raise_in_thread(*arguments))
+        self.grant: Grant | None = None
+        self.is_shielded = False  # It must not be interrupted just now.
+        self.outside = 0  # Its run, once that has given up the slot.
+        self.child = 0  # The process that runs the task's code instead, if there is one.
 
 
 class RunningSlot(Protocol):
@@ -80,12 +78,25 @@ class RunningSlot(Protocol):
 
     words: memoryview
     marker: dict[str, str]
+    owner: TaskThread | None  # The thread that serves it now.
 
     @property
     def is_in_job(self) -> bool: ...
 
     @property
     def is_evicted(self) -> bool: ...
+
+    def is_stopping(self, thread: TaskThread) -> bool:
+        """Whether the thread's run has been cancelled, or is out of time."""
+
+    def begin(self, grant: Grant) -> None:
+        """The task's own code is about to run, so its walltime starts."""
+
+    def doubt(self) -> None:
+        """The worker may have been left broken, and is to be replaced."""
+
+    def secede(self, thread: TaskThread, run: int, to_wait: bool) -> None:
+        """Go on without this run, unless that has happened or the run is over."""
 
 
 class WorkerContext:
@@ -111,32 +122,111 @@ class WorkerContext:
         self._shared_folders: dict[str, bool] = {}  # Whether the scheduler has the same ones.
         self._client: Any = None  # Shared by the tasks that call ``get_client``.
         self._client_lock = threading.Lock()
+        self._loop: Any = None  # Runs every coroutine, once there has been one.
+        self._loop_lock = threading.Lock()
+        # The pickled calls that make another process like this one, each with what it sets up.
+        self._preparations: dict[tuple[str, str], bytes] = {}
 
     def __repr__(self) -> str:
         return f"<Worker {self.name!r} at {self.address}>"
 
 
+class Place:
+    """The worker that some code runs in, and the task that it works for, if any."""
+
+    __slots__ = ("is_helper", "run", "thread", "worker")
+
+    def __init__(self, worker: WorkerContext | None, thread: TaskThread | None = None) -> None:
+        self.worker = worker
+        self.thread = thread
+        self.run: int | None = None  # None in the task's thread, which goes from run to run.
+        self.is_helper = False  # It runs beside the task, rather than in its stead.
+
+    def passed_on(self, *, to_helper: bool) -> "Place":
+        """For a thread or a coroutine that is started here."""
+        place = Place(self.worker, self.thread)
+        place.is_helper = to_helper or self.is_helper
+        if self.thread is not None:
+            place.run = self.thread.calling if self.run is None else self.run
+        return place
+
+    def secede(self, to_wait: bool) -> None:
+        thread, run = self.thread, self.run
+        assert thread is not None
+        if run is not None and not 0 < run == thread.calling:
+            # It has outlived its task, as a pool's threads do, and may be working for a later one.
+            self.thread = thread = thread.slot.owner or thread
+            self.run, self.is_helper = thread.calling, True
+            if not (run := self.run):
+                return
+        thread.slot.secede(thread, run or thread.calling, to_wait and not self.is_helper)
+
+
+INHERITED = "_tidemill_place"  # The attribute of a thread that was started within a worker.
+coroutine_place: ContextVar[Place | None] = ContextVar("tidemill_place", default=None)
+
+
 class _Current(threading.local):
-    worker: WorkerContext | None = None
-    slot: RunningSlot
-    thread: TaskThread
-    grant: Grant | None = None
     is_a_rank = False  # Of an MPI function, which has a process of its own.
-    # Gives the running task's slot to a new thread. Called before the task waits for others.
-    secede: Callable[[bool], None] | None = None
-    # After that, says when it begins and ends a wait, in which it cannot have caused a crash.
-    report_wait: Callable[[bool], None] | None = None
+    of_process = Place(None)
+
+    def __init__(self) -> None:
+        self.of_thread: Place | None = getattr(threading.current_thread(), INHERITED, None)
+
+    @property
+    def place(self) -> Place:
+        return coroutine_place.get() or self.of_thread or self.of_process
+
+    @property
+    def worker(self) -> WorkerContext | None:
+        return self.place.worker
+
+    @property
+    def thread(self) -> TaskThread:
+        thread = self.place.thread
+        assert thread is not None
+        return thread
+
+    @property
+    def slot(self) -> RunningSlot:
+        return self.thread.slot
+
+    @property
+    def grant(self) -> Grant | None:
+        thread = self.place.thread
+        return None if thread is None else thread.grant
+
+    @property
+    def secede(self) -> Callable[[bool], None] | None:
+        """Gives the running task's slot to a new thread. Called before it waits for others."""
+        place = self.place
+        return None if place.thread is None else place.secede
+
+    @property
+    def report_wait(self) -> Callable[[bool], None] | None:
+        """After that, says when it begins and ends a wait, in which it cannot cause a crash."""
+        place = self.place
+        if place.thread is None or place.worker is None or place.is_helper:
+            return None
+        if not (run := place.thread.outside) or place.run not in (None, run):
+            return None
+        return functools.partial(place.worker._tell_supervisor, "waits", run)
 
 
 current = _Current()
 
 
+def own_process(worker: WorkerContext) -> None:
+    """All threads of this process are the worker's, however they were started."""
+    _Current.of_process = Place(worker)
+
+
 def get_worker() -> WorkerContext:
     """The worker that runs the calling task."""
-    if current.worker is None:
+    if (worker := current.worker) is None:
         refuse_on_a_rank("get_worker()", "Use comm.rank, or socket.gethostname().")
         raise ValueError("No worker found: get_worker() only works inside a task.")
-    return current.worker
+    return worker
 
 
 def refuse_on_a_rank(call: str, fix: str) -> None:

@@ -1,18 +1,19 @@
-"""A supervisor's watch on its worker processes: their memory, and whether they are frozen."""
+"""A supervisor's watch on its worker processes: their memory, and whether they still work."""
 
 import asyncio
 import time
 from collections.abc import Callable, Collection
 
 from tidemill.config.units import format_size
-from tidemill.worker.cells import EPOCH
+from tidemill.worker.cells import EPOCH, RUN, THREAD
 from tidemill.worker.context import Habits
 from tidemill.worker.pressure import Measure, Remedy, remedies
 from tidemill.worker.supervised import Supervised
-from tidemill.worker.usage import is_stopped, own_memory
+from tidemill.worker.usage import has_lost_thread, is_stopped, own_memory
 
 _LOOK_SECONDS = 0.1
 _IDLE_LOOK_SECONDS = 0.5
+_THREADS_LOOK_SECONDS = 1.0
 
 
 class Health:
@@ -29,6 +30,8 @@ class Health:
         self._tell = tell
         self._frozen_since: dict[Supervised, float] = {}
         self._resting: set[Supervised] = set()
+        self._threads_seen = 0.0
+        self._lost_threads: set[tuple[Supervised, int]] = set()
 
     async def watch(self, is_awake: Callable[[], bool]) -> None:
         looked = time.monotonic()
@@ -39,6 +42,22 @@ class Health:
                 looked = now
                 self._end_frozen(workers, now)
                 self._relieve(workers)
+                if now - self._threads_seen > _THREADS_LOOK_SECONDS:
+                    self._threads_seen = now
+                    self._end_maimed(workers)
+
+    def _end_maimed(self, workers: list[Supervised]) -> None:
+        """Compiled code can end a thread without a word. A process that is dying gets one look."""
+        busy = (
+            (worker, watch.cell.words[THREAD])
+            for worker in workers
+            for watch in worker.watches
+            if watch.cell.words[RUN]
+        )
+        lost = {each for each in busy if has_lost_thread(each[0].launched.pid or 0, each[1])}
+        for worker, _ in lost & self._lost_threads:
+            worker.kill("lost the thread that was running a task")
+        self._lost_threads = lost
 
     def _end_frozen(self, workers: list[Supervised], now: float) -> None:
         frozen = (each for each in workers if is_stopped(each.launched.pid or 0))

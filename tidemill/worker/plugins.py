@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
+from tidemill.worker import forks
+from tidemill.worker.calls import prepares_process
 from tidemill.worker.context import WorkerContext, get_worker
-from tidemill.worker.execution import run_coroutine
 
 _attempts: dict[tuple[str, str], object] = {}  # The latest setup, by worker and plugin.
 
@@ -41,6 +42,7 @@ class _Preloaded(WorkerPlugin):
         return hook and hook(worker)
 
 
+@prepares_process
 def set_up(name: str, plugin: Any) -> None:
     worker = get_worker()
     tear_down(name)
@@ -53,6 +55,7 @@ def set_up(name: str, plugin: Any) -> None:
     worker._tell_supervisor("lingers")
 
 
+@prepares_process
 def tear_down(name: str) -> None:
     worker = get_worker()
     _attempts.pop((worker.address, name), None)
@@ -70,7 +73,9 @@ def tear_down_all() -> None:
 def preload(sources: Sequence[str]) -> None:
     """Each is the name of a module, the path of a script, or Python code."""
     for number, source in enumerate(sources):
-        set_up(f"preload-{number}", _Preloaded(_load(source, number)))
+        with forks.ChildrenExit():
+            module = _load(source, number)
+        set_up(f"preload-{number}", _Preloaded(module))
 
 
 def _load(source: str, number: int) -> ModuleType:
@@ -90,5 +95,9 @@ def _load(source: str, number: int) -> ModuleType:
 
 
 def _call(hook: Callable[[Any], Any] | None, worker: WorkerContext) -> None:
-    if hook is not None and inspect.iscoroutine(result := hook(worker)):
+    with forks.ChildrenExit():
+        result = hook and hook(worker)
+    if inspect.iscoroutine(result):
+        from tidemill.worker.event_loop import run_coroutine  # Most workers never need asyncio.
+
         run_coroutine(result)

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -15,9 +16,9 @@ from typing import Any, NoReturn
 from tidemill.protocol import classes
 from tidemill.protocol.framing import HEADER, body_size, decode_body
 from tidemill.protocol.messages import WorkerInfo
-from tidemill.worker import streams
+from tidemill.worker import signals, streams
 from tidemill.worker.cells import MARKER, map_cells, marker_of
-from tidemill.worker.context import Assignment
+from tidemill.worker.context import Assignment, WorkerContext, own_process
 from tidemill.worker.runner import WorkerRunner
 
 _PR_SET_PDEATHSIG = 1
@@ -25,29 +26,55 @@ _NAP_SECONDS = 0.2
 
 
 def main(control_descriptor: int, cells_descriptor: int) -> NoReturn:
+    exit_after(functools.partial(_work, control_descriptor, cells_descriptor))
+
+
+def exit_after(action: Callable[[], None]) -> NoReturn:
     status = 1
     try:
-        os.setsid()  # So that whatever its tasks start can be ended with it.
-        _die_with_parent()
-        faulthandler.enable(2, all_threads=False)  # A crash then says where it was.
-        control = socket.socket(fileno=control_descriptor)
-        control.set_inheritable(False)
-        size = body_size(control.recv(HEADER.size, socket.MSG_WAITALL))
-        ((fields, surroundings),) = decode_body(control.recv(size, socket.MSG_WAITALL))
-        assignment = Assignment.from_wire(fields)
-        cells = map_cells(cells_descriptor, assignment.info.nthreads)
-        os.close(cells_descriptor)
-        runner = WorkerRunner(assignment, control, cells, is_a_process=True)
-        _adopt(runner, *surroundings)
-        classes.is_in_worker = True
-        _prepare_for_tasks(assignment.info)
-        runner.run()
+        action()
         status = 0
     except BaseException:
         traceback.print_exc()
     finally:
         streams.flush()
         os._exit(status)
+
+
+def prepare_process(worker: WorkerContext) -> None:
+    """For any process whose only job is to run tasks."""
+    faulthandler.enable(2, all_threads=False)  # A crash then says where it was.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # It must not pass for an error of a task's.
+    streams.install()
+    own_process(worker)
+    classes.is_in_worker = True
+
+
+def _work(control_descriptor: int, cells_descriptor: int) -> None:
+    os.setsid()  # So that whatever its tasks start can be ended with it.
+    _die_with_parent()
+    control = socket.socket(fileno=control_descriptor)
+    control.set_inheritable(False)
+    size = body_size(control.recv(HEADER.size, socket.MSG_WAITALL))
+    ((fields, surroundings),) = decode_body(control.recv(size, socket.MSG_WAITALL))
+    assignment = Assignment.from_wire(fields)
+    cells = map_cells(cells_descriptor, assignment.info.nthreads)
+    os.close(cells_descriptor)
+    runner = WorkerRunner(assignment, control, cells, is_a_process=True)
+    _adopt(runner, *surroundings)
+    prepare_process(runner.context)
+    _prepare_for_tasks(assignment.info)
+    if assignment.info.nthreads > 1:
+        runner.run()
+        return
+    runner.main_thread.lend()
+    runner.open()
+    signals.lend_to_tasks()
+    threading.Thread(
+        target=exit_after, args=(runner.serve,), name="tidemill-control", daemon=True
+    ).start()
+    while True:
+        runner.guarded(runner.main_thread.next_job())
 
 
 def _die_with_parent() -> None:
@@ -77,7 +104,6 @@ def _adopt(
     sys.path_importer_cache.clear()
     if "tempfile" in sys.modules:
         sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-    streams.install()
 
 
 def _prepare_for_tasks(info: WorkerInfo) -> None:

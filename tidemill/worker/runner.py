@@ -2,28 +2,31 @@
 
 import contextlib
 import functools
-import inspect
 import os
-import pickle
 import queue
 import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tidemill.protocol.blobs import blob_path, read_blob
 from tidemill.protocol.blocking import BlockingChannel
 from tidemill.protocol.failures import serialization_failure, summarize
-from tidemill.protocol.messages import FAILED, MISSING, Failure, Outcome
+from tidemill.protocol.messages import FAILED, Outcome
 from tidemill.protocol.pickling import dumps
-from tidemill.worker import execution, streams
-from tidemill.worker.cells import CHILD, Cell
-from tidemill.worker.context import Assignment, WorkerContext, current
+from tidemill.worker import execution, import_gate, streams, threads
+from tidemill.worker.calls import make_call
+from tidemill.worker.cells import CHILD, RUN, Cell
+from tidemill.worker.context import Assignment, Place, WorkerContext, current
 from tidemill.worker.killing import kill_group
+from tidemill.worker.main_thread import MainThread
 from tidemill.worker.slot import SlotRunner
 
+if TYPE_CHECKING:
+    from tidemill.worker.sidecars import Sidecars
+
 _JOIN_SECONDS = 0.25
+_LOOK_SECONDS = 0.01
 _LARGEST_ANSWER = 256 * 2**20
 
 
@@ -33,24 +36,55 @@ class WorkerRunner:
     ) -> None:
         self._assignment = assignment
         self.stopping = False
+        self.takes_tasks = True
         self.is_in_job = False
         self.is_evicted = False  # Its batch job has been signalled, and all its processes with it.
+        self.main_thread = MainThread()
+        self._sidecars: Sidecars | None = None
+        self._sidecars_lock = threading.Lock()
+        self._in_doubt = threading.Lock()  # Taken once, and never given back.
+        self._calls: set[int] = set()  # Those that have not been answered.
         self._slots: list[SlotRunner] = []
         self._control = BlockingChannel(control)
         # Not a method of ours, or the cycle would keep the cells mapped.
-        self.tell_supervisor: Callable[..., None] = functools.partial(_tell, self._control)
+        self.tell_supervisor: Callable[..., None] = functools.partial(
+            _tell, self._control, os.getpid()
+        )
         self.context = WorkerContext(assignment, is_a_process, self.tell_supervisor)
         self._cells = cells
         self._channels: list[BlockingChannel] = []
         self._threads: set[threading.Thread] = set()
         self._replies: dict[int, queue.SimpleQueue[Any]] = {}
 
+    def sidecars(self) -> "Sidecars | None":
+        if not self.context._is_a_process:
+            return None
+        from tidemill.worker.sidecars import Sidecars  # Most workers never need it.
+
+        with self._sidecars_lock:
+            if self._sidecars is None:
+                self._sidecars = Sidecars(self._assignment, self.context, self.fetch_blob)
+            return self._sidecars
+
     def run(self) -> None:
-        """Work until the supervisor hangs up or dies."""
-        current.worker = self.context
+        self.open()
+        self.serve()
+
+    def open(self) -> None:
+        """Run the preloads, and join the scheduler."""
+        current.of_thread = Place(self.context)
+        threads.pass_places_on()
+        import_gate.install()
         try:
             if self._preload():
                 self._open_slots()
+        except OSError as error:
+            where = self._assignment.scheduler
+            self.tell_supervisor("broken", f"could not connect to {where}: {summarize(error)}")
+
+    def serve(self) -> None:
+        """Obey the supervisor until it hangs up or dies."""
+        try:
             while messages := self._control.receive():
                 for verb, number, detail in messages:
                     if verb == "reply":
@@ -58,26 +92,50 @@ class WorkerRunner:
                     elif verb == "interrupt":
                         self._slots[number].interrupt(detail)
                     else:
+                        self._calls.add(number)
                         self.start_thread(functools.partial(self._call, number, detail), "call")
-        except OSError as error:
-            where = self._assignment.scheduler
-            self.tell_supervisor("broken", f"could not connect to {where}: {summarize(error)}")
         finally:
             self._stop()
 
-    def start_thread(self, target: Callable[[], None], name: str) -> None:
-        def guarded() -> None:
-            try:
-                target()
-            except BaseException as error:
-                self.tell_supervisor("broken", f"failed in its own code: {summarize(error)}")
-            finally:
-                self._threads.discard(thread)
+    def guarded(self, target: Callable[[], None]) -> None:
+        current.of_thread = Place(self.context)
+        try:
+            target()
+        except BaseException as error:
+            self.tell_supervisor("broken", f"failed in its own code: {summarize(error)}")
+        finally:
+            self._threads.discard(threading.current_thread())
 
-        thread = threading.Thread(target=guarded, name=f"tidemill-{name}", daemon=True)
+    def start_thread(self, target: Callable[[], None], name: str) -> None:
+        thread = threading.Thread(
+            target=self.guarded, args=(target,), name=f"tidemill-{name}", daemon=True
+        )
         thread.start()
         if thread.is_alive():
             self._threads.add(thread)
+
+    def ask_to_be_replaced(self) -> None:
+        """Its state is in doubt. What it is running may finish, and no task is blamed."""
+        if self.context._is_a_process and self._in_doubt.acquire(blocking=False):
+            self._refuse_tasks()
+            self.start_thread(self._leave_when_idle, "leave")
+
+    def _refuse_tasks(self) -> None:
+        # Not while a task waits for others, which may have nowhere else to run.
+        if self.takes_tasks and not any(slot.has_waiting_runs for slot in self._slots):
+            self.takes_tasks = False
+            self.tell_supervisor("doomed")
+
+    def _leave_when_idle(self) -> None:
+        while not self.stopping:
+            time.sleep(_LOOK_SECONDS)
+            self._refuse_tasks()
+            if not self.takes_tasks and not any(cell.words[RUN] for cell in self._cells):
+                break
+        deadline = time.monotonic() + _JOIN_SECONDS
+        while self._calls and time.monotonic() < deadline:
+            time.sleep(_LOOK_SECONDS)
+        self.tell_supervisor("spent")
 
     def flush_output(self) -> None:
         """Return once what has been printed is on its way to the scheduler."""
@@ -85,20 +143,8 @@ class WorkerRunner:
         streams.flush()
         self._ask_supervisor("flush")
 
-    def load_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
-        path = blob_path(self.context.local_directory, name)
-        tried = [source[0] for source in sources]
-        if not os.path.exists(path) and (problem := self._ask_supervisor("fetch", name, sources)):
-            our_fault, detail = problem
-            if our_fault:
-                raise execution.Aborted((FAILED, Failure("OSError", detail)))
-            raise execution.Aborted((MISSING, name, tried, detail))
-        with contextlib.ExitStack() as stack:
-            try:
-                file = stack.enter_context(open(path, "rb"))
-            except FileNotFoundError as error:
-                raise execution.Aborted((MISSING, name, tried, str(error))) from None
-            return read_blob(file)
+    def fetch_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
+        return self._ask_supervisor("fetch", name, sources)
 
     def _ask_supervisor(self, verb: str, *details: Any) -> Any:
         answer = self._replies[threading.get_ident()] = queue.SimpleQueue()
@@ -114,6 +160,8 @@ class WorkerRunner:
             except BaseException as error:
                 self.tell_supervisor("broken", f"failed in its preload: {summarize(error)}")
                 return False
+            if self.context._is_a_process:
+                streams.mend()
         return True
 
     def _open_slots(self) -> None:
@@ -126,25 +174,21 @@ class WorkerRunner:
             self._slots[-1].start()
 
     def _call(self, call_id: int, pickled: bytes) -> None:
-        current.worker = self.context
         outcome = self._outcome_of_call(pickled)
         for slot in list(self._slots):  # The call may have reloaded a module.
-            slot.forget_unpickled()
+            slot.caller.forget_unpickled()
+        if self._sidecars is not None:
+            self._sidecars.note_call()
+        if self.context._is_a_process:
+            streams.mend()  # No more than that, or a plugin would end every worker that came.
         if streams.Printed.lately:
             self.flush_output()
         self.tell_supervisor("answer", call_id, outcome)
+        self._calls.discard(call_id)
 
     def _outcome_of_call(self, pickled: bytes) -> Outcome:
         try:
-            function, args, kwargs, wait = pickle.loads(pickled)
-            if _takes_worker(function):
-                kwargs["dask_worker"] = self.context
-            value = function(*args, **kwargs)
-            if inspect.iscoroutine(value) and not wait:
-                self.start_thread(functools.partial(self._run_unwatched, value), "call")
-                value = None
-            elif inspect.iscoroutine(value):
-                value = execution.run_coroutine(value)
+            value = make_call(pickled, self.start_thread)
         except BaseException as error:
             return execution.raised(error)
         try:
@@ -154,17 +198,8 @@ class WorkerRunner:
         except BaseException as error:
             return (FAILED, serialization_failure("The result could not be pickled", error))
 
-    def _run_unwatched(self, coroutine: Any) -> None:
-        import logging
-
-        current.worker = self.context
-        try:
-            execution.run_coroutine(coroutine)
-        except Exception:
-            logging.getLogger("tidemill.worker").exception("A coroutine from client.run failed")
-
     def _stop(self) -> None:
-        self.stopping = True
+        self.stopping, self.takes_tasks = True, False
         self._slots.clear()  # They refer to us, and the cycle would keep the cells mapped.
         for channel in (*self._channels, self._control):
             channel.close()
@@ -180,18 +215,14 @@ class WorkerRunner:
         if self.context._client is not None:
             with contextlib.suppress(TimeoutError):
                 self.context._client.close(_JOIN_SECONDS)
+        if self.context._loop is not None:
+            self.context._loop.close(_JOIN_SECONDS)
         deadline = time.monotonic() + _JOIN_SECONDS
         for thread in list(self._threads):  # A thread in the middle of a task cannot be stopped.
             thread.join(max(0.0, deadline - time.monotonic()))
 
 
-def _tell(control: BlockingChannel, *message: Any) -> None:
-    with contextlib.suppress(OSError):  # The supervisor is gone, and ``run`` is about to end.
-        control.send(message)
-
-
-def _takes_worker(function: Any) -> bool:
-    try:
-        return "dask_worker" in inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return False
+def _tell(control: BlockingChannel, pid: int, *message: Any) -> None:
+    if os.getpid() == pid:  # A task's forked child must not use its parent's connection.
+        with contextlib.suppress(OSError):  # The supervisor is gone, and ``serve`` is about to end.
+            control.send(message)

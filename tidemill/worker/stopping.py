@@ -14,6 +14,7 @@ from tidemill.worker.cells import (
     MARKER,
     PARKED,
     RUN,
+    SIDECAR,
     STOP,
     THREAD,
     marker_of,
@@ -100,30 +101,31 @@ class _Offspring:
     """The processes that a run has started, also those that have left its tree or its group."""
 
     def __init__(self, worker: Supervised, index: int) -> None:
-        words = worker.watches[index].cell.words
-        self._pid, self._thread, self._child = worker.launched.pid, words[THREAD], words[CHILD]
+        self._worker, self._index = worker, index
+        self._words = words = worker.watches[index].cell.words
+        self._run, self._pid, self._thread = words[RUN], worker.launched.pid, words[THREAD]
         self._marker = marker_of(worker.info.address, index)
-        self._is_alone = worker.launched.is_a_process and not _has_neighbours(worker, index)
+        self._is_alone = worker.launched.is_a_process
         self._since = start_of_run(words)
         self._found: set[psutil.Process] = set()
 
     def find(self) -> set[psutil.Process]:
-        roots, booted = (
-            {self._child, *children_of(self._pid or 0, self._thread)},
-            psutil.boot_time(),
-        )
+        child = self._words[CHILD]  # It may be older than the run.
+        if self._words[RUN] != self._run:
+            child = 0
+        self._is_alone &= not _has_neighbours(self._worker, self._index)
+        started_here, booted = children_of(self._pid or 0, self._thread), psutil.boot_time()
         young: dict[psutil.Process, int] = {}
         for pid in psutil.pids():
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
                 is_young = process.create_time() - booted >= self._since and pid != self._pid
-                if is_young and process.status() != psutil.STATUS_ZOMBIE:
+                is_known = pid == child != 0 or process in self._found
+                if (is_young or is_known) and process.status() != psutil.STATUS_ZOMBIE:
                     young[process] = parent = process.ppid()
-                    if (
-                        pid in roots
-                        or (self._is_alone and parent == self._pid)
-                        or self._is_marked(process)
-                    ):
+                    is_near = pid in started_here or (self._is_alone and parent == self._pid)
+                    marker = _marker_of(process)
+                    if is_known or marker == self._marker or (is_near and marker != SIDECAR):
                         self._found.add(process)
         while True:
             pids = {process.pid for process in self._found}
@@ -134,5 +136,9 @@ class _Offspring:
                 return set(self._found)
             self._found |= more
 
-    def _is_marked(self, process: psutil.Process) -> bool:
-        return process.environ().get(MARKER) == self._marker
+
+def _marker_of(process: psutil.Process) -> str | None:
+    try:
+        return process.environ().get(MARKER)
+    except psutil.Error:
+        return None

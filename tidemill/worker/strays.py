@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable
 
-from tidemill.worker.cells import MARKER, RUN, STARTED, THREAD, marker_of
+from tidemill.worker.cells import CHILD, MARKER, RUN, STARTED, THREAD, marker_of
 from tidemill.worker.killing import children_of, kill_trees, sessions
 
 _TICK_SECONDS = 0.02  # The kernel's record of when a process started is this coarse.
@@ -26,6 +26,8 @@ class Strays:
             variable = f"{MARKER}={marker_of(self._address, index)}".encode()
             since = self._since.setdefault(variable, start_of_run(words))
             family = children_of(pid, words[THREAD]) if pid else []
+            if pid and words[CHILD]:  # It may be older than the run.
+                family += children_of(words[CHILD])
             for each in family:  # It grows as children are found.
                 if (birth := _birth(each)) >= since:
                     self._births[each] = birth

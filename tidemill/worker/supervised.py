@@ -53,6 +53,8 @@ class Supervised:
         for message in messages:
             if message[0] == "broken":
                 self.stop(message[1])
+            elif message[0] == "spent":
+                self.replace("was replaced, since a task had left its state in doubt")
             elif message[0] == "lingers":
                 self.has_plugins = True
             elif message[0] == "waits":
@@ -82,10 +84,10 @@ class Supervised:
         self.fault, self._was_sacrificed = self.fault or "was killed to stop a task", True
         self.launched.kill()
 
-    def replace(self) -> None:
+    def replace(self, fault: str = "was restarted") -> None:
         """Have it exit, in such a way that its owner starts another."""
         self._was_sacrificed = True
-        self.stop("was restarted")
+        self.stop(fault)
 
     def note_strays(self) -> None:
         """Remember what its running tasks have started, since it is about to end."""

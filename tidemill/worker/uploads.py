@@ -8,6 +8,8 @@ import pkgutil
 import sys
 import tempfile
 
+from tidemill.protocol.pickling import dumps
+from tidemill.worker.calls import make_call, prepares_process
 from tidemill.worker.context import get_worker
 
 ARCHIVES = (".zip", ".egg", ".whl", ".pyz")
@@ -20,12 +22,17 @@ def receive(name: str, content: bytes, load: bool) -> None:
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
         draft.write(content)
     os.replace(draft.name, path)
-    stem, suffix = os.path.splitext(name)
-    if suffix == ".py":
+    if name.endswith(".py"):
         with contextlib.suppress(FileNotFoundError):  # Its time stamp is only good to a second.
             os.unlink(importlib.util.cache_from_source(path))
-    elif suffix not in ARCHIVES:
-        return
+    if name.endswith((".py", *ARCHIVES)):
+        make_call(dumps((_install, (name, load, os.urandom(8)), {}, True)))
+
+
+@prepares_process
+def _install(name: str, load: bool, _version: bytes) -> None:
+    folder = get_worker().local_directory
+    path, (stem, suffix) = os.path.join(folder, name), os.path.splitext(name)
     place = folder if suffix == ".py" else path
     if place not in sys.path:
         sys.path.insert(0, place)

@@ -44,7 +44,15 @@ def own_memory(pid: int, *, exact: bool) -> int:
 
 def is_stopped(pid: int) -> bool:
     """By a signal. A process that a debugger holds is in another state."""
-    return _read(f"/proc/{pid}/stat").rpartition(b")")[2][1:2] == b"T"
+    return _state(f"/proc/{pid}") == b"T"
+
+
+def has_lost_thread(pid: int, thread: int) -> bool:
+    return _state(f"/proc/{pid}/task/{thread}") in (b"", b"Z") and bool(_state(f"/proc/{pid}"))
+
+
+def _state(folder: str) -> bytes:
+    return _read(f"{folder}/stat").rpartition(b")")[2][1:2]
 
 
 def _anonymous_bytes(pid: int, in_shares: bool) -> int:

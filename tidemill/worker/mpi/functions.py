@@ -21,7 +21,7 @@ from tidemill.protocol import failures, pickling
 from tidemill.protocol.blobs import creating
 from tidemill.protocol.filesystem import remove
 from tidemill.protocol.messages import Grant
-from tidemill.worker import execution, workspace
+from tidemill.worker import forks, workspace
 from tidemill.worker.context import current, get_worker
 from tidemill.worker.mpi import launch
 
@@ -92,10 +92,13 @@ def be_a_rank(call: Any, folder: str, ranks: int) -> None:
         open(os.path.join(folder, "alone"), "ab").close()
         sys.exit(1)
     try:
-        function, args, kwargs = pickle.load(call)
-        value = function(*args, **_with_communicator(function, args, kwargs, world))
+        with forks.ChildrenExit():
+            function, args, kwargs = pickle.load(call)
+            value = function(*args, **_with_communicator(function, args, kwargs, world))
         if isinstance(value, types.CoroutineType):
-            value = execution.run_coroutine(value)
+            from tidemill.worker.event_loop import run_coroutine
+
+            value = run_coroutine(value)
         _leave(folder, f"result-{world.rank}", pickling.dumps(value))
         has_result[0] = True
     except BaseException as error:
