@@ -39,6 +39,15 @@ def test_settings_reach_present_and_later_workers_and_their_children():
         assert client.submit(setting, "mine.share").result() == Fraction(1, 3)
 
 
+def test_settings_reach_a_task_that_has_a_process_of_its_own():
+    with (
+        dask.config.set(share=Fraction(1, 3)),
+        Client(n_workers=1, threads_per_worker=2, dashboard_address=None) as client,
+    ):
+        apart = client.submit(setting, "share", resources={"walltime": 60})
+        assert apart.result() == Fraction(1, 3)
+
+
 def test_only_what_the_user_has_set_counts(monkeypatch):
     before = dask_changes()
     monkeypatch.setenv("DASK_ARRAY__CHUNK_SIZE", "5MB")  # Workers read this themselves.

@@ -13,6 +13,7 @@ from tidemill.model.arguments import warn
 from tidemill.protocol.failures import summarize
 from tidemill.protocol.pickling import dumps
 from tidemill.runtime.imports import when_imported
+from tidemill.worker.calls import prepares_process
 from tidemill.worker.context import get_worker
 
 # dask reads it on import, in MPI ranks and in other processes that tasks start.
@@ -50,6 +51,7 @@ def setup_for(settings: dict[str, Setting]) -> tuple[str, bytes]:
     return "dask's settings", dumps((adopt, (settings,), {}, True))
 
 
+@prepares_process
 def adopt(settings: dict[str, Setting]) -> None:
     global _adopted
     if not get_worker()._is_a_process:  # It has the user's own.
