@@ -8,7 +8,7 @@ import pytest
 import tidemill
 from tests.support import PATIENCE, until
 from tests.tasks import inc
-from tidemill import CancelledError, Client, LocalCluster
+from tidemill import CancelledError, Client, LocalCluster, Lock
 from tidemill.protocol import liveness
 from tidemill.protocol.channel import SocketChannel
 
@@ -37,6 +37,21 @@ async def test_a_client_whose_link_is_cut_ends_whether_it_waits_or_sends():
                 with pytest.raises(CancelledError, match="stopped answering"):
                     await future.result(PATIENCE)
             assert idle.status == busy.status == "closed"
+
+
+async def test_the_scheduler_lets_go_of_what_a_cut_off_client_held():
+    options = {"scheduler_kwargs": {"worker_ttl": "1s"}, "dashboard_address": None}
+    async with (
+        LocalCluster(n_workers=0, processes=False, **options) as cluster,
+        Client(cluster) as near,
+        Client(cluster.scheduler_address) as far,
+    ):
+        future = await far.scatter(1)
+        await Lock("shared", far).acquire()
+        cut(far._session._channel)
+        assert await Lock("shared", near).acquire(timeout=PATIENCE)
+        await until(lambda: future.key not in cluster.scheduler.tasks)
+        far._session._channel.abort()
 
 
 async def test_a_peer_that_has_stopped_reading_is_not_given_up(monkeypatch):

@@ -291,6 +291,8 @@ class Scheduler(Server):
             if role in ("client", "node"):
                 channel.send(("goodbye",))
             return None
+        if role in ("client", "slot") and self._worker_ttl:
+            channel.end_when_cut(self._worker_ttl)
         if role == "client":
             return self._admit_client(channel)
         if role == "node":
