@@ -31,7 +31,7 @@ def no_seed(monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
 
 
-def test_workers_hash_alike_however_they_were_started(pytestconfig):
+def test_workers_hash_alike_however_they_were_started(pytestconfig, caplog, capsys):
     with Client(n_workers=1, env={"PLAIN": 1}, dashboard_address=None) as client:
         first = hashes(client)
         command = [sys.executable, "-m", "tidemill", "worker", client.cluster.scheduler_address]
@@ -43,6 +43,10 @@ def test_workers_hash_alike_however_they_were_started(pytestconfig):
                 client.cluster.add_pool("spawned", minimum=1, env={"TZ": "UTC"})
                 client.wait_for_workers(3, PATIENCE)
                 assert hashes(client) == first
+                assert "different hash seeds" not in caplog.text + capsys.readouterr().err
+                client.cluster.add_pool("odd", minimum=1, env={"PYTHONHASHSEED": 5})
+                client.wait_for_workers(4, PATIENCE)
+                assert "different hash seeds (5 and" in caplog.text + capsys.readouterr().err
             finally:
                 node.terminate()
 

@@ -51,6 +51,7 @@ class WorkerInfo(NamedTuple):
     pid: int
     pooled: dict[str, tuple[float, float]]  # See ``WorkerShape.pooled``.
     devices: tuple[str, ...] = ()  # Its CUDA_VISIBLE_DEVICES.
+    hash_seed: str = ""  # Equal for workers that hash strings alike.
 
 
 class Share(NamedTuple):

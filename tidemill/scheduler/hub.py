@@ -62,6 +62,7 @@ class Hub:
         self.farewells: dict[Node, str] = {}  # Why we are hanging up on a node.
         self.told: set[str] = set()
         self.awaiting_workers = 0
+        self.hash_seed = ""  # Of the worker that joined last.
         self.closing = False
         self._call_ids = itertools.count()
         self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}

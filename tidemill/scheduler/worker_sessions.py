@@ -110,6 +110,7 @@ class NodeSession:
             reason = f"the name {info.name!r} is taken by another worker. Choose another name"
             self._channel.send(("refused", info.address, reason))
             return
+        self._compare_hash_seed(info.hash_seed)
         worker = hub.state.add_worker(info)
         hub.place_worker(worker)
         for index, session in sessions.items():
@@ -118,6 +119,16 @@ class NodeSession:
         self._channel.send(("joined", info.address))
         hub.setups.catch_up(worker)
         hub.settle()
+
+    def _compare_hash_seed(self, seed: str) -> None:
+        hub = self._hub
+        if hub.state.roster.workers and seed != hub.hash_seed:
+            hub.notify_once(
+                f"Workers have different hash seeds ({' and '.join(sorted([seed, hub.hash_seed]))})"
+                ", so a group-by or a shuffle may split its groups. Set PYTHONHASHSEED to one "
+                "number for them all, and for this program if some are its threads."
+            )
+        hub.hash_seed = seed
 
     def _bury(self, worker: WorkerState) -> None:
         """Act on the supervisor's report of a death, if there is one."""

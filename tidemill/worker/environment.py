@@ -1,5 +1,6 @@
 """The variables that a process reads only as it starts, and that a fork cannot take on."""
 
+import os
 from collections.abc import Mapping
 
 HASH_SEED = "PYTHONHASHSEED"
@@ -14,6 +15,11 @@ _READ_AT_START = (
 
 def with_hash_seed(environment: Mapping[str, str]) -> dict[str, str]:
     return {**environment, HASH_SEED: environment.get(HASH_SEED) or _DEFAULT_SEED}
+
+
+def hash_seed_of(environment: Mapping[str, str]) -> str:
+    seed = environment.get(HASH_SEED, "")
+    return seed if seed.isdigit() else f"a random one in process {os.getpid()}"
 
 
 def read_at_start(environment: Mapping[str, str]) -> dict[str, str]:

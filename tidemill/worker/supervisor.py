@@ -22,6 +22,7 @@ from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import restore_folder
 from tidemill.worker.cells import RUN, create_cells_file, map_cells
 from tidemill.worker.context import Assignment, Habits
+from tidemill.worker.environment import hash_seed_of
 from tidemill.worker.health import Health
 from tidemill.worker.launchers import Launcher, Order, ProcessLauncher, Surroundings
 from tidemill.worker.monitor import Monitor
@@ -227,6 +228,7 @@ class Supervisor:
     ) -> Supervised:
         address = f"{self.address}/{next(self._numbers)}"
         restore_folder(self._store.folder)
+        environment = surroundings.environment if surroundings else os.environ
         info = WorkerInfo(
             address,
             self.address,
@@ -237,7 +239,8 @@ class Supervisor:
             dict(shape.resources),
             pid=0,
             pooled=shape.pooled(shutil.disk_usage(self._store.folder).free),
-            devices=visible_devices(surroundings.environment if surroundings else os.environ),
+            devices=visible_devices(environment),
+            hash_seed=hash_seed_of(environment),
         )
         assignment = Assignment(
             info,
