@@ -6,7 +6,7 @@ import pytest
 import tidemill
 from tests.support import wait_until, write_script
 from tidemill import Client, wait
-from tidemill.protocol import blobs
+from tidemill.protocol import blobs, store
 from tidemill.protocol.connection_file import state_folder
 from tidemill.protocol.pickling import Pieces
 from tidemill.runtime import scratch
@@ -20,16 +20,18 @@ def folder(tmp_path):
         yield tmp_path / "scratch"
 
 
-def test_work_goes_on_after_each_purge(folder, tmp_path, processes):
+def test_work_goes_on_after_each_purge(folder, tmp_path, processes, monkeypatch):
+    monkeypatch.setattr(store, "_MOST_HELD_OPEN", 1)
     with Client(n_workers=1, processes=processes, dashboard_address=None) as client:
-        fetched, needed = client.map(bytes, [LARGE, LARGE + 1])
-        scattered = client.scatter(bytes(LARGE + 2))
-        wait([fetched, needed])
+        fetched, *needed = client.map(bytes, range(LARGE, LARGE + 7))
+        oldest, latest = client.scatter([bytes(2 * LARGE), bytes(3 * LARGE)])
+        wait([fetched, *needed])
         shutil.rmtree(folder)
         assert len(fetched.result()) == LARGE
-        assert client.submit(len, needed).result() == LARGE + 1
-        for lost in (scattered, client.submit(len, scattered)):
-            with pytest.raises(Exception, match=r"deleted|scatter"):
+        assert client.submit(lambda parts: len(parts[-1]), needed).result() == LARGE + 6
+        assert client.submit(len, latest).result() == len(latest.result()) == 3 * LARGE
+        for lost in (oldest, client.submit(len, oldest)):
+            with pytest.raises(OSError, match="its file was deleted"):
                 lost.result()
         for work, expected in (
             (lambda: client.submit(len, bytes(LARGE + 3)).result(), LARGE + 3),

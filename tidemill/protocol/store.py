@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import logging
 import os
+import shutil
 import socket
 from collections.abc import Iterable, Sequence
+from typing import BinaryIO
 
 from tidemill.protocol.blobs import DELETED, WRITE_ATTEMPTS, blob_path, creating
 from tidemill.protocol.channel import Channel
@@ -14,11 +16,13 @@ from tidemill.protocol.lines import Lines
 from tidemill.protocol.messages import Message, Source
 from tidemill.protocol.transfer import Conversation, Unavailable
 from tidemill.runtime.background import Background
+from tidemill.runtime.forks import keep_from_children
 from tidemill.runtime.scratch import Scratch
 
 logger = logging.getLogger("tidemill.protocol")
 
 _PULLS_AT_ONCE = 8
+_MOST_HELD_OPEN = 64
 
 
 def visible_path(source: Source, name: str) -> str | None:
@@ -37,12 +41,23 @@ class Store:
         self._background = Background(logger)
         self._pulls: dict[str, asyncio.Task[Exception | None]] = {}
         self._turns = asyncio.Semaphore(_PULLS_AT_ONCE)
+        self._held_open: dict[str, BinaryIO] = {}
 
     def source(self, address: str) -> Source:
         return Source(address, socket.gethostname(), self.folder)
 
+    def hold_open(self, name: str) -> None:
+        """For a blob that cannot be computed again. The latest ones then outlast a cleaner."""
+        with contextlib.suppress(OSError):
+            self._held_open[name] = file = open(blob_path(self.folder, name), "rb")  # noqa: SIM115
+            keep_from_children(file.fileno())
+        if len(self._held_open) > _MOST_HELD_OPEN:
+            self._held_open.pop(next(iter(self._held_open))).close()
+
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
+            if held := self._held_open.pop(name, None):
+                held.close()
             path = blob_path(self.folder, name)
             for file in (path, f"{path}.part"):
                 with contextlib.suppress(FileNotFoundError):
@@ -64,6 +79,7 @@ class Store:
     async def close(self) -> None:
         await self._background.close()
         await self._lines.close()
+        self.delete(list(self._held_open))
         self._scratch.remove()
 
     async def _pull(self, name: str, sources: Sequence[Sequence[str]]) -> Exception | None:
@@ -115,13 +131,21 @@ class Store:
                     await peer.say(("chunk", chunk))
             await peer.say(("end",))
         else:
-            try:
-                with open(blob_path(self.folder, name), "rb") as outgoing:
-                    await peer.send_file(outgoing)
-            except FileNotFoundError:
-                raise Unavailable(
-                    f"{DELETED} from {self.folder}, perhaps by a cleaner of temporary files"
-                ) from None
+            with self._open(name) as outgoing:
+                await peer.send_file(outgoing)
+
+    def _open(self, name: str) -> BinaryIO:
+        path = blob_path(self.folder, name)
+        if (held := self._held_open.get(name)) and not os.path.exists(path):
+            held.seek(0)
+            with creating(path) as copy:
+                shutil.copyfileobj(held, copy)
+        try:
+            return open(path, "rb")
+        except FileNotFoundError:
+            raise Unavailable(
+                f"{DELETED} from {self.folder}, perhaps by a cleaner of temporary files"
+            ) from None
 
 
 def _link(source: Source, name: str, path: str) -> bool:

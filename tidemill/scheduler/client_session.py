@@ -133,6 +133,8 @@ class ClientSession:
     def _on_provide(self, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None) -> None:
         if isinstance(outcome, bytes) and len(outcome) > self._state.inline_limit:
             outcome = self._spill(outcome)
+        if not isinstance(outcome, bytes) and outcome[0] == STORED:
+            self._hub.store.hold_open(outcome[1])
         self._state.provide(self._client, key, outcome, workers)
 
     def _spill(self, pickled: bytes) -> Outcome:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tidemill.model.keys import Key
+from tidemill.protocol.blobs import DELETED
 from tidemill.protocol.messages import (
     FAILED,
     STORED,
@@ -158,11 +159,17 @@ class Runs:
     def _input_missing(self, task: Task, name: str, tried: Sequence[str], detail: str) -> None:
         blob = self._replicas.blobs.get(name)
         at_fault = [node for node in blob.holders if node.source.address in tried] if blob else []
-        task.losses += bool(at_fault)
+        # A cleaner may have taken many inputs, which are found missing one at a time.
+        is_remade = blob is not None and blob.task.function is not None and DELETED in detail
+        task.losses += bool(at_fault) and not is_remade
         if blob and at_fault and task.losses > self._blame.allowed_failures:
+            fix = (
+                "Send the data again, and set temporary-directory to a folder that is left alone."
+                if DELETED in detail
+                else "Check that the nodes can reach each other and the scheduler."
+            )
             message = (
-                f"Task {task.key!r} could not get its input {blob.task.key!r} ({detail}). "
-                "Check that the nodes can reach each other and the scheduler."
+                f"Task {task.key!r} could not get its input {blob.task.key!r} ({detail}). {fix}"
             )
             self._graph.fail(task, Failure("OSError", message))
             return
