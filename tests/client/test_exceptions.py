@@ -263,6 +263,6 @@ async def test_a_task_cannot_end_its_callers_loop(stop):
         await asyncio.to_thread(block, client, future)
         arrivals = as_completed([future], with_results=True)
         standard = asyncio.wrap_future(client.get_executor().submit(throw, stop))
-        for awaitable in (anext(arrivals), standard):
+        for awaitable in (anext(arrivals), standard, future):
             with pytest.raises(RuntimeError, match=stop.__name__):
                 await asyncio.wait_for(awaitable, PATIENCE)

@@ -17,7 +17,7 @@ from tidemill.client.provenance import sources
 from tidemill.client.provisioning import check_plugin, note_upload, read_upload
 from tidemill.client.waiting import Patience
 from tidemill.model.arguments import whole_number
-from tidemill.protocol.failures import restore, serialization_failure
+from tidemill.protocol.failures import raisable, restore, serialization_failure
 from tidemill.protocol.pickling import dumps
 from tidemill.runtime.loops import running_loop
 
@@ -207,7 +207,7 @@ def _run_results(on_error: str, unknown: Any, outcomes: dict[str, Any]) -> dict[
             continue
         error = restore(outcome[1]) if outcome else OSError(f"The worker {address} has gone.")
         if on_error == "raise":
-            raise error
+            raise raisable(error)
         if on_error == "return":
             values[address] = error
     return values

@@ -12,7 +12,7 @@ from tidemill.client.ledger import IS_CANCELLED, IS_ERROR, IS_FINISHED, IS_PENDI
 from tidemill.client.waiting import Patience
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.blobs import read_blob
-from tidemill.protocol.failures import restore, serialization_failure
+from tidemill.protocol.failures import raisable, restore, serialization_failure
 from tidemill.protocol.messages import CANCELLED, FAILED, STORED, Outcome
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ async def value_of(future: Future, patience: Patience) -> Any:
         if isinstance(outcome, bytes):
             continue
         if outcome[0] in (FAILED, CANCELLED):
-            raise _error(future, outcome)
+            raise raisable(_error(future, outcome))
         if outcome[0] == STORED and (file := await bulk.open_result(future, outcome[1], patience)):
             with file:
                 return _unpickle(future, read_blob, file)

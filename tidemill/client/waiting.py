@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tidemill.client.ledger import IS_FINISHED, LOCK, Entry, unwatch
 from tidemill.model.arguments import timeout_seconds
-from tidemill.protocol.failures import raisable
 from tidemill.worker.context import current
 
 if TYPE_CHECKING:
@@ -97,13 +96,6 @@ class Patience:
             operation.send(None)
         except StopIteration as finished:
             return finished.value
-        except StopAsyncIteration as error:
-            raise raisable(error) from error
-        except RuntimeError as error:
-            # Python has replaced a task's StopIteration, but does not say whose it was.
-            if isinstance(error.__cause__, StopIteration) and "coroutine raised" in str(error):
-                raise raisable(error.__cause__) from error.__cause__
-            raise
         raise AssertionError("A blocking operation suspended.")
 
     async def signal(self, signal: Signal, what: object) -> None:
