@@ -27,7 +27,9 @@ def test_settings_reach_present_and_later_workers_and_their_children():
     with cluster, Client(cluster) as client:
         assert not client.submit(lambda: "dask" in sys.modules).result()
         assert client.submit(setting, "mine").result() == {"share": Fraction(1, 3)}
-        client.restart()
+        with dask.config.set(renewed=True):
+            client.restart()
+        assert client.submit(setting, "renewed").result() is True
         assert client.submit(setting, "array.chunk-size").result() == "1MB"
         program = "import dask; print(dask.config.get('array.chunk-size'))"
         assert client.submit(run_python, "-c", program).result().stdout == "1MB\n"

@@ -55,7 +55,8 @@ class Administration(Connection):
 
     def restart(self, timeout: Any = None, wait_for_workers: bool = True) -> Any:
         """Cancel every future, and replace the workers' processes. Batch jobs are kept."""
-
+        self._require_open()
+        self._share_dask_settings()
         answer = self._ask("restart", bool(wait_for_workers))
         read_sources_again()
         seconds = _RESTART_TIMEOUTS * self._timeout if timeout is None else timeout
