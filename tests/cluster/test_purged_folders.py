@@ -26,7 +26,7 @@ def test_work_goes_on_after_each_purge(folder, tmp_path, processes, monkeypatch)
         fetched, *needed = client.map(bytes, range(LARGE, LARGE + 7))
         oldest, latest = client.scatter([bytes(2 * LARGE), bytes(3 * LARGE)])
         wait([fetched, *needed])
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)
         assert len(fetched.result()) == LARGE
         assert client.submit(lambda parts: len(parts[-1]), needed).result() == LARGE + 6
         assert client.submit(len, latest).result() == len(latest.result()) == 3 * LARGE
@@ -39,7 +39,7 @@ def test_work_goes_on_after_each_purge(folder, tmp_path, processes, monkeypatch)
             (lambda: len(client.upload_file(write_script(tmp_path, "", "notes.txt"))), 1),
             (lambda: client.restart() or len(client.submit(bytes, LARGE).result()), LARGE),
         ):
-            shutil.rmtree(folder)
+            shutil.rmtree(folder, ignore_errors=True)
             assert work() == expected
     assert not os.listdir(folder)
 
@@ -47,7 +47,7 @@ def test_work_goes_on_after_each_purge(folder, tmp_path, processes, monkeypatch)
 def test_the_connection_file_and_the_workers_folder_come_back_unasked(folder):
     with Client(n_workers=1, processes=False, dashboard_address=None) as client:
         workers_own = client.submit(lambda: tidemill.get_worker().local_directory).result()
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)
         shutil.rmtree(state_folder())
         wait_until(lambda: os.path.isdir(workers_own))
         wait_until(lambda: any(state_folder().glob("connections/*.json")))
@@ -61,7 +61,7 @@ def test_a_value_whose_folder_goes_as_it_is_written_is_written_again(folder):
         def __iter__(self):
             self.passes += 1
             if self.passes == 1:
-                shutil.rmtree(folder)
+                shutil.rmtree(folder, ignore_errors=True)
             return super().__iter__()
 
     own = scratch.Scratch("node", folder)
