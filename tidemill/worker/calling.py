@@ -92,8 +92,8 @@ class TaskCaller:
                     value = run_coroutine(value)
             finally:
                 me.calling = 0
-                if signals.touched:
-                    signals.take_back()
+                if signals.claims:
+                    signals.take_back(me)
         except BaseException as error:
             if getpid() != self._pid:
                 forks.exit_child(error)

@@ -122,6 +122,7 @@ class WorkerContext:
         self._shared_folders: dict[str, bool] = {}  # Whether the scheduler has the same ones.
         self._client: Any = None  # Shared by the tasks that call ``get_client``.
         self._client_lock = threading.Lock()
+        self._slot: RunningSlot | None = None  # Given up for threads that no task started.
         self._loop: Any = None  # Runs every coroutine, once there has been one.
         self._loop_lock = threading.Lock()
         # The pickled calls that make another process like this one, each with what it sets up.
@@ -152,13 +153,13 @@ class Place:
 
     def secede(self, to_wait: bool) -> None:
         thread, run = self.thread, self.run
-        assert thread is not None
-        if run is not None and not 0 < run == thread.calling:
-            # It has outlived its task, as a pool's threads do, and may be working for a later one.
-            self.thread = thread = thread.slot.owner or thread
-            self.run, self.is_helper = thread.calling, True
-            if not (run := self.run):
+        if thread is None or (run is not None and not 0 < run == thread.calling):
+            # It is no running task's own, but may be working for one, as a pool's threads do.
+            assert self.worker is not None
+            slot = thread.slot if thread else self.worker._slot
+            if slot is None or (thread := slot.owner) is None or not (run := thread.calling):
                 return
+            self.thread, self.run, self.is_helper = thread, run, True
         thread.slot.secede(thread, run or thread.calling, to_wait and not self.is_helper)
 
 
@@ -200,7 +201,7 @@ class _Current(threading.local):
     def secede(self) -> Callable[[bool], None] | None:
         """Gives the running task's slot to a new thread. Called before it waits for others."""
         place = self.place
-        return None if place.thread is None else place.secede
+        return place.secede if place.thread or place.is_helper else None
 
     @property
     def report_wait(self) -> Callable[[bool], None] | None:

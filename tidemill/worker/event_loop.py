@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import logging
 import os
 import threading
 import time
@@ -15,6 +16,11 @@ from tidemill.worker.interrupting import interrupt
 
 _NAP_SECONDS = 0.05  # A thread that is blocked cannot be interrupted.
 _BLOCKED_SECONDS = 1.0
+_WARNING_SECONDS = 20.0
+_BLOCKED = (
+    "A coroutine is blocking its worker's event loop, and other async tasks cannot go on. If it "
+    "is waiting for one of them, it never ends. Use await, or asyncio.to_thread, for that wait."
+)
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -100,7 +106,8 @@ class WorkerLoop:
         self._worker = worker
         self._loop = _MarkingLoop()
         self._jobs: set[_Job] = set()
-        self._is_closing = False
+        self._answered = 0.0
+        self._is_closing = self._has_warned = False
         self._thread = threading.Thread(target=self._serve, name="tidemill-coroutines", daemon=True)
         self._thread.start()
 
@@ -122,15 +129,26 @@ class WorkerLoop:
 
     def _see_through(self, job: _Job) -> bool:
         """False if the loop is blocked by code that may be waiting for this very job."""
+        asked = time.monotonic()
         self._loop.call_soon_threadsafe(job.start)
-        deadline = time.monotonic() + _BLOCKED_SECONDS
+        self._loop.call_soon_threadsafe(self._answer)
         while not job.is_done and self._thread.is_alive():
             job.nap()
-            is_overdue = job.task is None and time.monotonic() > deadline
-            may_be_awaited = is_overdue and any(j.may_wait_for_tasks for j in list(self._jobs))
-            if may_be_awaited and job.claim.acquire(blocking=False):
-                return False
+            if (silence := time.monotonic() - asked) < _BLOCKED_SECONDS:
+                continue
+            if self._answered > asked and job.task is not None:
+                asked = time.monotonic()
+                self._loop.call_soon_threadsafe(self._answer)
+            elif any(each.may_wait_for_tasks for each in list(self._jobs) if each is not job):
+                if job.claim.acquire(blocking=False):
+                    return False
+                if silence > _WARNING_SECONDS and not self._has_warned:
+                    self._has_warned = True
+                    logging.getLogger("tidemill.worker").warning(_BLOCKED)
         return True
+
+    def _answer(self) -> None:
+        self._answered = time.monotonic()
 
     def _cancel(self, job: _Job) -> None:
         def cancel() -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 
 from tidemill.config.units import format_size
-from tidemill.worker.cells import EPOCH, RUN, THREAD
+from tidemill.worker.cells import EPOCH, THREAD
 from tidemill.worker.context import Habits
 from tidemill.worker.pressure import Measure, Remedy, remedies
 from tidemill.worker.supervised import Supervised
@@ -48,15 +48,15 @@ class Health:
 
     def _end_maimed(self, workers: list[Supervised]) -> None:
         """Compiled code can end a thread without a word. A process that is dying gets one look."""
-        busy = (
-            (worker, watch.cell.words[THREAD])
+        threads = (
+            (worker, thread)
             for worker in workers
             for watch in worker.watches
-            if watch.cell.words[RUN]
+            if worker.control.is_open and (thread := watch.cell.words[THREAD])
         )
-        lost = {each for each in busy if has_lost_thread(each[0].launched.pid or 0, each[1])}
+        lost = {each for each in threads if has_lost_thread(each[0].launched.pid or 0, each[1])}
         for worker, _ in lost & self._lost_threads:
-            worker.kill("lost the thread that was running a task")
+            worker.kill("lost a thread that runs its tasks")
         self._lost_threads = lost
 
     def _end_frozen(self, workers: list[Supervised], now: float) -> None:

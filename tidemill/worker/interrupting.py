@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 from tidemill.worker.execution import Interrupted
 from tidemill.worker.import_gate import MACHINERY
@@ -11,7 +12,7 @@ from tidemill.worker.import_gate import MACHINERY
 _LOOK_SECONDS = 0.002
 _PATIENCE_SECONDS = 0.2
 # These keep locks and connections that later tasks use too.
-_DELICATE_MODULES = ("threading", "tidemill.client.", "tidemill.protocol.")
+_DELICATE_MODULES = ("threading", "tidemill.client.")
 _DELICATE_IN_LOGGING = ("acquire", "release", "_acquireLock", "_releaseLock")
 # A thread that is blocked in one of these gets the exception as it wakes, which they expect.
 _WAITS = ("wait", "join", "acquire", "_wait_for_tstate_lock")
@@ -19,10 +20,7 @@ _WAITS = ("wait", "join", "acquire", "_wait_for_tstate_lock")
 
 def interrupt(ident: int, is_due: Callable[[], bool], on_doubt: Callable[[], None]) -> None:
     """Returns once it has been raised, or is no longer due."""
-    import ctypes  # A worker's process has it already, so this waits for no other import.
-
-    arguments = ctypes.c_ulong(ident), ctypes.py_object(Interrupted)
-    raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+    raise_in_thread, arguments = _prepare(ident, Interrupted)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while is_due() and (frame := sys._current_frames().get(ident)):
         instruction = frame.f_lasti
@@ -38,6 +36,21 @@ def interrupt(ident: int, is_due: Callable[[], bool], on_doubt: Callable[[], Non
                 raise_in_thread(*arguments)
                 return
         time.sleep(_LOOK_SECONDS)
+
+
+def raise_in(ident: int, error: BaseException) -> None:
+    # Only a class can be sent, so this one makes no instance of its own.
+    carrier = type("Carrier", (BaseException,), {"__new__": lambda *_: error})
+    raise_in_thread, arguments = _prepare(ident, carrier)
+    raise_in_thread(*arguments)
+
+
+def _prepare(ident: int, kind: type) -> tuple[Any, tuple[Any, ...]]:
+    """Apart from the call, so that no other thread runs between a last test and that."""
+    import ctypes  # A worker's process has it already, so this waits for no other import.
+
+    arguments = ctypes.c_ulong(ident), ctypes.py_object(kind)
+    return ctypes.pythonapi.PyThreadState_SetAsyncExc, arguments
 
 
 def _is_importing(frame: FrameType | None) -> bool:

@@ -45,7 +45,9 @@ def prepare_process(worker: WorkerContext) -> None:
     """For any process whose only job is to run tasks."""
     faulthandler.enable(2, all_threads=False)  # A crash then says where it was.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # It must not pass for an error of a task's.
+    signals.watch_timers()
     streams.install()
+    time.sleep = _in_naps(time.sleep)
     own_process(worker)
     classes.is_in_worker = True
 
@@ -69,7 +71,7 @@ def _work(control_descriptor: int, cells_descriptor: int) -> None:
         return
     runner.main_thread.lend()
     runner.open()
-    signals.lend_to_tasks()
+    signals.lend_handlers()
     threading.Thread(
         target=exit_after, args=(runner.serve,), name="tidemill-control", daemon=True
     ).start()
@@ -95,7 +97,7 @@ def _adopt(
 ) -> None:
     if outlasts_sigterm:
         runner.is_in_job = True
-        signal.signal(signal.SIGTERM, lambda *_: setattr(runner, "is_evicted", True))
+        _outlast_sigterm(runner)
     os.environ.clear()
     os.environ.update(environment)
     with contextlib.suppress(OSError):
@@ -106,21 +108,33 @@ def _adopt(
         sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
 
 
+def _outlast_sigterm(runner: WorkerRunner) -> None:
+    def note_eviction(*_: object) -> None:
+        runner.is_evicted = True
+
+    def spare_child() -> None:  # A task's forked child must end when the task terminates it.
+        if signal.getsignal(signal.SIGTERM) is note_eviction:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    signal.signal(signal.SIGTERM, note_eviction)
+    os.register_at_fork(after_in_child=spare_child)
+
+
 def _prepare_for_tasks(info: WorkerInfo) -> None:
     if "gpus" in info.resources:  # They are handed out, so a task that asked for none gets none.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if info.nthreads == 1:
         os.environ[MARKER] = marker_of(info.address, 0)
-    else:
-        time.sleep = _in_naps(time.sleep)
 
 
 def _in_naps(sleep: Callable[[Any], None]) -> Any:
-    """A sleeping thread cannot be interrupted, and killing this worker would end other tasks."""
+    """Only the main thread can be woken, and killing this worker would end other tasks."""
+    main_thread = threading.get_ident()
 
     @functools.wraps(sleep)
     def napping(seconds: Any, /) -> None:
-        if not isinstance(seconds, (int, float)) or not seconds > _NAP_SECONDS:
+        is_long = isinstance(seconds, (int, float)) and seconds > _NAP_SECONDS
+        if not is_long or threading.get_ident() == main_thread:
             return sleep(seconds)
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:

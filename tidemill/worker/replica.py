@@ -21,6 +21,7 @@ from tidemill.worker.context import Assignment, WorkerContext
 # A sidecar that has made its own value of an attribute is not sent a larger one for each task.
 _WORTH_COPYING_BYTES = 2**20
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, __file__.rsplit(os.sep, 2)[0] + os.sep)
+_USED_FOR_SETTINGS = ("__main__", "builtins", "dask.config", "warnings")
 _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType)
 
 
@@ -50,12 +51,12 @@ class Setup(NamedTuple):
 
 
 def users_modules() -> Iterator[tuple[str, dict[str, Any]]]:
-    """The name and namespace of each module that is not an installed library's."""
+    """The name and namespace of each module whose variables are the user's to set."""
     for name, module in list(sys.modules.items()):
         if type(module) is types.ModuleType:
             file = vars(module).get("__file__")
             is_users = isinstance(file, str) and not file.startswith(_LIBRARIES)
-            if name in ("__main__", "builtins") or (is_users and "-packages/" not in str(file)):
+            if name in _USED_FOR_SETTINGS or (is_users and "-packages/" not in str(file)):
                 yield name, vars(module)
 
 

@@ -172,6 +172,7 @@ class WorkerRunner:
             channel.send(("slot", info._replace(pid=os.getpid()), index))
             self._slots.append(SlotRunner(self, index, channel, cell))
             self._slots[-1].start()
+        self.context._slot = self._slots[0]
 
     def _call(self, call_id: int, pickled: bytes) -> None:
         outcome = self._outcome_of_call(pickled)
@@ -201,6 +202,7 @@ class WorkerRunner:
     def _stop(self) -> None:
         self.stopping, self.takes_tasks = True, False
         self._slots.clear()  # They refer to us, and the cycle would keep the cells mapped.
+        self.context._slot = None
         for channel in (*self._channels, self._control):
             channel.close()
         for cell in self._cells:

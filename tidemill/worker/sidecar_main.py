@@ -40,7 +40,9 @@ def _serve(control: socket.socket) -> None:
         start, order = link.receive()
         link.send("heard")
         _adopt_surroundings(order)
-        sidecar = sidecar or _Sidecar(*start)
+        if sidecar is None:
+            sidecar = _Sidecar(*start)
+            _adopt_surroundings(order)  # What plugins do to them is in there already.
         if any(order.grant.shares[0].devices) and _warm_up(order):
             code = _in_a_fork(functools.partial(sidecar.run, link, order, is_forked=True))
             link.close()
@@ -108,12 +110,13 @@ class _Sidecar:
         self.owner: TaskThread | None = None
         self._link: Link | None = None
         self._has_seceded = self._is_forked = False
+        self.context._slot = self
         prepare_process(self.context)
         threads.pass_places_on()
         import_gate.install()
         os.register_at_fork(after_in_child=self._drop_link)
         setup.repeat(assignment.habits.preload)
-        signals.lend_to_tasks()
+        signals.lend_handlers()
 
     def run(self, link: Link, order: Order, *, is_forked: bool) -> None:
         if is_forked:
