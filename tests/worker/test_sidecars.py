@@ -154,6 +154,16 @@ def test_the_workers_set_up_and_later_changes_are_seen(client, tmp_path):
     client.unregister_worker_plugin("guard")
 
 
+def test_a_tasks_own_logging_set_up_lasts(client, capsys):
+    def work():
+        logging.basicConfig(level=logging.INFO)
+        logging.getLogger("study").info("seen")
+
+    for _ in range(2):
+        run(client, {"cores": 3}, work)
+    assert capsys.readouterr().err == "INFO:study:seen\n" * 2
+
+
 def test_records_reach_the_workers_handlers(client, tmp_path):
     path = tmp_path / "worker.log"
     client.run(logging.basicConfig, filename=path, level=logging.INFO, format="%(message)s")

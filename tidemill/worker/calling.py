@@ -21,6 +21,9 @@ from tidemill.worker.context import TaskThread, WorkerContext
 if TYPE_CHECKING:
     from tidemill.worker.sidecars import Sidecars
 
+# A call this short cannot have forked or opened a file, and is not worth a system call.
+BRIEF_SECONDS = 5e-6
+
 
 class Host(Protocol):
     context: WorkerContext
@@ -98,9 +101,9 @@ class TaskCaller:
             if getpid() != self._pid:
                 forks.exit_child(error)
             return (monotonic_ns() - started) / 1e9, execution.raised(error)
-        if getpid() != self._pid:
-            forks.exit_child(None)
         seconds = (monotonic_ns() - started) / 1e9
+        if seconds > BRIEF_SECONDS and getpid() != self._pid:
+            forks.exit_child(None)
         if type(value) in SCALARS and len(small := pickle.dumps(value, PROTOCOL)) <= limit:
             return seconds, small
         return seconds, execution.keep(value, limit, self._host.context.local_directory, str(run))
@@ -113,7 +116,8 @@ class TaskCaller:
     def _load_function(self, function_id: int) -> Any:
         pickled, is_stateless = self._pickled_functions[function_id]
         modules, began = len(sys.modules), monotonic_ns()
-        function = execution.load_function(pickled)
+        with forks.ChildrenExit():
+            function = execution.load_function(pickled)
         if len(sys.modules) > modules:  # The next worker will have to import them, too.
             self._host.tell_supervisor("imported", (monotonic_ns() - began) / 1e9)
         if is_stateless:

@@ -66,14 +66,14 @@ def flatten(record: logging.LogRecord) -> dict[str, Any]:
     return {**fields, "msg": record.getMessage(), "args": None, "exc_info": None, "exc_text": trace}
 
 
-def take_over(fields: dict[str, Any], is_handled: bool) -> None:
-    """Deal with a record from a sidecar, which may have had handlers of its own for it."""
+def take_over(fields: dict[str, Any], has_handlers: bool, has_console: bool) -> bool:
+    """Deal with a record from a sidecar, and say whether its console is not needed for that."""
     record = logging.makeLogRecord(fields)
     logger = logging.getLogger(record.name)
-    if not is_handled:
+    if not has_handlers and (logger.hasHandlers() or not has_console):
         logger.callHandlers(record)
-    elif _levels:
-        _send_to_user(logger, record)
+        return True
+    return bool(_levels) and _send_to_user(logger, record)
 
 
 def _chain(logger: logging.Logger) -> list[logging.Logger]:
@@ -90,7 +90,8 @@ def _is_default(handler: Any) -> bool:
 
 def _send_to_user(logger: logging.Logger, record: logging.LogRecord) -> bool:
     chain = _chain(logger)
-    wanted = min([_levels.get("", logging.WARNING), *_levels.values()])
+    names = [*(each.name for each in chain[:-1]), ""]
+    wanted = next((_levels[name] for name in names if name in _levels), logging.WARNING)
     if chain[-1] is not logging.root or record.levelno < wanted:
         return False
     try:

@@ -109,6 +109,7 @@ class _Sidecar:
         self.marker: dict[str, str] = {}
         self.owner: TaskThread | None = None
         self._link: Link | None = None
+        self._levels = {"": 30}  # As Python starts: warnings and above.
         self._has_seceded = self._is_forked = False
         self.context._slot = self
         prepare_process(self.context)
@@ -167,8 +168,9 @@ class _Sidecar:
         """Nothing interrupts a task here: its process is killed instead."""
 
     def _ask(self, *message: Any) -> Any:
-        assert self._link is not None
-        return self._link.ask(*message)
+        if (link := self._link) is None:
+            raise ConnectionError("The task has ended.")
+        return link.ask(*message)
 
     def _drop_link(self) -> None:
         link, self._link = self._link, None
@@ -182,12 +184,12 @@ class _Sidecar:
 
         def send(logger: logging.Logger, record: logging.LogRecord) -> bool:
             try:
-                fields = logs.flatten(record)
-            except Exception:  # A handler will say what is wrong with it.
+                own = bool(logs.handlers_of(logger)), logger.hasHandlers()
+                return bool(self._ask("log", logs.flatten(record), *own))
+            except Exception:  # No task is running, or a handler will say what is wrong with it.
                 return False
-            link = self._link
-            return link is not None and link.send("log", fields, bool(logs.handlers_of(logger)))
 
-        for name, level in levels.items():
+        for name, level in levels.items() - self._levels.items():  # A task may have set others.
             logging.getLogger(name).setLevel(level)
+        self._levels = levels
         logs.divert(send)

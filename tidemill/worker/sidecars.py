@@ -183,7 +183,7 @@ class Sidecars:
             elif verb == "log":
                 from tidemill.worker.logs import take_over
 
-                take_over(*details)
+                link.send(take_over(*details))
             elif verb == "fetch":
                 link.send(self._fetch_blob(*details))
             elif verb == "attribute":

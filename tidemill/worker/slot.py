@@ -16,6 +16,7 @@ from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.framing import new_packer
 from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Grant, Message, Outcome
 from tidemill.worker import calling, execution, streams
+from tidemill.worker.calling import BRIEF_SECONDS
 from tidemill.worker.cells import (
     CHILD,
     DEADLINE,
@@ -93,7 +94,8 @@ class SlotRunner:
         return bool(self._waiting)
 
     def is_stopping(self, thread: TaskThread) -> bool:
-        return thread.outside not in self._waiting if thread.outside else bool(self.words[STOP])
+        is_abandoned = bool(thread.outside) and thread.outside not in self._waiting
+        return is_abandoned or 0 < self.words[STOP] == thread.calling
 
     def begin(self, grant: Grant) -> None:
         self.words[STARTED] = now = monotonic_ns()
@@ -181,7 +183,6 @@ class SlotRunner:
             words[DOZING] = 0
             host.tell_supervisor("active")
         run_task, is_seceding = self.caller.run, self._seceding.locked
-        has_own_streams = host.context._is_a_process
         last: list[Message] = []
         outcome: Outcome = NOT_READY
         for run, function_id, payload, inputs in batch:
@@ -194,8 +195,8 @@ class SlotRunner:
             if inputs and None in inputs:
                 inputs = execution.with_previous(inputs, outcome)
             seconds, outcome = run_task(me, run, function_id, payload, inputs, limit)
-            if has_own_streams and streams.mend():
-                self.doubt()
+            if seconds > BRIEF_SECONDS or Printed.may_fail:
+                self._check_streams()
             if is_seceding():  # One of the task's threads is at it.
                 with self._seceding:
                     pass
@@ -216,8 +217,13 @@ class SlotRunner:
             words[UNSENT] += ONE_RECORD + len(record)
             if end > SEND_FROM_BYTES:
                 self._send()
+        self._check_streams()
         words[RUN] = 0
         self._send(*last)
+
+    def _check_streams(self) -> None:
+        if self._host.context._is_a_process and streams.mend():
+            self.doubt()
 
     def _wind_up(self, run: int, outcome: Outcome) -> Outcome:
         """If the supervisor is stopping a run, wait until nothing of it is left."""

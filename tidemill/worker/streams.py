@@ -4,12 +4,15 @@ import contextlib
 import io
 import os
 import sys
-from os import get_inheritable
 from typing import Any
+
+_NAMES = {1: "stdout", 2: "stderr"}
+_spares: dict[int, int] = {}  # A copy of each descriptor, in case a task closes it.
 
 
 class Printed:
     lately = False
+    may_fail = False  # One of the streams has been closed.
 
 
 class _Noting(io.TextIOWrapper):
@@ -21,55 +24,53 @@ class _Noting(io.TextIOWrapper):
 class _NotingBytes(io.BufferedWriter):
     def write(self, data: Any, /) -> int:
         Printed.lately = True
+        if _is_lost(descriptor := self.fileno()):
+            return os.write(_spares[descriptor], data)
         count = super().write(data)
         self.flush()  # Text comes a line at a time, and bytes have no lines to wait for.
         return count
 
-
-_spares: dict[int, int] = {}  # A copy of each descriptor, in case a task closes it.
-_NAMES = {1: "stdout", 2: "stderr"}
+    def close(self) -> None:
+        Printed.may_fail = True
+        super().close()
 
 
 def install() -> None:
-    for descriptor, name in _NAMES.items():
+    for descriptor in _NAMES:
         _spares[descriptor] = os.dup(descriptor)
-        _open(name, descriptor)
+        _open(descriptor)
 
 
-def _open(name: str, descriptor: int) -> None:
+def _open(descriptor: int) -> None:
     buffer = _NotingBytes(io.FileIO(descriptor, "w", closefd=False))
     stream = _Noting(buffer, "utf-8", "backslashreplace", line_buffering=True)
-    setattr(sys, name, stream)
+    setattr(sys, _NAMES[descriptor], stream)
+
+
+def _is_lost(descriptor: int) -> bool:
+    """One that was redirected on purpose is inheritable. A number that was reused is not."""
+    try:
+        return not os.get_inheritable(descriptor)
+    except OSError:
+        return True
 
 
 def mend() -> bool:
-    """Open again what has been closed, and say whether anything was. It follows every task."""
-    try:
-        # A descriptor that was redirected on purpose is inheritable. A reused number is not.
-        if (
-            get_inheritable(1)
-            and get_inheritable(2)
-            and not (sys.stdout.closed or sys.stderr.closed)
-        ):
-            return False
-    except (OSError, ValueError, AttributeError):
-        pass
-    return any([_mend(descriptor) for descriptor in _NAMES])  # noqa: C419 - both are mended.
-
-
-def _mend(descriptor: int) -> bool:
-    try:
-        was_closed = not get_inheritable(descriptor)
-    except OSError:
-        was_closed = True
-        os.dup2(_spares[descriptor], descriptor)
-    try:
-        was_closed |= getattr(getattr(sys, _NAMES[descriptor], None), "closed", False) is True
-    except ValueError:  # Its buffer was detached.
-        was_closed = True
-    if was_closed:
-        is_ours = get_inheritable(descriptor)
-        _open(_NAMES[descriptor], descriptor if is_ours else _spares[descriptor])
+    """Open again what has been closed, and say whether anything was."""
+    Printed.may_fail = was_closed = False
+    for descriptor, name in _NAMES.items():
+        try:
+            was_closed |= not os.get_inheritable(descriptor)
+        except OSError:
+            was_closed = True
+            os.dup2(_spares[descriptor], descriptor)
+        try:
+            is_closed = getattr(getattr(sys, name, None), "closed", False) is True
+        except ValueError:  # Its buffer was detached.
+            is_closed = True
+        if is_closed:
+            was_closed = True
+            _open(descriptor)
     return was_closed
 
 
