@@ -52,6 +52,7 @@ class Background:
             try:
                 await one_round()
                 failures = 0
+                await asyncio.sleep(0)  # A round that did not wait must not hold up the loop.
             except Exception as error:
                 failures += 1
                 if give_up is not None and failures > _FAILED_ROUNDS_ALLOWED:
