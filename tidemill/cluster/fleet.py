@@ -291,9 +291,13 @@ class Fleet:
         self._breakdown, views = breakdown, self._views.values()
         healthy = [v.offer for v in views if v.offer and v.ceiling and v.name not in errors]
         planned = (job for job in self._plan.items() if pool_of(job[1]) not in errors)
-        self._hub.state.supply.expected = sum(len(worker_names(*job)) for job in planned)
-        fully_known = bool(offers) and len(offers) == len(specs)
-        self._hub.state.set_supply(offers if fully_known else None, breakdown, healthy)
+        supply = self._hub.state.supply
+        expected = sum(len(worker_names(*job)) for job in planned)
+        known = offers if offers and len(offers) == len(specs) else None
+        before = (supply.expected, supply.offers, supply.breakdown, supply.healthy)
+        if (expected, known, breakdown, healthy) != before:  # It has every queue reviewed.
+            supply.expected = expected
+            self._hub.state.set_supply(known, breakdown, healthy)
         self._hub.settle()
         self._hub.check_waiters()
 
