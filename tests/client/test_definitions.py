@@ -9,9 +9,9 @@ from tidemill.protocol.pickling import dumps
 
 START = """
     import enum, functools
-    from tidemill import Client
+    from tidemill import Client, get_worker
 
-    client = Client(n_workers=1, threads_per_worker=1, dashboard_address=None)
+    client = Client(n_workers=1, resources={"gpus": 1}, dashboard_address=None)
 """
 CELLS = {
     "a helper that is redefined after an instance has come back": """
@@ -73,6 +73,53 @@ CELLS = {
     type(made).size = 2
     assert client.submit(getattr, made, "size").result() == 2
     """,
+    "a class that has changed since an instance was scattered": """
+    class Base:
+        rate = 1
+
+    class Model(Base):
+        pass
+
+    old = client.scatter(Model())
+    Base.rate = 2
+    assert client.submit(lambda it: (it.rate, isinstance(it, Base)), old).result() == (2, True)
+    assert client.submit(lambda it: it.rate, old).result() == 1  # Nothing newer came with it.
+    rates = lambda *all: ([it.rate for it in all], len(set(map(type, all))))
+    assert client.submit(rates, old, Model()).result() == ([2, 2], 1)
+    new = client.submit(Model)
+    assert client.submit(rates, old, new).result() == ([2, 2], 1)
+    assert client.submit(rates, new, old).result() == ([2, 2], 1)
+    """,
+    "what a task leaves on a class, and a member that is deleted": """
+    class Config:
+        rate = spare = 0
+
+    def table():
+        if not hasattr(Config, "cached"):
+            Config.cached = Config.rate * 100
+        return Config.cached, hasattr(Config, "spare")
+
+    for Config.rate in (1, 2, 1):
+        assert client.submit(table, pure=False).result() == (Config.rate * 100, True)
+    del Config.spare
+    assert client.submit(table).result() == (100, False)
+    """,
+    "what is prepared on a worker": """
+    class Mode(enum.Enum):
+        FAST = 1
+
+    class Site:
+        rate = 1
+
+    def prepare(dask_worker):
+        dask_worker.mode, Site.table = Mode.FAST, "loaded"
+
+    client.run(prepare)
+    for Site.rate in (1, 2):
+        look = lambda: (get_worker().mode is Mode.FAST, Site.table, Site.rate)
+        assert client.submit(look).result() == (True, "loaded", Site.rate)
+    assert client.submit(look, pure=False, resources={"gpus": 1}).result() == (True, "loaded", 2)
+    """,
     "a cached function": """
     @functools.lru_cache(maxsize=50, typed=True)
     def fibonacci(n):
@@ -97,3 +144,50 @@ def importable():
 
 def test_a_cached_function_that_can_be_imported_travels_by_name():
     assert b"its body" not in dumps(importable)
+
+
+TOGETHER = """
+    import functools, pathlib, sys, time
+    from tidemill import Client
+
+    class Config:
+        rate = 0
+
+    class Log:
+        lines = []
+
+    place = sys.argv[1]
+
+    def meet(stage, number):
+        folder = pathlib.Path(place, stage)
+        folder.mkdir(exist_ok=True)
+        (folder / str(number)).touch()
+        while len(list(folder.iterdir())) < 4:
+            time.sleep(0.002)
+
+    def reads(number):
+        meet("reads", number)
+        return Config.rate
+
+    def assigns(number):
+        Config.rate = number
+        meet("assigns", number)
+        return Config.rate
+
+    def appends(number):
+        Log.lines.append(number)
+        meet("appends", number)
+        return Log.lines
+
+    shape = {"n_workers": 1, "threads_per_worker": 4, "processes": sys.argv[2] == "True"}
+    with Client(**shape, dashboard_address=None) as client:
+        futures = [client.submit(reads, Config.rate) for Config.rate in range(4)]
+        assert client.gather(futures) == [0, 1, 2, 3]
+        assert client.gather(client.map(assigns, range(4))) == [0, 1, 2, 3]
+        assert client.gather(client.map(appends, range(4))) == [[0], [1], [2], [3]]
+"""
+
+
+def test_tasks_that_run_together_each_have_the_class_as_it_was_submitted(tmp_path, processes):
+    done = run_python(write_script(tmp_path, TOGETHER), tmp_path, processes)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 
 from tests.support import run_python, write_script
-from tidemill.client.fingerprint import fingerprint, fingerprint_callable
+from tidemill.client import fingerprint as fingerprints
+
+
+def fingerprint(value):
+    return fingerprints.fingerprint(value).digest
+
+
+def fingerprint_callable(function):
+    return fingerprints.fingerprint_callable(function).digest
+
 
 PROGRAM = """
 import collections, dataclasses, enum, functools, json, pathlib, re
@@ -67,7 +76,7 @@ def test_values_that_a_function_could_tell_apart_differ():
     assert len(set(map(fingerprint, values))) == len(values)
 
 
-def test_identity_and_cycles_do_not_matter():
+def test_equal_texts_and_equal_loops_are_alike():
     word, loop, other = "x" * 20, [], []
     loop.append(loop)
     other.append(other)
@@ -180,6 +189,17 @@ def test_wrappers_of_a_built_in_function_are_told_apart():
         "SEEN = []\ndef task(): SEEN.append(1); return len(SEEN)",
         "N = 0\ndef task():\n global N\n N += 1\n return N",
         "def task(): task.n = getattr(task, 'n', 0) + 1; return task.n",
+        "def task(): globals()['N'] = globals().get('N', 0) + 1; return globals()['N']",
+        "def task(): setattr(task, 'n', getattr(task, 'n', 0) + 1); return task.n",
+        "def task(): return task.__dict__.setdefault('n', []).append(1) or len(task.n)",
+        "def task(*, n=0): task.__kwdefaults__['n'] += 1; return n + 1",
+        "def task():\n n = hasattr(task, 'n')\n if n: del task.n\n return int(n)\ntask.n = 0",
+        "from operator import methodcaller\n"
+        "def task(): methodcaller('__setattr__', 'n', getattr(task, 'n', 0) + 1)(task); "
+        "return task.n",
+        "def make(n):\n def f():\n  nonlocal n\n  m = n\n  del n\n  return m\n return f\n"
+        "task = make(1)",
+        "class Model:\n seen = []\ndef task(): Model.seen.append(1); return len(Model.seen)",
         "def make(n):\n def f():\n  nonlocal n\n  n += 1\n  return n\n return f\ntask = make(0)",
     ],
 )

@@ -1,9 +1,13 @@
 import asyncio
+import contextlib
 import os
 import time
 
+import psutil
 import pytest
 
+import tidemill
+from tests.support import wait_until
 from tidemill import Client, KilledWorker, Lock
 
 
@@ -43,6 +47,29 @@ def test_a_dead_holder_lets_go(client):
     with pytest.raises(KilledWorker):
         client.submit(die_holding).result()
     assert Lock("x").acquire(timeout=60)
+
+
+def test_a_holder_whose_node_is_given_up_lets_go(tmp_path):
+    def hold():
+        with Lock("file"):
+            (tmp_path / "held").touch()
+            time.sleep(100)
+
+    with tidemill.config.set({"scheduler.worker-ttl": "2s"}):
+        client = Client(n_workers=1, dashboard_address=None)
+    with client:
+        worker = psutil.Process(client.submit(os.getpid).result())
+        future, node = client.submit(hold), [worker.parents()[1], worker]
+        wait_until((tmp_path / "held").exists)
+        try:
+            for process in node:
+                process.suspend()
+            future.cancel()
+            assert Lock("file").acquire(timeout=30)
+        finally:
+            for process in node:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 async def test_a_cancelled_waiter_gives_up_its_place(make_cluster):

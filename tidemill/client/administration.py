@@ -13,12 +13,12 @@ from tidemill.client.deadlines import Deadline
 from tidemill.client.fingerprint import read_sources_again
 from tidemill.client.nesting import futures_in
 from tidemill.client.options import worker_names
+from tidemill.client.packing import dumps_for_workers
 from tidemill.client.provenance import sources
 from tidemill.client.provisioning import check_plugin, note_upload, read_upload
 from tidemill.client.waiting import Patience
 from tidemill.model.arguments import whole_number
 from tidemill.protocol.failures import raisable, restore, serialization_failure
-from tidemill.protocol.pickling import dumps
 from tidemill.runtime.loops import running_loop
 
 _RESTART_TIMEOUTS = 4  # As with dask: this many times the timeout for connecting.
@@ -180,7 +180,7 @@ class _Info(dict[str, Any]):
 
 def _pickled_call(function: Any, args: Any, kwargs: Any = None, wait: bool = True) -> bytes:
     try:
-        return dumps((function, args, kwargs or {}, wait))
+        return dumps_for_workers((function, args, kwargs or {}, wait))
     except Exception as error:
         raise restore(serialization_failure("The call could not be pickled", error)) from error
 

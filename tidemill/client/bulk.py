@@ -42,12 +42,12 @@ class Upload:
                 nbytes = write_pieces(self._file, pieces)
         self._outcome: Outcome = (STORED, self._name, nbytes, pickled_type)
 
-    def provide_as(self, key: Key, workers: tuple[Any, ...] | None) -> None:
+    def provide_as(self, key: Key, details: tuple[Any, ...]) -> None:
         async def send() -> Message:
-            return ("provide", key, await self._send(), workers)
+            return ("provide", key, await self._send(), details)
 
         if self._file is None:
-            self._session.outbox.send(("provide", key, self._outcome, workers))
+            self._session.outbox.send(("provide", key, self._outcome, details))
         else:
             self._session.outbox.hold_for(send)
 

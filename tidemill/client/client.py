@@ -15,6 +15,7 @@ from tidemill.client.submitter import Submitter
 from tidemill.client.waiting import Patience
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.keys import Key
+from tidemill.worker.context import current
 
 _HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limit", "extensions")
 _UNSUPPORTED = ("serializers", "deserializers")
@@ -44,6 +45,8 @@ class Client(Administration):
             address, scheduler_file, options, asynchronous=asynchronous, loop=loop, timeout=timeout
         )
         self._submitter = Submitter(self, self._session)
+        if (worker := current.worker) is not None:
+            self._session.outbox.send(("in_worker", worker.address))
         self._launch()
         if set_as_default:
             default_clients.append(self)
@@ -123,7 +126,9 @@ class Client(Administration):
             )
         keywords = {} if after is None else {"after": commands.After(after)}
         name = commands.name_of_program(fields[0])
-        return self._submitter.submit_program(run_command, name, tuple(fields), keywords, options)
+        return self._submitter.submit(
+            run_command, tuple(fields), keywords, None, False, options, name
+        )
 
     def gather(
         self,

@@ -1,16 +1,16 @@
 """Fingerprints: equal for the same code and data in any process, and different otherwise.
 
 A pickle will not do. Its bytes vary with hash seeds and object identity, and stay the same when an
-imported function is edited.
+imported function is edited. Run directories keep results under these digests, so the digest of a
+value may change only if it was wrong.
 """
 
 import contextlib
-import dis
+import enum
 import functools
 import marshal
 import pickle
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
@@ -19,30 +19,26 @@ import cloudpickle
 from xxhash import xxh3_128_digest
 
 from tidemill.client import provenance
+from tidemill.client.aliasing import NO_MUTABLES, Aliasing, Mutables, Visit, is_marker, is_mutable
+from tidemill.client.bytecode import Effects, effects_of
 from tidemill.client.future import Future
 from tidemill.client.sources import absolute
 from tidemill.model.files import File, is_url
 from tidemill.protocol import classes
 from tidemill.protocol.filesystem import LocalFiles
-from tidemill.protocol.pickling import PROTOCOL, travels_by_value
+from tidemill.protocol.pickling import PROTOCOL, is_found_by_name, travels_by_value
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 # The last version of marshal whose output does not depend on identity or interning.
 CANONICAL = 2
 
 _DEFINITIONS = (FunctionType, type)
+_CONTAINERS = frozenset({list, dict, set, bytearray})
 _CO_NESTED = 0x10
 _MOST_REMEMBERED = 512
 _LONG_BYTES = 4096
+_DEEPEST = 1000  # Under a raised recursion limit, a deeper walk could overflow the stack.
 _ABSENT = object()
-_EFFECTS = {
-    "LOAD_GLOBAL": "read",
-    "LOAD_NAME": "read",
-    "STORE_GLOBAL": "write",
-    "DELETE_GLOBAL": "write",
-    "STORE_DEREF": "cell",
-    "STORE_ATTR": "attribute",
-}
 # Entries of a class that Python derives from the others, or that say only where it was written.
 _INCIDENTAL = frozenset(
     {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__"}
@@ -53,27 +49,33 @@ _INCIDENTAL = frozenset(
 _Watch: TypeAlias = tuple[Callable[[Any], object], object, object]
 
 
-class CallableFingerprint(NamedTuple):
+class Fingerprint(NamedTuple):
     digest: bytes
-    # No call can change it, so one unpickled copy may serve many tasks.
-    is_stateless: bool
+    mutables: Mutables = NO_MUTABLES
+    modules: frozenset[str] = frozenset()  # Those that workers will import for it.
+    # The rest is about functions and classes.
+    names: frozenset[str] = frozenset()  # The globals and attributes that their code uses.
+    is_stateless: bool = False  # No call can change it, so one unpickled copy may serve many tasks.
+    has_variables: bool = True  # Its code or classes keep mutable data of the user's.
 
 
 class _Remembered(NamedTuple):
     definition: object  # Held, so that its id is not reused.
-    fingerprint: CallableFingerprint
+    fingerprint: Fingerprint
     watches: list[_Watch]
 
 
 _remembered: dict[int, _Remembered] = {}
 
 
-def fingerprint(value: object) -> bytes:
-    """Sixteen bytes for a value. Raises if the value cannot be pickled."""
-    return xxh3_128_digest(_Walk().digest(value))
+def fingerprint(value: object, prefix: bytes = b"") -> Fingerprint:
+    """Raises if the value cannot be pickled, or is nested very deeply."""
+    walk = _Walk()
+    digest = prefix + xxh3_128_digest(walk.digest(value) + walk.aliasing.trail())
+    return Fingerprint(digest, walk.aliasing.mutables, frozenset(walk.modules))
 
 
-def fingerprint_callable(function: object) -> CallableFingerprint:
+def fingerprint_callable(function: object) -> Fingerprint:
     """Like ``fingerprint``, but remembered until something that it covers changes."""
     known = _remembered.get(id(function))
     if known is not None:
@@ -87,8 +89,14 @@ def fingerprint_callable(function: object) -> CallableFingerprint:
             pass
     walk = _Walk(in_definition=True)
     uploads = b"".join(sorted(provenance.sources.uploaded.values()))  # Any task may read them.
-    digest = xxh3_128_digest(walk.digest(function) + uploads)
-    result = CallableFingerprint(digest, not (walk.saw_mutable_data or walk.saw_stateful_code))
+    result = Fingerprint(
+        xxh3_128_digest(walk.digest(function) + uploads + walk.aliasing.trail()),
+        walk.aliasing.mutables,
+        frozenset(walk.modules),
+        frozenset(walk.names),
+        not (walk.saw_mutable_data or walk.saw_stateful_code),
+        walk.saw_variables,
+    )
     if len(_remembered) >= _MOST_REMEMBERED:
         _remembered.clear()
     if walk.saw_mutable_data or walk.saw_bulky_data:
@@ -115,27 +123,45 @@ class _Walk:
     def __init__(self, *, in_definition: bool = False) -> None:
         self.watches: list[_Watch] = []
         self.classes: list[type] = []  # Those that travel by value.
+        self.modules: set[str] = set()
+        self.names: set[str] = set()
+        self.aliasing = Aliasing()
         self.saw_mutable_data = False
         self.saw_bulky_data = False  # Remembering it would keep its memory.
         self.saw_stateful_code = False
+        self.saw_variables = False
         self._in_definition = in_definition
-        self._done: dict[int, tuple[object, bytes]] = {}
+        self._done: dict[int, Visit] = {}
         self._open: dict[int, int] = {}
+        self._globals: set[tuple[int, str]] = set()
+        self._fixed_state: object = None  # The fields of the immutable object that was last met.
 
-    def digest(self, value: Any) -> bytes:
+    def digest(self, value: Any, is_news: bool = True) -> bytes:
+        """Meeting an object again is no news if it is reached by the same name."""
         kind = type(value)
         if kind in ATOMS:
             is_long_bytes = kind is bytes and len(value) > _LONG_BYTES
             return self._shorten(value if is_long_bytes else marshal.dumps(value, CANONICAL), kind)
-        identity = id(value)
-        if identity in self._done:
-            return self._done[identity][1]
+        identity, aliasing, depth = id(value), self.aliasing, len(self._open)
+        if visit := self._done.get(identity):
+            if is_news:
+                aliasing.revisit(visit)
+            return visit[1]
         if identity in self._open:
-            return b"^%d" % (len(self._open) - self._open[identity])
-        self._open[identity] = len(self._open)
+            if isinstance(value, (enum.Enum, *_DEFINITIONS)):
+                aliasing.loops_met += 1
+            else:
+                aliasing.mutables_met += 1
+            return b"^%d" % (depth - self._open[identity])
+        if depth >= _DEEPEST:
+            raise RecursionError(f"It is nested over {_DEEPEST} deep.")
+        mutables, loops = aliasing.mutables_met, aliasing.loops_met
+        self._open[identity] = depth
         digest = self._composite(value, kind)
         del self._open[identity]
-        self._done[identity] = (value, digest)
+        if isinstance(value, (type, ModuleType)) or (kind is FunctionType and _has_name(value)):
+            aliasing.mutables_met, aliasing.loops_met = mutables, loops  # There is only one.
+        self._done[identity] = aliasing.leave(value, digest, mutables, loops)
         return digest
 
     def _shorten(self, data: bytes, kind: type) -> bytes:
@@ -159,18 +185,18 @@ class _Walk:
             self.saw_mutable_data = True
             return self._items(b"file", (value.location, value.output, _version_of(value)))
         if isinstance(value, _DEFINITIONS):
-            if self._in_definition:
-                return self._definition(value)
-            return fingerprint_callable(value).digest
+            return self._definition(value) if self._in_definition else self._remembered(value)
         if isinstance(value, ModuleType):
             return self._module(value)
         if kind is CodeType:
-            return _read_code(value).digest
+            return _code_digest(value, id(value))
         if kind is frozenset:
             return _join(b"frozenset", sorted(map(self.digest, value)))
         # Built-in functions, descriptors and the like are covered by what they belong to.
-        is_fixed = kind is BuiltinFunctionType or kind in _WRAPPERS
+        is_fixed = kind not in _CONTAINERS and (kind in _WRAPPERS or is_marker(kind))
         self.saw_mutable_data |= not is_fixed
+        if kind in _CONTAINERS and value is not self._fixed_state:
+            self.aliasing.meet(value)
         if kind is list:
             return self._items(b"list", value)
         if kind is dict:  # Its order counts, since a function can see it.
@@ -181,30 +207,40 @@ class _Walk:
             return _join(b"set", sorted(map(self.digest, value)))
         if kind is bytearray or kind is pickle.PickleBuffer:
             return b"b" + xxh3_128_digest(value if kind is bytearray else value.raw())
-        return self._object(value, kind)
+        return self._object(value, kind, is_fixed)
 
-    def _object(self, value: Any, kind: type) -> bytes:
+    def _object(self, value: Any, kind: type, is_fixed: bool) -> bytes:
         reducer = cloudpickle.Pickler.dispatch_table.get(kind)
         reduced = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
         if isinstance(reduced, str):
-            home = sys.modules.get(getattr(value, "__module__", None) or "")
-            is_imported = home is not None and not travels_by_value(home.__name__)
-            name = (home if is_imported else None, reduced, getattr(value, "__wrapped__", None))
+            name = (_home_of_global(value, reduced), reduced, getattr(value, "__wrapped__", None))
             return self._items(b"global", name)
         build, arguments, *rest = reduced
         if isinstance(value, (set, frozenset)) and arguments == (list(value),):
             arguments = (frozenset(value),)
+        parts = [self.digest(build), self.digest(arguments)]
+        if not is_fixed and is_mutable(value):
+            self.aliasing.meet(value)
+        elif rest:
+            self._fixed_state = rest[0]
         contents = [part and list(part) for part in rest[1:3]]
-        return self._items(b"object", (build, arguments, *rest[:1], *contents))
+        return _join(b"object", [*parts, *map(self.digest, (*rest[:1], *contents))])
 
     def _module(self, module: ModuleType) -> bytes:
         name = module.__name__
         if name != "__main__" and travels_by_value(name):
             names = (each for each in vars(module) if not each.startswith("__"))
-            self.saw_stateful_code = True
+            self.saw_stateful_code = self.saw_variables = True
             return _join(b"module", self._namespace(vars(module), sorted(names)))
+        self.modules.add(name)
         self.watches.append((vars(module).get, "__spec__", vars(module).get("__spec__")))
         return self._items(b"module", (name, provenance.stamp(module)))
+
+    def _remembered(self, definition: Any) -> bytes:
+        known = fingerprint_callable(definition)
+        self.modules |= known.modules
+        self.aliasing.absorb(known.mutables)
+        return known.digest
 
     def _definition(self, definition: Any) -> bytes:
         home = provenance.home_of(definition)
@@ -215,12 +251,13 @@ class _Walk:
             if home is None or not provenance.is_installed(home):
                 parts += self._function(definition, imported=home is not None)
         elif home is None:
+            outer, self.aliasing.owner = self.aliasing.owner, definition
             parts += self._class(definition)
+            self.aliasing.owner = outer
         return _join(b"definition", parts)
 
     def _class(self, cls: type) -> list[bytes]:
-        # A worker has one object for all versions of a class, and unpickling sets its members.
-        self.saw_stateful_code = True
+        self.saw_stateful_code = True  # A worker chooses its classes anew for each task.
         self.classes.append(cls)
         members = vars(cls)
         self.watches.append((len, members, len(members)))
@@ -232,27 +269,39 @@ class _Walk:
         return [*parts, *self._namespace(members, sorted(names))]
 
     def _function(self, function: FunctionType, *, imported: bool) -> list[bytes]:
-        code, cells = _read_code(function.__code__), function.__code__.co_freevars
-        self.saw_stateful_code |= not imported and (
-            code.sets_attributes or bool(code.writes) or not code.assigned_cells.isdisjoint(cells)
-        )
+        code, effects = function.__code__, effects_of(function.__code__)
+        self.names |= effects.names
+        if not imported:
+            self.saw_stateful_code |= _may_change_itself(function, effects)
+            self.saw_variables |= bool(effects.writes)
         texts = (function.__name__, function.__doc__, _annotations(function))
-        parts = [code.digest, *map(self.digest, texts)]
+        parts = [_code_digest(code, id(code)), *map(self.digest, texts)]
         for name in ("__code__", "__defaults__", "__kwdefaults__", "__name__", "__doc__"):
             self.watches.append((function.__getattribute__, name, getattr(function, name)))
-        parts += (self._reference(value, imported) for value in function.__defaults__ or ())
+        parts += (self._variable("", value, imported) for value in function.__defaults__ or ())
         for namespace in (function.__kwdefaults__ or {}, vars(function)):
             self.watches.append((len, namespace, len(namespace)))
             parts += self._namespace(namespace, sorted(namespace), imported)
-        parts += (self._cell(cell, imported) for cell in function.__closure__ or ())
-        if modules := _modules_behind(function, code, imported):
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            parts.append(self._cell(name, cell, imported, name in effects.assigned_cells))
+        self.modules |= effects.imports_by_name
+        if modules := _modules_behind(function, effects, imported):
+            self.modules.update(modules)
             parts.append(self.digest(provenance.sources.stamp(modules)))
         # What an imported function assigns is its own running state, wherever it runs.
-        names = [name for name in code.reads if not (imported and name in code.writes)]
-        return parts + self._namespace(function.__globals__, names, imported)
+        names = sorted(effects.reads - effects.writes if imported else effects.reads)
+        aliasing = self.aliasing
+        before = aliasing.mutables_met
+        parts += self._namespace(function.__globals__, names, imported, are_globals=True)
+        aliasing.mutables_met = before  # A copy of the function would have the same globals.
+        return parts
 
     def _namespace(
-        self, namespace: Mapping[str, Any], names: Iterable[str], imported: bool = False
+        self,
+        namespace: Mapping[str, Any],
+        names: Iterable[str],
+        imported: bool = False,
+        are_globals: bool = False,
     ) -> list[bytes]:
         parts: list[bytes] = []
         for name in names:
@@ -261,43 +310,92 @@ class _Walk:
             if name == "__annotations__":
                 value = repr(value)
             if value is not _ABSENT:
-                parts += (self.digest(name), self._reference(value, imported))
+                is_news = not are_globals or (id(namespace), name) not in self._globals
+                if are_globals:
+                    self._globals.add((id(namespace), name))
+                parts += (self.digest(name), self._variable(name, value, imported, is_news))
         return parts
 
-    def _cell(self, cell: CellType, imported: bool) -> bytes:
+    def _cell(self, name: str, cell: CellType, imported: bool, is_assigned: bool) -> bytes:
+        if is_assigned and not imported:
+            self.saw_variables = True
+            self.aliasing.meet(cell)
+        elif not imported:
+            self.aliasing.read([cell])
         try:
             value = cell.cell_contents
         except ValueError:
             self.saw_mutable_data = True
             return b"empty"
         self.watches.append((cell.__getattribute__, "cell_contents", value))
-        return self._reference(value, imported)
+        return self._variable(name, value, imported)
 
-    def _reference(self, value: Any, imported: bool) -> bytes:
+    def _variable(self, name: str, value: Any, imported: bool, is_news: bool = True) -> bytes:
         # A worker has its own copy of an imported module's lists, caches and locks.
         if imported and not _is_constant(value):
             return b"local"
-        return self.digest(value)
+        if name == "repr_running" and value == set():  # Of a dataclass, which may be remembered.
+            return _join(b"set", ())
+        before = self.aliasing.mutables_met
+        digest = self.digest(value, is_news)
+        if self.aliasing.mutables_met > before and not _is_generated(name):
+            self.saw_variables |= type(value) is not FunctionType  # That speaks for itself.
+        return digest
 
 
 class _Slotted:
     __slots__ = ("slot",)
 
 
-_WRAPPERS = frozenset({property, classmethod, staticmethod, type(vars(_Slotted)["slot"])})
+_WRAPPERS = frozenset(
+    {BuiltinFunctionType, property, classmethod, staticmethod, type(vars(_Slotted)["slot"])}
+)
 
 
-def _modules_behind(function: FunctionType, code: "_Code", imported: bool) -> tuple[str, ...]:
-    """What it imports itself, and the submodules that it may reach as a package's attributes."""
-    package = function.__globals__.get("__package__") or ""
-    # The imports of an imported function are among those of its module.
-    modules = [] if imported else [absolute(name, package) for name in code.imports]
-    values = [*map(function.__globals__.get, code.reads), *(function.__defaults__ or ())]
+def _is_generated(name: str) -> bool:
+    """The bookkeeping that Python adds to enums, named tuples and other classes."""
+    return name[:1] == "_" == name[-1:] or name == "_field_defaults"
+
+
+def _has_name(function: FunctionType) -> bool:
+    return isinstance(function.__module__, str) and is_found_by_name(function)
+
+
+def _home_of_global(value: object, name: str) -> ModuleType | None:
+    module = getattr(value, "__module__", None)
+    if module is None and type(value).__module__ != "builtins":  # As with SciPy's ufuncs.
+        module = pickle.whichmodule(value, name)  # type: ignore[attr-defined]
+    home = sys.modules.get(module or "")
+    return home if home is not None and not travels_by_value(home.__name__) else None
+
+
+def _captured(function: FunctionType, global_names: Iterable[str]) -> list[object]:
+    values = [*map(function.__globals__.get, global_names), *(function.__defaults__ or ())]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):
             values.append(cell.cell_contents)
+    return values
+
+
+def _may_change_itself(function: FunctionType, effects: Effects) -> bool:
+    """Or another function that travels with it, which is itself a mutable object."""
+    assigns_cells = not effects.assigned_cells.isdisjoint(function.__code__.co_freevars)
+    if effects.sets_attributes or effects.writes or assigns_cells:
+        return True
+    values = [*_captured(function, effects.handles), *(function.__kwdefaults__ or {}).values()]
+    return any(
+        isinstance(each, (*_DEFINITIONS, tuple)) and not _is_constant(each) for each in values
+    )
+
+
+def _modules_behind(function: FunctionType, effects: Effects, imported: bool) -> tuple[str, ...]:
+    """What it imports itself, and the submodules that it may reach as a package's attributes."""
+    package = function.__globals__.get("__package__") or ""
+    # The imports of an imported function are among those of its module.
+    modules = [] if imported else [absolute(name, package) for name in effects.imports]
+    values = _captured(function, effects.reads)
     for name in [*modules, *(each.__name__ for each in values if isinstance(each, ModuleType))]:
-        modules += provenance.sources.submodules(name, code.attributes)
+        modules += provenance.sources.submodules(name, effects.names)
     return tuple(sorted(modules))
 
 
@@ -327,44 +425,10 @@ def _annotations(function: FunctionType) -> str:
         return ""
 
 
-class _Code(NamedTuple):
-    digest: bytes
-    reads: tuple[str, ...]
-    writes: frozenset[str]
-    assigned_cells: frozenset[str]
-    sets_attributes: bool
-    imports: tuple[str, ...]
-    attributes: frozenset[str]
-
-
-def _read_code(code: CodeType) -> _Code:
-    return _read_code_once(code, id(code))
-
-
 @functools.lru_cache(maxsize=2048)
-def _read_code_once(code: CodeType, _identity: int) -> _Code:
-    """What code does, without its file or line numbers, and the globals that it touches."""
-    touched: defaultdict[str, set[str]] = defaultdict(set)
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for index, instruction in enumerate(instructions):
-        if instruction.opname == "IMPORT_NAME":
-            level, members = (each.argval for each in instructions[index - 2 : index])
-            name = "." * level + instruction.argval
-            prefix = f"{name}." if instruction.argval else name
-            touched["import"].update([name, *(prefix + member for member in members or ())])
-        if effect := _EFFECTS.get(instruction.opname):
-            touched[effect].add(instruction.argval)
-    inner = [_read_code(each) for each in code.co_consts if isinstance(each, CodeType)]
+def _code_digest(code: CodeType, _identity: int) -> bytes:
+    """What code does, without its file or line numbers."""
     signature = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
     names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
     body = (code.co_code, code.co_exceptiontable, code.co_consts, code.co_flags & ~_CO_NESTED)
-    digest = _Walk().digest((signature, names, body))
-    return _Code(
-        digest,
-        tuple(sorted(touched["read"].union(*(each.reads for each in inner)))),
-        frozenset(touched["write"]).union(*(each.writes for each in inner)),
-        frozenset(touched["cell"]).union(*(each.assigned_cells for each in inner)),
-        bool(touched["attribute"]) or any(each.sets_attributes for each in inner),
-        tuple(sorted(touched["import"].union(*(each.imports for each in inner)))),
-        frozenset(code.co_names).union(*(each.attributes for each in inner)),
-    )
+    return _Walk().digest((signature, names, body))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tidemill.client import results
@@ -14,7 +15,8 @@ from tidemill.model.commands import Output
 from tidemill.model.files import check_name
 from tidemill.model.keys import Key
 from tidemill.model.wording import Explanation
-from tidemill.protocol.pickling import input_value
+from tidemill.protocol.pickling import carried, input_value
+from tidemill.worker.context import get_worker
 
 if TYPE_CHECKING:
     from tidemill.client.client import Client
@@ -59,7 +61,7 @@ class Future:
             return None
         try:
             if isinstance(outcome, bytes):
-                return type(pickle.loads(outcome))
+                return type(results.load_for(self.client, pickle.loads, outcome))
             return pickle.loads(outcome[3])
         except Exception:
             return None
@@ -116,9 +118,19 @@ class Future:
 
     def __reduce__(self) -> tuple[Any, ...]:
         found = pickling.found
-        if found is None:
-            return _rebind, (self.key, self.client._session.identity.get("address"))
-        return input_value, (found.setdefault(self.key, (len(found), self))[0],)
+        if found is not None:
+            return input_value, (found.setdefault(self.key, (len(found), self))[0],)
+        if carried.futures is not None:
+            carried.futures.append(self)
+        return _rebind, (self.key, self.client._session.identity.get("address"), self._entry.origin)
+
+    def _outlive_run(self, run: int, futures: Sequence[Future]) -> None:
+        """For futures in a task's result: have the scheduler keep them as long as it keeps that."""
+        address = get_worker().address
+        for session in {future.client._session for future in futures}:
+            keys = [future.key for future in futures if future.client._session is session]
+            with contextlib.suppress(RuntimeError, ConnectionError):  # Its client has closed.
+                session.ask("carry_in_result", address, run, keys).result()
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         # dask keeps one expression for each token, and that must not hold an earlier future.
@@ -150,7 +162,10 @@ def _look_up(key: Key, client: Client | None) -> tuple[Client, Entry]:
     return client, client._submitter.want(key)
 
 
-def _rebind(key: Key, address: str | None) -> Future:
+def _rebind(key: Key, address: str | None, origin: bytes | None = None) -> Future:
     from tidemill.client.current import get_client
 
-    return Future(key, get_client(address))
+    client = results.reading.client
+    if client is None or address not in (None, client._session.identity.get("address")):
+        client = get_client(address)
+    return Future(key, client, client._submitter.want(key, origin))

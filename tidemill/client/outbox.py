@@ -5,8 +5,9 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Coroutine, Sized
 from typing import Any, NamedTuple
 
+from tidemill.model.keys import Key
 from tidemill.protocol.channel import Channel
-from tidemill.protocol.messages import Message
+from tidemill.protocol.messages import UNKNOWN, Lineage, Message
 from tidemill.runtime.background import Background
 
 # A turn of the loop handles about this many tasks, so that a huge submission does not stall it.
@@ -21,7 +22,8 @@ class Header(NamedTuple):
     kind: str
     options: tuple[Any, ...]
     definition: tuple[bytes, bool]  # The pickled function, and whether it is stateless.
-    origin: bytes | None = None  # As in the scheduler's ``Options``.
+    lineage: Lineage = UNKNOWN
+    carried: tuple[Key, ...] = ()  # Futures that reach the function as futures.
 
 
 class Outbox:
@@ -101,7 +103,7 @@ class Outbox:
             if header is not open_header and header != open_header:
                 self._define(header, messages)
                 open_header, open_calls = header, []
-                messages.append(("submit", *header[:3], header.origin, open_calls))
+                messages.append(("submit", *header[:3], *header[4:], open_calls))
             open_calls += content
             room -= len(content)
         return messages, None

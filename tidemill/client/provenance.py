@@ -11,7 +11,9 @@ from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_128_hexdigest
 
+from tidemill.client.packages import Packages
 from tidemill.client.sources import Sources, is_installed_at
+from tidemill.protocol import classes
 from tidemill.protocol.pickling import is_found_by_name, travels_by_value
 
 logger = logging.getLogger("tidemill.client")
@@ -21,6 +23,7 @@ _stamps: dict[str, tuple[object, str]] = {}
 _ordinals: WeakKeyDictionary[type, int] = WeakKeyDictionary()
 _counters: dict[tuple[str, str], Iterator[int]] = defaultdict(lambda: itertools.count(1))
 sources = Sources()
+packages = Packages(sources)
 
 
 def home_of(definition: Any) -> ModuleType | None:
@@ -35,8 +38,10 @@ def home_of(definition: Any) -> ModuleType | None:
     return sys.modules[name] if is_found_by_name(definition) or is_built_in else None
 
 
-def ordinal_of(cls: type) -> int:
+def ordinal_of(cls: type) -> int | bytes:
     """What tells apart equal classes that one function has made. 0 for those at the top level."""
+    if arrived_as := classes.name_on_arrival(cls):  # Each process would count in its own order.
+        return arrived_as
     if cls not in _ordinals:
         name = (cls.__module__, cls.__qualname__)
         _ordinals[cls] = 0 if is_found_by_name(cls) else next(_counters[name])
@@ -62,6 +67,7 @@ def stamp(module: ModuleType) -> str:
     if known is None or known[0] is not spec:
         if known is not None:  # It was reloaded.
             sources.forget()
+            packages.forget()
         fresh = _fresh_stamp(module)
         if known is not None and known[1] != fresh:
             logger.warning(
@@ -76,6 +82,7 @@ def stamp(module: ModuleType) -> str:
 def forget() -> None:
     _stamps.clear()
     sources.forget()
+    packages.forget()
 
 
 def _fresh_stamp(module: ModuleType) -> str:

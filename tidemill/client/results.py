@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import threading
 from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -16,9 +17,17 @@ from tidemill.protocol.failures import raisable, restore, serialization_failure
 from tidemill.protocol.messages import CANCELLED, FAILED, STORED, Outcome
 
 if TYPE_CHECKING:
+    from tidemill.client.client import Client
     from tidemill.client.future import Future
 
 SKIPPED = object()
+
+
+class _Reading(threading.local):
+    client: Client | None = None
+
+
+reading = _Reading()
 
 
 async def value_of(future: Future, patience: Patience) -> Any:
@@ -84,9 +93,18 @@ def _error(future: Future, outcome: Outcome) -> BaseException:
     return restore(outcome[1])
 
 
-def _unpickle(future: Future, load: Callable[[Any], Any], source: Any) -> Any:
+def load_for(client: Client, load: Callable[[Any], Any], source: Any) -> Any:
+    """Futures in the value become futures of this client."""
+    reading.client = client
     try:
         return load(source)
+    finally:
+        reading.client = None
+
+
+def _unpickle(future: Future, load: Callable[[Any], Any], source: Any) -> Any:
+    try:
+        return load_for(future.client, load, source)
     except (Exception, SystemExit) as error:
         problem = f"The result of {future.key!r} could not be unpickled in the client"
         failure = serialization_failure(problem, error)

@@ -12,10 +12,11 @@ from xxhash import xxh3_128
 from tidemill.client import provenance
 from tidemill.client.fingerprint import ATOMS
 from tidemill.client.future import Future
-from tidemill.client.submitter import Submitter, pickle_arguments
+from tidemill.client.packing import ClientPickler, Packed, pack
+from tidemill.client.submitter import Submitter
 from tidemill.model.keys import Key
-from tidemill.protocol.messages import INLINE_LIMIT
-from tidemill.protocol.pickling import Pickler, Pieces, pickled_type
+from tidemill.protocol.messages import INLINE_LIMIT, Lineage
+from tidemill.protocol.pickling import Pieces, pickled_type
 
 # Each is kept alive while it is remembered, and a stream of them may not fit in memory.
 _MOST_OBJECTS = 256
@@ -43,18 +44,19 @@ class Sharing:
         """A future for the value if it is large without the arrays in it, and else the value."""
         if type(value) in ATOMS and sys.getsizeof(value) <= INLINE_LIMIT:
             return value
-        is_large = id(value) in self._sent or isinstance(
-            _pickled(value, self.pickler, may_hold_futures=True), Pieces
-        )
-        return self.send(value) if is_large else value
+        if id(value) not in self._sent:
+            packed = _packed(value, self.pickler, may_have_inputs=True)
+            if packed is None or not isinstance(packed.payload, Pieces):
+                return value
+        return self.send(value)
 
     def send(self, value: Any) -> Any:
         """A future for the whole value if that is large, and else the value."""
         if known := self._sent.get(id(value)):
             self._sent.move_to_end(id(value))
             return known[1]
-        pieces = _pickled(value)
-        if not isinstance(pieces, Pieces):
+        packed = _packed(value)
+        if packed is None or not isinstance(pieces := packed.payload, Pieces):
             return value
         # A bound method or a wrapper is a new object each time, so it is known by its content.
         # Data is not: two equal arrays would then be one in a task that writes to either.
@@ -62,7 +64,7 @@ class Sharing:
         key = f"{type(value).__name__}-pickle-{token}"
         future = self._submitter.reuse(key)
         if future is None:
-            future = self._submitter.provide(key, pieces, pickled_type(value))
+            future = self._submitter.provide(key, packed, value_type=pickled_type(value))
             self.sent_bytes += pieces.nbytes
         self._sent[id(value)] = (value, future, pieces.nbytes)
         self._held_bytes += pieces.nbytes
@@ -70,14 +72,12 @@ class Sharing:
             self._held_bytes -= self._sent.popitem(last=False)[1][2]
         return future
 
-    def store(self, key: Key, value: Any) -> Future | None:
+    def store(self, key: Key, value: Any, lineage: Lineage) -> Future | None:
         """Put a value of any size under a key. None if only a task could make it."""
         if known := self._submitter.reuse(key):
             return known
-        payload = _pickled(value)
-        return (
-            None if payload is None else self._submitter.provide(key, payload, pickled_type(value))
-        )
+        packed = _packed(value)
+        return packed and self._submitter.provide(key, packed, lineage, pickled_type(value))
 
     def clear(self) -> None:
         self._sent.clear()
@@ -91,17 +91,17 @@ def _digest(pieces: Pieces) -> str:
     return digest.hexdigest()
 
 
-def _pickled(
-    value: Any, pickler: Any = Pickler, may_hold_futures: bool = False
-) -> bytes | Pieces | None:
+def _packed(
+    value: Any, pickler: Any = ClientPickler, may_have_inputs: bool = False
+) -> Packed | None:
     try:
-        payload, inputs = pickle_arguments(value, pickler)
+        packed = pack(value, INLINE_LIMIT, pickler, resolving=True)
     except Exception:  # The task that takes it instead will say why it cannot be pickled.
         return None
-    return None if inputs and not may_hold_futures else payload
+    return None if packed.inputs and not may_have_inputs else packed
 
 
-class _Pickler(Pickler):
+class _Pickler(ClientPickler):
     def __init__(self, sharing: Sharing, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._sharing = sharing
@@ -124,4 +124,4 @@ class _Pickler(Pickler):
         if isinstance(obj, self._array) and obj.nbytes > INLINE_LIMIT:
             shared = sharing.send(obj)
             return NotImplemented if shared is obj else shared.__reduce__()
-        return NotImplemented
+        return super().reducer_override(obj)

@@ -49,23 +49,20 @@ class Sources:
 
     def stamp(self, names: tuple[str, ...]) -> str:
         """One hash of these modules, and of all of the user's that they import."""
-        if self._path != sys.path:
-            self._path, self._specs, self._stamps = sys.path.copy(), {}, {}
-            self._sources = {name: each for name, each in self._sources.items() if each.digest}
+        self._follow_path()
         if (known := self._stamps.get(names)) is not None:
             return known
-        digests: dict[str, bytes] = {}
-        pending, seen = list(names), set[str]()
-        while pending:
-            if (name := pending.pop()) and name not in seen:
-                seen.add(name)
-                pending.append(name.rpartition(".")[0])
-                source = self._source(name)
-                pending += source.imports
-                if source.digest:
-                    digests[name] = source.digest
+        digests = {name: each.digest for name, each in self._reach(names).items() if each.digest}
         stamp = self._stamps[names] = xxh3_128_hexdigest(repr(sorted(digests.items())).encode())
         return stamp
+
+    def installed_behind(self, names: Iterable[str]) -> set[str]:
+        """The top-level modules that these reach by imports, other than the user's own."""
+        self._follow_path()
+        return {name for name in self._reach(names) if "." not in name and not self.is_own(name)}
+
+    def is_own(self, name: str) -> bool:
+        return self._spec(name) is not None
 
     def submodules(self, package: str, attributes: Collection[str]) -> list[str]:
         """Those that code which uses these attributes may reach, as in ``package.model.run``."""
@@ -74,6 +71,19 @@ class Sources:
             if (spec := self._spec(parent)) and spec.submodule_search_locations:
                 found += filter(self._spec, (f"{parent}.{name}" for name in attributes))
         return found[1:]
+
+    def _follow_path(self) -> None:
+        if self._path != sys.path:
+            self._path, self._specs, self._stamps = sys.path.copy(), {}, {}
+            self._sources = {name: each for name, each in self._sources.items() if each.digest}
+
+    def _reach(self, names: Iterable[str]) -> dict[str, _Source]:
+        pending, found = list(names), dict[str, _Source]()
+        while pending:
+            if (name := pending.pop()) and name not in found:
+                found[name] = source = self._source(name)
+                pending += (name.rpartition(".")[0], *source.imports)
+        return found
 
     def _source(self, name: str) -> _Source:
         if (source := self._sources.get(name)) is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
+import logging
 import marshal
 import os
 import pickle
@@ -14,70 +15,48 @@ from typing import TYPE_CHECKING, Any
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tidemill.client.bulk import Upload
-from tidemill.client.callees import Callee, Callees
+from tidemill.client.callees import Callee, Callees, of_its_first_argument
+from tidemill.client.calls import Calls, fingerprint_of
 from tidemill.client.deadlines import deadline_in_force, with_deadline
-from tidemill.client.fingerprint import ATOMS, CANONICAL, fingerprint
-from tidemill.client.future import Future, pickling
-from tidemill.client.ledger import IS_CANCELLED, LOCK, Entry
-from tidemill.client.options import ranks_in_options
+from tidemill.client.fingerprint import ATOMS, CANONICAL
+from tidemill.client.future import Future
+from tidemill.client.ledger import IS_CANCELLED, IS_PENDING, LOCK, Entry
 from tidemill.client.outbox import CALLS_PER_TURN, Header
+from tidemill.client.packing import ClientPickler, Packed, pack, plain_pickler
+from tidemill.client.provenance import packages
 from tidemill.client.session import Session
 from tidemill.model.files import travel
 from tidemill.model.keys import Key, check_key, kind_of
 from tidemill.protocol.failures import restore, serialization_failure
-from tidemill.protocol.messages import CANCELLED, FAILED, INLINE_LIMIT, Failure, Message
-from tidemill.protocol.pickling import PROTOCOL, Pickler, Pieces, pickled_type, serialize
+from tidemill.protocol.messages import (
+    CANCELLED,
+    FAILED,
+    INLINE_LIMIT,
+    UNKNOWN,
+    Failure,
+    Lineage,
+    Message,
+)
+from tidemill.protocol.pickling import PROTOCOL, Pieces, pickled_type
 
 if TYPE_CHECKING:
     from tidemill.client.client import Client
 
+logger = logging.getLogger("tidemill.client")
+
 # Keywords of a ``map`` that take more than this are sent once, not with every call.
 _SHARE_KEYWORDS_FROM = 2048
-
-
-class _Keywords:
-    """The keyword arguments of one or many calls."""
-
-    __slots__ = ("are_atoms", "digest", "value")
-
-    def __init__(
-        self, kwargs: dict[str, Any], callee: Callee, pure: bool, options: tuple[Any, ...] = ()
-    ) -> None:
-        self.value: Any = kwargs or None
-        self.are_atoms = ATOMS.issuperset(map(type, kwargs.values()))
-        self.digest = callee.digest
-        if options and (ranks := ranks_in_options(options)):  # Its result is a list of that length.
-            self.digest += b"ranks%d" % ranks
-        if kwargs and pure:
-            names = list(kwargs) if callee.sees_keyword_order else sorted(kwargs)
-            self.digest += _token((*names, *map(kwargs.get, names)), self.are_atoms)
-
-
-def _token(values: tuple[Any, ...], are_atoms: bool) -> bytes:
-    if are_atoms:
-        return marshal.dumps(values, CANONICAL)
-    try:
-        return b"#" + fingerprint(values)
-    except Exception:  # Then this call is like no other; pickling will say more.
-        return os.urandom(16)
-
-
-def _note_origin(future: Future, digest: bytes, args: tuple[Any, ...], pure: bool) -> None:
-    if not future._entry.origin:
-        future._entry.origin = _origin(digest, args, pure)
-
-
-def _origin(digest: bytes, args: tuple[Any, ...], pure: bool) -> bytes:
-    token = _token(args, ATOMS.issuperset(map(type, args))) if pure else os.urandom(16)
-    return xxh3_128_digest(digest + token)
+_PLAIN = ATOMS | {Future}
+_PART_OF_A_CALL = Lineage(packages=())  # The call's own lineage covers it.
 
 
 class Submitter:
     def __init__(self, client: Client, session: Session) -> None:
         self._client = client
         self._session = session
-        self.callees = Callees(self.provide)
+        self.callees = Callees(lambda key, packed: self.provide(key, packed, _PART_OF_A_CALL))
         self._serials = itertools.count(int.from_bytes(os.urandom(8)) << 64)
+        self._has_warned_of_a_name = False
 
     def submit(
         self,
@@ -87,36 +66,17 @@ class Submitter:
         key: Any,
         pure: bool,
         options: tuple[Any, ...],
+        kind: str = "",
     ) -> Future:
-        callee = self.callees.get(function)
-        header, keywords = callee.header, _Keywords(kwargs, callee, pure, options)
+        """``kind`` takes the place of the function's name, in keys and for learning durations."""
+        calls = Calls(function, self.callees.get(function), kwargs, pure, options)
+        header, prefix = calls.callee.header, kind or calls.callee.name
         if key is not None:
             key = check_key(key)
-            header = header._replace(kind=kind_of(key))
-        if options:
-            header = header._replace(options=options)
-        if pure and self._session.is_recorded:
-            origin = b"" if key is None else _origin(keywords.digest, args, pure)
-            header = header._replace(origin=origin)
-        held: list[Future] = []
-        call = self._encode(callee, args, keywords, key, callee.name, pure, held)
-        future = call if isinstance(call, Future) else self._register(header, [call])[0]
-        if key is not None:
-            _note_origin(future, keywords.digest, args, pure)
-        return future
-
-    def submit_program(
-        self,
-        function: Any,
-        name: str,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        options: tuple[Any, ...],
-    ) -> Future:
-        """An impure call whose durations are learned under the program's name."""
-        callee, held = self.callees.get(function), list[Future]()
-        header = Header(callee.digest, name, options, callee.header.definition)
-        call = self._encode(callee, args, _Keywords(kwargs, callee, False), None, name, False, held)
+            kind = kind_of(key)
+        if kind or options or (pure and self._session.is_recorded):
+            header = self._header(calls, kind or prefix, options)
+        call = self._encode(header, calls, args, key, prefix)
         return call if isinstance(call, Future) else self._register(header, [call])[0]
 
     def submit_as(
@@ -127,154 +87,169 @@ class Submitter:
         args: tuple[Any, ...],
         options: tuple[Any, ...],
         pickler: Callable[..., Any],
+        lineage: Lineage = UNKNOWN,
     ) -> Future:
         """A call that a library has named. It is neither fingerprinted nor recorded."""
-        held: list[Future] = []
-        call = self._encode_with_care(key, (args, None), held, pickler)
-        if isinstance(call, Future):
-            return call
-        return self._register(
-            Header(callee.digest, kind, options, callee.header.definition), [call]
-        )[0]
+        header = Header(callee.header.digest, kind, options, callee.header.definition, lineage)
+        return self._send_with_care(header, key, (args, None), (), pickler)
 
     def map(
         self,
         function: Any,
-        calls: Iterable[tuple[Any, ...]],
+        arguments: Iterable[tuple[Any, ...]],
         kwargs: dict[str, Any],
         key: Any,
         pure: bool,
         options: tuple[Any, ...],
     ) -> list[Future]:
-        callee = self.callees.get(function)
+        calls = Calls(function, self.callees.get(function), kwargs, pure, options)
         keys: Iterable[Key | None] = itertools.repeat(None)
-        prefix = kind = callee.name
+        prefix = kind = calls.callee.name
         if isinstance(key, str):
             prefix, kind = key, kind_of(key)
         elif key is not None:
-            keys, calls = [check_key(each) for each in key], list(calls)
-            if len(keys) != len(calls):
-                raise ValueError(f"map got {len(keys)} keys for {len(calls)} calls.")
+            keys, arguments = [check_key(each) for each in key], list(arguments)
+            if len(keys) != len(arguments):
+                raise ValueError(f"map got {len(keys)} keys for {len(arguments)} calls.")
             kind = kind_of(keys[0]) if keys else kind
-        is_recorded = pure and self._session.is_recorded
-        if is_recorded and isinstance(keys, list):  # Each call then has an origin of its own.
-            pairs = zip(calls, keys, strict=True)
-            return [
-                self.submit(function, args, kwargs, each, pure, options) for args, each in pairs
-            ]
-        header = callee.header._replace(
-            kind=kind, options=options, origin=b"" if is_recorded else None
-        )
-        keywords = _Keywords(kwargs, callee, pure, options)
-        self._share(keywords)
+        header = self._header(calls, kind, options)
+        self._share_keywords(calls)
         futures: list[Future] = []
-        pairs = zip(calls, keys, strict=False)
-        while True:
-            held: list[Future] = []
-            encoded = [
-                self._encode(callee, args, keywords, each, prefix, pure, held)
-                for args, each in itertools.islice(pairs, CALLS_PER_TURN)
-            ]
-            if not encoded:
-                break
+        pairs = zip(arguments, keys, strict=False)
+        while encoded := [
+            self._encode(header, calls, args, each, prefix)
+            for args, each in itertools.islice(pairs, CALLS_PER_TURN)
+        ]:
             fresh = iter(self._register(header, [e for e in encoded if not isinstance(e, Future)]))
             futures += [each if isinstance(each, Future) else next(fresh) for each in encoded]
-        for future, args in zip(futures, calls, strict=True) if isinstance(keys, list) else ():
-            _note_origin(future, keywords.digest, args, pure)
         return futures
 
     def scatter(self, value: Any, name: Any, hashed: bool, workers: Any) -> Future:
-        token = xxh3_128_hexdigest(_token((value,), False)) if hashed else self._unique()
+        known = fingerprint_of((value,)) if hashed else None
+        token = xxh3_128_hexdigest(known.digest) if known else self._unique()
         if name is None:
             key: Key = f"{type(value).__name__}-{token}"
         else:  # A name that is in use keeps its value, for the sake of tasks that were given it.
             key = check_key(name)
             with LOCK:
                 key = f"{key!s}-{token}" if self._session.holds(key) else key
-        if workers is None and (known := self.reuse(key)):
-            return known
+        if workers is None and (future := self.reuse(key)):
+            return future
         try:
-            serialized = serialize(value)
+            packed = pack(value)
         except Exception as error:
             problem = f"The {type(value).__name__} to scatter could not be pickled"
             raise restore(serialization_failure(problem, error)) from error
-        future = self.provide(key, serialized, pickled_type(value), workers)
-        if name is not None:
-            future._entry.origin = token.encode()
-        return future
+        origin = b"" if name is None else token.encode()
+        lineage = self._lineage(origin, known.modules) if known else Lineage(origin)
+        return self.provide(key, packed, lineage, pickled_type(value), workers)
 
-    def want(self, key: Any) -> Entry:
+    def want(self, key: Any, origin: bytes | None = None) -> Entry:
         """Hold a key that someone else has submitted."""
-        key = check_key(key)
+        key, session = check_key(key), self._session
         with LOCK:
-            self._session.check_not_ended()
-            if not self._session.holds(key):
-                self._session.outbox.send(("want", [key]))
-            return self._session.hold(key)
+            session.check_not_ended()
+            if session.holds(key):
+                return session.hold(key)
+            session.outbox.send(("want", [key]))
+            # A name alone does not tell which work it stands for this time.
+            return self._hold(key, os.urandom(16) if origin is None else origin)
+
+    def _header(self, calls: Calls, kind: str, options: tuple[Any, ...]) -> Header:
+        digest, _, _, definition, *_ = calls.callee.header
+        lineage = self._lineage(b"", calls.modules) if calls.is_pure else UNKNOWN
+        return Header(digest, kind, options, definition, lineage)
+
+    def _lineage(self, origin: bytes, modules: frozenset[str]) -> Lineage:
+        return Lineage(origin, packages.behind(modules) if self._session.is_recorded else None)
 
     def _encode(
-        self,
-        callee: Callee,
-        args: tuple[Any, ...],
-        keywords: _Keywords,
-        key: Key | None,
-        prefix: str,
-        pure: bool,
-        held: list[Future],
+        self, header: Header, calls: Calls, args: tuple[Any, ...], key: Key | None, prefix: str
     ) -> Message | Future:
-        """One call as the scheduler takes it, or its future if there is nothing to send."""
+        """A plain call as the scheduler takes it. Any other is submitted here."""
         are_atoms = ATOMS.issuperset(map(type, args))
-        if key is None and pure:
-            key = f"{prefix}-{xxh3_128_hexdigest(keywords.digest + _token(args, are_atoms))}"
-        elif key is None:
-            key = f"{prefix}-{next(self._serials):032x}"
+        if key is None and are_atoms and calls.are_atoms and calls.callee.is_plain:
+            payload = pickle.dumps((args, calls.keywords), PROTOCOL)
+            if len(payload) <= INLINE_LIMIT:
+                if not calls.is_pure:
+                    return (f"{prefix}-{next(self._serials):032x}", payload, ())
+                token = xxh3_128_hexdigest(calls.digest + marshal.dumps(args, CANONICAL))
+                return (f"{prefix}-{token}", payload, ())
+            del payload
+        digest, modules, joins_function, joins_keywords = calls.identify(args, are_atoms)
+        origin, callee = b"", calls.callee
+        if key is not None:
+            origin = xxh3_128_digest(digest) if calls.is_pure else os.urandom(16)
+        else:
+            token = xxh3_128_hexdigest(digest) if calls.is_pure else self._unique()
+            key = f"{prefix}-{token}"
         if callee.failure is not None:
             return self._failed(key, callee.failure)
+        if key in self._session.entries and (future := self.reuse(key)):
+            if calls.is_pure and origin and future._entry.origin != origin:
+                self._warn_of_a_name(key)
+            return future
+        if calls.is_pure and self._session.is_recorded and (modules or origin):
+            header = header._replace(lineage=self._lineage(origin, modules | calls.modules))
+        elif origin:
+            header = header._replace(lineage=Lineage(origin))
         if callee.stored is not None:
             args = (callee.stored, *args)
-        elif are_atoms and keywords.are_atoms:
-            payload = pickle.dumps((args, keywords.value), PROTOCOL)
-            if len(payload) <= INLINE_LIMIT:
-                return (key, payload, ())
-            del payload
-        if known := self.reuse(key):
-            return known
+        elif callee.is_sent_with_each_call or (joins_function and not callee.carried):
+            header, args = of_its_first_argument(header), (calls.function, *args)
+        keywords = calls.keywords if joins_keywords else calls.stored_keywords or calls.keywords
+        is_plain = calls.are_atoms and _PLAIN.issuperset(map(type, args))
+        pickler = plain_pickler if is_plain else ClientPickler
+        return self._send_with_care(header, key, (args, keywords), callee.carried, pickler)
+
+    def _send_with_care(
+        self,
+        header: Header,
+        key: Key,
+        arguments: Any,
+        carried: Sequence[Future],
+        pickler: Callable[..., Any],
+    ) -> Future:
         travel.outputs = outputs = list[str]()
         try:
-            call = self._encode_with_care(key, (args, keywords.value), held)
-        finally:
-            travel.outputs = None
-        if outputs and self._session.is_recorded:
-            self._session.outbox.send(("publishes", key, [*map(os.fsencode, outputs)]))
-        return call
-
-    def _encode_with_care(
-        self, key: Key, arguments: Any, held: list[Future], pickler: Callable[..., Any] = Pickler
-    ) -> Message | Future:
-        """``held`` collects the futures that must outlive the sending of the call."""
-        try:
-            payload, inputs = pickle_arguments(arguments, pickler)
+            payload, inputs, more = pack(arguments, INLINE_LIMIT, pickler, resolving=True)
         except Exception as error:
             problem = f"The arguments of {key!r} could not be pickled"
             return self._failed(key, serialization_failure(problem, error))
+        finally:
+            travel.outputs = None
         for future in inputs:
             if future._entry.status is IS_CANCELLED:
                 return self._cancelled(key, f"its input {future.key!r} was cancelled or released")
-            held.append(future if future.client is self._client else self._borrow(future))
-        keys = [future.key for future in inputs]
-        if isinstance(payload, bytes):
-            return (key, payload, keys)
-        held.append(self.provide(f"arguments-{self._unique()}", payload))
-        return (key, None, [*keys, held[-1].key])
+        inputs = [each if each.client is self._client else self._borrow(each) for each in inputs]
+        if isinstance(payload, Pieces):
+            packed = Packed(payload, [], [])
+            inputs.append(self.provide(f"arguments-{self._unique()}", packed, _PART_OF_A_CALL))
+        if outputs and self._session.is_recorded:
+            self._session.outbox.send(("publishes", key, [*map(os.fsencode, outputs)]))
+        if (carried or more) and (carried := self._at_hand([*carried, *more])):
+            header = header._replace(carried=tuple(future.key for future in carried))
+        inline = payload if isinstance(payload, bytes) else None
+        return self._register(header, [(key, inline, [future.key for future in inputs])])[0]
 
-    def _share(self, keywords: _Keywords) -> None:
-        if keywords.value is None:
+    def _share_keywords(self, calls: Calls) -> None:
+        if calls.keywords is None:
             return
         with contextlib.suppress(Exception):  # Each call will then report the problem.
-            payload, inputs = pickle_arguments(keywords.value)
-            if not inputs and (isinstance(payload, Pieces) or len(payload) > _SHARE_KEYWORDS_FROM):
-                keywords.value = self.provide(f"keywords-{self._unique()}", payload)
-                keywords.are_atoms = False
+            packed = pack(calls.keywords, resolving=True)
+            is_bulky = isinstance(packed.payload, Pieces)
+            if not packed.inputs and (is_bulky or len(packed.payload) > _SHARE_KEYWORDS_FROM):
+                stored = self.provide(f"keywords-{self._unique()}", packed, _PART_OF_A_CALL)
+                calls.share_keywords(stored, is_bulky)
+
+    def _warn_of_a_name(self, key: Key) -> None:
+        if not self._has_warned_of_a_name:
+            self._has_warned_of_a_name = True
+            logger.warning(
+                "The key %r already stands for another call, so its future has that call's "
+                "result. Drop the earlier future first, or choose another key.",
+                key,
+            )
 
     def _register(self, header: Header, calls: Sequence[Message]) -> list[Future]:
         session, client = self._session, self._client
@@ -290,23 +265,34 @@ class Submitter:
             # Send first: an interrupt must not leave an entry for a task that nobody will run.
             if fresh := [call for call in calls if call[0] not in entries]:
                 session.outbox.submit(header, fresh)
-            futures = [Future(call[0], client, session.hold(call[0])) for call in calls]
+            if origin := header.lineage.origin:
+                futures = [Future(call[0], client, self._hold(call[0], origin)) for call in calls]
+            else:
+                futures = [Future(call[0], client, session.hold(call[0])) for call in calls]
         session.relief.note(len(entries), len(calls))
         return futures
 
     def provide(
-        self, key: Key, value: bytes | Pieces, value_type: bytes = b"", workers: Any = None
+        self,
+        key: Key,
+        packed: Packed,
+        lineage: Lineage = UNKNOWN,
+        value_type: bytes = b"",
+        workers: Any = None,
     ) -> Future:
-        session = self._session
+        session, value = self._session, packed.payload
         session.check_not_ended()
+        carried = self._at_hand(packed.carried)
+        details = (workers, lineage, [future.key for future in carried])
         upload = Upload(session, value, value_type) if isinstance(value, Pieces) else None
         with LOCK:
             session.check_not_ended()
+            session.holds(key)  # A future of this key may have just been dropped.
             if upload is not None:
-                upload.provide_as(key, workers)
+                upload.provide_as(key, details)
             else:
-                session.outbox.send(("provide", key, value, workers))
-            return Future(key, self._client, session.hold(key))
+                session.outbox.send(("provide", key, value, details))
+            return Future(key, self._client, self._hold(key, lineage.origin))
 
     def reuse(self, key: Key) -> Future | None:
         """Another future for a key, if this client has one."""
@@ -325,7 +311,7 @@ class Submitter:
         """The scheduler is told too, so that dependants fail in the same way."""
         with LOCK:
             self._session.check_not_ended()
-            self._session.outbox.send(("provide", key, (FAILED, failure), None))
+            self._session.outbox.send(("provide", key, (FAILED, failure), (None, UNKNOWN, ())))
             return Future(key, self._client, self._session.hold(key))
 
     def _cancelled(self, key: Key, reason: str) -> Future:
@@ -333,35 +319,47 @@ class Submitter:
         entry.settle((CANCELLED, reason))
         return Future(key, self._client, entry)
 
+    def _hold(self, key: Key, origin: bytes) -> Entry:
+        """A key keeps the meaning that it had first. The caller holds the lock."""
+        entry = self._session.hold(key)
+        if entry.references == 1:
+            entry.origin = origin
+        return entry
+
+    def _at_hand(self, futures: Iterable[Future]) -> list[Future]:
+        """Futures of ours for those that this cluster can keep alive."""
+        return [
+            each if each.client is self._client else self._borrow(each)
+            for each in futures
+            if self._shares_a_cluster_with(each) and each._entry.status is not IS_CANCELLED
+        ]
+
+    def _shares_a_cluster_with(self, future: Future) -> bool:
+        theirs, ours = future.client._session.identity, self._session.identity
+        return not (ours and theirs) or ours["id"] == theirs["id"]
+
     def _borrow(self, future: Future) -> Future:
         """Our own future for another client's, asked for once the scheduler has heard of it."""
-        theirs, ours = future.client._session, self._session
-        if ours.identity and theirs.identity.get("id") != ours.identity["id"]:
+        if not self._shares_a_cluster_with(future):
             raise ValueError(
                 f"The future {future.key!r} belongs to another cluster. Pass its result instead."
             )
+        theirs, ours = future.client._session, self._session
 
         async def want() -> Message:
-            with contextlib.suppress(RuntimeError, ConnectionError):  # That client has closed.
-                await asyncio.wrap_future(theirs.ask("barrier"))
+            if heard is not None:
+                with contextlib.suppress(ConnectionError):  # That client has closed.
+                    await asyncio.wrap_future(heard)
             ours.ask("barrier").add_done_callback(lambda _: future)  # Keeps it alive until then.
             return ("want", [future.key])
 
         with LOCK:
             if not ours.holds(future.key):
+                # Asked now, so that it precedes any wait of that client for us.
+                is_news = future._entry.status is IS_PENDING and not theirs.ended
+                heard = theirs.ask("barrier") if is_news else None
                 ours.outbox.hold_for(want)
-            return Future(future.key, self._client, ours.hold(future.key))
+            return Future(future.key, self._client, self._hold(future.key, future._entry.origin))
 
     def _unique(self) -> str:
         return f"{next(self._serials):032x}"
-
-
-def pickle_arguments(
-    arguments: Any, pickler: Callable[..., Any] = Pickler
-) -> tuple[bytes | Pieces, list[Future]]:
-    outer, pickling.found = pickling.found, {}
-    try:
-        payload = serialize(arguments, INLINE_LIMIT, pickler)
-        return payload, [future for _, future in pickling.found.values()]
-    finally:
-        pickling.found = outer

@@ -32,6 +32,24 @@ class Failure(NamedTuple):
     traceback: str = ""
 
 
+class Package(NamedTuple):
+    """An installed package that a task can reach."""
+
+    release: str  # Its name and version, and a hash of its files.
+    installed: float  # When.
+
+
+class Lineage(NamedTuple):
+    """What a task stands for, as far as its key does not tell."""
+
+    origin: bytes = b""  # For a key that the user chose: the fingerprint of its call or value.
+    # None if neither its result nor what is made from that can be known to hold in another run.
+    packages: tuple[Package, ...] | frozenset[Package] | None = None
+
+
+UNKNOWN: Final = Lineage()
+
+
 class Source(NamedTuple):
     """A store that holds a blob."""
 

@@ -6,18 +6,21 @@ import pickle
 import sys
 import threading
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import cloudpickle
 
 from tidemill.protocol import classes
+from tidemill.protocol.depth import dump_within_the_stack
 from tidemill.protocol.messages import INLINE_LIMIT
 
 PROTOCOL = 5
 # Types whose pickle is short and needs none of cloudpickle's care.
 SCALARS = frozenset({type(None), bool, int, float})
+# The random generators that a process has one of: their type's name, and where they are.
+_GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtrand", "_rand")}
 
 
 class Pieces(NamedTuple):
@@ -88,16 +91,31 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is FunctionType:
             return super().reducer_override(obj)
         if not issubclass(kind, type):
-            return NotImplemented
+            return _reduce_generator(obj) if kind.__name__ in _GENERATORS else NotImplemented
         reduced = super().reducer_override(obj)
         is_by_value = reduced is not NotImplemented and len(reduced) > 2
-        return classes.with_origin(obj, reduced) if is_by_value else reduced
+        return self.reduce_class(obj, reduced) if is_by_value else reduced
+
+    def reduce_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        return classes.with_version(cls, reduced)
 
 
-def dumps(value: Any) -> bytes:
+def _reduce_generator(generator: object) -> Any:
+    """``random.random`` is a method of one. A copy would give every task the same numbers."""
+    home, name = _GENERATORS[type(generator).__name__]
+    if getattr(sys.modules.get(home), name, None) is not generator:
+        return NotImplemented
+    return getattr, (sys.modules[home], name)
+
+
+def dumps(value: Any, pickler: Callable[..., Any] = Pickler) -> bytes:
     file = io.BytesIO()
-    Pickler(file, PROTOCOL).dump(value)
+    dump_within_the_stack(pickler(file, PROTOCOL), value)
     return file.getvalue()
+
+
+def load_pieces(stream: bytes, buffers: list[Any]) -> Any:
+    return pickle.loads(stream, buffers=buffers)
 
 
 def serialize(
@@ -114,7 +132,7 @@ def serialize(
         buffers.append(view)
         return False
 
-    pickler(_Sink(stream), PROTOCOL, keep_in_band).dump(value)
+    dump_within_the_stack(pickler(_Sink(stream), PROTOCOL, keep_in_band), value)
     if not buffers and sum(map(len, stream)) <= limit:
         return b"".join(stream)
     return Pieces(stream, buffers)
@@ -126,6 +144,18 @@ def pickled_type(value: object) -> bytes:
     except Exception:
         return b""
     return data if len(data) <= INLINE_LIMIT else b""
+
+
+class CarriedFuture(Protocol):
+    def _outlive_run(self, run: int, futures: Sequence[Any]) -> None: ...
+
+
+class _Carried(threading.local):
+    futures: list[CarriedFuture] | None = None
+
+
+# While a value is pickled: the futures in it that will arrive as futures.
+carried = _Carried()
 
 
 class _Inputs(threading.local):

@@ -1,6 +1,7 @@
 """Private temporary folders that do not outlive their process, or else the next one's start."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import re
@@ -48,12 +49,17 @@ class Scratch:
 def restore_folder(folder: str) -> None:
     """Make a scratch folder again if a cleaner has removed it."""
     parent, name = os.path.split(folder)
-    if os.path.isdir(folder) or folder in _removed or not _NAME.fullmatch(name):
+    if folder in _removed or not _NAME.fullmatch(name):
         return
-    restore_folder(parent)
-    os.makedirs(parent, exist_ok=True)
-    with contextlib.suppress(FileExistsError):
-        os.mkdir(folder, 0o700 | _RESTORED)
+    if not os.path.lexists(folder):
+        restore_folder(parent)
+        os.makedirs(parent, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder, 0o700 | _RESTORED)
+    # Some mounts give every file one owner, so only a folder like /tmp, which all share, is judged.
+    if os.lstat(folder).st_uid != os.getuid() and os.stat(parent).st_mode & stat.S_ISVTX:
+        message = f"Another user has taken {folder}. Set temporary-directory to a folder of yours."
+        raise PermissionError(errno.EACCES, message)
 
 
 def _mark() -> str:

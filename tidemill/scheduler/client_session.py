@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tidemill.model.keys import Key
 from tidemill.protocol.blobs import blob_path, write_blob
 from tidemill.protocol.channel import Channel
-from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome
+from tidemill.protocol.messages import FAILED, STORED, Failure, Lineage, Message, Outcome, Package
 from tidemill.protocol.pickling import Pieces
 from tidemill.scheduler import reports
 from tidemill.scheduler.deadlines import Deadline
@@ -93,17 +93,30 @@ class ClientSession:
             self._functions[digest] = self._state.define_function(*definition)
 
     def _on_submit(
-        self, digest: bytes, kind: str, options: Any, origin: bytes | None, calls: Sequence[Message]
+        self,
+        digest: bytes,
+        kind: str,
+        fields: tuple[Any, ...],
+        lineage: tuple[Any, ...],
+        carried: Sequence[Key],
+        calls: Sequence[Message],
     ) -> None:
-        if self._recorder is None:
-            origin = None
+        recorder, function = self._recorder, self._functions[digest]
+        options = _options(fields, self._lineage(lineage))
+        if recorder is None:
+            self._state.submit(self._client, function, kind, options, calls, carried)
         else:
-            self._recorder.edits.tasks_begin()
-            if origin is not None:
-                calls = self._recorder.sift(self._client, origin, calls)
-        chosen = _options(options, origin)
-        self._state.submit(self._client, self._functions[digest], kind, chosen, calls)
+            for chosen, some in recorder.sift(self._client, options, calls):
+                self._state.submit(self._client, function, kind, chosen, some, carried)
         self._hub.relief.note(len(self._state.graph.tasks), len(calls))
+
+    def _lineage(self, fields: tuple[Any, ...]) -> Lineage:
+        origin, packages = fields
+        is_recorded = packages is not None and self._recorder is not None
+        return Lineage(origin, _packages(packages) if is_recorded else None)
+
+    def _ask_carry_in_result(self, worker: str, run: int, keys: Sequence[Key]) -> None:
+        self._state.carry_in_result(worker, run, keys)
 
     def _on_publishes(self, key: Key, places: Sequence[bytes]) -> None:
         if self._recorder is not None:
@@ -130,12 +143,17 @@ class ClientSession:
         self._client.is_nested = True
         del self._hub.broadcast.audience[self._channel]  # It would print it all over again.
 
-    def _on_provide(self, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None) -> None:
+    def _on_in_worker(self, address: str) -> None:
+        if worker := self._state.roster.workers.get(address):
+            self._hub.clients[self._channel] = worker.node
+
+    def _on_provide(self, key: Key, outcome: Outcome, details: tuple[Any, ...]) -> None:
+        workers, lineage, carried = details
         if isinstance(outcome, bytes) and len(outcome) > self._state.inline_limit:
             outcome = self._spill(outcome)
         if not isinstance(outcome, bytes) and outcome[0] == STORED:
             self._hub.store.hold_open(outcome[1])
-        self._state.provide(self._client, key, outcome, workers)
+        self._state.provide(self._client, key, outcome, workers, self._lineage(lineage), carried)
 
     def _spill(self, pickled: bytes) -> Outcome:
         name = f"s{os.urandom(12).hex()}"
@@ -308,12 +326,17 @@ class ClientSession:
 
 
 @functools.lru_cache(maxsize=1024)
-def _options(fields: tuple[Any, ...], origin: bytes | None) -> Options:
+def _options(fields: tuple[Any, ...], lineage: Lineage) -> Options:
     """Tasks with equal options share one object."""
     if not fields:
-        return Options(origin=origin)
+        return Options(lineage=lineage)
     priority, retries, is_program, *where = fields
     constraint = Constraint(*where)
     return Options(
-        priority, retries, ANYWHERE if constraint == ANYWHERE else constraint, is_program, origin
+        priority, retries, ANYWHERE if constraint == ANYWHERE else constraint, is_program, lineage
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def _packages(fields: tuple[Any, ...]) -> frozenset[Package]:
+    return frozenset(map(Package._make, fields))

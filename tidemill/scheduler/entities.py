@@ -9,7 +9,16 @@ from typing import Any, Final, NamedTuple, TypeAlias
 from tidemill.model.keys import Key
 from tidemill.model.resources import Needs
 from tidemill.protocol.address import split_address
-from tidemill.protocol.messages import STORED, Failure, Message, Outcome, Source, WorkerInfo
+from tidemill.protocol.messages import (
+    STORED,
+    UNKNOWN,
+    Failure,
+    Lineage,
+    Message,
+    Outcome,
+    Source,
+    WorkerInfo,
+)
 from tidemill.scheduler.durations import Kind
 from tidemill.scheduler.stages import NO_STAGE
 
@@ -45,8 +54,7 @@ class Options(NamedTuple):
     retries: int = 0
     constraint: Constraint = ANYWHERE
     is_program: bool = False  # It is sent SIGTERM, and waited for, before it is run elsewhere.
-    # If its result is to be recorded: what a key that the user chose stands for, or else nothing.
-    origin: bytes | None = None
+    lineage: Lineage = UNKNOWN  # Its result is recorded if the packages are known.
 
 
 class Function(NamedTuple):
@@ -228,9 +236,10 @@ class Slot:
 
 
 class ClientState:
-    __slots__ = ("alone", "batch", "is_nested", "wants")
+    __slots__ = ("alone", "batch", "is_nested", "uses_keys", "wants")
 
-    def __init__(self) -> None:
+    def __init__(self, *, uses_keys: bool = True) -> None:
+        self.uses_keys = uses_keys  # Else the key of a task that it wants may be given to another.
         self.wants = 0  # How many tasks.
         self.alone = (self,)  # Shared by all the tasks that only this client wants.
         self.is_nested = False  # It belongs to a task.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from tidemill.model.keys import Key
 from tidemill.model.resources import Needs
 from tidemill.protocol.messages import CANCELLED, FAILED, PENDING, Failure, Outcome
+from tidemill.scheduler.carried import Carried
 from tidemill.scheduler.entities import (
     ACTIVE,
     ERRED,
@@ -37,14 +38,34 @@ class TaskGraph:
         self.news: dict[ClientState, list[tuple[Key, Outcome]]] = {}
         # Stands in for the clients of fire-and-forget tasks, until those have ended.
         self.keeper = ClientState()
+        self.carried = Carried()
         self.inline_bytes = 0
         # Told of a task that has failed, and of how many failed with it.
         self.on_failure: Callable[[Task, Failure, int], None] = lambda *_: None
 
-    def reusable(self, key: Key) -> Task | None:
-        """The task of this key, unless it is only kept as an ancestor: then the key is free."""
+    def reusable(self, key: Key, origin: bytes = b"") -> Task | None:
+        """The task that a submission of this key gets, unless the key is free for a new one.
+
+        It is free if the task is only kept as an ancestor, or is other work that nobody holds.
+        """
         task = self.tasks.get(key)
-        return task if task is not None and (task.wanted_by or task.needed_by) else None
+        if task is None or not (task.wanted_by or task.needed_by):
+            return None
+        lineage = task.options.lineage
+        if origin and origin != lineage.origin:
+            if not any(client.uses_keys for client in task.wanted_by):
+                return None
+            # Its dependants' keys will no longer tell what they were made from.
+            task.options = task.options._replace(lineage=lineage._replace(packages=None))
+        return task
+
+    def carry(self, carrier: Task, keys: Iterable[Key], *, in_value: bool) -> None:
+        """Keep the tasks of futures that are in a task's value, or else in its call."""
+        tasks = [each for each in map(self.tasks.get, keys) if each and each is not carrier]
+        earlier = self.carried.replace(carrier, tasks, in_value=in_value)
+        for task in tasks:
+            self.want(task, self.carried.holder)
+        self.unwant(earlier, self.carried.holder)
 
     def add(self, task: Task, client: ClientState) -> None:
         self.tasks[task.key] = task
@@ -94,6 +115,8 @@ class TaskGraph:
             task.function = task.payload = None
             if dependencies:
                 self._unlink(task)
+            if task in self.carried.in_calls:
+                dependencies += tuple(self._put_down(task, in_value=False))
         if task.dependents:
             self._deliver(task.dependents)
         self._announce(task, value if isinstance(value, bytes) else value.outcome)
@@ -155,7 +178,7 @@ class TaskGraph:
             doomed[task] = None
         for task in doomed:
             for each in task.wanted_by:
-                if force or each is client:
+                if force or each is client or each is self.carried.holder:
                     self._drop_want(task, each)
                     self.tell(each, task.key, (CANCELLED, reason))
         self._collect(list(doomed))
@@ -255,13 +278,26 @@ class TaskGraph:
                 self.inline_bytes -= len(value)
             elif type(value) is Blob:
                 self._replicas.release(value)
+            if task in self.carried.in_values:
+                stack += self._put_down(task, in_value=True)
             if task.dependents:
                 task.state = RELEASED
                 continue
+            if task in self.carried.in_calls:
+                stack += self._put_down(task, in_value=False)
             task.state, task.function, task.payload = FORGOTTEN, None, None
             self._unlink(task)
             if self.tasks.get(task.key) is task:
                 del self.tasks[task.key]
+
+    def _put_down(self, carrier: Task, *, in_value: bool) -> list[Task]:
+        """The tasks that may have been kept for this one alone."""
+        holder = self.carried.holder
+        tasks = self.carried.replace(carrier, [], in_value=in_value)
+        for task in tasks:
+            if holder in task.wanted_by:
+                self._drop_want(task, holder)
+        return tasks
 
     @staticmethod
     def _unlink(task: Task) -> None:

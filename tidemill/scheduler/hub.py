@@ -43,7 +43,7 @@ class Hub:
         self.setups = Setups(self)
         self.broadcast = Broadcast(output_rate, self.notify)
         self.channels: dict[Peer, Channel] = {}
-        self.clients: dict[Channel, None] = {}
+        self.clients: dict[Channel, Node | None] = {}  # With the node, for that of a task.
         self.silence: dict[Node, float] = {}  # Seconds since each node was heard from.
         self.log: deque[tuple[float, Any, str]] = deque(maxlen=_LOG_LENGTH)
         self.on_membership: list[Callable[[Membership], None]] = []
@@ -126,6 +126,9 @@ class Hub:
     def hang_up_on(self, node: Node, reason: str) -> None:
         if channel := self.channels.get(node):
             self.farewells[node] = reason
+            # A frozen node keeps them open, and its tasks' locks would never be free.
+            for client in [each for each, home in self.clients.items() if home is node]:
+                client.abort()
             channel.abort()
 
     def record(self, worker_name: Any, text: str, level: int = logging.INFO) -> None:

@@ -5,27 +5,31 @@ import contextlib
 import itertools
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
 from tidemill.model.keys import Key
 from tidemill.model.wording import counted
 from tidemill.protocol.blobs import blob_path
 from tidemill.protocol.handshake import Credentials
-from tidemill.protocol.messages import STORED, Message, Outcome
+from tidemill.protocol.messages import STORED, Lineage, Message, Outcome
 from tidemill.protocol.store import Store
 from tidemill.scheduler.edits import Edits
-from tidemill.scheduler.entities import Blob, ClientState, Task
+from tidemill.scheduler.entities import Blob, ClientState, Options, Task
 from tidemill.scheduler.hub import Hub
+from tidemill.scheduler.lineages import identity_of, installed_before, with_inputs
 from tidemill.scheduler.outputs import Outputs
 from tidemill.scheduler.run_directory import Record, RunDirectory
 
 _WRITE_SECONDS = 0.25
 _FILES_AT_ONCE = 4
 _CLOSE_SECONDS = 600.0
+_A_FUTURE = b"tidemill.client.future"  # The first release recorded results that hold one.
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
-_Finished: TypeAlias = tuple[Key, bytes, bytes, str | None]  # Its key, origin, value and file.
+_Finished: TypeAlias = tuple[
+    Key, Lineage, bytes, str | None
+]  # The last two are its value and file.
 
 
 class Recorder:
@@ -49,18 +53,28 @@ class Recorder:
                 f"Some records in {directory.path} are damaged, so their tasks will run again."
             )
 
-    def sift(self, client: ClientState, origin: bytes, calls: Sequence[Message]) -> list[Message]:
-        """Finish the calls whose results are on record, and return the others."""
-        state, rest = self._hub.state, []
-        identify = self._identity if self.outputs.are_any else identity_of
+    def sift(
+        self, client: ClientState, options: Options, calls: Sequence[Message]
+    ) -> Iterator[tuple[Options, Sequence[Message]]]:
+        """Finish the calls whose results are on record, and yield the others to be submitted."""
+        self.edits.tasks_begin()
+        if options.lineage.packages is None:
+            yield options, calls
+            return
+        tasks, rest = self._hub.state.graph.tasks, list[Message]()
         for call in calls:
-            record = self._directory.find(identify(call[0], origin))
-            if record is None or state.graph.reusable(call[0]):
-                rest.append(call)
-            else:
-                state.provide(client, call[0], self._outcome_of(record), None)
-                self._reused += 1
-        return rest
+            if not call[2]:
+                if not self._reuse(client, call[0], options.lineage):
+                    rest.append(call)
+                continue
+            if rest:  # They may be its inputs.
+                yield options, rest
+                rest = []
+            lineage = with_inputs(options.lineage, map(tasks.get, call[2]))
+            if lineage.packages is None or not self._reuse(client, call[0], lineage):
+                is_same = lineage is options.lineage
+                yield options if is_same else options._replace(lineage=lineage), [call]
+        yield options, rest
 
     def start_afresh(self) -> None:
         """The workers are being replaced, and will import the user's modules as they are now."""
@@ -82,6 +96,18 @@ class Recorder:
         finally:
             await self._incoming.close()
 
+    def _reuse(self, client: ClientState, key: Key, lineage: Lineage) -> bool:
+        directory, state = self._directory, self._hub.state
+        record = directory.find(self._identity(key, lineage))
+        if record is None and lineage.packages and installed_before(directory.created, lineage):
+            # The first release left packages out of a record's identity.
+            record = directory.find(self._identity(key, lineage._replace(packages=())))
+        if record is None or _A_FUTURE in record.value or state.graph.reusable(key, lineage.origin):
+            return False
+        state.provide(client, key, self._outcome_of(record), None, lineage)
+        self._reused += 1
+        return True
+
     def _outcome_of(self, record: Record) -> Outcome:
         if record.file is None:
             return record.value
@@ -90,11 +116,11 @@ class Recorder:
         return (STORED, name, path.stat().st_size, record.value)
 
     def _on_large(self, task: Task, blob: Blob) -> None:
-        copy = self._hub.background.spawn(self._copy(task, blob))
+        copy = self._hub.background.spawn(self._copy(task, task.options.lineage, blob))
         self._copies.add(copy)
         copy.add_done_callback(self._copies.discard)
 
-    async def _copy(self, task: Task, blob: Blob) -> None:
+    async def _copy(self, task: Task, lineage: Lineage, blob: Blob) -> None:
         state = self._hub.state
         try:
             async with self._turns:
@@ -104,8 +130,7 @@ class Recorder:
                 if not problem:  # Else its node was lost, and it is recorded when it has run again.
                     draft = blob_path(self._incoming.folder, blob.name)
                     name = await _off_the_loop(self._directory.adopt, draft)
-                    origin = task.options.origin or b""
-                    self._written_files.append((task.key, origin, blob.pickled_type, name))
+                    self._written_files.append((task.key, lineage, blob.pickled_type, name))
         except OSError as error:
             self._give_up(error)
         finally:
@@ -120,7 +145,7 @@ class Recorder:
             is_last = self._closing.is_set()
             small, recording.small = recording.small, []
             records, self._written_files = self._written_files, []
-            records += [(key, origin, value, None) for key, origin, value in small]
+            records += [(key, lineage, value, None) for key, lineage, value in small]
             if records and (edited := await _off_the_loop(Edits.find, self.edits)):
                 self._hub.notify_once(
                     f"{edited} was edited during this run, so workers may have either version of "
@@ -136,15 +161,16 @@ class Recorder:
             self._reused_before = self._reused
 
     def _write(self, finished: Sequence[_Finished]) -> None:
-        identify = self._identity if self.outputs.are_any else identity_of
+        identify = identity_of
         if self.outputs.are_any:
+            identify = self._identity
             finished = [each for each in finished if self.outputs.are_its_own(each[0])]
         self._directory.write(
-            [(identify(key, origin), value, file) for key, origin, value, file in finished]
+            [(identify(key, lineage), value, file) for key, lineage, value, file in finished]
         )
 
-    def _identity(self, key: Key, origin: bytes) -> bytes:
-        return identity_of(key, origin) + self.outputs.stamp(key)
+    def _identity(self, key: Key, lineage: Lineage) -> bytes:
+        return identity_of(key, lineage) + self.outputs.stamp(key)
 
     def _report_reuse(self) -> None:
         if self._reused > self._reported:
@@ -169,12 +195,3 @@ async def _off_the_loop(function: Callable[[_In], _Out], argument: _In) -> _Out:
     except RuntimeError:  # Python is exiting, and its executors take no more work.
         return function(argument)
     return await running
-
-
-def identity_of(key: Key, origin: bytes) -> bytes:
-    """A key that the user chose may name other work next time, so its ``origin`` counts too."""
-    return (
-        key.encode()
-        if isinstance(key, str) and key.isascii() and not origin
-        else b"\0" + origin + ascii(key).encode()
-    )

@@ -37,6 +37,7 @@ class RunDirectory:
         self.path = Path(path).expanduser().resolve()
         self.values = self.path / "values"
         self.damaged = 0
+        self.created = 0.0
         self._database = self.path / "results.sqlite"
         self._index: dict[bytes, bytes | int] = {}  # A small value itself, or else its row.
         self._in_use = threading.Lock()
@@ -113,6 +114,7 @@ class RunDirectory:
         _open_here.add(self.path)
         self._closing.callback(_open_here.discard, self.path)
         lock = self._closing.enter_context(open(self.path / "lock", "ab"))  # noqa: SIM115
+        self.created = os.fstat(lock.fileno()).st_mtime  # Nothing ever writes to it.
         try:
             fcntl.lockf(
                 lock, fcntl.LOCK_EX | fcntl.LOCK_NB

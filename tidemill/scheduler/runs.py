@@ -9,6 +9,7 @@ from tidemill.protocol.messages import (
     FAILED,
     STORED,
     Failure,
+    Lineage,
     Message,
     Outcome,
 )
@@ -33,10 +34,9 @@ _STORED_BYTES_PER_SECOND = 1e9
 class Recording:
     """The results of pure tasks on their way to a run directory."""
 
-    small: list[tuple[Key, bytes, bytes]] = field(default_factory=list)  # Key, origin and value.
-    holder: ClientState = field(
-        default_factory=ClientState
-    )  # Wants a large one until it is copied.
+    small: list[tuple[Key, Lineage, bytes]] = field(default_factory=list)
+    # Wants a large one until it is copied.
+    holder: ClientState = field(default_factory=lambda: ClientState(uses_keys=False))
     on_large: Callable[[Task, Blob], None] = lambda *_: None
 
 
@@ -78,8 +78,8 @@ class Runs:
                 value = self.keep(task, outcome, slot.worker.node)
                 if type(value) is Blob:  # Or many quick makers of large values are sent ahead.
                     task.kind.pace += value.nbytes / _STORED_BYTES_PER_SECOND
-                if task.options.origin is not None:
-                    self._record(task, task.options.origin, value)
+                if task.options.lineage.packages is not None:
+                    self._record(task, value)
                 finish(task, value)
             elif outcome[0] == FAILED:
                 raised += 1
@@ -149,9 +149,11 @@ class Runs:
             self._replicas.remove(blob, node)
         self._graph.lose(list({blob.task: None for blob, _ in replicas if not blob.holders}))
 
-    def _record(self, task: Task, origin: bytes, value: bytes | Blob) -> None:
+    def _record(self, task: Task, value: bytes | Blob) -> None:
+        if task in self._graph.carried.in_values:  # Its futures mean nothing to another run.
+            return
         if isinstance(value, bytes):
-            self.recording.small.append((task.key, origin, value))
+            self.recording.small.append((task.key, task.options.lineage, value))
         else:
             self._graph.want(task, self.recording.holder)
             self.recording.on_large(task, value)

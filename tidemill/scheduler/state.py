@@ -17,7 +17,9 @@ from tidemill.protocol.messages import (
     CANCELLED,
     INLINE_LIMIT,
     STORED,
+    UNKNOWN,
     Failure,
+    Lineage,
     Message,
     Outcome,
     Source,
@@ -134,6 +136,7 @@ class SchedulerState:
         kind_name: str,
         options: Options,
         calls: Iterable[Message],
+        carried: Sequence[Key] = (),
     ) -> None:
         graph, kind = self.graph, self.durations.kind(kind_name)
         tasks, may_be_refused = graph.tasks, bool(options.constraint.needs)
@@ -142,7 +145,7 @@ class SchedulerState:
         for key, payload, dependency_keys in calls:
             if deadline:
                 self.bring_forward(deadline, (key, *dependency_keys))
-            if key in tasks and (task := graph.reusable(key)):
+            if key in tasks and (task := graph.reusable(key, options.lineage.origin)):
                 graph.want(task, client)
                 continue
             try:
@@ -152,6 +155,8 @@ class SchedulerState:
                 continue
             task = Task(key, kind, function, payload, dependencies, options)
             graph.add(task, client)
+            if carried:
+                graph.carry(task, carried, in_value=False)
             if condemned and key in condemned:
                 graph.fail(task, condemned.pop(key))
             elif may_be_refused:
@@ -167,18 +172,27 @@ class SchedulerState:
             self.graph.change_needs(task, tuple(sorted(needs.items())))
 
     def provide(
-        self, client: ClientState, key: Key, outcome: Outcome, workers: tuple[Any, ...] | None
+        self,
+        client: ClientState,
+        key: Key,
+        outcome: Outcome,
+        workers: tuple[Any, ...] | None,
+        lineage: Lineage = UNKNOWN,
+        carried: Sequence[Key] = (),
     ) -> None:
         """Take a value, or a failure, from a client. ``workers`` get a copy; none named, all."""
         graph, spill = self.graph, self.replicas.spill
-        if task := graph.reusable(key):
+        if task := graph.reusable(key, lineage.origin):
             graph.want(task, client)
             if not isinstance(outcome, bytes) and outcome[0] == STORED:
                 self.replicas.delete_file(spill, outcome[1])
         else:
-            options = Options(constraint=Constraint(workers=workers or (), loose=workers == ()))
+            where = Constraint(workers=workers or (), loose=workers == ())
+            options = Options(constraint=where, lineage=lineage)
             task = Task(key, self.durations.kind("data"), None, None, (), options)
             graph.add(task, client)
+            if carried:
+                graph.carry(task, carried, in_value=True)
             if isinstance(outcome, bytes) or outcome[0] == STORED:
                 graph.finish(task, self.runs.keep(task, outcome, spill))
             else:
@@ -194,6 +208,11 @@ class SchedulerState:
                 self.graph.want(task, client)
             else:
                 self.graph.tell(client, key, (CANCELLED, "the scheduler no longer has it"))
+
+    def carry_in_result(self, address: str, run: int, keys: Sequence[Key]) -> None:
+        worker = self.roster.workers.get(address)
+        if worker is not None and (task := worker.runs().get(run)) and task.run == run:
+            self.graph.carry(task, keys, in_value=True)
 
     def release(self, client: ClientState, keys: Iterable[Key]) -> None:
         self.graph.unwant(self.known(keys), client)

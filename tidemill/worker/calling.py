@@ -1,6 +1,7 @@
 """One task from its pickles to its outcome, in a slot's thread or in a sidecar."""
 
 import contextlib
+import functools
 import os
 import pickle
 import sys
@@ -72,11 +73,14 @@ class TaskCaller:
         try:
             function = self._functions.get(function_id)
             if function is None:
-                function = self._load_function(function_id)
+                function = self._load_function(me, function_id)
             if grant is not None and (sidecars := self._sidecars_for(function, grant)):
                 details = self._pickled_functions[function_id]
                 return sidecars.run(me, run, grant, details, payload, inputs, limit)
             args, kwargs = execution.load_arguments(payload, inputs, self._load_blob)
+            if me.classes.is_used:
+                again = functools.partial(self._load_again, me, function_id, payload, inputs)
+                function, args, kwargs = me.classes.settle((function, args, kwargs), again)
         except execution.Aborted as aborted:
             if getpid() != self._pid:
                 forks.exit_child(aborted.__context__)
@@ -113,11 +117,21 @@ class TaskCaller:
 
         return self._host.sidecars() if provisions.needs_own_process(function, grant) else None
 
-    def _load_function(self, function_id: int) -> Any:
+    def _load_again(
+        self, me: TaskThread, function_id: int, payload: bytes | None, inputs: Any
+    ) -> tuple[Any, Any, Any]:
+        if travel.arrived:
+            travel.arrived.clear()
+        function = self._load_function(me, function_id)
+        args, kwargs = execution.load_arguments(payload, inputs, self._load_blob)
+        return function, args, kwargs
+
+    def _load_function(self, me: TaskThread, function_id: int) -> Any:
         pickled, is_stateless = self._pickled_functions[function_id]
         modules, began = len(sys.modules), monotonic_ns()
         with forks.ChildrenExit():
             function = execution.load_function(pickled)
+        me.classes.pin()
         if len(sys.modules) > modules:  # The next worker will have to import them, too.
             self._host.tell_supervisor("imported", (monotonic_ns() - began) / 1e9)
         if is_stateless:

@@ -4,12 +4,14 @@ import functools
 import inspect
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from tidemill.worker import forks
+from tidemill.worker.class_versions import ClassScope
 from tidemill.worker.context import get_worker
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+StartThread: TypeAlias = Callable[[Callable[[], None], str], None]
 
 
 def prepares_process(function: Function) -> Function:
@@ -22,16 +24,24 @@ def prepares_process(function: Function) -> Function:
     return function
 
 
-def make_call(
-    pickled: bytes, start_thread: Callable[[Callable[[], None], str], None] | None = None
+def make_call(pickled: bytes, start_thread: StartThread | None = None) -> Any:
+    load = functools.partial(pickle.loads, pickled)
+    scope = ClassScope(get_worker()._classes, prepares=True)
+    try:
+        return _call(pickled, scope.settle(load(), load), start_thread)
+    finally:
+        scope.release()
+
+
+def _call(
+    pickled: bytes, call: tuple[Any, Any, Any, bool], start_thread: StartThread | None
 ) -> Any:
-    worker = get_worker()
+    function, args, kwargs, wait = call
     with forks.ChildrenExit():
-        function, args, kwargs, wait = pickle.loads(pickled)
         if getattr(function, "_prepares_process", None) is True:
             return _prepare(pickled, function, args)
         if _takes_worker(function):
-            kwargs["dask_worker"] = worker
+            kwargs["dask_worker"] = get_worker()
         value = function(*args, **kwargs)
     if not inspect.iscoroutine(value):
         return value

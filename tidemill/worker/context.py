@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.messages import Grant, WorkerInfo
+from tidemill.worker.class_versions import ClassCache, ClassScope
 
 
 class Habits(NamedTuple):
@@ -61,11 +62,12 @@ class Assignment(NamedTuple):
 class TaskThread:
     """A thread that runs tasks. It may be interrupted only while it is in a task's own code."""
 
-    __slots__ = ("calling", "child", "grant", "ident", "is_shielded", "outside", "slot")
+    __slots__ = ("calling", "child", "classes", "grant", "ident", "is_shielded", "outside", "slot")
 
-    def __init__(self, slot: "RunningSlot") -> None:
+    def __init__(self, slot: "RunningSlot", worker: "WorkerContext") -> None:
         self.ident = threading.get_ident()
         self.slot = slot
+        self.classes = ClassScope(worker._classes)
         self.calling = 0  # That task's run.
         self.grant: Grant | None = None
         self.is_shielded = False  # It must not be interrupted just now.
@@ -120,6 +122,7 @@ class WorkerContext:
         self._job_folder = habits.job_folder
         self._mpi_launcher = habits.mpi_launcher
         self._shared_folders: dict[str, bool] = {}  # Whether the scheduler has the same ones.
+        self._classes = ClassCache()
         self._client: Any = None  # Shared by the tasks that call ``get_client``.
         self._client_lock = threading.Lock()
         self._slot: RunningSlot | None = None  # Given up for threads that no task started.

@@ -3,7 +3,7 @@
 import functools
 import pickle
 import types
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tidemill.model.errors import StagingError
@@ -81,12 +81,6 @@ def _cannot_unpickle(what: str, error: BaseException) -> Aborted:
     return Aborted((FAILED, serialization_failure(problem, error)))
 
 
-def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    import asyncio  # Most workers never need it.
-
-    return asyncio.run(coroutine)
-
-
 def raised(error: BaseException) -> Outcome:
     if isinstance(error, Evicted):
         return NOT_READY
@@ -103,11 +97,16 @@ def _is_ours(trace: types.TracebackType) -> bool:
 
 def keep(value: Any, limit: int, folder: str, name: str) -> Outcome:
     """A result as it travels: its pickle if that is within the limit, else a blob's details."""
+    futures = pickling.carried.futures = []
     try:
         serialized = pickling.serialize(value, limit)
+        if futures:
+            futures[0]._outlive_run(int(name), futures)
     except BaseException as error:
         problem = f"The task's result, of type {type(value).__name__}, could not be pickled"
         return (FAILED, serialization_failure(problem, error))
+    finally:
+        pickling.carried.futures = None
     if isinstance(serialized, bytes):
         return serialized
     try:

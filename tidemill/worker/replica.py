@@ -16,7 +16,7 @@ from tidemill.protocol.pickling import PROTOCOL, Pickler, dumps
 from tidemill.runtime.imports import when_imported
 from tidemill.worker import plugins, randomness
 from tidemill.worker.calls import make_call
-from tidemill.worker.context import Assignment, WorkerContext
+from tidemill.worker.context import Assignment, WorkerContext, get_worker
 
 # A sidecar that has made its own value of an attribute is not sent a larger one for each task.
 _WORTH_COPYING_BYTES = 2**20
@@ -29,6 +29,7 @@ class Setup(NamedTuple):
     calls: list[bytes]
     # For each of the user's modules: what changes if it is reloaded, and its pickled variables.
     modules: dict[str, tuple[int, dict[str, bytes]]]
+    class_attributes: dict[bytes, dict[str, bytes]]  # What such calls have added, by class.
 
     @classmethod
     def of(cls, worker: WorkerContext) -> "Setup":
@@ -36,7 +37,9 @@ class Setup(NamedTuple):
             name: (id(names.get("__spec__")), _pickled_variables(names))
             for name, names in users_modules()
         }
-        return cls(list(worker._preparations.values()), modules)
+        prepared = dict(worker._classes.prepared)
+        added = {name: _pickled_variables(each) for name, each in prepared.items()}
+        return cls(list(worker._preparations.values()), modules, added)
 
     def repeat(self, preloads: Sequence[str]) -> None:
         steps = [functools.partial(make_call, call) for call in self.calls]
@@ -46,6 +49,10 @@ class Setup(NamedTuple):
             except Exception:  # Such as for a port that the worker has. The task may not need it.
                 print("A plugin or preload failed in a task's own process:", file=sys.stderr)
                 traceback.print_exc()
+        for cls, attributes in self.class_attributes.items():
+            for name, pickled in attributes.items():
+                with contextlib.suppress(Exception):
+                    get_worker()._classes.prepared[cls].setdefault(name, pickle.loads(pickled))
         for name, (_, variables) in self.modules.items():
             when_imported(name, functools.partial(_adopt_variables, name, variables))
 

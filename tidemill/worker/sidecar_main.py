@@ -125,7 +125,7 @@ class _Sidecar:
             link.send("forked", os.getpid())
         self._link, self._has_seceded, self._is_forked = link, False, is_forked
         self.marker = {MARKER: order.environment[MARKER]}
-        self.owner = me = TaskThread(self)
+        self.owner = me = TaskThread(self, self.context)
         current.of_thread, travel.arrived = Place(self.context, me), []
         if order.log_levels is not None:
             self._share_logs(order.log_levels)
@@ -134,6 +134,7 @@ class _Sidecar:
         caller.granted = (order.run, order.grant)
         with self.context._following(order.attributes, functools.partial(link.ask, "attribute")):
             timed = caller.run(me, order.run, 0, order.payload, order.inputs, order.limit)
+        me.classes.release()
         streams.flush()
         self._link, current.of_thread = None, None
         # A task may have prepared the ground for its imports, which the sidecar would not.

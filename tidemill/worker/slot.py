@@ -140,7 +140,7 @@ class SlotRunner:
             self._host.start_thread(self._serve, f"slot-{self._index}")
 
     def _serve(self) -> None:
-        self.owner = me = TaskThread(self)
+        self.owner = me = TaskThread(self, self._host.context)
         current.of_thread, travel.arrived = Place(self._host.context, me), []
         self.words[THREAD] = threading.get_native_id()
         try:
@@ -195,6 +195,8 @@ class SlotRunner:
             if inputs and None in inputs:
                 inputs = execution.with_previous(inputs, outcome)
             seconds, outcome = run_task(me, run, function_id, payload, inputs, limit)
+            if me.classes.is_used:
+                me.classes.release()
             if seconds > BRIEF_SECONDS or Printed.may_fail:
                 self._check_streams()
             if is_seceding():  # One of the task's threads is at it.

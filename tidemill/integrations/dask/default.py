@@ -14,7 +14,7 @@ from tidemill.client.client import Client, default_clients
 from tidemill.client.current import get_client
 from tidemill.client.nesting import futures_in
 from tidemill.client.waiting import Patience
-from tidemill.integrations.dask import locks
+from tidemill.integrations.dask import held_futures, locks
 from tidemill.runtime.loops import running_loop
 
 _METHODS = (("dataframe", "shuffle"), ("array", "rechunk"))
@@ -154,3 +154,4 @@ def _forget_after_fork() -> None:
 
 os.register_at_fork(after_in_child=_forget_after_fork)
 locks.install(_client_behind)
+held_futures.install()

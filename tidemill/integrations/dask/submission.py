@@ -20,6 +20,7 @@ from tidemill.integrations.dask.graphs import Graph
 from tidemill.integrations.dask.naming import has_token, kind_of_node, suffix_of_tokens, with_suffix
 from tidemill.integrations.dask.nodes import run_node, run_node_to_its_end
 from tidemill.model.keys import Key, check_key
+from tidemill.protocol.messages import UNKNOWN, Lineage
 
 # Each task is this much less urgent than the one before it, in its graph or an earlier one.
 _PRIORITY_STEP = 2.0**-32
@@ -74,7 +75,7 @@ class _Submission:
         # Among delayed calls alone, a generator is no partition, and may well be endless.
         has_partitions = any(type(key) is tuple for key in graph.nodes)
         run = run_node_to_its_end if has_partitions else run_node
-        self._callee = self._submitter.callees.get(run)
+        self._callee, _ = self._submitter.callees.get(run)
         self._futures: dict[Any, Future] = {}
 
     def run(self) -> list[Future]:
@@ -92,9 +93,6 @@ class _Submission:
                 uses[dependency] -= 1
                 if not uses[dependency]:  # From now on only the tasks that need it keep it.
                     del futures[dependency]
-        for entry in (futures[key]._entry for key in self._keys):
-            if not entry.origin and not has_token(entry.key):  # The name may be used again.
-                entry.origin = self._suffix.encode()
         return [_another(futures[key]) for key in self._keys]
 
     def clear(self) -> None:
@@ -144,10 +142,12 @@ class _Submission:
             return self._futures[node.target]
         if name is None:
             name = self._name(key)
+        # A name without a token may stand for other work next time.
+        lineage = UNKNOWN if has_token(name) else Lineage(self._suffix.encode())
         if isinstance(node, DataNode):
             if isinstance(node.value, Future):
                 return node.value
-            if stored := self._sharing.store(name, node.value):
+            if stored := self._sharing.store(name, node.value, lineage):
                 return stored
         inputs = {each: self._futures[each] for each in node.dependencies}
         return self._submitter.submit_as(
@@ -157,6 +157,7 @@ class _Submission:
             (node, inputs),
             with_priority_raised(self._options_of(key), urgency),
             self._sharing.pickler,
+            lineage,
         )
 
     def _options_of(self, key: Any) -> tuple[Any, ...]:

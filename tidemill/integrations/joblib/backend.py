@@ -37,7 +37,7 @@ class _Run:
         self.executor = ClientExecutor(client, False, ())
         self.context = contextvars.copy_context()  # Another thread submits the later batches.
         self.sharing = Sharing(client._submitter)
-        self.callee = client._submitter.callees.get(run_batch)
+        self.callee, _ = client._submitter.callees.get(run_batch)
 
 
 class TidemillBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]

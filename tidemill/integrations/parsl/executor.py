@@ -100,7 +100,7 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
 
         def send() -> None:
             try:
-                task = client._submitter.submit_program(function, app.name, call, {}, options)
+                task = client._submitter.submit(function, call, {}, None, False, options, app.name)
             except Exception as error:
                 future.set_exception(self._broken(error) if client._session.ended else error)
             else:

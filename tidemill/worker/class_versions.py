@@ -1,0 +1,174 @@
+"""Which of a worker's copies of a script's classes each task gets. No I/O.
+
+A worker keeps one class for each version, so that what tasks and plugins keep there is of the
+class that the next task sees. A task gets copies of its own if it could disturb a running
+neighbour or be disturbed by it, and if its inputs were made under different versions.
+"""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from tidemill.protocol import classes
+from tidemill.protocol.classes import Fill, Version
+
+T = TypeVar("T")
+
+_VERSIONS_KEPT = 4
+
+
+class ClassCache:
+    """One for each worker."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.by_name: defaultdict[bytes, dict[bytes, type]] = defaultdict(dict)
+        self.users = Counter[type]()
+        self.being_changed: set[type] = set()
+        self.prepared: defaultdict[bytes, dict[str, Any]] = defaultdict(dict)  # By plugins.
+
+    def get(self, version: Version) -> type | None:
+        return self.by_name.get(version.name, {}).get(version.digest)
+
+    def keep(self, cls: type) -> None:
+        """As the most recently used of its versions."""
+        version = classes.versions[cls]
+        kept = self.by_name[version.name]
+        kept.pop(version.digest, None)
+        kept[version.digest] = cls
+        for digest, old in list(kept.items())[:-_VERSIONS_KEPT]:
+            if not self.users[old]:
+                del kept[digest]
+
+
+class ClassScope:
+    """The classes of the task that one thread is running."""
+
+    def __init__(self, cache: ClassCache, *, prepares: bool = False) -> None:
+        """One that ``prepares`` is a plugin's: what it adds to a class, all versions get."""
+        self._cache = cache
+        self._prepares = prepares
+        self._using: list[type] = []
+        self._declared: dict[type, set[str]] = {}
+        self.is_open = True
+        self._start(is_private=False)
+        classes.scope.set(self)
+
+    def _start(self, *, is_private: bool) -> None:
+        self.is_used = False
+        self._is_private = is_private
+        self._is_running = self._may_change = self._has_clashed = self._is_crowded = False
+        self._chosen: dict[bytes, type] = {}
+        self._pinned: set[bytes] = set()
+        self._unfilled: set[type] = set()
+        self._refills: dict[type, Fill | None] = {}  # The cache's classes, as they were sent.
+
+    def find(self, wanted: Version, make: Callable[[], type]) -> type:
+        self.is_used = True
+        self._may_change |= wanted.has_variables
+        if (cls := self._chosen.get(wanted.name)) is not None:
+            self._reconcile(cls, wanted)
+            return cls
+        resident = classes.residents.get(wanted.name)
+        if wanted.digest == classes.AS_MADE and resident and not classes.name_on_arrival(resident):
+            self._chosen[wanted.name] = resident  # A task of this process has made it.
+            return resident
+        if not (self._is_private or self._has_clashed or self._is_running):
+            cls = self._cache.get(wanted)
+        if cls is not None and not self._refills and self._is_in_the_way([cls]):
+            cls, self._is_private = None, True  # Seen this early, it spares loading again.
+        if cls is None:
+            self._unfilled.add(cls := make())
+        else:
+            self._refills[cls] = None
+        self._chosen[wanted.name] = cls
+        return cls
+
+    def fill(self, cls: type, fill: Fill) -> None:
+        if cls in self._unfilled:
+            self._unfilled.remove(cls)
+            fill()
+        elif cls in self._refills:
+            self._refills[cls] = self._refills[cls] or fill
+
+    def expect_changes(self) -> None:
+        self.is_used = self._may_change = True
+
+    def settle(self, loaded: T, load_again: Callable[[], T]) -> T:
+        """Call once a task is loaded. It is loaded again if it cannot have those classes."""
+        while not self._claim():
+            self._start(is_private=self._has_clashed or self._is_crowded)
+            loaded = load_again()
+        for name, cls in self._chosen.items():
+            for attribute, value in list(self._cache.prepared.get(name, {}).items()):
+                if attribute not in vars(cls):
+                    setattr(cls, attribute, value)
+            if classes.is_in_worker:  # For threads that the task starts.
+                classes.residents[name] = cls
+            if self._prepares:
+                self._declared[cls] = set(vars(cls))
+        self._is_running = True
+        return loaded
+
+    def pin(self) -> None:
+        """The classes so far are the function's, which are as they were when it was submitted."""
+        self._pinned = set(self._chosen)
+
+    def release(self) -> None:
+        """Call when the task has ended, and its result is pickled."""
+        cache = self._cache
+        with cache.lock:
+            cache.users -= Counter(self._using)
+            cache.being_changed.difference_update(self._using)
+            for cls, declared in self._declared.items():
+                added = {name: each for name, each in vars(cls).items() if name not in declared}
+                cache.prepared[classes.versions[cls].name].update(added)
+        self._using, self.is_open = [], not self._prepares
+        self._start(is_private=False)
+
+    def _is_in_the_way(self, shared: Iterable[type]) -> bool:
+        cache = self._cache
+        return not self._prepares and any(
+            cache.users[cls] and (self._may_change or cls in cache.being_changed) for cls in shared
+        )
+
+    def _reconcile(self, cls: type, wanted: Version) -> None:
+        """Instances that were made under different versions are of one class: the newest."""
+        present = classes.versions[cls]
+        if wanted.digest == present.digest or self._is_running:
+            return
+        self._has_clashed = True
+        is_ours = self._is_private and classes.name_on_arrival(cls)
+        if is_ours and wanted.name not in self._pinned and wanted.since > present.since:
+            classes.versions[cls] = wanted
+            self._unfilled.add(cls)
+
+    def _claim(self) -> bool:
+        if self._is_private:
+            return True
+        if self._has_clashed:
+            return False
+        cache = self._cache
+        with cache.lock:
+            if self._is_in_the_way(self._refills):
+                self._is_crowded = True
+                return False
+            arrived = [cls for cls in self._chosen.values() if classes.name_on_arrival(cls)]
+            if not all(classes.versions[cls].digest for cls in arrived):
+                self._has_clashed = bool(self._refills)  # Nothing tells which version it is.
+                return not self._has_clashed
+            # Classes refer to each other, so ours must not mix with a neighbour's of just now.
+            for cls in arrived:
+                if cache.get(classes.versions[cls]) is not (cls if cls in self._refills else None):
+                    return False
+            for cls, refill in self._refills.items():
+                if refill is not None and not cache.users[cls]:
+                    refill()  # Undoes what the last task did to it.
+            if not self._prepares:
+                self._using = arrived
+                cache.users.update(arrived)
+                cache.being_changed.update(arrived if self._may_change else ())
+            for cls in arrived:
+                cache.keep(cls)
+        return True
