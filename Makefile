@@ -3,7 +3,7 @@ PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode compiled clean
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
-.PHONY: soak chaos fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
+.PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: compiled
 	.venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
@@ -74,6 +74,9 @@ soak: .venv/.core
 
 chaos: .venv/.dev
 	.venv/bin/python -m tests.simulation.chaos $(or $(ARGS),0 20000)
+
+programs: compiled
+	.venv/bin/python -m tests.generated $(or $(ARGS),0 300)
 
 fuzz: .venv/.core
 	.venv/bin/pip install --quiet atheris
