@@ -125,13 +125,18 @@ def test_a_worker_whose_stream_was_closed_is_replaced(client, close, capsys):
     assert capsys.readouterr().out == "still heard\n"
 
 
-def test_a_waiting_task_finishes_before_its_worker_is_replaced(client):
+def test_a_task_may_wait_for_others_in_a_worker_that_is_to_be_replaced(client, gate, tmp_path):
     def parent():
-        get_client().submit(os.close, 2, pure=False).result()
+        held(gate, "parent", tmp_path / "log")
         return os.getpid(), get_client().submit(inc, 1).result()
 
-    before = pid_of(client)
-    assert client.submit(parent).result(PATIENCE) == (before, 2)
+    before, future = pid_of(client), client.submit(parent)
+    wait_until(lambda: notes(tmp_path / "log"))
+    (worker,) = client.cluster.scheduler.workers.values()
+    client.submit(os.close, 2, pure=False).result(PATIENCE)
+    wait_until(lambda: not worker.accepting)
+    gate.touch()
+    assert future.result(PATIENCE) == (before, 2)
     wait_until(lambda: pid_of(client) != before)
 
 

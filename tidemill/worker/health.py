@@ -82,7 +82,7 @@ class Health:
                 worker.kill(f"was replaced, since it still used {used} when idle", for_memory=True)
             elif worker.is_paused != (remedy is Remedy.PAUSE):
                 worker.is_paused = not worker.is_paused
-                self._tell(("paused", worker.info.address, worker.is_paused))
+                self._tell(("paused", worker.info.address, worker.is_paused or worker.is_draining))
             elif worker.is_paused and not worker.is_busy:
                 self._resting.add(worker)
 

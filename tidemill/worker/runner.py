@@ -117,20 +117,22 @@ class WorkerRunner:
     def ask_to_be_replaced(self) -> None:
         """Its state is in doubt. What it is running may finish, and no task is blamed."""
         if self.context._is_a_process and self._in_doubt.acquire(blocking=False):
-            self._refuse_tasks()
+            self._drain()
             self.start_thread(self._leave_when_idle, "leave")
 
-    def _refuse_tasks(self) -> None:
-        # Not while a task waits for others, which may have nowhere else to run.
-        if self.takes_tasks and not any(slot.has_waiting_runs for slot in self._slots):
-            self.takes_tasks = False
-            self.tell_supervisor("doomed")
+    def _drain(self) -> None:
+        """Take no tasks, except while one waits for others, which may have nowhere else to run."""
+        is_needed = any(slot.has_waiting_runs for slot in self._slots)
+        if self.takes_tasks != is_needed and not self.stopping:
+            self.takes_tasks = is_needed
+            self.tell_supervisor("draining", not is_needed)
 
     def _leave_when_idle(self) -> None:
         while not self.stopping:
             time.sleep(_LOOK_SECONDS)
-            self._refuse_tasks()
-            if not self.takes_tasks and not any(cell.words[RUN] for cell in self._cells):
+            is_idle = not self.takes_tasks and not any(cell.words[RUN] for cell in self._cells)
+            self._drain()
+            if is_idle and not self.takes_tasks:
                 break
         deadline = time.monotonic() + _JOIN_SECONDS
         while self._calls and time.monotonic() < deadline:

@@ -127,12 +127,12 @@ class SlotRunner:
 
     def _report_outside(self, run: int, seconds: float, outcome: Outcome) -> TaskThread | None:
         """Report a run that has left its slot, and return its thread if it was not reported yet."""
-        thread, timer = self._waiting.pop(run, (None, None))
-        if timer is not None:
-            timer.cancel()
         self._host.tell_supervisor(
             "results", self._index, 1, new_packer().pack((run, seconds, outcome))
         )
+        thread, timer = self._waiting.pop(run, (None, None))  # Only now may the worker leave.
+        if timer is not None:
+            timer.cancel()
         return thread
 
     def start(self) -> None:

@@ -33,6 +33,7 @@ class Supervised:
         self.fault = ""
         self._was_sacrificed = self._was_too_large = False
         self.is_paused = False
+        self.is_draining = False  # It finishes its tasks, and is then replaced.
         self.memory = 0  # At the last measurement.
         self.has_plugins = False
         self._waiting: set[int] = set()
@@ -53,6 +54,9 @@ class Supervised:
         for message in messages:
             if message[0] == "broken":
                 self.stop(message[1])
+            elif message[0] == "draining":
+                self.is_draining = message[1]
+                self._on_request(self, ("paused", self.is_draining or self.is_paused))
             elif message[0] == "spent":
                 self.replace("was replaced, since a task had left its state in doubt")
             elif message[0] == "lingers":
