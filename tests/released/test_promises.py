@@ -4,15 +4,18 @@ Each folder here is named after a released commit, and holds what that commit wr
 """
 
 import json
+import operator
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+import tidemill
 from tests.released import surface
 from tests.support import in_a_process, run_python
 from tidemill import LocalCluster, SlurmCluster
+from tidemill.client.fingerprint import fingerprint_callable
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/surface.json"))
@@ -86,3 +89,11 @@ def test_keywords_that_no_signature_shows_remain(release):
     assert "--cpus-per-task=3" in SlurmCluster(asynchronous=True, **given).job_script()
     with LocalCluster(n_workers=0, processes=False, dashboard_address=None) as cluster:
         assert cluster.adapt(**{**dict.fromkeys(keywords["adapt"]), "maximum": 3}).maximum == 3
+
+
+@each_release
+def test_tasks_that_use_tidemills_own_names_keep_their_keys(release):
+    """The digests are those of the installed release."""
+    digests = json.loads((HERE / release / "digests.json").read_text())
+    for name, digest in digests.items():
+        assert fingerprint_callable(operator.attrgetter(name)(tidemill)).digest.hex() == digest

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 import cloudpickle
 from xxhash import xxh3_128_digest
 
-from tidemill.client import provenance
+from tidemill.client import first_release, provenance
 from tidemill.client.aliasing import NO_MUTABLES, Aliasing, Mutables, Visit, is_marker, is_mutable
 from tidemill.client.bytecode import Effects, effects_of
 from tidemill.client.future import Future
@@ -245,6 +245,11 @@ class _Walk:
     def _definition(self, definition: Any) -> bytes:
         home = provenance.home_of(definition)
         parts = [self.digest(definition.__qualname__)]
+        if home is not None and first_release.is_tidemills(home.__name__):
+            self.modules.add("tidemill")
+            module = first_release.home_of(home.__name__, definition.__qualname__)
+            parts.append(self._items(b"module", (module, first_release.VERSION)))
+            return _join(b"definition", parts)
         if home is not None:
             parts.append(self.digest(home))
         if isinstance(definition, FunctionType):

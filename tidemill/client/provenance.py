@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_128_hexdigest
 
+from tidemill.client import first_release
 from tidemill.client.packages import Packages
 from tidemill.client.sources import Sources, is_installed_at
 from tidemill.protocol import classes
@@ -87,13 +88,15 @@ def forget() -> None:
 
 def _fresh_stamp(module: ModuleType) -> str:
     package = module.__name__.partition(".")[0]
+    if first_release.is_tidemills(package):
+        return first_release.VERSION
     if is_installed(module):
         if package in sys.stdlib_module_names:
             return ".".join(map(str, sys.version_info[:2]))
         version = vars(sys.modules.get(package, module)).get("__version__")
         if isinstance(version, str):
             return version
-    elif vars(module).get("__spec__") is not None and package != "tidemill":
+    elif vars(module).get("__spec__") is not None:
         return sources.stamp((module.__name__,))
     try:
         with open(vars(module).get("__file__") or "", "rb") as source:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,8 @@ from tidemill.scheduler.hub import Hub
 from tidemill.scheduler.lineages import identity_of, installed_before, with_inputs
 from tidemill.scheduler.outputs import Outputs
 from tidemill.scheduler.run_directory import Record, RunDirectory
+
+logger = logging.getLogger("tidemill.scheduler")
 
 _WRITE_SECONDS = 0.25
 _FILES_AT_ONCE = 4
@@ -138,27 +141,33 @@ class Recorder:
             self._hub.settle()
 
     async def _keep_writing(self) -> None:
-        recording, is_last = self._hub.state.runs.recording, False
+        is_last = False
         while not is_last:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), _WRITE_SECONDS)
             is_last = self._closing.is_set()
-            small, recording.small = recording.small, []
-            records, self._written_files = self._written_files, []
-            records += [(key, lineage, value, None) for key, lineage, value in small]
-            if records and (edited := await _off_the_loop(Edits.find, self.edits)):
-                self._hub.notify_once(
-                    f"{edited} was edited during this run, so workers may have either version of "
-                    "it, and further results are not recorded. Call client.restart(), or run again."
-                )
-            elif records and not self._is_broken:
-                try:
-                    await _off_the_loop(self._write, records)
-                except (OSError, sqlite3.Error) as error:
-                    self._give_up(error)
+            try:
+                await self._write_finished()
+            except (OSError, sqlite3.Error) as error:
+                self._give_up(error)
+            except Exception:  # Those tasks will run again, and the rest is still worth recording.
+                logger.exception("Some results could not be recorded")
             if self._reused == self._reused_before:  # The submissions have paused.
                 self._report_reuse()
             self._reused_before = self._reused
+
+    async def _write_finished(self) -> None:
+        recording = self._hub.state.runs.recording
+        small, recording.small = recording.small, []
+        records, self._written_files = self._written_files, []
+        records += [(key, lineage, value, None) for key, lineage, value in small]
+        if records and (edited := await _off_the_loop(Edits.find, self.edits)):
+            self._hub.notify_once(
+                f"{edited} was edited during this run, so workers may have either version of "
+                "it, and further results are not recorded. Call client.restart(), or run again."
+            )
+        elif records and not self._is_broken:
+            await _off_the_loop(self._write, records)
 
     def _write(self, finished: Sequence[_Finished]) -> None:
         identify = identity_of

@@ -29,22 +29,21 @@ class Health:
         self._frozen_seconds = frozen_seconds
         self._tell = tell
         self._frozen_since: dict[Supervised, float] = {}
+        self._looked = time.monotonic()
         self._resting: set[Supervised] = set()
         self._threads_seen = 0.0
         self._lost_threads: set[tuple[Supervised, int]] = set()
 
-    async def watch(self, is_awake: Callable[[], bool]) -> None:
-        looked = time.monotonic()
-        while True:
-            await asyncio.sleep(_LOOK_SECONDS)
-            now, workers = time.monotonic(), [each for each in self._workers if each.is_measurable]
-            if is_awake() or now - looked > _IDLE_LOOK_SECONDS or self._resting:
-                looked = now
-                self._end_frozen(workers, now)
-                self._relieve(workers)
-                if now - self._threads_seen > _THREADS_LOOK_SECONDS:
-                    self._threads_seen = now
-                    self._end_maimed(workers)
+    async def look(self, is_awake: Callable[[], bool]) -> None:
+        await asyncio.sleep(_LOOK_SECONDS)
+        now, workers = time.monotonic(), [each for each in self._workers if each.is_measurable]
+        if is_awake() or now - self._looked > _IDLE_LOOK_SECONDS or self._resting:
+            self._looked = now
+            self._end_frozen(workers, now)
+            self._relieve(workers)
+            if now - self._threads_seen > _THREADS_LOOK_SECONDS:
+                self._threads_seen = now
+                self._end_maimed(workers)
 
     def _end_maimed(self, workers: list[Supervised]) -> None:
         """Compiled code can end a thread without a word. A process that is dying gets one look."""

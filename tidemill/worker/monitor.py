@@ -21,6 +21,7 @@ class Monitor:
         self._workers = workers
         self._awake = asyncio.Event()
         self._idle_looks = 0
+        self._silent = 0.0  # Seconds since the last report.
         self._meters: dict[int, UsageMeter] = {}
 
     def is_awake(self) -> bool:
@@ -30,34 +31,33 @@ class Monitor:
         self._idle_looks = 0
         self._awake.set()
 
-    async def watch_slots(self, send: Callable[..., None]) -> None:
-        while await self._awake.wait():
-            await asyncio.sleep(_LOOK_SECONDS)
-            watches = [watch for worker in self._workers for watch in worker.watches]
-            self._idle_looks = 0 if any(each.busy for each in watches) else self._idle_looks + 1
-            self._enforce_walltimes()
-            if overdue := [watch for watch in watches if watch.look()]:
-                await asyncio.sleep(_REVOKE_SECONDS)
-                send(*(message for watch in overdue for message in watch.report()))
-            elif self._idle_looks == _IDLE_LOOKS_BEFORE_DOZING:
-                for watch in watches:
-                    watch.ask_to_be_woken()
-            elif self._idle_looks > _IDLE_LOOKS_BEFORE_DOZING:
-                self._awake.clear()  # One look later, for a batch that began as we asked.
+    async def look_at_slots(self, send: Callable[..., None]) -> None:
+        await self._awake.wait()
+        await asyncio.sleep(_LOOK_SECONDS)
+        watches = [watch for worker in self._workers for watch in worker.watches]
+        self._idle_looks = 0 if any(each.busy for each in watches) else self._idle_looks + 1
+        self._enforce_walltimes()
+        if overdue := [watch for watch in watches if watch.look()]:
+            await asyncio.sleep(_REVOKE_SECONDS)
+            send(*(message for watch in overdue for message in watch.report()))
+        elif self._idle_looks == _IDLE_LOOKS_BEFORE_DOZING:
+            for watch in watches:
+                watch.ask_to_be_woken()
+        elif self._idle_looks > _IDLE_LOOKS_BEFORE_DOZING:
+            self._awake.clear()  # One look later, for a batch that began as we asked.
 
     async def report_usage(self, send: Callable[..., None], heartbeat: float, brisk: bool) -> None:
         """The reports are also the heartbeat. A local cluster grows by them, so it is ``brisk``."""
-        pause, silent = min(_BRISK_USAGE_SECONDS, heartbeat) if brisk else heartbeat, 0.0
-        while True:
-            await asyncio.sleep(pause)
-            silent += pause
-            if (
-                silent >= heartbeat
-                or self._awake.is_set()
-                or any(w.was_busy for w in self._workers)
-            ):
-                silent = 0.0
-                send(("usage", self._samples()))
+        pause = min(_BRISK_USAGE_SECONDS, heartbeat) if brisk else heartbeat
+        await asyncio.sleep(pause)
+        self._silent += pause
+        if (
+            self._silent >= heartbeat
+            or self._awake.is_set()
+            or any(w.was_busy for w in self._workers)
+        ):
+            self._silent = 0.0
+            send(("usage", self._samples()))
 
     def _enforce_walltimes(self) -> None:
         for worker in self._workers:

@@ -87,14 +87,14 @@ class Supervisor:
             ("node", self._store.source(self.address), self._persistent, self._job)
         )
         await self._welcomed.wait()
-        send = self._scheduler.send
-        self._background.spawn(self._monitor.watch_slots(send))
-        self._background.spawn(self._monitor.report_usage(send, self._heartbeat, self._persistent))
-        self._background.spawn(self._keep_folder())
+        send, repeat, monitor = self._scheduler.send, self._background.repeat, self._monitor
+        repeat(lambda: monitor.look_at_slots(send))
+        repeat(lambda: monitor.report_usage(send, self._heartbeat, self._persistent))
+        repeat(self._keep_folder)
         if isinstance(self._launcher, ProcessLauncher):
             frozen = min(_FROZEN_SECONDS, _HEARTBEATS_IN_TTL * self._heartbeat)
             health = Health(self._workers.values(), self._habits, frozen, send)
-            self._background.spawn(health.watch(self._monitor.is_awake))
+            repeat(lambda: health.look(monitor.is_awake))
 
     async def add_worker(
         self, name: Any, shape: WorkerShape, surroundings: Surroundings | None = None
@@ -192,9 +192,8 @@ class Supervisor:
 
     async def _keep_folder(self) -> None:
         """Tasks write their own files in it too, and expect it to be there."""
-        while True:
-            await asyncio.sleep(_FOLDER_CHECK_SECONDS)
-            self._restore_folder()
+        await asyncio.sleep(_FOLDER_CHECK_SECONDS)
+        self._restore_folder()
 
     def _restore_folder(self) -> None:
         with contextlib.suppress(OSError):  # Whatever needs the folder will say so.
