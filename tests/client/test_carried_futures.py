@@ -35,7 +35,15 @@ def call(function):
     return function()
 
 
+def awaiting(future):
+    async def task():
+        return await future + 1
+
+    return task
+
+
 CARRIERS = {
+    "a coroutine that awaits": lambda future: (awaiting(future),),
     "a closure that asks": lambda future: (lambda: future.result() + 1,),
     "a closure that uses the value": lambda future: (lambda: future + 1,),
     "a bound method": lambda future: (Holder(future).read,),
@@ -44,6 +52,7 @@ CARRIERS = {
         lambda: future.result() + 1 + data[0],
     ),
     "an argument that asks": lambda future: (call, lambda: future.result() + 1),
+    "an argument that waits": lambda future: (call, lambda: len(wait([future]).done) + 2),
     "an argument that uses the value": lambda future: (call, lambda: future + 1),
 }
 
@@ -56,6 +65,19 @@ def test_a_future_in_a_function_outlives_its_last_reference(client, carrier, gat
     gate.touch()
     assert future.result(30) == 3
     del busy
+
+
+def test_futures_that_a_method_never_names_are_not_its_inputs(client):
+    class Sweep:
+        def invert(self, x):
+            return 1 / x
+
+    sweep = Sweep()
+    sweep.futures = []
+    for x in (0, 2):
+        sweep.futures.append(client.submit(sweep.invert, x))
+    assert sweep.futures.pop().result(30) == 0.5
+    sweep.futures.clear()
 
 
 def fan_out(count, padding):

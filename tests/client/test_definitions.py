@@ -55,6 +55,60 @@ CELLS = {
     assert [type(each) for each in client.gather(made)] == [one, other]
     assert not client.submit(isinstance, made[0], other).result()
     """,
+    "a class that tasks pass on to their own tasks": """
+    from tidemill import get_client
+
+    class Point:
+        def __init__(self, x):
+            self.x = x
+
+    def outer(x):
+        return get_client().submit(lambda point: point.x, Point(x)).result()
+
+    assert [client.submit(outer, x).result(30) for x in range(3)] == [0, 1, 2]
+    """,
+    "a class in a pickle of the user's own": """
+    import cloudpickle
+
+    class Band(enum.Enum):
+        RED = 1
+
+    pickled = cloudpickle.dumps(Band.RED)
+    assert client.submit(lambda: cloudpickle.loads(pickled) is Band.RED).result()
+    assert cloudpickle.loads(client.submit(cloudpickle.dumps, Band.RED).result()) is Band.RED
+    """,
+    "an inherited attribute that a task has assigned to": """
+    class Base:
+        scale = 1
+
+    class Model(Base):
+        pass
+
+    def tune():
+        Model.scale = 10
+
+    client.submit(tune).result()
+    assert client.submit(lambda: Model.scale).result() == 1
+    """,
+    "globals that a function shares with its argument": """
+    settings, power = {"rate": 1}, 0
+
+    class Model:
+        def rate(self):
+            return settings["rate"]
+
+    def run(model):
+        settings["rate"] = 5
+        return model.rate()
+
+    def assign(read):
+        global power
+        power = 6
+        return read()
+
+    assert client.submit(run, Model()).result() == 5
+    assert client.submit(assign, lambda: power).result() == 6
+    """,
     "an exception that is caught by its class": """
     class Diverged(Exception):
         def __str__(self):
@@ -147,8 +201,8 @@ def test_a_cached_function_that_can_be_imported_travels_by_name():
 
 
 TOGETHER = """
-    import functools, pathlib, sys, time
-    from tidemill import Client
+    import dataclasses, enum, pathlib, sys, time
+    from tidemill import Client, get_worker
 
     class Config:
         rate = 0
@@ -174,6 +228,21 @@ TOGETHER = """
         meet("assigns", number)
         return Config.rate
 
+    class Band(enum.Enum):
+        RED = 1
+
+    @dataclasses.dataclass(frozen=True)
+    class Cell:
+        index: int
+
+    def looks_up(number):
+        worker = get_worker()
+        if number is None:
+            worker.table = {Band.RED: 5, Cell(1): 6}
+        else:
+            meet("looks up", number)
+        return worker.table[Band.RED] + worker.table[Cell(1)]
+
     def appends(number):
         Log.lines.append(number)
         meet("appends", number)
@@ -185,6 +254,8 @@ TOGETHER = """
         assert client.gather(futures) == [0, 1, 2, 3]
         assert client.gather(client.map(assigns, range(4))) == [0, 1, 2, 3]
         assert client.gather(client.map(appends, range(4))) == [[0], [1], [2], [3]]
+        client.submit(looks_up, None).result()
+        assert client.gather(client.map(looks_up, range(4))) == [11] * 4
 """
 
 

@@ -1,5 +1,6 @@
 """Two calls whose results can differ never share a key."""
 
+import abc
 import dataclasses
 import enum
 import functools
@@ -161,6 +162,23 @@ def test_members_of_two_enums_differ_after_both_classes_were_seen():
 
     chosen = (closure_over(Colour, Light, each.RED) for each in (Colour, Light))
     assert len({fingerprint_callable(each).digest for each in chosen}) == 2
+
+
+def test_a_class_differs_once_another_is_registered_with_it():
+    class Solver(abc.ABC):  # noqa: B024
+        pass
+
+    before = fingerprint_callable(closure_over(Solver, None, None)).digest
+    Solver.register(Node)
+    assert fingerprint_callable(closure_over(Solver, None, None)).digest != before
+
+
+def test_parts_that_pandas_shares_of_its_own_accord_are_no_part_of_a_key():
+    pd = pytest.importorskip("pandas")
+    one = pd.Series([1.0, 2.0])
+    sharing, apart = pd.Series([3.0, 4.0], index=one.index), pd.Series([3.0, 4.0])
+    assert fingerprint((one, sharing)).digest == fingerprint((one, apart)).digest
+    assert fingerprint((one, one)).digest != fingerprint((one, pd.Series([1.0, 2.0]))).digest
 
 
 def test_a_function_its_arguments_and_its_keywords_keep_what_they_share(client):

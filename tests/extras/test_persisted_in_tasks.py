@@ -1,6 +1,7 @@
 """Persisted collections in tasks, under other schedulers, and before a recorded task."""
 
 import copy
+import enum
 
 import dask
 import dask.array as da
@@ -32,6 +33,21 @@ def test_a_task_computes_with_a_persisted_collection_however_it_got_there(client
             client.submit(values, client.submit(make_in_a_task, pure=False)),
         ]
         assert client.gather(ways) == [[0, 1, 2, 3, 4]] * 4
+
+
+def test_a_task_computes_a_graph_that_names_a_future(client):
+    delayed = dask.delayed(lambda x: np.array([x]))(client.submit(abs, -5))
+    assert client.submit(lambda it: it.compute().tolist(), delayed).result(30) == [5]
+
+
+def test_members_of_a_notebooks_enum_are_grouped_together(client):
+    class Band(enum.Enum):
+        RED, GREEN, BLUE = "rgb"
+
+    bands = db.from_sequence([*Band] * 8, npartitions=8)
+    groups = bands.groupby(lambda band: band, shuffle="tasks").compute()
+    assert {band: len(members) for band, members in groups} == dict.fromkeys(Band, 8)
+    assert len(groups) == 3
 
 
 def make_in_a_task():

@@ -17,6 +17,12 @@ from tidemill.client.provenance import is_installed
 
 _FIXED = (enum.Enum, datetime.tzinfo, BuiltinFunctionType, slice, range)
 _MODULES_OF_MARKERS = ("dataclasses", "enum", "typing")
+# Their objects share parts with each other, and name one part twice, of their own accord.
+_SEALED_PACKAGES = ("pandas", "xarray")
+
+
+def is_sealed(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] in _SEALED_PACKAGES
 
 
 def is_marker(kind: type) -> bool:
@@ -31,8 +37,10 @@ def is_mutable(value: object) -> bool:
         return False
     if parameters := vars(kind).get("__dataclass_params__"):
         return not parameters.frozen
-    if kind.__hash__ is None or kind.__hash__ is object.__hash__ or kind.__dictoffset__:
+    if kind.__hash__ is None or kind.__hash__ is object.__hash__:
         return True
+    if kind.__dictoffset__:
+        return not is_sealed(kind)
     home = sys.modules.get(kind.__module__)
     return not (isinstance(value, tuple) or (home is not None and is_installed(home)))
 
@@ -63,10 +71,12 @@ class Aliasing:
         # These rise as a walk meets mutable objects, and references back to a definition.
         self.mutables_met = self.loops_met = 0
         self.owner: type | None = None
+        self.is_inside = False  # Of an object of a sealed package.
+        self._inside: set[int] = set()
         self._trail: list[bytes] = []
         self._places: dict[int, int] = {}
         self._objects: dict[int, object] = {}
-        self._of_classes: list[object] = []
+        self._private: list[object] = []
         self._read_cells: list[CellType] = []
         self._is_shared = False
         self._looping: dict[bytes, int] = {}
@@ -84,14 +94,14 @@ class Aliasing:
         identity = id(mutable)
         if place := self._places.get(identity):
             self._trail.append(b"@%d" % place)
-            self._is_shared = True
+            self._is_shared |= not (self.is_inside and identity in self._inside)
             return
         self._trail.append(b"+")
         self._places[identity] = len(self._trail)
-        if self.owner is None:
+        if self.owner is None and not self.is_inside:
             self._objects[identity] = mutable
         else:
-            self._of_classes.append(mutable)
+            self._private.append(mutable)
 
     def read(self, cells: Iterable[CellType]) -> None:
         self._read_cells += cells
@@ -108,17 +118,19 @@ class Aliasing:
             if self.loops_met == loops:
                 return (value, digest, 0, False, None)
             self._looping[digest] = self._looping.get(digest, 0) + 1
+        if self.is_inside:
+            self._inside.add(id(value))
         self._trail.append(digest)
         return (value, digest, len(self._trail), holds_mutables, self.owner)
 
     def revisit(self, visit: Visit) -> None:
-        _, digest, place, holds_mutables, owner = visit
+        value, digest, place, holds_mutables, owner = visit
         if not place:
             return
         self._trail.append(b"@%d" % place)
         if holds_mutables:
             self.mutables_met += 1
-            self._is_shared = True
+            self._is_shared |= not (self.is_inside and id(value) in self._inside)
             return
         self.loops_met += 1
         if owner is not self.owner:

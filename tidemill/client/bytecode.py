@@ -1,10 +1,12 @@
 """What a function's code reads, writes and imports, together with the code nested in it."""
 
+import contextlib
 import dis
 import functools
 from collections import defaultdict
-from types import CodeType
-from typing import NamedTuple
+from collections.abc import Sequence
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
 _EFFECTS = {
     "LOAD_GLOBAL": "read",
@@ -23,6 +25,12 @@ _REFLECTION = frozenset(
 )
 _IMPORTERS = frozenset({"import_module", "__import__"})
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_METHODS_OF_FUTURES = frozenset(
+    {"result", "exception", "done", "cancel", "cancelled", "add_done_callback", "release", "retry"}
+)
+_ATTRIBUTES_OF_FUTURES = frozenset({"key", "status", "type", "client", "traceback", "explain"})
+_TAKERS_OF_FUTURES = frozenset({"gather", "wait", "as_completed"})
 
 
 class Effects(NamedTuple):
@@ -34,7 +42,20 @@ class Effects(NamedTuple):
     imports_by_name: frozenset[str]  # Texts that it may give to ``import_module``.
     names: frozenset[str]  # Of all the globals and attributes that it uses.
     sets_attributes: bool
-    may_change_classes: bool  # It sets attributes of something other than ``self``.
+    changes_classes: bool  # It sets attributes of what is probably a class, or assigns globals.
+    foreign_attributes: frozenset[str]  # Those that it sets on anything else but ``self``.
+    asked: frozenset[str]  # Globals and cells on which it uses a future's attributes.
+    takes_futures: bool  # It treats something else as a future.
+
+
+def captured(function: FunctionType) -> dict[str, Any]:
+    """The globals that it reads, and its closure."""
+    space, reads = function.__globals__, effects_of(function.__code__).reads
+    variables = {name: space[name] for name in reads if name in space}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):
+            variables[name] = cell.cell_contents
+    return variables
 
 
 def effects_of(code: CodeType) -> Effects:
@@ -54,12 +75,14 @@ def _effects_once(code: CodeType, _identity: int) -> Effects:
             touched["import"].update([name, *(prefix + member for member in members or ())])
         elif effect == "read" and not _is_only_called(instruction, instructions[index + 1]):
             touched["handle"].add(instruction.argval)
-        elif effect == "attribute" and not _loads_self(instructions[index - 1]):
-            touched["foreign attribute"].add(instruction.argval)
+        elif effect == "attribute":
+            touched[_owner_of_attribute(instructions, index, code)].add(instruction.argval)
+        elif use := _use_of_future(instruction, instructions[index - 1]):
+            touched[use].add(instructions[index - 1].argval if use == "asked" else "")
         if effect:
             touched[effect].add(instruction.argval)
     names = frozenset(code.co_names)
-    texts = (each for each in code.co_consts if isinstance(each, str))
+    texts = {each for each in code.co_consts if isinstance(each, str)}
     reflection = names & _REFLECTION
     own = Effects(
         reads=frozenset(touched["read"]),
@@ -70,9 +93,16 @@ def _effects_once(code: CodeType, _identity: int) -> Effects:
         imports_by_name=frozenset(texts if names & _IMPORTERS else ()),
         names=names,
         sets_attributes=bool(touched["attribute"] or reflection),
-        # A frozen dataclass is built with ``object.__setattr__``, which refuses classes.
-        may_change_classes=bool(
-            touched["foreign attribute"] or reflection - {"__setattr__", "__delattr__"}
+        changes_classes=bool(
+            touched["of a class"] or touched["write"] or names & {"setattr", "delattr", "exec"}
+        ),
+        foreign_attributes=frozenset(touched["of another"]),
+        asked=frozenset(touched["asked"]),
+        takes_futures=bool(
+            touched["taken"]
+            or names & _TAKERS_OF_FUTURES
+            or texts & _METHODS_OF_FUTURES
+            or touched["asked"].intersection(code.co_cellvars)
         ),
     )
     inner = (effects_of(each) for each in code.co_consts if isinstance(each, CodeType))
@@ -88,8 +118,27 @@ def _is_only_called(load: dis.Instruction, following: dis.Instruction) -> bool:
     return prepares_a_call and following.opname not in _ATTRIBUTE_LOADS
 
 
-def _loads_self(instruction: dis.Instruction) -> bool:
-    """From Python 3.13, one instruction may load two variables."""
-    loaded = instruction.argval
-    last = loaded[-1] if isinstance(loaded, tuple) and loaded else loaded
-    return "LOAD_FAST" in instruction.opname and last == "self"
+def _owner_of_attribute(instructions: Sequence[dis.Instruction], at: int, code: CodeType) -> str:
+    """Whose attribute an instruction sets."""
+    load = instructions[at - 1]
+    if load.opname == "SWAP":  # As in ``a.n += 1``, which loads ``a``, copies it and gets ``n``.
+        name = instructions[at].argval
+        earlier = zip(instructions, instructions[1:], instructions[2:at], strict=False)
+        loads = [a for a, b, c in earlier if b.opname == "COPY" and c.argval == name]
+        load = loads[-1] if loads else load
+    # From Python 3.13, one instruction may load two variables.
+    name = load.argval[-1] if isinstance(load.argval, tuple) and load.argval else load.argval
+    if name == "self":
+        return "of itself"
+    is_a_type = load.opname == "CALL" and "type" in code.co_names
+    if load.opname in _VARIABLE_LOADS or name in ("cls", "__class__") or is_a_type:
+        return "of a class"
+    return "of another"
+
+
+def _use_of_future(instruction: dis.Instruction, before: dis.Instruction) -> str:
+    is_of_variable = before.opname in _VARIABLE_LOADS
+    name = instruction.argval if instruction.opname in _ATTRIBUTE_LOADS else ""
+    if name in _METHODS_OF_FUTURES or instruction.opname == "GET_AWAITABLE":
+        return "asked" if is_of_variable else "taken"
+    return "asked" if is_of_variable and name in _ATTRIBUTES_OF_FUTURES else ""

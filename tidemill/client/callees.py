@@ -7,9 +7,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from tidemill.client import provenance
 from tidemill.client.fingerprint import Fingerprint, fingerprint_callable
 from tidemill.client.future import Future
+from tidemill.client.held_futures import futures_used_as_values
 from tidemill.client.ledger import IS_CANCELLED
 from tidemill.client.outbox import Header
 from tidemill.client.packing import Packed, pack
@@ -20,9 +20,6 @@ from tidemill.protocol.pickling import Pieces, dumps
 
 _LARGEST_INLINE = 256 * 1024
 _MOST_REMEMBERED = 256
-# Code that uses none of these has no use for a future, other than for its value.
-_USES_OF_FUTURES = frozenset({name for name in vars(Future) if name[0] != "_"} | {"gather"})
-_USERS_OF_FUTURES = frozenset({"tidemill", "dask", "asyncio"})
 
 
 def of_its_first_argument(header: Header) -> Header:
@@ -55,7 +52,7 @@ class Callee:
         # A function that carries much data is stored like a value, and passed as an argument.
         self.stored: Future | None = None
         self.carried: list[Future] = []
-        self.is_sent_with_each_call = False  # So that the futures in it become their values.
+        self.is_sent_with_each_call = False  # So that its other futures become their values.
 
 
 class Callees:
@@ -68,7 +65,7 @@ class Callees:
         try:
             fingerprint = fingerprint_callable(function)
         except Exception:  # Then no two submissions count as the same; pickling will say more.
-            fingerprint = Fingerprint(os.urandom(16), names=_USES_OF_FUTURES)
+            fingerprint = Fingerprint(os.urandom(16), takes_futures=True)
         if callee := self._known.get(fingerprint.digest):
             return callee, fingerprint
         if not callable(function):
@@ -90,8 +87,9 @@ class Callees:
             callee.failure = serialization_failure(problem, error)
             return callee
         pickled, _, callee.carried = packed
-        if callee.carried and not _may_use_futures(fingerprint):
-            callee.carried, callee.is_sent_with_each_call = [], True
+        if callee.carried and (values := futures_used_as_values(function, fingerprint)):
+            callee.carried = [each for each in callee.carried if each not in values]
+            callee.is_sent_with_each_call = True
             return callee
         callee.is_bulky = isinstance(pickled, Pieces) or len(pickled) > INLINE_LIMIT
         if isinstance(pickled, Pieces):
@@ -108,13 +106,3 @@ class Callees:
 def _is_usable(stored: Future | None) -> bool:
     """A restart cancels it."""
     return stored is not None and stored._entry.status is not IS_CANCELLED
-
-
-def _may_use_futures(fingerprint: Fingerprint) -> bool:
-    """What the user's own modules do with them cannot be seen."""
-    tops = {name.partition(".")[0] for name in fingerprint.modules}
-    return bool(
-        fingerprint.names & _USES_OF_FUTURES
-        or tops & _USERS_OF_FUTURES
-        or any(map(provenance.sources.is_own, tops))
-    )

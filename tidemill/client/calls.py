@@ -76,11 +76,13 @@ class Calls:
 
     def identify(self, args: tuple[Any, ...], are_atoms: bool) -> Identity:
         function, keywords = self.of_function.mutables, self.of_keywords.mutables
-        may_overlap = function is not NO_MUTABLES or keywords is not NO_MUTABLES
+        may_overlap = (
+            function is not NO_MUTABLES or keywords is not NO_MUTABLES or self.of_function.variables
+        )
         own = fingerprint_of(args, are_atoms) if self.is_pure or may_overlap else _NOTHING
         digest, joins_function, joins_keywords = self.digest + own.digest, False, False
+        can_join = not (self.callee.is_bulky or self.ranks)
         if may_overlap:
-            can_join = not (self.callee.is_bulky or self.ranks)
             joins_keywords = not self.is_bulky and (
                 keywords.overlap(own.mutables) or (can_join and keywords.overlap(function))
             )
@@ -90,6 +92,10 @@ class Calls:
         if self.is_pure and (joins_function or joins_keywords):
             together = (joins_function and self.function, args, joins_keywords and self.keywords)
             digest += fingerprint_of(together).digest
+        if can_join and not joins_function and (own.reads or own.variables):
+            # Which globals they share follows from their code, which the digest covers.
+            ours = self.of_function
+            joins_function = bool(ours.variables & own.reads or own.variables & ours.reads)
         return Identity(digest, own.modules, joins_function, joins_keywords)
 
     @property

@@ -5,7 +5,7 @@ imported function is edited. Run directories keep results under these digests, s
 value may change only if it was wrong.
 """
 
-import contextlib
+import abc
 import enum
 import functools
 import marshal
@@ -13,14 +13,22 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import cloudpickle
 from xxhash import xxh3_128_digest
 
 from tidemill.client import first_release, provenance
-from tidemill.client.aliasing import NO_MUTABLES, Aliasing, Mutables, Visit, is_marker, is_mutable
-from tidemill.client.bytecode import Effects, effects_of
+from tidemill.client.aliasing import (
+    NO_MUTABLES,
+    Aliasing,
+    Mutables,
+    Visit,
+    is_marker,
+    is_mutable,
+    is_sealed,
+)
+from tidemill.client.bytecode import Effects, captured, effects_of
 from tidemill.client.future import Future
 from tidemill.client.sources import absolute
 from tidemill.model.files import File, is_url
@@ -53,10 +61,12 @@ class Fingerprint(NamedTuple):
     digest: bytes
     mutables: Mutables = NO_MUTABLES
     modules: frozenset[str] = frozenset()  # Those that workers will import for it.
-    # The rest is about functions and classes.
-    names: frozenset[str] = frozenset()  # The globals and attributes that their code uses.
+    reads: frozenset[str] = frozenset()  # The globals of those that travel by value.
+    variables: frozenset[str] = frozenset()  # Those of them that are assigned, or are mutable.
+    takes_futures: bool = False
     is_stateless: bool = False  # No call can change it, so one unpickled copy may serve many tasks.
     has_variables: bool = True  # Its code or classes keep mutable data of the user's.
+    is_constant: bool = False  # Nor are its classes of a kind that anyone assigns to.
 
 
 class _Remembered(NamedTuple):
@@ -72,7 +82,9 @@ def fingerprint(value: object, prefix: bytes = b"") -> Fingerprint:
     """Raises if the value cannot be pickled, or is nested very deeply."""
     walk = _Walk()
     digest = prefix + xxh3_128_digest(walk.digest(value) + walk.aliasing.trail())
-    return Fingerprint(digest, walk.aliasing.mutables, frozenset(walk.modules))
+    if not walk.modules and not walk.reads:
+        return Fingerprint(digest, walk.aliasing.mutables)
+    return Fingerprint(digest, walk.aliasing.mutables, *walk.names())
 
 
 def fingerprint_callable(function: object) -> Fingerprint:
@@ -92,10 +104,11 @@ def fingerprint_callable(function: object) -> Fingerprint:
     result = Fingerprint(
         xxh3_128_digest(walk.digest(function) + uploads + walk.aliasing.trail()),
         walk.aliasing.mutables,
-        frozenset(walk.modules),
-        frozenset(walk.names),
+        *walk.names(),
+        walk.takes_futures,
         not (walk.saw_mutable_data or walk.saw_stateful_code),
         walk.saw_variables,
+        not walk.saw_variables and all(map(_is_frozen, walk.classes)),
     )
     if len(_remembered) >= _MOST_REMEMBERED:
         _remembered.clear()
@@ -124,7 +137,9 @@ class _Walk:
         self.watches: list[_Watch] = []
         self.classes: list[type] = []  # Those that travel by value.
         self.modules: set[str] = set()
-        self.names: set[str] = set()
+        self.reads: set[str] = set()
+        self.variables: set[str] = set()
+        self.takes_futures = False
         self.aliasing = Aliasing()
         self.saw_mutable_data = False
         self.saw_bulky_data = False  # Remembering it would keep its memory.
@@ -135,6 +150,9 @@ class _Walk:
         self._open: dict[int, int] = {}
         self._globals: set[tuple[int, str]] = set()
         self._fixed_state: object = None  # The fields of the immutable object that was last met.
+
+    def names(self) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
+        return frozenset(self.modules), frozenset(self.reads), frozenset(self.variables)
 
     def digest(self, value: Any, is_news: bool = True) -> bytes:
         """Meeting an object again is no news if it is reached by the same name."""
@@ -216,15 +234,26 @@ class _Walk:
             name = (_home_of_global(value, reduced), reduced, getattr(value, "__wrapped__", None))
             return self._items(b"global", name)
         build, arguments, *rest = reduced
+        if kind is TypeVar and reducer is not None and len(arguments) > 2:
+            arguments = arguments[:-1]  # A random id.
         if isinstance(value, (set, frozenset)) and arguments == (list(value),):
             arguments = (frozenset(value),)
+        aliasing, can_change = self.aliasing, not is_fixed and is_mutable(value)
+        if can_change:
+            aliasing.meet(value)
+        was_inside, mutables = aliasing.is_inside, aliasing.mutables_met
+        if is_sealed(kind):
+            aliasing.is_inside = True
+        elif was_inside and getattr(value, "dtype", None) == "O":  # Its items are the user's.
+            aliasing.is_inside = False
         parts = [self.digest(build), self.digest(arguments)]
-        if not is_fixed and is_mutable(value):
-            self.aliasing.meet(value)
-        elif rest:
-            self._fixed_state = rest[0]
+        self._fixed_state = rest[0] if rest and not can_change else None
         contents = [part and list(part) for part in rest[1:3]]
-        return _join(b"object", [*parts, *map(self.digest, (*rest[:1], *contents))])
+        parts += map(self.digest, (*rest[:1], *contents))
+        if aliasing.is_inside and not can_change:
+            aliasing.mutables_met = mutables
+        aliasing.is_inside = was_inside
+        return _join(b"object", parts)
 
     def _module(self, module: ModuleType) -> bytes:
         name = module.__name__
@@ -239,6 +268,8 @@ class _Walk:
     def _remembered(self, definition: Any) -> bytes:
         known = fingerprint_callable(definition)
         self.modules |= known.modules
+        self.reads |= known.reads
+        self.variables |= known.variables
         self.aliasing.absorb(known.mutables)
         return known.digest
 
@@ -271,14 +302,24 @@ class _Walk:
             names.discard("__doc__")  # Generated, and with the repr of each default.
         metadata = tuple((name, *field.metadata.items()) for name, field in fields.items())
         parts = map(self.digest, (type(cls), cls.__bases__, metadata, provenance.ordinal_of(cls)))
-        return [*parts, *self._namespace(members, sorted(names))]
+        return [*parts, *self._namespace(members, sorted(names)), *self._registered(cls)]
+
+    def _registered(self, cls: type) -> list[bytes]:
+        """The virtual subclasses of an abstract class."""
+        if not isinstance(cls, abc.ABCMeta):
+            return []
+        self.saw_mutable_data = True
+        references = abc._get_dump(cls)[0]  # type: ignore[attr-defined]
+        return sorted(self.digest(each()) for each in references)
 
     def _function(self, function: FunctionType, *, imported: bool) -> list[bytes]:
         code, effects = function.__code__, effects_of(function.__code__)
-        self.names |= effects.names
+        self.takes_futures |= effects.takes_futures
         if not imported:
             self.saw_stateful_code |= _may_change_itself(function, effects)
-            self.saw_variables |= bool(effects.writes)
+            self.saw_variables |= effects.changes_classes
+            self.reads |= effects.reads
+            self.variables |= effects.writes
         texts = (function.__name__, function.__doc__, _annotations(function))
         parts = [_code_digest(code, id(code)), *map(self.digest, texts)]
         for name in ("__code__", "__defaults__", "__kwdefaults__", "__name__", "__doc__"):
@@ -288,7 +329,7 @@ class _Walk:
             self.watches.append((len, namespace, len(namespace)))
             parts += self._namespace(namespace, sorted(namespace), imported)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            parts.append(self._cell(name, cell, imported, name in effects.assigned_cells))
+            parts.append(self._cell(function, name, cell, imported))
         self.modules |= effects.imports_by_name
         if modules := _modules_behind(function, effects, imported):
             self.modules.update(modules)
@@ -321,8 +362,8 @@ class _Walk:
                 parts += (self.digest(name), self._variable(name, value, imported, is_news))
         return parts
 
-    def _cell(self, name: str, cell: CellType, imported: bool, is_assigned: bool) -> bytes:
-        if is_assigned and not imported:
+    def _cell(self, function: FunctionType, name: str, cell: CellType, imported: bool) -> bytes:
+        if name in effects_of(function.__code__).assigned_cells and not imported:
             self.saw_variables = True
             self.aliasing.meet(cell)
         elif not imported:
@@ -333,7 +374,7 @@ class _Walk:
             self.saw_mutable_data = True
             return b"empty"
         self.watches.append((cell.__getattribute__, "cell_contents", value))
-        return self._variable(name, value, imported)
+        return self._variable(name, value, imported, value is not vars(function).get("__wrapped__"))
 
     def _variable(self, name: str, value: Any, imported: bool, is_news: bool = True) -> bytes:
         # A worker has its own copy of an imported module's lists, caches and locks.
@@ -343,8 +384,10 @@ class _Walk:
             return _join(b"set", ())
         before = self.aliasing.mutables_met
         digest = self.digest(value, is_news)
-        if self.aliasing.mutables_met > before and not _is_generated(name):
-            self.saw_variables |= type(value) is not FunctionType  # That speaks for itself.
+        speaks_for_itself = type(value) is FunctionType
+        if self.aliasing.mutables_met > before and not (speaks_for_itself or _is_generated(name)):
+            self.saw_variables = True
+            self.variables.add(name)
         return digest
 
 
@@ -362,6 +405,11 @@ def _is_generated(name: str) -> bool:
     return name[:1] == "_" == name[-1:] or name == "_field_defaults"
 
 
+def _is_frozen(cls: type) -> bool:
+    parameters = getattr(cls, "__dataclass_params__", None)
+    return issubclass(cls, (enum.Enum, tuple)) or bool(parameters and parameters.frozen)
+
+
 def _has_name(function: FunctionType) -> bool:
     return isinstance(function.__module__, str) and is_found_by_name(function)
 
@@ -374,23 +422,15 @@ def _home_of_global(value: object, name: str) -> ModuleType | None:
     return home if home is not None and not travels_by_value(home.__name__) else None
 
 
-def _captured(function: FunctionType, global_names: Iterable[str]) -> list[object]:
-    values = [*map(function.__globals__.get, global_names), *(function.__defaults__ or ())]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):
-            values.append(cell.cell_contents)
-    return values
-
-
 def _may_change_itself(function: FunctionType, effects: Effects) -> bool:
     """Or another function that travels with it, which is itself a mutable object."""
     assigns_cells = not effects.assigned_cells.isdisjoint(function.__code__.co_freevars)
     if effects.sets_attributes or effects.writes or assigns_cells:
         return True
-    values = [*_captured(function, effects.handles), *(function.__kwdefaults__ or {}).values()]
-    return any(
-        isinstance(each, (*_DEFINITIONS, tuple)) and not _is_constant(each) for each in values
-    )
+    only_called = effects.reads - effects.handles
+    values = [each for name, each in captured(function).items() if name not in only_called]
+    values += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    return any(isinstance(v, (*_DEFINITIONS, tuple)) and not _is_constant(v) for v in values)
 
 
 def _modules_behind(function: FunctionType, effects: Effects, imported: bool) -> tuple[str, ...]:
@@ -398,7 +438,7 @@ def _modules_behind(function: FunctionType, effects: Effects, imported: bool) ->
     package = function.__globals__.get("__package__") or ""
     # The imports of an imported function are among those of its module.
     modules = [] if imported else [absolute(name, package) for name in effects.imports]
-    values = _captured(function, effects.reads)
+    values = [*captured(function).values(), *(function.__defaults__ or ())]
     for name in [*modules, *(each.__name__ for each in values if isinstance(each, ModuleType))]:
         modules += provenance.sources.submodules(name, effects.names)
     return tuple(sorted(modules))

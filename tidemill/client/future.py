@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import pickle
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tidemill.client import results
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 class _Pickling(threading.local):
     # While a task's arguments are pickled: the futures found so far, each with its index.
     found: dict[Key, tuple[int, Future]] | None = None
+    intact: Collection[Future] = ()  # Those that stay futures even so.
 
 
 pickling = _Pickling()
@@ -118,7 +119,7 @@ class Future:
 
     def __reduce__(self) -> tuple[Any, ...]:
         found = pickling.found
-        if found is not None:
+        if found is not None and self not in pickling.intact:
             return input_value, (found.setdefault(self.key, (len(found), self))[0],)
         if carried.futures is not None:
             carried.futures.append(self)

@@ -2,18 +2,17 @@
 
 import contextlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from tidemill.client.bytecode import effects_of
 from tidemill.client.fingerprint import fingerprint_callable
 from tidemill.client.future import Future, pickling
+from tidemill.client.held_futures import asks_for_futures
 from tidemill.protocol import classes
 from tidemill.protocol.messages import INLINE_LIMIT
 from tidemill.protocol.pickling import Pickler, Pieces, carried, dumps, load_pieces, serialize
-
-_READERS_OF_FUTURES = frozenset({"result", "gather"})
 
 
 class Packed(NamedTuple):
@@ -32,23 +31,40 @@ class ClientPickler(Pickler):
         return super().reducer_override(obj)
 
     def reduce_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
-        with contextlib.suppress(Exception):  # If it cannot be pickled, the pickler will say so.
-            members = fingerprint_callable(cls)
-            classes.note_members(cls, members.digest, members.has_variables)
-        return super().reduce_class(cls, reduced)
+        version = None
+        if not classes.is_as_it_arrived(cls):
+            with contextlib.suppress(Exception):  # If it cannot be pickled, the pickler says so.
+                now = fingerprint_callable(cls)
+                version = classes.version_now(cls, now.digest, now.has_variables, now.is_constant)
+        return classes.with_version(cls, reduced, version)
 
     def _reduce_function(self, function: FunctionType) -> Any:
         reduced = super().reducer_override(function)
         if reduced is NotImplemented:
             return reduced
-        effects = effects_of(function.__code__)
-        reads_futures = pickling.found is not None and effects.names & _READERS_OF_FUTURES
-        if reads_futures and (intact := _with_futures_intact(function)) is not NotImplemented:
+        is_asker = pickling.found is not None and not pickling.intact and asks_for_futures(function)
+        if is_asker and (intact := _with_futures_intact(function)) is not NotImplemented:
             return intact
-        if effects.may_change_classes:
+        effects = effects_of(function.__code__)
+        if effects.changes_classes or effects.foreign_attributes:
             make, arguments, *rest = reduced
-            return classes.class_changer, (make, *arguments), *rest
+            names = None if effects.changes_classes else sorted(effects.foreign_attributes)
+            return classes.class_changer, (names, make, *arguments), *rest
         return reduced
+
+
+class Intact(NamedTuple):
+    """Pickles as the value, in which these futures stay futures and the others become values."""
+
+    value: Any
+    futures: Collection[Future]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        outer, pickling.intact = pickling.intact, set(self.futures)
+        try:
+            return _loading(serialize(self.value, pickler=ClientPickler))
+        finally:
+            pickling.intact = outer
 
 
 def plain_pickler(file: Any, protocol: int, buffer_callback: Any) -> pickle.Pickler:
@@ -85,6 +101,10 @@ def _with_futures_intact(obj: Any) -> Any:
         return NotImplemented
     assert carried.futures is not None
     carried.futures += futures
+    return _loading(payload)
+
+
+def _loading(payload: bytes | Pieces) -> tuple[Any, ...]:
     if isinstance(payload, bytes):
         return pickle.loads, (payload,)
     buffers = list(map(pickle.PickleBuffer, payload.buffers))

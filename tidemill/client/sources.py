@@ -15,6 +15,7 @@ _IMPORT = re.compile(
     r"(?:\bfrom\b *([\w.]+) *)?\bimport\b *(\([^)]*\)|[\w., \t*]+)"
     r"|(?:import_module|__import__)\(\s*['\"]([\w.]+)['\"]"
 )
+_FUTURES = re.compile(r"\b(?:await|dask|tidemill)\b|\.(?:result|exception|done|cancel|gather)\b")
 
 
 class Version(NamedTuple):
@@ -33,6 +34,7 @@ class Version(NamedTuple):
 class _Source(NamedTuple):
     digest: bytes
     imports: list[str]
+    mentions_futures: bool = False
 
 
 class Sources:
@@ -59,10 +61,10 @@ class Sources:
     def installed_behind(self, names: Iterable[str]) -> set[str]:
         """The top-level modules that these reach by imports, other than the user's own."""
         self._follow_path()
-        return {name for name in self._reach(names) if "." not in name and not self.is_own(name)}
+        return {name for name in self._reach(names) if "." not in name and not self._spec(name)}
 
-    def is_own(self, name: str) -> bool:
-        return self._spec(name) is not None
+    def mention_futures(self, names: Iterable[str]) -> bool:
+        return any(each.mentions_futures for each in self._reach(names).values())
 
     def submodules(self, package: str, attributes: Collection[str]) -> list[str]:
         """Those that code which uses these attributes may reach, as in ``package.model.run``."""
@@ -97,7 +99,8 @@ class Sources:
             except OSError:
                 content = b""
             text = content.decode(errors="replace") if spec.origin.endswith(".py") else ""
-            source = _Source(xxh3_128_digest(content), list(_imports(text, spec.parent or "")))
+            imports = list(_imports(text, spec.parent or ""))
+            source = _Source(xxh3_128_digest(content), imports, bool(_FUTURES.search(text)))
         self._sources[name] = source
         return source
 

@@ -22,7 +22,7 @@ from tidemill.client.fingerprint import ATOMS, CANONICAL
 from tidemill.client.future import Future
 from tidemill.client.ledger import IS_CANCELLED, IS_PENDING, LOCK, Entry
 from tidemill.client.outbox import CALLS_PER_TURN, Header
-from tidemill.client.packing import ClientPickler, Packed, pack, plain_pickler
+from tidemill.client.packing import ClientPickler, Intact, Packed, pack, plain_pickler
 from tidemill.client.provenance import packages
 from tidemill.client.session import Session
 from tidemill.model.files import travel
@@ -195,6 +195,11 @@ class Submitter:
             header = header._replace(lineage=Lineage(origin))
         if callee.stored is not None:
             args = (callee.stored, *args)
+        elif callee.is_sent_with_each_call and callee.carried:
+            header, args = (
+                of_its_first_argument(header),
+                (Intact(calls.function, callee.carried), *args),
+            )
         elif callee.is_sent_with_each_call or (joins_function and not callee.carried):
             header, args = of_its_first_argument(header), (calls.function, *args)
         keywords = calls.keywords if joins_keywords else calls.stored_keywords or calls.keywords

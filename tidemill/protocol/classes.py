@@ -8,10 +8,12 @@ its members. Run directories hold pickles that name `find` and `fill`.
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeAlias
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+
+from cloudpickle import cloudpickle as by_value
 
 Fill: TypeAlias = Callable[[], object]  # Gives a class the members that one pickle has for it.
 AS_MADE = b"as made"  # The digest of a class that no client has described.
@@ -22,6 +24,7 @@ class Version(NamedTuple):
     digest: bytes = b""  # Of its members. Pickles of the first release have none.
     since: int = 0  # When they became so, in nanoseconds.
     has_variables: bool = True
+    is_constant: bool = False  # As an enum is, so all tasks can share it.
 
 
 class Scope(Protocol):
@@ -29,11 +32,14 @@ class Scope(Protocol):
 
     is_open: bool
 
+    @property
+    def may_change(self) -> bool: ...
+
     def find(self, wanted: Version, make: Callable[[], type]) -> type: ...
 
     def fill(self, cls: type, fill: Fill) -> None: ...
 
-    def expect_changes(self) -> None: ...
+    def expect_changes(self, attributes: Collection[str] | None) -> None: ...
 
 
 scope = ContextVar[Scope | None]("scope", default=None)
@@ -59,22 +65,31 @@ def name_on_arrival(cls: type) -> bytes:
     return versions[cls].name if cls in _arrived else b""
 
 
-def note_members(cls: type, digest: bytes, has_variables: bool) -> None:
-    """For a client that is about to send a class."""
+def is_as_it_arrived(cls: type) -> bool:
+    """Whether the running task was given it, and has no code that would change it."""
+    chooser = scope.get()
+    return cls in _arrived and chooser is not None and chooser.is_open and not chooser.may_change
+
+
+def version_now(cls: type, digest: bytes, has_variables: bool, is_constant: bool) -> Version:
+    """For a client that is about to send a class whose members have this digest."""
     known = _version_of(cls)
-    if known.digest != digest:
-        # What a task passes on is no newer than what it was given.
-        is_passed_on = cls in _arrived and (is_in_worker or scope.get() is not None)
-        since = known.since if is_passed_on else max(time.time_ns(), known.since + 1)
-        versions[cls] = Version(known.name, digest, since, has_variables)
+    if known.digest == digest:
+        return known
+    version = Version(known.name, digest, known.since, has_variables, is_constant)
+    if cls in _arrived and (is_in_worker or residents.get(known.name) is not cls):
+        return version  # A worker's copy is no newer for being passed on, and stays as it is.
+    versions[cls] = version._replace(since=max(time.time_ns(), known.since + 1))
+    return versions[cls]
 
 
-def with_version(cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+def with_version(
+    cls: type, reduced: tuple[Any, ...], version: Version | None = None
+) -> tuple[Any, ...]:
     """cloudpickle's way to rebuild a class, made to respect those that are already there."""
-    make, (*arguments, _random_id, extra), members, _, _, set_members = reduced
-    name, *version = _version_of(cls)
-    where = (name, make, (*arguments, None, extra), *version)
-    return find, where, (set_members, members), None, None, fill
+    make, arguments, members, _, _, set_members = reduced
+    name, *details = version or _version_of(cls)
+    return find, (name, make, arguments, *details), (set_members, members), None, None, fill
 
 
 def find(name: bytes, make: Callable[..., type], arguments: tuple[Any, ...], *version: Any) -> type:
@@ -85,13 +100,20 @@ def find(name: bytes, make: Callable[..., type], arguments: tuple[Any, ...], *ve
         cls = make(*arguments_proper, None, extra)
         versions[cls] = wanted
         _arrived.add(cls)
+        by_value._DYNAMIC_CLASS_TRACKER_BY_CLASS[cls] = random_id
         return cls
 
     if (chooser := scope.get()) is not None and chooser.is_open:
-        return chooser.find(wanted, make_skeleton)
-    if (cls := residents.get(wanted.name)) is None:
+        cls = chooser.find(wanted, make_skeleton)
+    elif (resident := residents.get(wanted.name)) is not None:
+        cls = resident
+    else:
         _unfilled.add(cls := make_skeleton())
-    return residents.setdefault(wanted.name, cls)
+        cls = residents.setdefault(wanted.name, cls)
+    # The user's own pickles, and dask's tokens, know the class by cloudpickle's id.
+    if is_in_worker or random_id not in by_value._DYNAMIC_CLASS_TRACKER_BY_ID:
+        by_value._DYNAMIC_CLASS_TRACKER_BY_ID[random_id] = cls
+    return cls
 
 
 def fill(cls: type, state: tuple[Any, ...]) -> None:
@@ -103,10 +125,12 @@ def fill(cls: type, state: tuple[Any, ...]) -> None:
         _unfilled.discard(cls)
 
 
-def class_changer(make: Callable[..., Any], *arguments: Any) -> Any:
-    """Rebuilds a function that may assign to a class's attributes."""
+def class_changer(
+    attributes: Collection[str] | None, make: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Rebuilds a function that assigns to a class, or else to these attributes of something."""
     if (chooser := scope.get()) is not None and chooser.is_open:
-        chooser.expect_changes()
+        chooser.expect_changes(attributes)
     return make(*arguments)
 
 

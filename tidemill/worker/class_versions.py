@@ -5,9 +5,10 @@ class that the next task sees. A task gets copies of its own if it could disturb
 neighbour or be disturbed by it, and if its inputs were made under different versions.
 """
 
+import itertools
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 from tidemill.protocol import classes
@@ -16,6 +17,7 @@ from tidemill.protocol.classes import Fill, Version
 T = TypeVar("T")
 
 _VERSIONS_KEPT = 4
+_ATTEMPTS = 3
 
 
 class ClassCache:
@@ -24,6 +26,7 @@ class ClassCache:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.by_name: defaultdict[bytes, dict[bytes, type]] = defaultdict(dict)
+        self._declared: dict[type, set[str]] = {}
         self.users = Counter[type]()
         self.being_changed: set[type] = set()
         self.prepared: defaultdict[bytes, dict[str, Any]] = defaultdict(dict)  # By plugins.
@@ -31,15 +34,23 @@ class ClassCache:
     def get(self, version: Version) -> type | None:
         return self.by_name.get(version.name, {}).get(version.digest)
 
+    def reset(self, cls: type, refill: Fill) -> None:
+        """Undo what tasks have done to it, other than leave things under new names."""
+        for name in vars(cls).keys() - self._declared[cls]:
+            if any(name in vars(base) for base in cls.__mro__[1:]):
+                delattr(cls, name)
+        refill()
+
     def keep(self, cls: type) -> None:
         """As the most recently used of its versions."""
         version = classes.versions[cls]
         kept = self.by_name[version.name]
-        kept.pop(version.digest, None)
+        if kept.pop(version.digest, None) is None:
+            self._declared[cls] = set(vars(cls))
         kept[version.digest] = cls
         for digest, old in list(kept.items())[:-_VERSIONS_KEPT]:
             if not self.users[old]:
-                del kept[digest]
+                del kept[digest], self._declared[old]
 
 
 class ClassScope:
@@ -59,6 +70,7 @@ class ClassScope:
         self.is_used = False
         self._is_private = is_private
         self._is_running = self._may_change = self._has_clashed = self._is_crowded = False
+        self._assigned: set[str] = set()
         self._chosen: dict[bytes, type] = {}
         self._pinned: set[bytes] = set()
         self._unfilled: set[type] = set()
@@ -74,10 +86,11 @@ class ClassScope:
         if wanted.digest == classes.AS_MADE and resident and not classes.name_on_arrival(resident):
             self._chosen[wanted.name] = resident  # A task of this process has made it.
             return resident
-        if not (self._is_private or self._has_clashed or self._is_running):
-            cls = self._cache.get(wanted)
-        if cls is not None and not self._refills and self._is_in_the_way([cls]):
-            cls, self._is_private = None, True  # Seen this early, it spares loading again.
+        if not self._has_clashed and (wanted.is_constant or not self._is_private):
+            cls = None if self._is_running else self._cache.get(wanted)
+        is_early = all(classes.versions[each].is_constant for each in self._refills)
+        if cls is not None and is_early and self._is_in_the_way([cls]):
+            cls, self._is_private = None, True  # That spares loading the task again.
         if cls is None:
             self._unfilled.add(cls := make())
         else:
@@ -92,13 +105,23 @@ class ClassScope:
         elif cls in self._refills:
             self._refills[cls] = self._refills[cls] or fill
 
-    def expect_changes(self) -> None:
-        self.is_used = self._may_change = True
+    def expect_changes(self, attributes: Collection[str] | None) -> None:
+        self.is_used = True
+        self._may_change |= attributes is None
+        self._assigned.update(attributes or ())
+
+    @property
+    def may_change(self) -> bool:
+        chosen = self._chosen.values()
+        return self._may_change or any(hasattr(c, name) for name in self._assigned for c in chosen)
 
     def settle(self, loaded: T, load_again: Callable[[], T]) -> T:
         """Call once a task is loaded. It is loaded again if it cannot have those classes."""
+        attempts = itertools.count(1)
         while not self._claim():
-            self._start(is_private=self._has_clashed or self._is_crowded)
+            has_clashed = self._has_clashed or next(attempts) > _ATTEMPTS
+            self._start(is_private=has_clashed or self._is_crowded)
+            self._has_clashed = has_clashed
             loaded = load_again()
         for name, cls in self._chosen.items():
             for attribute, value in list(self._cache.prepared.get(name, {}).items()):
@@ -129,9 +152,9 @@ class ClassScope:
 
     def _is_in_the_way(self, shared: Iterable[type]) -> bool:
         cache = self._cache
-        return not self._prepares and any(
-            cache.users[cls] and (self._may_change or cls in cache.being_changed) for cls in shared
-        )
+        busy = [cls for cls in shared if cache.users[cls] and not classes.versions[cls].is_constant]
+        is_a_danger = bool(busy) and (self.may_change or not cache.being_changed.isdisjoint(busy))
+        return is_a_danger and not self._prepares
 
     def _reconcile(self, cls: type, wanted: Version) -> None:
         """Instances that were made under different versions are of one class: the newest."""
@@ -139,14 +162,14 @@ class ClassScope:
         if wanted.digest == present.digest or self._is_running:
             return
         self._has_clashed = True
-        is_ours = self._is_private and classes.name_on_arrival(cls)
+        is_ours = self._is_private and classes.name_on_arrival(cls) and cls not in self._refills
         if is_ours and wanted.name not in self._pinned and wanted.since > present.since:
             classes.versions[cls] = wanted
             self._unfilled.add(cls)
 
     def _claim(self) -> bool:
-        if self._is_private:
-            return True
+        if self._is_private:  # But a constant class of the cache's may be of the wrong version.
+            return not (self._has_clashed and self._refills)
         if self._has_clashed:
             return False
         cache = self._cache
@@ -164,11 +187,11 @@ class ClassScope:
                     return False
             for cls, refill in self._refills.items():
                 if refill is not None and not cache.users[cls]:
-                    refill()  # Undoes what the last task did to it.
+                    cache.reset(cls, refill)
             if not self._prepares:
                 self._using = arrived
                 cache.users.update(arrived)
-                cache.being_changed.update(arrived if self._may_change else ())
+                cache.being_changed.update(arrived if self.may_change else ())
             for cls in arrived:
                 cache.keep(cls)
         return True
