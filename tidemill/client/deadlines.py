@@ -33,6 +33,7 @@ class Deadline:
             raise ValueError(f"A deadline is at most a year away, and {when!r} is not.")
         client._require_open()
         self._client, self._ends = client, now + seconds
+        self._due = time.monotonic() + seconds  # The wall clock may be set between two deadlines.
         self._id = float(int.from_bytes(os.urandom(6)) + 1)
         client._session.outbox.send(("deadline", self._id, seconds))
         client._session.has_deadlines = True
@@ -62,7 +63,7 @@ class Deadline:
 def deadline_in_force(session: Session) -> float:
     """Its number, or zero."""
     ours = [each for each in _entered.get() if each._client._session is session]
-    return min(ours, key=lambda each: each._ends)._id if ours else 0.0
+    return min(ours, key=lambda each: each._due)._id if ours else 0.0
 
 
 def with_deadline(header: Header, deadline: float) -> Header:

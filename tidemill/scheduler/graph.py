@@ -151,7 +151,7 @@ class TaskGraph:
         """For a task that is queued or waiting."""
         was_queued, before = task.state is QUEUED, task.stage
         if was_queued:
-            self._placement.extract(task)
+            self._placement.withdraw(task)
         constraint = task.options.constraint._replace(needs=needs)
         task.options = task.options._replace(constraint=constraint)
         task.stage = self._stages.enter(task.kind, needs, _stages_before(task))

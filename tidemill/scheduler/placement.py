@@ -121,8 +121,6 @@ class Placement:
         if worker.retiring:
             self.stirred[worker] = None
 
-    extract = withdraw
-
     def end_run(self, slot: Slot, run: int) -> Task | None:
         """Strike a run off its worker, unless that is done: a run may be reported twice."""
         task = slot.runs.pop(run, None) or slot.worker.seceded.pop(run, None)
