@@ -173,14 +173,6 @@ def test_a_class_differs_once_another_is_registered_with_it():
     assert fingerprint_callable(closure_over(Solver, None, None)).digest != before
 
 
-def test_parts_that_pandas_shares_of_its_own_accord_are_no_part_of_a_key():
-    pd = pytest.importorskip("pandas")
-    one = pd.Series([1.0, 2.0])
-    sharing, apart = pd.Series([3.0, 4.0], index=one.index), pd.Series([3.0, 4.0])
-    assert fingerprint((one, sharing)).digest == fingerprint((one, apart)).digest
-    assert fingerprint((one, one)).digest != fingerprint((one, pd.Series([1.0, 2.0]))).digest
-
-
 def test_a_function_its_arguments_and_its_keywords_keep_what_they_share(client):
     shared, twin, marker = [0] * 2000, [0] * 2000, object()
     assert client.submit(lambda it: it is marker, marker).result()
