@@ -6,7 +6,7 @@ import struct
 from matplotlib.figure import Figure
 
 from tidemill.adaptive.pools import MAIN
-from tidemill.scheduler.state import Rules
+from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
 from tidemill.simulation.cluster import SimulatedCluster
 from tidemill.simulation.rules import Base, Default, Rule

@@ -1,6 +1,7 @@
 """Tidemill runs Python functions on a pool of workers that grows and shrinks with the work."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tidemill.runtime.imports import when_imported as _when_imported
@@ -13,11 +14,11 @@ if TYPE_CHECKING:
     from tidemill import config
     from tidemill.adaptive.controller import Adaptive
     from tidemill.client.client import Client
-    from tidemill.client.completion import as_completed, fire_and_forget, wait
     from tidemill.client.current import get_client
+    from tidemill.client.display.progress import progress
     from tidemill.client.future import Future
+    from tidemill.client.futures.completion import as_completed, fire_and_forget, wait
     from tidemill.client.lock import Lock
-    from tidemill.client.progress import progress
     from tidemill.cluster.base import Cluster
     from tidemill.cluster.batch.psij import FluxCluster, LSFCluster, PBSCluster
     from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
@@ -28,9 +29,9 @@ if TYPE_CHECKING:
     from tidemill.model.files import File
     from tidemill.model.status import Status
     from tidemill.scheduler.server import Scheduler
-    from tidemill.worker.context import get_worker
-    from tidemill.worker.inprocess import Worker
-    from tidemill.worker.plugins import WorkerPlugin
+    from tidemill.worker.executor.context import get_worker
+    from tidemill.worker.executor.setup.plugins import WorkerPlugin
+    from tidemill.worker.nodes.inprocess import Worker
 
 __all__ = [
     "Adaptive",
@@ -90,15 +91,25 @@ _HOMES = {
     "Status": ".model.status",
     "TimeoutError": "builtins",
     "Unschedulable": ".model.errors",
-    "Worker": ".worker.inprocess",
-    "WorkerPlugin": ".worker.plugins",
-    "as_completed": ".client.completion",
-    "fire_and_forget": ".client.completion",
+    "Worker": ".worker.nodes.inprocess",
+    "WorkerPlugin": ".worker.executor.setup.plugins",
+    "as_completed": ".client.futures.completion",
+    "fire_and_forget": ".client.futures.completion",
     "get_client": ".client.current",
-    "get_worker": ".worker.context",
-    "progress": ".client.progress",
-    "wait": ".client.completion",
+    "get_worker": ".worker.executor.context",
+    "progress": ".client.display.progress",
+    "wait": ".client.futures.completion",
 }
+
+# Stored pickles name public objects by the modules that they had when they were released.
+_FORMER_HOMES = (
+    "client.completion",
+    "client.progress",
+    "worker.context",
+    "worker.inprocess",
+    "worker.plugins",
+)
+sys.modules.update({f"{__name__}.{home}": sys.modules[__name__] for home in _FORMER_HOMES})
 
 
 def __getattr__(name: str) -> Any:

@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["tidemill", "yaml"]):
     from tidemill.config.settings import load
     from tidemill.model.errors import ProtocolError
     from tidemill.model.price_files import PriceFileError, read_prices
-    from tidemill.protocol.framing import FrameDecoder, encode_frame, new_packer
+    from tidemill.protocol.wire.framing import FrameDecoder, encode_frame, new_packer
     from tidemill.workflows.swf import read_job_log
     from tidemill.workflows.wfformat import WorkflowError, read_workflow
 

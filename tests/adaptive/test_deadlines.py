@@ -13,7 +13,7 @@ import tidemill
 from tests.support import wait_until
 from tests.tasks import held, inc, where
 from tidemill import Client, LocalCluster
-from tidemill.scheduler.invariants import validate
+from tidemill.scheduler.core.invariants import validate
 
 PRICES = {"cheap": 3600, "dear": 5 * 3600}
 

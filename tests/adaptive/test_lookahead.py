@@ -10,8 +10,8 @@ from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.adaptive.budget import Budget, Spending, parse_budget
 from tidemill.adaptive.explanations import describe_advice
 from tidemill.adaptive.pools import MAIN
-from tidemill.scheduler.entities import Constraint, Options
-from tidemill.scheduler.state import Rules
+from tidemill.scheduler.core.entities import Constraint, Options
+from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
 from tidemill.simulation.rules import Default
 from tidemill.simulation.site import Site

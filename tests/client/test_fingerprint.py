@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support import run_python, write_script
-from tidemill.client import fingerprint as fingerprints
+from tidemill.client.fingerprint import fingerprint as fingerprints
 
 
 def fingerprint(value):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from tests.support import run_python, write_script
 from tests.tasks import held
 from tidemill import Client
-from tidemill.client.fingerprint import fingerprint, fingerprint_callable
+from tidemill.client.fingerprint.fingerprint import fingerprint, fingerprint_callable
 
 
 class Node:

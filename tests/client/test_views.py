@@ -12,7 +12,7 @@ from tests.dashboard.support import MARKUP
 from tests.support import ROOT, wait_until, write_script
 from tests.tasks import divide, held, inc
 from tidemill import Client, LocalCluster, progress, wait
-from tidemill.client.tally import Tally
+from tidemill.client.display.tally import Tally
 
 
 def test_views_tell_the_state_and_keep_text_as_text(gate):

@@ -15,8 +15,8 @@ from tidemill.cluster.batch.ledger import Ledger
 from tidemill.cluster.deadlines import Timekeeper
 from tidemill.cluster.fleet import Fleet
 from tidemill.runtime import background
-from tidemill.scheduler.edits import Edits
-from tidemill.scheduler.story.timeline import Timeline
+from tidemill.scheduler.history.timeline import Timeline
+from tidemill.scheduler.recording.edits import Edits
 
 SLURM = {"cores": 1, "memory": "1GB", "asynchronous": True}
 SLURM["scheduler_options"] = {"host": "127.0.0.1", "dashboard_address": None}

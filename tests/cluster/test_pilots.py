@@ -8,8 +8,8 @@ import pytest
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.cluster.batch.backend import Blame, Listing, Phase
 from tidemill.cluster.batch.ledger import Health, Ledger, Limits
-from tidemill.scheduler.expiry import expire_nodes
-from tidemill.scheduler.state import Rules
+from tidemill.scheduler.core.expiry import expire_nodes
+from tidemill.scheduler.core.state import Rules
 
 TICK = 0.1
 

@@ -6,9 +6,9 @@ import pytest
 import tidemill
 from tests.support import wait_until, write_script
 from tidemill import Client, wait
-from tidemill.protocol import blobs, store
-from tidemill.protocol.connection_file import state_folder
 from tidemill.protocol.pickling import Pieces
+from tidemill.protocol.storage import blobs, store
+from tidemill.protocol.wire.connection_file import state_folder
 from tidemill.runtime import scratch
 
 LARGE = 100_000

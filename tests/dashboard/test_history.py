@@ -5,11 +5,11 @@ from itertools import pairwise
 import pytest
 
 from tidemill.protocol.messages import Failure
-from tidemill.scheduler.durations import Kind
-from tidemill.scheduler.entities import Options, Task
-from tidemill.scheduler.story.errors import Errors
-from tidemill.scheduler.story.stream import Stream
-from tidemill.scheduler.story.timeline import Decision, Decisions, Point, Timeline
+from tidemill.scheduler.core.durations import Kind
+from tidemill.scheduler.core.entities import Options, Task
+from tidemill.scheduler.history.errors import Errors
+from tidemill.scheduler.history.stream import Stream
+from tidemill.scheduler.history.timeline import Decision, Decisions, Point, Timeline
 
 WEEK = 7 * 86400
 

@@ -14,7 +14,7 @@ import pytest
 from tests.support import PATIENCE, run_python, until, wait_until, write_script
 from tests.tasks import divide, held, inc, note, noted, notes, where
 from tidemill import CancelledError, Client, Future, Unschedulable, wait
-from tidemill.client.nesting import futures_in
+from tidemill.client.futures.nesting import futures_in
 
 FRAME = pd.DataFrame({"key": np.arange(1000) * 7 % 31, "value": np.arange(1000)})
 NAMES = pd.DataFrame({"key": np.arange(31), "name": np.arange(31) * 10})

@@ -9,8 +9,8 @@ import tidemill
 from tests.support import PATIENCE, until
 from tests.tasks import inc
 from tidemill import CancelledError, Client, LocalCluster, Lock
-from tidemill.protocol import liveness
-from tidemill.protocol.channel import SocketChannel
+from tidemill.protocol.wire import liveness
+from tidemill.protocol.wire.channel import SocketChannel
 
 _SO_ATTACH_FILTER = 26
 

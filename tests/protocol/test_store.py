@@ -5,11 +5,11 @@ import contextlib
 from pathlib import Path
 
 from tests.support import until
-from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.messages import Source
-from tidemill.protocol.network import Listener
-from tidemill.protocol.store import Store
-from tidemill.protocol.tls import make_identity
+from tidemill.protocol.storage.store import Store
+from tidemill.protocol.wire.handshake import Credentials
+from tidemill.protocol.wire.network import Listener
+from tidemill.protocol.wire.tls import make_identity
 
 
 @contextlib.asynccontextmanager

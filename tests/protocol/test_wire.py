@@ -11,11 +11,11 @@ from tests.support import until
 from tests.tasks import inc
 from tidemill import Client, Scheduler, Worker
 from tidemill.model.errors import AuthenticationError, ProtocolError
-from tidemill.protocol import channel, framing, handshake
-from tidemill.protocol.address import split_address
-from tidemill.protocol.handshake import Credentials
 from tidemill.protocol.messages import WorkerInfo
-from tidemill.protocol.network import connect_once
+from tidemill.protocol.wire import channel, framing, handshake
+from tidemill.protocol.wire.address import split_address
+from tidemill.protocol.wire.handshake import Credentials
+from tidemill.protocol.wire.network import connect_once
 
 messages = st.tuples(st.text(), st.binary(), st.integers(0, 2**63))
 

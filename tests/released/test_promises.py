@@ -5,6 +5,7 @@ Each folder here is named after a released commit, and holds what that commit wr
 
 import json
 import operator
+import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ import tidemill
 from tests.released import surface
 from tests.support import in_a_process, run_python
 from tidemill import LocalCluster, SlurmCluster
-from tidemill.client.fingerprint import fingerprint_callable
+from tidemill.client.fingerprint.fingerprint import fingerprint_callable
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/surface.json"))
@@ -97,3 +98,19 @@ def test_tasks_that_use_tidemills_own_names_keep_their_keys(release):
     digests = json.loads((HERE / release / "digests.json").read_text())
     for name, digest in digests.items():
         assert fingerprint_callable(operator.attrgetter(name)(tidemill)).digest.hex() == digest
+
+
+UNPICKLE = """
+import pickle, sys
+found = pickle.loads(f"c{sys.argv[1]}\\n{sys.argv[2]}\\n.".encode())
+assert found is getattr(sys.modules["tidemill"], sys.argv[2])
+"""
+
+
+@each_release
+def test_pickles_that_name_public_objects_still_load(release):
+    homes = json.loads((HERE / release / "homes.json").read_text())
+    for name, home in homes.items():
+        assert pickle.loads(f"c{home}\n{name}\n.".encode()) is getattr(tidemill, name)
+    done = run_python("-c", UNPICKLE, homes["get_worker"], "get_worker")  # Before any import.
+    assert done.returncode == 0, done.stderr

@@ -5,10 +5,10 @@ import pytest
 from tests.tasks import inc
 from tidemill import Client, LocalCluster
 from tidemill.model.errors import ProtocolError
-from tidemill.protocol import network
-from tidemill.protocol.address import split_address
-from tidemill.protocol.blocking import BlockingChannel
-from tidemill.protocol.framing import HEADER, FrameDecoder
+from tidemill.protocol.wire import network
+from tidemill.protocol.wire.address import split_address
+from tidemill.protocol.wire.blocking import BlockingChannel
+from tidemill.protocol.wire.framing import HEADER, FrameDecoder
 
 
 async def test_a_client_that_does_not_read_cannot_fill_the_scheduler():

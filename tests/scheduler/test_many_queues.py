@@ -11,10 +11,10 @@ from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.planner import Planner
 from tidemill.adaptive.pools import PoolView
 from tidemill.model.resources import parse_needs
-from tidemill.scheduler import placement
-from tidemill.scheduler.demand import workers_wanted
-from tidemill.scheduler.entities import Constraint, Options
-from tidemill.scheduler.state import Rules
+from tidemill.scheduler.core.demand import workers_wanted
+from tidemill.scheduler.core.entities import Constraint, Options
+from tidemill.scheduler.core.placement import placement
+from tidemill.scheduler.core.state import Rules
 
 GB = 2**30
 

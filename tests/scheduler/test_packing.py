@@ -6,7 +6,7 @@ import pytest
 
 from tests.scheduler.simulated import Sim, Spec
 from tidemill.model.resources import parse_needs
-from tidemill.scheduler.entities import Constraint, Options
+from tidemill.scheduler.core.entities import Constraint, Options
 
 
 def needing(**resources):

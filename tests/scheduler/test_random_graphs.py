@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.protocol.messages import CANCELLED, FAILED
-from tidemill.scheduler.entities import Constraint, Options
-from tidemill.scheduler.state import Rules
+from tidemill.scheduler.core.entities import Constraint, Options
+from tidemill.scheduler.core.state import Rules
 
 CALM = ["submit"] * 6 + ["wait"] * 3 + ["release", "add_node", "retire"]
 STORMY = [*CALM, "cancel", "kill_worker", "kill_node", "evict", "retry", "resubmit", "keep"]

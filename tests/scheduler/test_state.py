@@ -4,10 +4,10 @@ import pytest
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.protocol.messages import FAILED
-from tidemill.scheduler.demand import workers_for_memory, workers_wanted
-from tidemill.scheduler.entities import Constraint, Options
-from tidemill.scheduler.invariants import validate
-from tidemill.scheduler.state import Rules
+from tidemill.scheduler.core.demand import workers_for_memory, workers_wanted
+from tidemill.scheduler.core.entities import Constraint, Options
+from tidemill.scheduler.core.invariants import validate
+from tidemill.scheduler.core.state import Rules
 
 
 def needing(**needs):

@@ -16,8 +16,8 @@ from tidemill.adaptive.pools import MAIN
 from tidemill.cluster.batch.backend import Blame
 from tidemill.model.resources import parse_needs
 from tidemill.protocol.messages import CANCELLED, FAILED, PENDING
-from tidemill.scheduler.entities import Constraint, Options
-from tidemill.scheduler.state import Rules
+from tidemill.scheduler.core.entities import Constraint, Options
+from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
 from tidemill.simulation.rules import Base, Default
 from tidemill.simulation.site import Site

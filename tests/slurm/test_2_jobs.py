@@ -12,7 +12,7 @@ from tests.slurm.conftest import wait_until
 from tests.support import write_script
 from tests.tasks import held, inc, large, notes
 from tidemill import Client, PBSCluster, Unschedulable, wait
-from tidemill.protocol.address import split_address
+from tidemill.protocol.wire.address import split_address
 
 pytestmark = pytest.mark.timeout(300)
 

@@ -19,7 +19,7 @@ import tidemill
 from tests.support import is_running, until, wait_until
 from tests.tasks import held, inc, large, note, noted, notes, where
 from tidemill import Client, Scheduler, Worker, wait
-from tidemill.protocol.store import Store
+from tidemill.protocol.storage.store import Store
 
 
 def hold_the_gil(pipe):

@@ -13,10 +13,10 @@ from tidemill.adaptive.pools import PoolView, candidates
 from tidemill.adaptive.timetable import Group, Timetable, Venue
 from tidemill.model.resources import deadline_of
 from tidemill.model.tariffs import FREE
-from tidemill.scheduler.deadlines import Deadline, Quota
-from tidemill.scheduler.demand import round_up
-from tidemill.scheduler.stages import Stage
-from tidemill.scheduler.state import SchedulerState
+from tidemill.scheduler.core.deadlines import Deadline, Quota
+from tidemill.scheduler.core.demand import round_up
+from tidemill.scheduler.core.stages import Stage
+from tidemill.scheduler.core.state import SchedulerState
 
 _WAIT_CAUTION = 1.5
 _SPARE, _LEAST_SPARE_SECONDS, _MOST_SPARE = 0.05, 1.0, 0.2  # Of the time that was allowed.

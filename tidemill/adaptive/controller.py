@@ -27,8 +27,8 @@ from tidemill.model.status import Status
 from tidemill.model.wording import Explanation, counted
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop, running_loop
 from tidemill.runtime.service import Done
-from tidemill.scheduler.demand import workers_wanted
-from tidemill.scheduler.entities import WorkerState
+from tidemill.scheduler.core.demand import workers_wanted
+from tidemill.scheduler.core.entities import WorkerState
 
 logger = logging.getLogger("tidemill.adaptive")
 

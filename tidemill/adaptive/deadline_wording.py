@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from tidemill.adaptive.commitments import Commitment
 from tidemill.config.units import format_duration
 from tidemill.model.wording import counted
-from tidemill.scheduler.deadlines import Deadline
+from tidemill.scheduler.core.deadlines import Deadline
 
 _NAMES_SHOWN = 3
 

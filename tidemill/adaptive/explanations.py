@@ -11,7 +11,7 @@ from tidemill.adaptive.steering import Steering
 from tidemill.config.units import format_duration
 from tidemill.model.resources import Needs, deadline_of, describe_needs, fits
 from tidemill.model.wording import counted
-from tidemill.scheduler.demand import round_up
+from tidemill.scheduler.core.demand import round_up
 
 
 def describe_size(pool: PoolView, now: float, *, named: bool) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tidemill.adaptive.forecast import Forecast, Moment, Work
 from tidemill.adaptive.pools import PoolView, Sharers
-from tidemill.scheduler.demand import round_up
+from tidemill.scheduler.core.demand import round_up
 
 LEAST_TARGET_SECONDS = 1.0
 # A worker is worth its wait if it then has work for this share of it.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tidemill.adaptive.forecast import Work
 from tidemill.model.resources import Needs
-from tidemill.scheduler.stages import Stage, Stages
+from tidemill.scheduler.core.stages import Stage, Stages
 
 _MOST_STAGES = 200
 _RUNNING_GROUPS = 4

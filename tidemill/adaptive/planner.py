@@ -10,8 +10,8 @@ from tidemill.adaptive.outline import Place, outline
 from tidemill.adaptive.pools import MAIN, PoolView, Sharers, candidates, owners
 from tidemill.adaptive.reach import reach_of
 from tidemill.model.resources import Needs, deadline_of
-from tidemill.scheduler.demand import round_up
-from tidemill.scheduler.stages import Stages
+from tidemill.scheduler.core.demand import round_up
+from tidemill.scheduler.core.stages import Stages
 
 
 class Planner:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Set
 
 from tidemill.adaptive.policy import Unit
 from tidemill.model.resources import Needs
-from tidemill.scheduler.entities import WorkerState
-from tidemill.scheduler.state import SchedulerState
+from tidemill.scheduler.core.entities import WorkerState
+from tidemill.scheduler.core.state import SchedulerState
 
 
 def group_into_units(

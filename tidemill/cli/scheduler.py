@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from tidemill.cli.serving import one_line_errors, prepare_to_serve
-from tidemill.protocol.address import split_address
-from tidemill.protocol.rendezvous import DEFAULT_PORT
+from tidemill.protocol.wire.address import split_address
+from tidemill.protocol.wire.rendezvous import DEFAULT_PORT
 from tidemill.runtime.fast_loop import run_on_fast_loop
 from tidemill.scheduler.server import Scheduler
 

@@ -11,7 +11,7 @@ from tidemill.cli.serving import one_line_errors
 from tidemill.client.client import Client
 from tidemill.config.text import printable
 from tidemill.model.keys import Key, check_key
-from tidemill.scheduler.explanations import no_such_task
+from tidemill.scheduler.reporting.explanations import no_such_task
 
 
 @click.command("status")

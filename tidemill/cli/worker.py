@@ -11,11 +11,11 @@ import click
 
 from tidemill.cli.serving import one_line_errors, prepare_to_serve
 from tidemill.config.settings import load
-from tidemill.protocol.address import interface_address, interface_if_present
+from tidemill.protocol.wire.address import interface_address, interface_if_present
 from tidemill.runtime.machine import core_count
-from tidemill.worker.context import Habits
-from tidemill.worker.forkserver import start_fork_server
-from tidemill.worker.options import parse_resource_pairs, worker_shape
+from tidemill.worker.executor.context import Habits
+from tidemill.worker.shared.options import parse_resource_pairs, worker_shape
+from tidemill.worker.supervisor.forkserver import start_fork_server
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_PROCID")
 
@@ -57,10 +57,10 @@ def command(**options: Any) -> None:
 
 
 async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **given: Any) -> None:
-    from tidemill.protocol.rendezvous import Rendezvous
-    from tidemill.worker.launchers import ProcessLauncher, Surroundings
-    from tidemill.worker.standalone import StandaloneNode
-    from tidemill.worker.supervisor import Supervisor
+    from tidemill.protocol.wire.rendezvous import Rendezvous
+    from tidemill.worker.nodes.standalone import StandaloneNode
+    from tidemill.worker.supervisor.launchers import ProcessLauncher, Surroundings
+    from tidemill.worker.supervisor.supervisor import Supervisor
 
     settings = load()
     threads = given["nthreads"] or max(1, core_count() // nworkers)

@@ -9,14 +9,14 @@ from typing import Any
 from xxhash import xxh3_128_digest
 
 from tidemill.client.connection import Connection
-from tidemill.client.deadlines import Deadline
-from tidemill.client.fingerprint import read_sources_again
-from tidemill.client.nesting import futures_in
-from tidemill.client.options import worker_names
-from tidemill.client.packing import dumps_for_workers
-from tidemill.client.provenance import sources
-from tidemill.client.provisioning import check_plugin, note_upload, read_upload
-from tidemill.client.waiting import Patience
+from tidemill.client.fingerprint.fingerprint import read_sources_again
+from tidemill.client.fingerprint.provenance import sources
+from tidemill.client.futures.nesting import futures_in
+from tidemill.client.futures.waiting import Patience
+from tidemill.client.plugins import check_plugin, note_upload, read_upload
+from tidemill.client.submission.deadlines import Deadline
+from tidemill.client.submission.options import worker_names
+from tidemill.client.submission.packing import dumps_for_workers
 from tidemill.model.arguments import whole_number
 from tidemill.protocol.failures import raisable, restore, serialization_failure
 from tidemill.runtime.loops import running_loop
@@ -66,7 +66,7 @@ class Administration(Connection):
         self, plugin: Any, name: str | None = None, idempotent: bool | None = None
     ) -> Any:
         """Run ``plugin.setup(worker)`` in every worker, now and whenever one arrives."""
-        from tidemill.worker.plugins import set_up
+        from tidemill.worker.executor.setup.plugins import set_up
 
         check_plugin(plugin)
         name = name or getattr(plugin, "name", None)
@@ -85,7 +85,7 @@ class Administration(Connection):
         return self.register_plugin(plugin, name)
 
     def unregister_worker_plugin(self, name: str) -> Any:
-        from tidemill.worker.plugins import tear_down
+        from tidemill.worker.executor.setup.plugins import tear_down
 
         def conclude(outcomes: dict[str, Any] | None) -> Any:
             if outcomes is None:
@@ -97,7 +97,7 @@ class Administration(Connection):
 
     def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
         """Copy a file into every worker's ``local_directory``, and import it if it is code."""
-        from tidemill.worker.uploads import receive
+        from tidemill.worker.executor.setup.uploads import receive
 
         name, content = read_upload(filename, load)
         call = _pickled_call(receive, (name, content, load))

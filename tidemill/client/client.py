@@ -6,16 +6,23 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tidemill.client import commands, libraries, results
+from tidemill.client import libraries
 from tidemill.client.administration import Administration
 from tidemill.client.future import Future
-from tidemill.client.nesting import futures_behind, futures_in, is_list_of_futures, replace_futures
-from tidemill.client.options import named_options, task_options, worker_names
-from tidemill.client.submitter import Submitter
-from tidemill.client.waiting import Patience
+from tidemill.client.futures import results
+from tidemill.client.futures.nesting import (
+    futures_behind,
+    futures_in,
+    is_list_of_futures,
+    replace_futures,
+)
+from tidemill.client.futures.waiting import Patience
+from tidemill.client.submission import commands
+from tidemill.client.submission.options import named_options, task_options, worker_names
+from tidemill.client.submission.submitter import Submitter
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.keys import Key
-from tidemill.worker.context import current
+from tidemill.worker.executor.context import current
 
 _HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limit", "extensions")
 _UNSUPPORTED = ("serializers", "deserializers")
@@ -112,7 +119,7 @@ class Client(Administration):
         priority: float = 0,
     ) -> Future:
         """Run a string in bash, or a list as a program with no shell. See docs/programs.md."""
-        from tidemill.worker.programs import run_command
+        from tidemill.worker.programs.programs import run_command
 
         if not self._session.is_open:
             self._require_open()
@@ -234,7 +241,7 @@ class Client(Administration):
         return libraries.dask_adapter().persist(self, collections, optimize_graph, options)
 
     def _repr_html_(self) -> str:
-        from tidemill.client.views import client_html
+        from tidemill.client.display.views import client_html
 
         return client_html(self)
 

@@ -5,17 +5,17 @@ import contextlib
 import os
 from typing import Any
 
-from tidemill.client.callbacks import Callbacks
-from tidemill.client.fingerprint import read_sources_again
-from tidemill.client.session import Session
+from tidemill.client.fingerprint.fingerprint import read_sources_again
+from tidemill.client.futures.callbacks import Callbacks
+from tidemill.client.session.session import Session
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.config.settings import load
-from tidemill.protocol import liveness
-from tidemill.protocol.rendezvous import Rendezvous
+from tidemill.protocol.wire import liveness
+from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.loops import running_loop
 from tidemill.runtime.service import Service
-from tidemill.worker import dask_settings
+from tidemill.worker.executor.setup import dask_settings
 
 _FLUSH_SECONDS = 10.0
 

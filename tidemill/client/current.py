@@ -3,8 +3,8 @@
 from typing import Any
 
 from tidemill.client.client import Client, default_clients
-from tidemill.protocol.rendezvous import Rendezvous
-from tidemill.worker.context import WorkerContext, current, refuse_on_a_rank
+from tidemill.protocol.wire.rendezvous import Rendezvous
+from tidemill.worker.executor.context import WorkerContext, current, refuse_on_a_rank
 
 
 def get_client(address: str | None = None, timeout: Any = None) -> Client:

@@ -11,11 +11,11 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tidemill.client import results
-from tidemill.client.callbacks import Callbacks
 from tidemill.client.future import Future
-from tidemill.client.session import INHERITED_FUTURE
-from tidemill.client.waiting import Patience, yield_slot
+from tidemill.client.futures import results
+from tidemill.client.futures.callbacks import Callbacks
+from tidemill.client.futures.waiting import Patience, yield_slot
+from tidemill.client.session.session import INHERITED_FUTURE
 from tidemill.runtime.loops import running_loop
 
 if TYPE_CHECKING:

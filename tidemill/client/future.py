@@ -8,15 +8,15 @@ import threading
 from collections.abc import Callable, Collection, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tidemill.client import results
-from tidemill.client.ledger import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, Entry
-from tidemill.client.waiting import Patience, yield_slot
+from tidemill.client.futures import results
+from tidemill.client.futures.states import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, Entry
+from tidemill.client.futures.waiting import Patience, yield_slot
 from tidemill.model.commands import Output
 from tidemill.model.files import check_name
 from tidemill.model.keys import Key
 from tidemill.model.wording import Explanation
 from tidemill.protocol.pickling import carried, input_value
-from tidemill.worker.context import get_worker
+from tidemill.worker.executor.context import get_worker
 
 if TYPE_CHECKING:
     from tidemill.client.client import Client
@@ -138,7 +138,7 @@ class Future:
         return "future", self.key, self._entry.origin, id(self._entry)
 
     def _repr_html_(self) -> str:
-        from tidemill.client.views import future_html
+        from tidemill.client.display.views import future_html
 
         return future_html(self)
 

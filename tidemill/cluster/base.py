@@ -20,7 +20,7 @@ from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop
 from tidemill.runtime.service import Done, Service
-from tidemill.scheduler.entities import WorkerState
+from tidemill.scheduler.core.entities import WorkerState
 from tidemill.scheduler.server import Scheduler
 
 _Adaptive = Adaptive

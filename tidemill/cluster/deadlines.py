@@ -12,9 +12,9 @@ from typing import TypeAlias
 from tidemill.adaptive import deadline_wording as wording
 from tidemill.adaptive.commitments import Commitments, commit
 from tidemill.adaptive.pools import PoolView
-from tidemill.scheduler.deadlines import Deadline
-from tidemill.scheduler.hub import Hub
-from tidemill.scheduler.stages import Stage
+from tidemill.scheduler.core.deadlines import Deadline
+from tidemill.scheduler.core.stages import Stage
+from tidemill.scheduler.driver.driver import Hub
 
 Bills: TypeAlias = Mapping[str, tuple[float, float]]  # Each pool's core-seconds, and their cost.
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tidemill.protocol.connection_file import state_folder
+from tidemill.protocol.wire.connection_file import state_folder
 
 _BUILD_SECONDS = 3600
 _SHOWN_CHARACTERS = 2000

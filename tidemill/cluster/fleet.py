@@ -18,9 +18,9 @@ from tidemill.cluster.specs import Spec, class_of, pool_of, shape_of, worker_nam
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.failures import summarize
 from tidemill.runtime.background import Background
-from tidemill.scheduler.entities import WorkerState
+from tidemill.scheduler.core.entities import WorkerState
+from tidemill.scheduler.core.state import Membership
 from tidemill.scheduler.server import Scheduler
-from tidemill.scheduler.state import Membership
 
 logger = logging.getLogger("tidemill.cluster")
 

@@ -16,9 +16,9 @@ from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.model.resources import Offer
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.server import Scheduler
-from tidemill.worker import dask_settings
-from tidemill.worker import options as worker_options
-from tidemill.worker.inprocess import Worker
+from tidemill.worker.executor.setup import dask_settings
+from tidemill.worker.nodes.inprocess import Worker
+from tidemill.worker.shared import options as worker_options
 
 _OF_PROCESSES = ("env", "environment")
 _HARMLESS = (

@@ -15,17 +15,17 @@ from typing import Any
 from tidemill.cluster.environments import Environment
 from tidemill.config.settings import load
 from tidemill.model.shape import WorkerShape
-from tidemill.protocol.channel import SocketChannel
 from tidemill.protocol.messages import Message
+from tidemill.protocol.wire.channel import SocketChannel
 from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import Scratch, restore_folder
 from tidemill.runtime.server import Server
-from tidemill.scheduler.entities import Node
+from tidemill.scheduler.core.entities import Node
 from tidemill.scheduler.server import Scheduler
-from tidemill.worker.context import Habits
-from tidemill.worker.environment import with_hash_seed
-from tidemill.worker.launchers import Surroundings
-from tidemill.worker.options import shape_from_options
+from tidemill.worker.executor.context import Habits
+from tidemill.worker.shared.environment import with_hash_seed
+from tidemill.worker.shared.options import shape_from_options
+from tidemill.worker.supervisor.launchers import Surroundings
 
 _EXIT_SECONDS = 3.0
 _POLL_SECONDS = 0.002
@@ -56,8 +56,8 @@ class NodeProcess:
         self._socket, theirs = socket.socketpair()
         path = [entry for entry in sys.path if isinstance(entry, str)]
         program = (
-            f"import sys; sys.path[:] = {path!r}; from tidemill.worker.local_main import main; "
-            f"main({theirs.fileno()}, {os.getpid()})"
+            f"import sys; sys.path[:] = {path!r}; "
+            f"from tidemill.worker.nodes.local_main import main; main({theirs.fileno()}, {os.getpid()})"
         )
         with theirs:
             self._process = subprocess.Popen(

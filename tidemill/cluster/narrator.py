@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tidemill.cluster.costs import Bill
 from tidemill.cluster.fleet import Jobs
 from tidemill.cluster.specs import pool_of, worker_names
-from tidemill.scheduler.story.chronicle import Standing
+from tidemill.scheduler.history.run_history import Standing
 
 if TYPE_CHECKING:
     from tidemill.cluster.spec import SpecCluster

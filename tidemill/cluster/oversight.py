@@ -15,11 +15,11 @@ from tidemill.cluster.fleet import Jobs
 from tidemill.cluster.narrator import Narrator
 from tidemill.cluster.specs import pool_of, worker_names
 from tidemill.model.resources import Needs, deadline_of
-from tidemill.scheduler.deadlines import Deadline
-from tidemill.scheduler.entities import Constraint, WorkerState
-from tidemill.scheduler.hub import Hub
-from tidemill.scheduler.state import Membership
-from tidemill.scheduler.supply import reason_to_wait
+from tidemill.scheduler.core.deadlines import Deadline
+from tidemill.scheduler.core.entities import Constraint, WorkerState
+from tidemill.scheduler.core.state import Membership
+from tidemill.scheduler.core.supply import reason_to_wait
+from tidemill.scheduler.driver.driver import Hub
 
 if TYPE_CHECKING:
     from tidemill.cluster.deadlines import Timekeeper

@@ -8,7 +8,7 @@ import socket
 from typing import TYPE_CHECKING
 
 from tidemill.dashboard.feed import Feed
-from tidemill.protocol.address import LOOPBACK, listening_socket, reachable_host, url_host
+from tidemill.protocol.wire.address import LOOPBACK, listening_socket, reachable_host, url_host
 
 if TYPE_CHECKING:
     from tidemill.dashboard.routes import Site

@@ -18,7 +18,11 @@ from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.keys import Key
 from tidemill.model.resources import Needs
-from tidemill.protocol.address import (
+from tidemill.protocol.messages import Message, Source, WorkerInfo
+from tidemill.protocol.storage.file_service import serve_files
+from tidemill.protocol.storage.store import Store
+from tidemill.protocol.storage.transfer import Conversation
+from tidemill.protocol.wire.address import (
     LOOPBACK,
     candidate_hosts,
     interface_address,
@@ -27,29 +31,29 @@ from tidemill.protocol.address import (
     own_host,
     split_address,
 )
-from tidemill.protocol.channel import Channel, LocalChannel, Receiver
-from tidemill.protocol.connection_file import ConnectionFiles
-from tidemill.protocol.file_service import serve_files
-from tidemill.protocol.handshake import Credentials
-from tidemill.protocol.messages import Message, Source, WorkerInfo
-from tidemill.protocol.network import Listener
-from tidemill.protocol.store import Store
-from tidemill.protocol.tls import make_identity
-from tidemill.protocol.transfer import Conversation
+from tidemill.protocol.wire.channel import Channel, LocalChannel, Receiver
+from tidemill.protocol.wire.connection_file import ConnectionFiles
+from tidemill.protocol.wire.handshake import Credentials
+from tidemill.protocol.wire.network import Listener
+from tidemill.protocol.wire.tls import make_identity
 from tidemill.runtime.server import Server
-from tidemill.scheduler import reports
-from tidemill.scheduler.client_session import ClientSession
-from tidemill.scheduler.demand import DEFAULT_TARGET_SECONDS, workers_for_memory, workers_wanted
-from tidemill.scheduler.entities import Task, WorkerState
-from tidemill.scheduler.hub import Hub
-from tidemill.scheduler.state import Rules, SchedulerState
-from tidemill.scheduler.story import pages
-from tidemill.scheduler.story.chronicle import Chronicle
-from tidemill.scheduler.worker_sessions import NodeSession
+from tidemill.scheduler.core.demand import (
+    DEFAULT_TARGET_SECONDS,
+    workers_for_memory,
+    workers_wanted,
+)
+from tidemill.scheduler.core.entities import Task, WorkerState
+from tidemill.scheduler.core.state import Rules, SchedulerState
+from tidemill.scheduler.driver.client_session import ClientSession
+from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.worker_sessions import NodeSession
+from tidemill.scheduler.history import pages
+from tidemill.scheduler.history.run_history import Chronicle
+from tidemill.scheduler.reporting import reports
 
 if TYPE_CHECKING:
-    from tidemill.scheduler.recorder import Recorder
-    from tidemill.scheduler.run_directory import RunDirectory
+    from tidemill.scheduler.recording.recorder import Recorder
+    from tidemill.scheduler.recording.run_directory import RunDirectory
 
 logger = logging.getLogger("tidemill.scheduler")
 
@@ -114,7 +118,9 @@ class Scheduler(Server):
         self._run_directory: RunDirectory | None = None
         self._recorder: Recorder | None = None
         if run_directory is not None:
-            from tidemill.scheduler.run_directory import RunDirectory  # SQLite is slow to import.
+            from tidemill.scheduler.recording.run_directory import (
+                RunDirectory,  # SQLite is slow to import.
+            )
 
             self._run_directory = RunDirectory(run_directory)
         self._worker_ttl = settings.resolve("scheduler.worker-ttl", worker_ttl, "worker_ttl")
@@ -220,7 +226,7 @@ class Scheduler(Server):
         hub.on_breakdown = self._close_soon
         self._chronicle = chronicle = Chronicle(hub)
         if self._run_directory is not None:
-            from tidemill.scheduler.recorder import Recorder
+            from tidemill.scheduler.recording.recorder import Recorder
 
             self._recorder = Recorder(hub, self._run_directory, self._credentials)
         await self._listener.start(self._host, self._port)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from tidemill.cluster.batch.backend import Blame, Listing, Phase
 from tidemill.cluster.batch.ledger import Health, Job, Ledger, Limits
 from tidemill.model.resources import Offer
-from tidemill.scheduler.entities import Node
-from tidemill.scheduler.expiry import expire_nodes
+from tidemill.scheduler.core.entities import Node
+from tidemill.scheduler.core.expiry import expire_nodes
 from tidemill.simulation.cluster import SimulatedCluster
 
 _NEVER_TOO_MANY = 10**9

@@ -11,10 +11,10 @@ from tidemill.model.keys import Key
 from tidemill.model.resources import Offer
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.messages import PENDING, STORED, Message, Outcome, Source, WorkerInfo
-from tidemill.scheduler.blame import Death
-from tidemill.scheduler.entities import ClientState, Node, Options, Slot, WorkerState
-from tidemill.scheduler.invariants import validate
-from tidemill.scheduler.state import Rules, SchedulerState
+from tidemill.scheduler.core.blame import Death
+from tidemill.scheduler.core.entities import ClientState, Node, Options, Slot, WorkerState
+from tidemill.scheduler.core.invariants import validate
+from tidemill.scheduler.core.state import Rules, SchedulerState
 from tidemill.simulation.clock import Clock, Link
 from tidemill.simulation.workers import Result, SimulatedSlot
 

@@ -12,8 +12,8 @@ from tidemill.adaptive.pools import MAIN
 from tidemill.config.settings import load
 from tidemill.config.units import format_duration
 from tidemill.model.keys import kind_of
-from tidemill.scheduler.lifetimes import Lifetime
-from tidemill.scheduler.state import Rules
+from tidemill.scheduler.core.lifetimes import Lifetime
+from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
 from tidemill.simulation.cluster import SimulatedCluster
 from tidemill.simulation.rules import Fixed, Rule

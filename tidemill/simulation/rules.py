@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tidemill.adaptive.steering import Steering
-from tidemill.scheduler.demand import DEFAULT_TARGET_SECONDS, round_up, workers_wanted
-from tidemill.scheduler.state import SchedulerState
+from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS, round_up, workers_wanted
+from tidemill.scheduler.core.state import SchedulerState
 
 
 class Rule(Protocol):

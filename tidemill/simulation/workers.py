@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tidemill.protocol.messages import FAILED, MISSING, NOT_READY, STORED, Failure, Message, Outcome
-from tidemill.scheduler.entities import Slot
-from tidemill.scheduler.state import SchedulerState
+from tidemill.scheduler.core.entities import Slot
+from tidemill.scheduler.core.state import SchedulerState
 from tidemill.simulation.clock import Clock, Link
 
 _OVERDUE_SECONDS = 0.03

@@ -11,7 +11,7 @@ from tidemill.cluster.batch.request import Options, Request, parse_request
 from tidemill.cluster.batch.slurm_commands import directive_value
 from tidemill.config.settings import load, load_site
 from tidemill.config.units import parse_duration
-from tidemill.protocol.connection_file import state_folder
+from tidemill.protocol.wire.connection_file import state_folder
 from tidemill.stress.slurm import Partition
 
 _POLL_SECONDS = 2.0

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from tidemill.client.client import Client
-from tidemill.client.completion import as_completed
 from tidemill.client.future import Future
+from tidemill.client.futures.completion import as_completed
 from tidemill.cluster.local import LocalCluster
 from tidemill.cluster.spec import SpecCluster
-from tidemill.scheduler.state import Membership
+from tidemill.scheduler.core.state import Membership
 from tidemill.workflows.stand_in import Run, stand_in
 from tidemill.workflows.wfformat import Workflow
 

@@ -22,8 +22,8 @@ from tidemill.cluster.specs import Spec
 from tidemill.config.settings import Settings, load, load_site
 from tidemill.config.units import parse_duration
 from tidemill.model.arguments import check_foreign_options, whole_number
-from tidemill.protocol.address import interface_if_present
-from tidemill.protocol.connection_file import state_folder
+from tidemill.protocol.wire.address import interface_if_present
+from tidemill.protocol.wire.connection_file import state_folder
 from tidemill.runtime.scratch import Scratch
 from tidemill.scheduler.server import Scheduler
 

@@ -22,12 +22,12 @@ from tidemill.cluster.specs import Spec, pool_of, worker_names
 from tidemill.model.resources import ALONE_ON_NODE, Offer
 from tidemill.model.shape import WorkerShape
 from tidemill.runtime.background import Background
-from tidemill.scheduler.blame import Death
-from tidemill.scheduler.entities import Node, Task, WorkerState
-from tidemill.scheduler.expiry import cut_off, expire_nodes
-from tidemill.scheduler.hub import Hub
-from tidemill.scheduler.lifetimes import hand_over_seconds
-from tidemill.scheduler.state import Membership
+from tidemill.scheduler.core.blame import Death
+from tidemill.scheduler.core.entities import Node, Task, WorkerState
+from tidemill.scheduler.core.expiry import cut_off, expire_nodes
+from tidemill.scheduler.core.lifetimes import hand_over_seconds
+from tidemill.scheduler.core.state import Membership
+from tidemill.scheduler.driver.driver import Hub
 
 logger = logging.getLogger("tidemill.cluster")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tidemill.config.units import parse_duration, parse_size
-from tidemill.worker.options import parse_resource_pairs
+from tidemill.worker.shared.options import parse_resource_pairs
 
 _VALUED: dict[str, Callable[[str], Any]] = {
     "resources": parse_resource_pairs,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tidemill.client.client import Client
-from tidemill.client.completion import as_completed
+from tidemill.client.futures.completion import as_completed
 from tidemill.config.text import printable
 from tidemill.geo.bound import lower_bound
 from tidemill.geo.graphs import Graph

@@ -5,8 +5,8 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from tidemill.client.ledger import LOCK
-from tidemill.client.session import Session
+from tidemill.client.futures.states import LOCK
+from tidemill.client.session.session import Session
 
 
 @contextlib.contextmanager

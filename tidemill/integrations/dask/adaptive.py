@@ -19,7 +19,7 @@ from tidemill.cluster.specs import worker_names
 from tidemill.config.settings import load
 from tidemill.integrations.dask.mirror import Mirror
 from tidemill.runtime.machine import core_count
-from tidemill.scheduler.durations import Durations
+from tidemill.scheduler.core.durations import Durations
 
 _LEAST_WAIT_SECONDS = 2.0  # A dask worker is a new interpreter.
 _MEMORY_HEADROOM = 2.0

@@ -9,11 +9,11 @@ import dask
 from dask._expr import _ExprSequence
 from dask.core import flatten
 
-from tidemill.client import results
 from tidemill.client.client import Client
 from tidemill.client.future import Future
-from tidemill.client.options import TASK_OPTIONS
-from tidemill.client.waiting import Patience
+from tidemill.client.futures import results
+from tidemill.client.futures.waiting import Patience
+from tidemill.client.submission.options import TASK_OPTIONS
 from tidemill.integrations.dask import default
 from tidemill.integrations.dask.abandoning import letting_go
 from tidemill.integrations.dask.graphs import materialize

@@ -10,7 +10,7 @@ from dask.blockwise import Blockwise, optimize_blockwise
 from dask.delayed import optimize as optimize_delayed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-from tidemill.client.options import TASK_OPTIONS
+from tidemill.client.submission.options import TASK_OPTIONS
 from tidemill.integrations.dask import shuffles
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from dask._task_spec import DataNode, Task
 
-from tidemill.client import results
 from tidemill.client.future import Future
-from tidemill.client.waiting import Patience
+from tidemill.client.futures import results
+from tidemill.client.futures.waiting import Patience
 from tidemill.runtime.loops import running_loop
 
 _call_task = Task.__call__

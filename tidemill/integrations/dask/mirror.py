@@ -8,8 +8,8 @@ from typing import Any
 
 from distributed.diagnostics.plugin import SchedulerPlugin
 
-from tidemill.scheduler.durations import Durations
-from tidemill.scheduler.stages import Stage, Stages
+from tidemill.scheduler.core.durations import Durations
+from tidemill.scheduler.core.stages import Stage, Stages
 
 _RUNNABLE = ("queued", "no-worker", "processing")
 _UNFINISHED = ("waiting", *_RUNNABLE)

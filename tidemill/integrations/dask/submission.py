@@ -11,9 +11,9 @@ from dask.order import order
 
 from tidemill.client.client import Client
 from tidemill.client.future import Future
-from tidemill.client.options import named_options, with_priority_raised
-from tidemill.client.provisioning import last_upload
-from tidemill.client.sharing import Sharing
+from tidemill.client.plugins import last_upload
+from tidemill.client.submission.options import named_options, with_priority_raised
+from tidemill.client.submission.sharing import Sharing
 from tidemill.integrations.dask import shuffles
 from tidemill.integrations.dask.abandoning import letting_go
 from tidemill.integrations.dask.graphs import Graph

@@ -14,8 +14,8 @@ from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 from tidemill.client.client import Client
 from tidemill.client.current import get_client
 from tidemill.client.executor import ClientExecutor
-from tidemill.client.options import named_options, with_priority_raised
-from tidemill.client.sharing import Sharing
+from tidemill.client.submission.options import named_options, with_priority_raised
+from tidemill.client.submission.sharing import Sharing
 from tidemill.integrations.joblib.batches import run_batch
 from tidemill.model.keys import name_of
 from tidemill.runtime.loops import running_loop

@@ -15,7 +15,7 @@ from tidemill.integrations.parsl.calls import call_app, takes_communicator
 from tidemill.model.keys import name_of
 from tidemill.protocol.failures import restore, serialization_failure
 from tidemill.protocol.pickling import PROTOCOL, Pickler
-from tidemill.worker.programs import launches_itself
+from tidemill.worker.programs.programs import launches_itself
 
 _TIMER = timeout(print, 0).__code__
 

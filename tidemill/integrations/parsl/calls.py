@@ -8,7 +8,7 @@ from typing import Any
 from parsl.app.errors import RemoteExceptionWrapper
 
 from tidemill.integrations.parsl import bash, files
-from tidemill.worker.context import current
+from tidemill.worker.executor.context import current
 
 _load = functools.lru_cache(maxsize=128)(pickle.loads)
 
@@ -21,7 +21,7 @@ def call_app(
         if is_bash:
             bash.setting.folder, bash.setting.runs_once = folder, runs_once
         elif current.grant is not None and current.grant.ranks:
-            from tidemill.worker.mpi.functions import call_on_ranks
+            from tidemill.worker.programs.mpi.functions import call_on_ranks
 
             return call_on_ranks(current.grant, _call_on_a_rank, (pickled, args, kwargs), None)
         return _unwrap(_load(pickled)(*args, **kwargs))

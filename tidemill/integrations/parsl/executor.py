@@ -13,7 +13,7 @@ from parsl.utils import RepresentationMixin
 
 from tidemill.client.client import Client
 from tidemill.client.future import Future
-from tidemill.client.options import task_options
+from tidemill.client.submission.options import task_options
 from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.integrations.parsl import providers

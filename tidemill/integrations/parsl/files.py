@@ -8,9 +8,9 @@ from typing import Any
 from parsl.data_provider.files import File
 
 from tidemill.model.files import last_name
-from tidemill.protocol.filesystem import remove
-from tidemill.worker import workspace
-from tidemill.worker.context import current, get_worker
+from tidemill.protocol.storage.filesystem import remove
+from tidemill.worker.executor.context import current, get_worker
+from tidemill.worker.programs import workspace
 
 _STREAMS = ("stdout", "stderr")
 
@@ -37,7 +37,9 @@ def _files(values: list[Any]) -> list[File]:
 
 @contextlib.contextmanager
 def _staging(inputs: list[File], outputs: list[File], folder: str) -> Iterator[None]:
-    from tidemill.worker.staging.stager import Stager  # It imports much that others do not need.
+    from tidemill.worker.programs.staging.stager import (
+        Stager,  # It imports much that others do not need.
+    )
 
     homes = {file: os.path.abspath(os.path.join(folder, file)) for file in (*inputs, *outputs)}
     with contextlib.ExitStack() as stack:

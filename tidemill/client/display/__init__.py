@@ -1,0 +1,1 @@
+"""How a notebook or a terminal shows clients and futures."""

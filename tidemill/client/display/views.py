@@ -1,0 +1,54 @@
+"""How a notebook shows a client and a future."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+from tidemill.client.futures.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, LOCK
+from tidemill.cluster.views import capacity, capacity_of
+from tidemill.config.units import format_size
+from tidemill.dashboard.cards import card
+from tidemill.protocol.messages import Failure
+
+if TYPE_CHECKING:
+    from tidemill.client.client import Client
+    from tidemill.client.future import Future
+
+_ASK_SECONDS = 1.0
+_LONGEST_MESSAGE = 1000
+
+
+def client_html(client: Client) -> str:
+    status, session, cluster = client.status, client._session, client._cluster
+    if status != "running":
+        return card("Client", "", status, {}, [session.ended and f"Closed: {session.ended}."])
+    facts = {"Cluster": f"{type(cluster).__name__} {cluster.name}"} if cluster else {}
+    if cluster is not None and cluster._own_scheduler is not None:
+        facts |= capacity_of(cluster._own_scheduler)
+    elif not client.asynchronous:
+        with contextlib.suppress(OSError):  # A view must not hang on a scheduler that is busy.
+            info = client._reply(client._ask("scheduler_info"), timeout=_ASK_SECONDS)
+            facts |= capacity(
+                [(w["nthreads"], w["memory_limit"]) for w in info["workers"].values()]
+            )
+    facts["Futures"] = f"{len(session.entries):,}"
+    identity = session.identity
+    return card("Client", identity["address"], status, facts, link=identity["dashboard_link"])
+
+
+def future_html(future: Future) -> str:
+    outcome: Any
+    with LOCK:
+        status, outcome = future._entry.status, future._entry.outcome
+    facts, note = {}, ""
+    if status is IS_FINISHED:
+        if kind := future.type:
+            facts["Type"] = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+        facts["Size"] = format_size(len(outcome) if isinstance(outcome, bytes) else outcome[2])
+    elif status is IS_ERROR:
+        failure = Failure(*outcome[1])
+        note = f"{failure.error}: {failure.message}".removeprefix("raised: ")
+    elif status is IS_CANCELLED:
+        note = f"Cancelled: {outcome[1]}."
+    return card("Future", str(future.key), status, facts, [note[:_LONGEST_MESSAGE]])

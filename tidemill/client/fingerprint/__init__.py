@@ -1,0 +1,1 @@
+"""The digests of code and data from which keys are made."""

@@ -1,0 +1,1 @@
+"""Waiting for futures, and turning them into values."""

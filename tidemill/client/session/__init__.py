@@ -1,0 +1,1 @@
+"""A client's connection to its scheduler."""

@@ -1,0 +1,120 @@
+"""Large values between a client and the cluster: by file on one machine, else via the scheduler."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import tempfile
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from tidemill.client.futures.waiting import Patience
+from tidemill.client.session.session import Session
+from tidemill.model.keys import Key
+from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome, Source
+from tidemill.protocol.pickling import Pieces
+from tidemill.protocol.storage.blobs import storing, write_blob, write_pieces
+from tidemill.protocol.storage.store import visible_path
+from tidemill.protocol.storage.transfer import Unavailable
+
+if TYPE_CHECKING:
+    from tidemill.client.future import Future
+
+_ATTEMPTS = 4
+
+
+class Upload:
+    """A copy of a value, taken at once so that later changes to the value do not reach it."""
+
+    def __init__(self, session: Session, pieces: Pieces, pickled_type: bytes) -> None:
+        self._session = session
+        self._name = f"c{os.urandom(12).hex()}"
+        path = session.spill and visible_path(session.spill, self._name)
+        self._file: BinaryIO | None = None
+        if path:
+            nbytes = write_blob(path, pieces)
+        else:  # It has no name, so no cleaner can take it while it waits to be sent.
+            self._file = _nameless_file(session)
+            weakref.finalize(self, self._file.close)
+            with storing(pieces, session.temporary_directory or tempfile.gettempdir()):
+                nbytes = write_pieces(self._file, pieces)
+        self._outcome: Outcome = (STORED, self._name, nbytes, pickled_type)
+
+    def provide_as(self, key: Key, details: tuple[Any, ...]) -> None:
+        async def send() -> Message:
+            return ("provide", key, await self._send(), details)
+
+        if self._file is None:
+            self._session.outbox.send(("provide", key, self._outcome, details))
+        else:
+            self._session.outbox.hold_for(send)
+
+    async def _send(self) -> Outcome:
+        assert self._file is not None
+        session = self._session
+        try:
+            async with session.lines.converse(session.address, ("put", self._name)) as peer:
+                self._file.seek(0)
+                await peer.send_file(self._file)
+                await peer.next()
+        except (OSError, Unavailable) as error:
+            return (FAILED, Failure("OSError", f"Could not send a value to the scheduler: {error}"))
+        finally:
+            self._file.close()
+        return self._outcome
+
+
+def _nameless_file(session: Session) -> BinaryIO:
+    folder = os.path.expanduser(os.path.expandvars(session.temporary_directory or ""))
+    os.makedirs(folder := folder or tempfile.gettempdir(), exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
+
+
+async def open_result(future: Future, name: str, patience: Patience) -> BinaryIO | None:
+    """The file of a stored result, or None if it was lost and the future is pending again."""
+    session, what = future.client._session, f"the result of {future.key!r}"
+    unreadable: list[str] = []
+    problem: object = None
+    for _ in range(_ATTEMPTS):
+        if session.ended:
+            raise ConnectionError(
+                f"Cannot fetch {what}: {session.ended}. Large results must be read before that."
+            )
+        located = await patience.answer(session.ask("locate", future.key, name, unreadable), what)
+        if future._entry.outcome[:2] != (STORED, name):
+            return None
+        if located is None:
+            break
+        sources = [Source(*fields) for fields in located[1]]
+        for source in sources:
+            with contextlib.suppress(FileNotFoundError):
+                if path := visible_path(source, name):
+                    return open(path, "rb")
+        try:
+            loop = future.client._aio
+            assert loop is not None
+            download = asyncio.run_coroutine_threadsafe(_download(session, name, sources), loop)
+            return await patience.answer(download, what)
+        except Unavailable as error:
+            problem, unreadable = error, [source.address for source in sources]
+    raise OSError(f"Could not fetch {what}: {problem or 'the scheduler no longer has it'}")
+
+
+async def _download(session: Session, name: str, sources: Sequence[Source]) -> BinaryIO:
+    problems = []
+    for source in sources:
+        opening = ("get", name) if source == session.spill else ("relay", name, source.address)
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(_nameless_file(session))
+            try:
+                async with session.lines.converse(session.address, opening) as peer:
+                    await peer.receive_file(file)
+            except Unavailable as error:
+                problems.append(f"{source.address}: {error}")
+                continue
+            file.seek(0)
+            stack.pop_all()
+            return file
+    raise Unavailable("; ".join(problems))

@@ -1,0 +1,258 @@
+"""A client's conversation with its scheduler. Any thread may start one; the loop hears back."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import itertools
+import logging
+import os
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tidemill.client.fingerprint.provenance import sources
+from tidemill.client.futures.states import IS_PENDING, LOCK, Entry
+from tidemill.client.session.log_levels import chosen_levels
+from tidemill.client.session.outbox import Outbox
+from tidemill.model.keys import Key
+from tidemill.protocol.messages import CANCELLED, FAILED, Failure, Message, Outcome, Source
+from tidemill.protocol.pickling import dumps
+from tidemill.protocol.storage.connection_pool import Lines
+from tidemill.protocol.wire.channel import Channel
+from tidemill.protocol.wire.handshake import Credentials
+from tidemill.runtime.background import Background
+from tidemill.runtime.collector import CollectorRelief
+from tidemill.runtime.forks import INHERITED
+from tidemill.runtime.printing import show
+
+logger = logging.getLogger("tidemill.client")
+
+_RELEASES_PER_TURN = 2000
+_LEVELS_SECONDS = 0.1
+_RELEASED = (CANCELLED, "it was released")
+INHERITED_FUTURE = f"This future cannot be waited for: {INHERITED}."
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+_last_shown: dict[str, int] = {}  # For each scheduler, since this process may have several clients.
+
+
+class Session:
+    def __init__(self, temporary_directory: str | None) -> None:
+        self.temporary_directory = temporary_directory
+        self.entries: dict[Key, Entry] = {}
+        self.background = Background(logger)
+        self.dropped: deque[Entry] = deque()  # One item for each future that has gone.
+        self.outbox = Outbox(self.background, self._catch_up, self.dropped)
+        self.relief = CollectorRelief()
+        self.is_open = False
+        self.is_recorded = True  # Its scheduler has a run directory, or may have.
+        self.ended = ""  # Why, once it has.
+        self.identity: dict[str, Any] = {}
+        self.spill: Source | None = None
+        self._sources_told = len(sources.read)
+        self.has_deadlines = False
+        self.is_nested = False  # It belongs to a task.
+        self._levels: dict[str, int] = {}
+        self._levels_due, self._root_level = 0.0, logging.WARNING
+        self._batch = 0
+        self._requests: dict[int, concurrent.futures.Future[Any]] = {}
+        self._request_ids = itertools.count()
+        self._channel: Channel | None = None
+        self._welcomed = asyncio.Event()
+        self._farewell = "the connection with the scheduler was lost"
+        self.is_inherited = False
+        _sessions.add(self)
+
+    async def open(self, channel: Channel, address: str, credentials: Credentials) -> None:
+        self._channel, self.address, self.lines = channel, address, Lines(credentials)
+        channel.attach(self)
+        await self._welcomed.wait()
+        self.check_not_ended()
+        self.is_open = True
+        self.outbox.open(channel)
+
+    async def close(self) -> None:
+        self.end("the client was closed")
+        await self.background.close()
+        if self._channel is not None:
+            await self.lines.close()
+            self._channel.abort()
+            await self._channel.ended
+
+    def check_not_ended(self) -> None:
+        if self.is_inherited:
+            raise RuntimeError(f"This client cannot be used: {INHERITED}.")
+        if self.ended:
+            raise RuntimeError(f"This client is closed: {self.ended}. Start a new one.")
+
+    def end(self, reason: str) -> None:
+        with LOCK:
+            if self.ended:
+                return
+            self.ended, self.is_open = reason, False
+            self.outbox.close()
+            for entry in self.entries.values():
+                if entry.status is IS_PENDING:
+                    entry.settle((CANCELLED, reason))
+            self.entries.clear()
+            requests, self._requests = self._requests, {}
+        for request in requests.values():
+            with contextlib.suppress(concurrent.futures.InvalidStateError):
+                request.set_exception(ConnectionError(f"The scheduler did not answer: {reason}."))
+        self.relief.note(0)
+        self._welcomed.set()
+
+    def holds(self, key: Key) -> bool:
+        """Whether a future of this key is alive. The caller holds the lock."""
+        if key in self.entries:
+            self.release_dropped()
+        return key in self.entries
+
+    def release_dropped(self) -> None:
+        """Catch up with dropped futures now, so that their keys are free for new work."""
+        while self.dropped:
+            self._release_some()
+
+    def hold(self, key: Key) -> Entry:
+        """Count one more future of a key. The caller holds the lock, and tells the scheduler."""
+        entry = self.entries.get(key)
+        if entry is None:
+            entry = self.entries[key] = Entry(key, self._batch)
+        entry.references += 1
+        return entry
+
+    def ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
+        """Send a request now. Cancelling the answer retracts it."""
+        answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        with LOCK:
+            self.check_not_ended()
+            request = next(self._request_ids)
+            self._requests[request] = answer
+            self.outbox.send(("ask", request, question, arguments))
+        answer.add_done_callback(lambda _: self._retract(request))
+        return answer
+
+    def cancel(
+        self, entries: Iterable[Entry], force: bool, reason: str
+    ) -> concurrent.futures.Future[Any]:
+        with LOCK:
+            keys = [entry.key for entry in entries if self._forget(entry, (CANCELLED, reason))]
+            answer = self.ask("cancel", keys, force, reason)
+            self._start_batch()
+        return answer
+
+    def received(self, messages: Sequence[Message]) -> None:
+        for verb, *details in messages:
+            if verb == "outcomes":
+                self._learn(*details)
+            elif verb == "answer":
+                if answer := self._requests.pop(details[0], None):
+                    with contextlib.suppress(concurrent.futures.InvalidStateError):
+                        answer.set_result(details[1])
+            elif verb == "printed":
+                self._show(*details)
+            elif verb == "notice":
+                show((logger.name, logging.WARNING), details[0].encode(errors="replace"))
+            elif verb == "welcome":
+                self.identity, self.spill = details[0], Source(*details[1])
+                self.is_recorded = bool(self.identity["run_directory"])
+                self._welcomed.set()
+            else:
+                self._farewell = "its scheduler has closed"
+
+    def disconnected(self) -> None:
+        assert self._channel is not None
+        silent = (
+            f"the scheduler at {self.address} stopped answering, so its link or machine is down"
+        )
+        self.end(silent if self._channel.was_cut else self._farewell)
+
+    def disown(self) -> None:
+        """End it in a forked child. Watchers are not told: they are the parent's to run."""
+        self.ended, self.is_open, self.is_inherited = self.ended or INHERITED, False, True
+        self.outbox.close()
+        failure = (FAILED, Failure("RuntimeError", INHERITED_FUTURE))
+        for entry in self.entries.values():
+            if entry.status is IS_PENDING:
+                entry.watchers = ()
+                entry.settle(failure)
+
+    def check_not_inherited(self) -> None:
+        if self.is_inherited:
+            raise RuntimeError(INHERITED_FUTURE)
+
+    def _learn(self, batch: int, news: Iterable[tuple[Key, Outcome]]) -> None:
+        entries = self.entries
+        with LOCK:
+            for key, outcome in news:
+                entry = entries.get(key)
+                if entry is None or entry.batch > batch:
+                    continue
+                if type(outcome) is not bytes and outcome[0] == CANCELLED:
+                    del entries[key]
+                entry.settle(outcome)
+
+    def _show(self, serial: int, origin: Any, data: bytes) -> None:
+        if not self.is_nested and _last_shown.get(self.identity["id"], 0) < serial:
+            _last_shown[self.identity["id"]] = serial
+            show(origin, data)
+
+    def _retract(self, request: int) -> None:
+        if self._requests.pop(request, None):
+            self.outbox.send(("retract", request))
+
+    def _catch_up(self) -> None:
+        self._share_log_levels()
+        if self.is_recorded and (fresh := sources.read[self._sources_told :]):
+            self._sources_told += len(fresh)
+            assert self._channel is not None
+            self._channel.send(("sources", fresh))
+        self._release_some()
+
+    def _share_log_levels(self) -> None:
+        now = time.monotonic()
+        if now < self._levels_due and logging.root.level == self._root_level:
+            return
+        self._levels_due, self._root_level = now + _LEVELS_SECONDS, logging.root.level
+        if not self.is_nested and (levels := chosen_levels()) != self._levels:
+            from tidemill.worker.executor.logs import forward
+
+            self._levels = levels
+            assert self._channel is not None
+            self._channel.send(("set_up", "logging", dumps((forward, (levels,), {}, True))))
+
+    def _release_some(self) -> None:
+        if not self.dropped:
+            return
+        keys = []
+        with LOCK:
+            for _ in range(min(len(self.dropped), _RELEASES_PER_TURN)):
+                entry = self.dropped.popleft()
+                entry.references -= 1
+                if not entry.references and self._forget(entry, _RELEASED):
+                    keys.append(entry.key)
+            if keys:
+                self.outbox.send(("release", keys))
+                self._start_batch()
+        self.relief.note(len(self.entries))
+
+    def _forget(self, entry: Entry, outcome: Outcome) -> bool:
+        if self.entries.get(entry.key) is not entry:
+            return False
+        del self.entries[entry.key]
+        entry.settle(outcome)
+        return True
+
+    def _start_batch(self) -> None:
+        self._batch += 1
+        self.outbox.send(("batch", self._batch))
+
+
+def _disown_all() -> None:
+    LOCK._at_fork_reinit()  # type: ignore[attr-defined]  # Its holder did not come along.
+    for session in list(_sessions):
+        session.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,72 @@
+"""``with client.deadline(...)``: marks the tasks that are submitted inside."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+import os
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from tidemill.client.session.outbox import Header
+from tidemill.config.units import parse_duration
+from tidemill.model.resources import DEADLINE
+from tidemill.model.wording import Explanation
+
+if TYPE_CHECKING:
+    from tidemill.client.administration import Administration
+    from tidemill.client.session.session import Session
+
+_LONGEST_SECONDS = 366 * 86400
+_NO_OPTIONS = (0.0, 0, False, (), (), False)
+_entered = contextvars.ContextVar[tuple["Deadline", ...]]("deadlines", default=())
+
+
+class Deadline:
+    """It may be entered again, to add more work. Of nested ones, the nearest counts."""
+
+    def __init__(self, client: Administration, when: Any) -> None:
+        now = time.time()
+        seconds = when.timestamp() - now if isinstance(when, datetime) else parse_duration(when)
+        if not -math.inf < seconds <= _LONGEST_SECONDS:
+            raise ValueError(f"A deadline is at most a year away, and {when!r} is not.")
+        client._require_open()
+        self._client, self._ends = client, now + seconds
+        self._due = time.monotonic() + seconds  # The wall clock may be set between two deadlines.
+        self._id = float(int.from_bytes(os.urandom(6)) + 1)
+        client._session.outbox.send(("deadline", self._id, seconds))
+        client._session.has_deadlines = True
+
+    def explain(self) -> Any:
+        """The plan and the bill so far, in plain sentences."""
+        client = self._client
+        return client._reply(client._ask("explain_deadline", self._id), None, Explanation)
+
+    def __enter__(self) -> Self:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+    def __repr__(self) -> str:
+        return f"<Deadline {datetime.fromtimestamp(self._ends):%Y-%m-%d %H:%M:%S}>"
+
+
+def deadline_in_force(session: Session) -> float:
+    """Its number, or zero."""
+    ours = [each for each in _entered.get() if each._client._session is session]
+    return min(ours, key=lambda each: each._due)._id if ours else 0.0
+
+
+def with_deadline(header: Header, deadline: float) -> Header:
+    priority, retries, is_program, needs, *where = header.options or _NO_OPTIONS
+    needs = tuple(sorted([*needs, (DEADLINE, deadline)]))
+    return header._replace(options=(priority, retries, is_program, needs, *where))

@@ -1,0 +1,370 @@
+"""Turning calls and values into keys, messages and futures."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import marshal
+import os
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+from tidemill.client.fingerprint.fingerprint import ATOMS, CANONICAL
+from tidemill.client.fingerprint.provenance import packages
+from tidemill.client.future import Future
+from tidemill.client.futures.states import IS_CANCELLED, IS_PENDING, LOCK, Entry
+from tidemill.client.session.bulk import Upload
+from tidemill.client.session.outbox import CALLS_PER_TURN, Header
+from tidemill.client.session.session import Session
+from tidemill.client.submission.callees import Callee, Callees, of_its_first_argument
+from tidemill.client.submission.calls import Calls, fingerprint_of
+from tidemill.client.submission.deadlines import deadline_in_force, with_deadline
+from tidemill.client.submission.packing import ClientPickler, Intact, Packed, pack, plain_pickler
+from tidemill.model.files import travel
+from tidemill.model.keys import Key, check_key, kind_of
+from tidemill.protocol.failures import restore, serialization_failure
+from tidemill.protocol.messages import (
+    CANCELLED,
+    FAILED,
+    INLINE_LIMIT,
+    UNKNOWN,
+    Failure,
+    Lineage,
+    Message,
+)
+from tidemill.protocol.pickling import PROTOCOL, Pieces, pickled_type
+
+if TYPE_CHECKING:
+    from tidemill.client.client import Client
+
+logger = logging.getLogger("tidemill.client")
+
+# Keywords of a ``map`` that take more than this are sent once, not with every call.
+_SHARE_KEYWORDS_FROM = 2048
+_PLAIN = ATOMS | {Future}
+_PART_OF_A_CALL = Lineage(packages=())  # The call's own lineage covers it.
+
+
+class Submitter:
+    def __init__(self, client: Client, session: Session) -> None:
+        self._client = client
+        self._session = session
+        self.callees = Callees(lambda key, packed: self.provide(key, packed, _PART_OF_A_CALL))
+        self._serials = itertools.count(int.from_bytes(os.urandom(8)) << 64)
+        self._has_warned_of_a_name = False
+
+    def submit(
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        key: Any,
+        pure: bool,
+        options: tuple[Any, ...],
+        kind: str = "",
+    ) -> Future:
+        """``kind`` takes the place of the function's name, in keys and for learning durations."""
+        calls = Calls(function, self.callees.get(function), kwargs, pure, options)
+        header, prefix = calls.callee.header, kind or calls.callee.name
+        if key is not None:
+            key = check_key(key)
+            kind = kind_of(key)
+        if kind or options or (pure and self._session.is_recorded):
+            header = self._header(calls, kind or prefix, options)
+        call = self._encode(header, calls, args, key, prefix)
+        return call if isinstance(call, Future) else self._register(header, [call])[0]
+
+    def submit_as(
+        self,
+        key: Key,
+        kind: str,
+        callee: Callee,
+        args: tuple[Any, ...],
+        options: tuple[Any, ...],
+        pickler: Callable[..., Any],
+        lineage: Lineage = UNKNOWN,
+    ) -> Future:
+        """A call that a library has named. It is neither fingerprinted nor recorded."""
+        header = Header(callee.header.digest, kind, options, callee.header.definition, lineage)
+        return self._send_with_care(header, key, (args, None), (), pickler)
+
+    def map(
+        self,
+        function: Any,
+        arguments: Iterable[tuple[Any, ...]],
+        kwargs: dict[str, Any],
+        key: Any,
+        pure: bool,
+        options: tuple[Any, ...],
+    ) -> list[Future]:
+        calls = Calls(function, self.callees.get(function), kwargs, pure, options)
+        keys: Iterable[Key | None] = itertools.repeat(None)
+        prefix = kind = calls.callee.name
+        if isinstance(key, str):
+            prefix, kind = key, kind_of(key)
+        elif key is not None:
+            keys, arguments = [check_key(each) for each in key], list(arguments)
+            if len(keys) != len(arguments):
+                raise ValueError(f"map got {len(keys)} keys for {len(arguments)} calls.")
+            kind = kind_of(keys[0]) if keys else kind
+        header = self._header(calls, kind, options)
+        self._share_keywords(calls)
+        futures: list[Future] = []
+        pairs = zip(arguments, keys, strict=False)
+        while encoded := [
+            self._encode(header, calls, args, each, prefix)
+            for args, each in itertools.islice(pairs, CALLS_PER_TURN)
+        ]:
+            fresh = iter(self._register(header, [e for e in encoded if not isinstance(e, Future)]))
+            futures += [each if isinstance(each, Future) else next(fresh) for each in encoded]
+        return futures
+
+    def scatter(self, value: Any, name: Any, hashed: bool, workers: Any) -> Future:
+        known = fingerprint_of((value,)) if hashed else None
+        token = xxh3_128_hexdigest(known.digest) if known else self._unique()
+        if name is None:
+            key: Key = f"{type(value).__name__}-{token}"
+        else:  # A name that is in use keeps its value, for the sake of tasks that were given it.
+            key = check_key(name)
+            with LOCK:
+                key = f"{key!s}-{token}" if self._session.holds(key) else key
+        if workers is None and (future := self.reuse(key)):
+            return future
+        try:
+            packed = pack(value)
+        except Exception as error:
+            problem = f"The {type(value).__name__} to scatter could not be pickled"
+            raise restore(serialization_failure(problem, error)) from error
+        origin = b"" if name is None else token.encode()
+        lineage = self._lineage(origin, known.modules) if known else Lineage(origin)
+        return self.provide(key, packed, lineage, pickled_type(value), workers)
+
+    def want(self, key: Any, origin: bytes | None = None) -> Entry:
+        """Hold a key that someone else has submitted."""
+        key, session = check_key(key), self._session
+        with LOCK:
+            session.check_not_ended()
+            if session.holds(key):
+                return session.hold(key)
+            session.outbox.send(("want", [key]))
+            # A name alone does not tell which work it stands for this time.
+            return self._hold(key, os.urandom(16) if origin is None else origin)
+
+    def _header(self, calls: Calls, kind: str, options: tuple[Any, ...]) -> Header:
+        digest, _, _, definition, *_ = calls.callee.header
+        lineage = self._lineage(b"", calls.modules) if calls.is_pure else UNKNOWN
+        return Header(digest, kind, options, definition, lineage)
+
+    def _lineage(self, origin: bytes, modules: frozenset[str]) -> Lineage:
+        return Lineage(origin, packages.behind(modules) if self._session.is_recorded else None)
+
+    def _encode(
+        self, header: Header, calls: Calls, args: tuple[Any, ...], key: Key | None, prefix: str
+    ) -> Message | Future:
+        """A plain call as the scheduler takes it. Any other is submitted here."""
+        are_atoms = ATOMS.issuperset(map(type, args))
+        if key is None and are_atoms and calls.are_atoms and calls.callee.is_plain:
+            payload = pickle.dumps((args, calls.keywords), PROTOCOL)
+            if len(payload) <= INLINE_LIMIT:
+                if not calls.is_pure:
+                    return (f"{prefix}-{next(self._serials):032x}", payload, ())
+                token = xxh3_128_hexdigest(calls.digest + marshal.dumps(args, CANONICAL))
+                return (f"{prefix}-{token}", payload, ())
+            del payload
+        digest, modules, joins_function, joins_keywords = calls.identify(args, are_atoms)
+        origin, callee = b"", calls.callee
+        if key is not None:
+            origin = xxh3_128_digest(digest) if calls.is_pure else os.urandom(16)
+        else:
+            token = xxh3_128_hexdigest(digest) if calls.is_pure else self._unique()
+            key = f"{prefix}-{token}"
+        if callee.failure is not None:
+            return self._failed(key, callee.failure)
+        if key in self._session.entries and (future := self.reuse(key)):
+            if calls.is_pure and origin and future._entry.origin != origin:
+                self._warn_of_a_name(key)
+            return future
+        if calls.is_pure and self._session.is_recorded and (modules or origin):
+            header = header._replace(lineage=self._lineage(origin, modules | calls.modules))
+        elif origin:
+            header = header._replace(lineage=Lineage(origin))
+        if callee.stored is not None:
+            args = (callee.stored, *args)
+        elif callee.is_sent_with_each_call and callee.carried:
+            header, args = (
+                of_its_first_argument(header),
+                (Intact(calls.function, callee.carried), *args),
+            )
+        elif callee.is_sent_with_each_call or (joins_function and not callee.carried):
+            header, args = of_its_first_argument(header), (calls.function, *args)
+        keywords = calls.keywords if joins_keywords else calls.stored_keywords or calls.keywords
+        is_plain = calls.are_atoms and _PLAIN.issuperset(map(type, args))
+        pickler = plain_pickler if is_plain else ClientPickler
+        return self._send_with_care(header, key, (args, keywords), callee.carried, pickler)
+
+    def _send_with_care(
+        self,
+        header: Header,
+        key: Key,
+        arguments: Any,
+        carried: Sequence[Future],
+        pickler: Callable[..., Any],
+    ) -> Future:
+        travel.outputs = outputs = list[str]()
+        try:
+            payload, inputs, more = pack(arguments, INLINE_LIMIT, pickler, resolving=True)
+        except Exception as error:
+            problem = f"The arguments of {key!r} could not be pickled"
+            return self._failed(key, serialization_failure(problem, error))
+        finally:
+            travel.outputs = None
+        for future in inputs:
+            if future._entry.status is IS_CANCELLED:
+                return self._cancelled(key, f"its input {future.key!r} was cancelled or released")
+        inputs = [each if each.client is self._client else self._borrow(each) for each in inputs]
+        if isinstance(payload, Pieces):
+            packed = Packed(payload, [], [])
+            inputs.append(self.provide(f"arguments-{self._unique()}", packed, _PART_OF_A_CALL))
+        if outputs and self._session.is_recorded:
+            self._session.outbox.send(("publishes", key, [*map(os.fsencode, outputs)]))
+        if (carried or more) and (carried := self._at_hand([*carried, *more])):
+            header = header._replace(carried=tuple(future.key for future in carried))
+        inline = payload if isinstance(payload, bytes) else None
+        return self._register(header, [(key, inline, [future.key for future in inputs])])[0]
+
+    def _share_keywords(self, calls: Calls) -> None:
+        if calls.keywords is None:
+            return
+        with contextlib.suppress(Exception):  # Each call will then report the problem.
+            packed = pack(calls.keywords, resolving=True)
+            is_bulky = isinstance(packed.payload, Pieces)
+            if not packed.inputs and (is_bulky or len(packed.payload) > _SHARE_KEYWORDS_FROM):
+                stored = self.provide(f"keywords-{self._unique()}", packed, _PART_OF_A_CALL)
+                calls.share_keywords(stored, is_bulky)
+
+    def _warn_of_a_name(self, key: Key) -> None:
+        if not self._has_warned_of_a_name:
+            self._has_warned_of_a_name = True
+            logger.warning(
+                "The key %r already stands for another call, so its future has that call's "
+                "result. Drop the earlier future first, or choose another key.",
+                key,
+            )
+
+    def _register(self, header: Header, calls: Sequence[Message]) -> list[Future]:
+        session, client = self._session, self._client
+        with LOCK:
+            if session.ended:
+                session.check_not_ended()
+            entries = session.entries
+            if session.dropped and any(call[0] in entries for call in calls):
+                session.release_dropped()
+            if session.has_deadlines and (deadline := deadline_in_force(session)):
+                header = with_deadline(header, deadline)
+                self._bring_forward([call[0] for call in calls if call[0] in entries])
+            # Send first: an interrupt must not leave an entry for a task that nobody will run.
+            if fresh := [call for call in calls if call[0] not in entries]:
+                session.outbox.submit(header, fresh)
+            if origin := header.lineage.origin:
+                futures = [Future(call[0], client, self._hold(call[0], origin)) for call in calls]
+            else:
+                futures = [Future(call[0], client, session.hold(call[0])) for call in calls]
+        session.relief.note(len(entries), len(calls))
+        return futures
+
+    def provide(
+        self,
+        key: Key,
+        packed: Packed,
+        lineage: Lineage = UNKNOWN,
+        value_type: bytes = b"",
+        workers: Any = None,
+    ) -> Future:
+        session, value = self._session, packed.payload
+        session.check_not_ended()
+        carried = self._at_hand(packed.carried)
+        details = (workers, lineage, [future.key for future in carried])
+        upload = Upload(session, value, value_type) if isinstance(value, Pieces) else None
+        with LOCK:
+            session.check_not_ended()
+            session.holds(key)  # A future of this key may have just been dropped.
+            if upload is not None:
+                upload.provide_as(key, details)
+            else:
+                session.outbox.send(("provide", key, value, details))
+            return Future(key, self._client, self._hold(key, lineage.origin))
+
+    def reuse(self, key: Key) -> Future | None:
+        """Another future for a key, if this client has one."""
+        with LOCK:
+            if self._session.holds(key):
+                self._bring_forward([key])
+                return Future(key, self._client, self._session.hold(key))
+        return None
+
+    def _bring_forward(self, keys: list[Key]) -> None:
+        """For tasks that were submitted before, perhaps with a later deadline than now."""
+        if keys and self._session.has_deadlines and (deadline := deadline_in_force(self._session)):
+            self._session.outbox.send(("bring_forward", deadline, keys))
+
+    def _failed(self, key: Key, failure: Failure) -> Future:
+        """The scheduler is told too, so that dependants fail in the same way."""
+        with LOCK:
+            self._session.check_not_ended()
+            self._session.outbox.send(("provide", key, (FAILED, failure), (None, UNKNOWN, ())))
+            return Future(key, self._client, self._session.hold(key))
+
+    def _cancelled(self, key: Key, reason: str) -> Future:
+        entry = Entry(key, 0)
+        entry.settle((CANCELLED, reason))
+        return Future(key, self._client, entry)
+
+    def _hold(self, key: Key, origin: bytes) -> Entry:
+        """A key keeps the meaning that it had first. The caller holds the lock."""
+        entry = self._session.hold(key)
+        if entry.references == 1:
+            entry.origin = origin
+        return entry
+
+    def _at_hand(self, futures: Iterable[Future]) -> list[Future]:
+        """Futures of ours for those that this cluster can keep alive."""
+        return [
+            each if each.client is self._client else self._borrow(each)
+            for each in futures
+            if self._shares_a_cluster_with(each) and each._entry.status is not IS_CANCELLED
+        ]
+
+    def _shares_a_cluster_with(self, future: Future) -> bool:
+        theirs, ours = future.client._session.identity, self._session.identity
+        return not (ours and theirs) or ours["id"] == theirs["id"]
+
+    def _borrow(self, future: Future) -> Future:
+        """Our own future for another client's, asked for once the scheduler has heard of it."""
+        if not self._shares_a_cluster_with(future):
+            raise ValueError(
+                f"The future {future.key!r} belongs to another cluster. Pass its result instead."
+            )
+        theirs, ours = future.client._session, self._session
+
+        async def want() -> Message:
+            if heard is not None:
+                with contextlib.suppress(ConnectionError):  # That client has closed.
+                    await asyncio.wrap_future(heard)
+            ours.ask("barrier").add_done_callback(lambda _: future)  # Keeps it alive until then.
+            return ("want", [future.key])
+
+        with LOCK:
+            if not ours.holds(future.key):
+                # Asked now, so that it precedes any wait of that client for us.
+                is_news = future._entry.status is IS_PENDING and not theirs.ended
+                heard = theirs.ask("barrier") if is_news else None
+                ours.outbox.hold_for(want)
+            return Future(future.key, self._client, self._hold(future.key, future._entry.origin))
+
+    def _unique(self) -> str:
+        return f"{next(self._serials):032x}"

@@ -1,0 +1,1 @@
+"""Large values as files, and moving files between machines."""

@@ -1,0 +1,55 @@
+"""Connections to stores, kept for a moment: a TLS handshake costs as much as moving megabytes."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from tidemill.protocol.messages import Message
+from tidemill.protocol.storage.transfer import Conversation, dial
+from tidemill.protocol.wire.handshake import Credentials
+
+_KEPT_SECONDS = 2.0
+_MOST_KEPT = 32
+
+
+class Lines:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._idle: dict[Conversation, tuple[str, asyncio.TimerHandle]] = {}  # Oldest first.
+        self._is_closed = False
+
+    @contextlib.asynccontextmanager
+    async def converse(self, address: str, request: Message) -> AsyncIterator[Conversation]:
+        """The block must read the whole answer, or raise."""
+        line = self._take(address) or await dial(address, self._credentials)
+        try:
+            line.channel.send(request)
+            yield line
+        except BaseException:
+            line.channel.abort()
+            raise
+        expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._hang_up, line)
+        self._idle[line] = (address, expiry)
+        if self._is_closed or len(self._idle) > _MOST_KEPT:
+            self._hang_up(next(iter(self._idle)))
+
+    async def close(self) -> None:
+        self._is_closed, lines = True, list(self._idle)
+        for line in lines:
+            self._hang_up(line)
+        if lines:
+            await asyncio.wait([line.channel.ended for line in lines])
+
+    def _take(self, address: str) -> Conversation | None:
+        now = asyncio.get_running_loop().time()
+        for line, (leads_to, expiry) in reversed(self._idle.items()):
+            # After a stall of this loop, the other end may have hung up on an overdue one.
+            if leads_to == address and line.channel.is_open and now < expiry.when():
+                expiry.cancel()
+                del self._idle[line]
+                return line
+        return None
+
+    def _hang_up(self, line: Conversation) -> None:
+        self._idle.pop(line)[1].cancel()
+        line.channel.abort()

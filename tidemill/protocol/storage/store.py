@@ -1,0 +1,157 @@
+"""A folder of blobs that can serve them to peers and pull them from peers."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import socket
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO
+
+from tidemill.protocol.messages import Message, Source
+from tidemill.protocol.storage.blobs import DELETED, WRITE_ATTEMPTS, blob_path, creating
+from tidemill.protocol.storage.connection_pool import Lines
+from tidemill.protocol.storage.transfer import Conversation, Unavailable
+from tidemill.protocol.wire.channel import Channel
+from tidemill.protocol.wire.handshake import Credentials
+from tidemill.runtime.background import Background
+from tidemill.runtime.forks import keep_from_children
+from tidemill.runtime.scratch import Scratch
+
+logger = logging.getLogger("tidemill.protocol")
+
+_PULLS_AT_ONCE = 8
+_MOST_HELD_OPEN = 64
+
+
+def visible_path(source: Source, name: str) -> str | None:
+    """Where this process can open the source's blob, if they are on one machine."""
+    if source.host == socket.gethostname() and os.access(source.folder, os.R_OK | os.W_OK):
+        return blob_path(source.folder, name)
+    return None
+
+
+class Store:
+    def __init__(self, role: str, parent: str | None, credentials: Credentials) -> None:
+        self._scratch = Scratch(role, parent)
+        self.folder = self._scratch.path
+        self._lines = Lines(credentials)
+        self.aliases: dict[str, str] = {}  # Addresses that we know to reach under another name.
+        self._background = Background(logger)
+        self._pulls: dict[str, asyncio.Task[Exception | None]] = {}
+        self._turns = asyncio.Semaphore(_PULLS_AT_ONCE)
+        self._held_open: dict[str, BinaryIO] = {}
+
+    def source(self, address: str) -> Source:
+        return Source(address, socket.gethostname(), self.folder)
+
+    def hold_open(self, name: str) -> None:
+        """For a blob that cannot be computed again. The latest ones then outlast a cleaner."""
+        with contextlib.suppress(OSError):
+            self._held_open[name] = file = open(blob_path(self.folder, name), "rb")  # noqa: SIM115
+            keep_from_children(file.fileno())
+        if len(self._held_open) > _MOST_HELD_OPEN:
+            self._held_open.pop(next(iter(self._held_open))).close()
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            if held := self._held_open.pop(name, None):
+                held.close()
+            path = blob_path(self.folder, name)
+            for file in (path, f"{path}.part"):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(file)
+                    break
+
+    async def pull(self, name: str, sources: Sequence[Sequence[str]]) -> Exception | None:
+        """Get a blob from the first source that has it, once however many ask; or say why not."""
+        if name not in self._pulls:
+            self._pulls[name] = pull = self._background.spawn(self._pull(name, sources))
+            pull.add_done_callback(lambda _: self._pulls.pop(name))
+        return await asyncio.shield(self._pulls[name])
+
+    def serve(self, channel: Channel, opening: Message) -> Conversation:
+        conversation = Conversation(channel)
+        self._background.spawn(self._answer_all(conversation, opening))
+        return conversation
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self._lines.close()
+        self.delete(list(self._held_open))
+        self._scratch.remove()
+
+    async def _pull(self, name: str, sources: Sequence[Sequence[str]]) -> Exception | None:
+        path = blob_path(self.folder, name)
+        problems = []
+        async with self._turns:
+            for source in map(Source._make, sources):
+                try:
+                    await self._pull_from(source, name, path)
+                    return None
+                except Unavailable as error:
+                    problems.append(f"{source.address}: {error}")
+                except OSError as error:
+                    return OSError(error.errno, f"Cannot write in {self.folder}: {error.strerror}")
+        return Unavailable("; ".join(problems))
+
+    async def _pull_from(self, source: Source, name: str, path: str) -> None:
+        for attempts_left in reversed(range(WRITE_ATTEMPTS)):
+            if os.path.exists(path) or _link(source, name, path):
+                return
+            address = self.aliases.get(source.address, source.address)
+            try:
+                async with self._lines.converse(address, ("get", name)) as peer:
+                    with creating(path) as file:
+                        await peer.receive_file(file)
+                return
+            except FileNotFoundError:
+                if not attempts_left:
+                    raise
+
+    async def _answer_all(self, peer: Conversation, request: Message) -> None:
+        try:
+            while True:
+                await self._answer(peer, *request)
+                request = await peer.next()
+        except (OSError, Unavailable) as error:
+            peer.channel.send(("error", str(error)))
+        finally:
+            peer.channel.close()
+
+    async def _answer(self, peer: Conversation, verb: str, name: str, via: str = "") -> None:
+        if verb == "put":
+            with creating(blob_path(self.folder, name)) as incoming:
+                await peer.receive_file(incoming)
+            await peer.say(("end",))
+        elif verb == "relay":  # For a client that can reach the scheduler but not the nodes.
+            async with self._lines.converse(via, ("get", name)) as holder:
+                async for chunk in holder.chunks():
+                    await peer.say(("chunk", chunk))
+            await peer.say(("end",))
+        else:
+            with self._open(name) as outgoing:
+                await peer.send_file(outgoing)
+
+    def _open(self, name: str) -> BinaryIO:
+        path = blob_path(self.folder, name)
+        if (held := self._held_open.get(name)) and not os.path.exists(path):
+            held.seek(0)
+            with creating(path) as copy:
+                shutil.copyfileobj(held, copy)
+        try:
+            return open(path, "rb")
+        except FileNotFoundError:
+            raise Unavailable(
+                f"{DELETED} from {self.folder}, perhaps by a cleaner of temporary files"
+            ) from None
+
+
+def _link(source: Source, name: str, path: str) -> bool:
+    """Share the file itself with a store on the same file system."""
+    if original := visible_path(source, name):
+        with contextlib.suppress(OSError):
+            os.link(original, path)
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Finding a peer, proving the secret to it, and exchanging framed messages."""

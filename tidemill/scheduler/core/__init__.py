@@ -1,0 +1,1 @@
+"""Everything that a scheduler knows and decides. No I/O and no clock."""

@@ -1,0 +1,82 @@
+"""Nodes whose job will end: which tasks still fit, and when to leave. No I/O and no clock."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tidemill.scheduler.core.durations import Durations, Kind
+from tidemill.scheduler.core.entities import Constraint, Node, Task, WorkerState
+
+# The last part of a job is kept for handing results over.
+_MARGIN = 0.03
+_MARGIN_SECONDS = (5.0, 300.0)
+_LARGEST_MARGIN = 0.1
+# Stored results add to that, up to this share of the job.
+_HAND_OVER_BYTES_PER_SECOND = 100e6
+_HAND_OVER_SECONDS_EACH = 0.002
+_LONGEST_HAND_OVER = 0.25
+_CAUTION = 1.1
+# For this share of its life a node is fresh: no other would give a task much more time.
+_FRESH = 0.1
+
+
+def hand_over_seconds(node: Node) -> float:
+    return node.nbytes / _HAND_OVER_BYTES_PER_SECOND + len(node.blobs) * _HAND_OVER_SECONDS_EACH
+
+
+@dataclass
+class Lifetime:
+    joined: float
+    ends: float
+    hand_over: float = 0.0  # Seconds, for the results that the node stores.
+
+    @property
+    def margin(self) -> float:
+        life, (least, most) = self.ends - self.joined, _MARGIN_SECONDS
+        basic = min(max(_MARGIN * life, least), most, _LARGEST_MARGIN * life)
+        return basic + min(self.hand_over, _LONGEST_HAND_OVER * life)
+
+    @property
+    def last_task_ends(self) -> float:
+        return self.ends - self.margin
+
+    @property
+    def cut_off(self) -> float:
+        """When tasks that have overrun are abandoned, to save the finished results."""
+        return self.ends - self.margin / 2
+
+    def is_fresh(self, when: float) -> bool:
+        return when - self.joined <= _FRESH * (self.last_task_ends - self.joined)
+
+
+class Lifetimes:
+    def __init__(self, durations: Durations) -> None:
+        self._durations = durations
+        self.of: dict[Node, Lifetime] = {}
+        self.now = 0.0
+        self._longest = 0.0
+
+    def set(self, node: Node, ends: float, nodes: Iterable[Node]) -> None:
+        joined = self.of[node].joined if node in self.of else self.now
+        self.of[node] = Lifetime(joined, ends, hand_over_seconds(node))
+        self.measure(nodes)
+
+    def measure(self, nodes: Iterable[Node]) -> None:
+        lives = map(self.of.get, nodes)
+        spans = (life.last_task_ends - life.joined if life else math.inf for life in lives)
+        self._longest = max(spans, default=0.0)
+
+    def has_time(self, worker: WorkerState, task: Task) -> bool:
+        return self.has_time_for(worker, task.options.constraint, task.kind)
+
+    def has_time_for(self, worker: WorkerState, constraint: Constraint, kind: Kind) -> bool:
+        life = self.of.get(worker.node)
+        if life is None:
+            return True
+        left, declared = life.last_task_ends - self.now, dict(constraint.needs).get("walltime")
+        if constraint.needs_whole_job:
+            needed = math.inf
+        else:
+            needed = declared or _CAUTION * self._durations.cautious(kind, self.now) / worker.speed
+        # A task that seems too long for any job still gets the best chance that there is.
+        return left >= min(needed, (1 - _FRESH) * self._longest)

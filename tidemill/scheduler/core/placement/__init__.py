@@ -1,0 +1,1 @@
+"""Which ready task runs where, and in what order."""

@@ -1,0 +1,192 @@
+"""What workers report of their runs, and what follows for the tasks and their values. No I/O."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tidemill.model.keys import Key
+from tidemill.protocol.messages import (
+    FAILED,
+    STORED,
+    Failure,
+    Lineage,
+    Message,
+    Outcome,
+)
+from tidemill.protocol.storage.blobs import DELETED
+from tidemill.scheduler.core import interruptions
+from tidemill.scheduler.core.blame import Blame
+from tidemill.scheduler.core.entities import (
+    Blob,
+    ClientState,
+    Instruction,
+    Node,
+    Slot,
+    Task,
+)
+from tidemill.scheduler.core.graph import TaskGraph
+from tidemill.scheduler.core.placement.placement import Placement
+from tidemill.scheduler.core.replicas import Replicas
+
+_STORED_BYTES_PER_SECOND = 1e9
+
+
+@dataclass
+class Recording:
+    """The results of pure tasks on their way to a run directory."""
+
+    small: list[tuple[Key, Lineage, bytes]] = field(default_factory=list)
+    # Wants a large one until it is copied.
+    holder: ClientState = field(default_factory=lambda: ClientState(uses_keys=False))
+    on_large: Callable[[Task, Blob], None] = lambda *_: None
+
+
+class Runs:
+    def __init__(
+        self,
+        graph: TaskGraph,
+        placement: Placement,
+        replicas: Replicas,
+        blame: Blame,
+        outbox: list[Instruction],
+    ) -> None:
+        self._graph = graph
+        self._placement = placement
+        self._replicas = replicas
+        self._blame = blame
+        self._outbox = outbox
+        self.recording = Recording()
+        self.finished = 0
+        # Told of each batch: its last task, how many ended and how many raised, and their seconds.
+        self.on_work: Callable[[Slot, Task, int, int, float], None] = lambda *_: None
+
+    def results(self, slot: Slot, records: Iterable[Message]) -> None:
+        end_run, finish = self._placement.end_run, self._graph.finish
+        last, before, raised, busy = None, self.finished, 0, 0.0
+        speed = slot.worker.speed
+        for run, seconds, outcome in records:
+            task = end_run(slot, run)
+            if task is None:
+                continue
+            last = task
+            busy += seconds
+            if task.run != run:  # Nobody wants it any more.
+                if type(outcome) is not bytes and outcome[0] == STORED:
+                    self._replicas.delete_file(slot.worker.node, outcome[1])
+            elif type(outcome) is bytes or outcome[0] == STORED:
+                self.finished += 1
+                task.kind.observe(seconds * speed)
+                value = self.keep(task, outcome, slot.worker.node)
+                if type(value) is Blob:  # Or many quick makers of large values are sent ahead.
+                    task.kind.pace += value.nbytes / _STORED_BYTES_PER_SECOND
+                if task.options.lineage.packages is not None:
+                    self._record(task, value)
+                finish(task, value)
+            elif outcome[0] == FAILED:
+                raised += 1
+                self.raised(task, Failure(*outcome[1]))
+            else:
+                self._input_missing(task, *outcome[1:])
+        self._placement.refresh(slot)
+        if last is not None:
+            self.on_work(slot, last, self.finished - before + raised, raised, busy)
+
+    def stalled(self, slot: Slot, epoch: int, run: int, started: float | None) -> None:
+        """The supervisor saw a run take long, and has barred those behind it from starting."""
+        task = slot.runs.get(run)
+        if task is not None:
+            slot.stalled = True
+            if started is not None and task.run == run:
+                task.kind.started[run] = task.stage.started[run] = started
+                task.kind.pace = float("inf")
+            if run in slot.stops:
+                interruptions.pass_on(self._outbox, slot, run)
+        self._take_back(slot, epoch, run + 1)
+
+    def overran(self, slot: Slot, run: int) -> None:
+        """The supervisor is stopping a run whose walltime is up, perhaps with its worker."""
+        if run in slot.runs:
+            slot.stops[run] = (interruptions.OVERRAN, 0.0)
+
+    def skipped(self, slot: Slot, epoch: int, run: int) -> None:
+        """The worker did not start this run, nor will it any later one of the epoch."""
+        if epoch < slot.epoch:  # The supervisor took back the rest, and thought this one running.
+            self._void(slot, [run])
+        self._take_back(slot, epoch, run)
+
+    def seceded(self, slot: Slot, epoch: int, run: int) -> None:
+        """A run waits for other tasks, and its slot goes on without it."""
+        if task := slot.runs.pop(run, None):
+            slot.worker.seceded[run] = task
+            self._placement.give_back_cores(run)
+            if run in slot.stops:
+                interruptions.pass_on(self._outbox, slot, run)
+        self._take_back(slot, epoch, run + 1)
+
+    def raised(self, task: Task, failure: Failure) -> None:
+        if task.retried < task.options.retries:
+            task.retried += 1
+            self._graph.requeue(task)
+        elif failure.error == "raised":
+            self._graph.fail(task, failure)
+        else:
+            self._graph.fail(task, failure._replace(message=f"{task.key!r}: {failure.message}"))
+
+    def keep(self, task: Task, outcome: Outcome, node: Node) -> bytes | Blob:
+        if isinstance(outcome, bytes):
+            return outcome
+        blob = Blob(task, *outcome[1:])
+        self._replicas.add(blob, node)
+        return blob
+
+    def unreadable(self, blob: Blob, tried: Sequence[str]) -> None:
+        """Give up copies that could not be read, if the value can be computed again."""
+        if blob.task.function is not None:
+            holders = [node for node in blob.holders if node.source.address in tried]
+            self.drop_replicas([(blob, node) for node in holders])
+
+    def drop_replicas(self, replicas: list[tuple[Blob, Node]]) -> None:
+        for blob, node in replicas:
+            self._replicas.remove(blob, node)
+        self._graph.lose(list({blob.task: None for blob, _ in replicas if not blob.holders}))
+
+    def _record(self, task: Task, value: bytes | Blob) -> None:
+        if task in self._graph.carried.in_values:  # Its futures mean nothing to another run.
+            return
+        if isinstance(value, bytes):
+            self.recording.small.append((task.key, task.options.lineage, value))
+        else:
+            self._graph.want(task, self.recording.holder)
+            self.recording.on_large(task, value)
+
+    def _input_missing(self, task: Task, name: str, tried: Sequence[str], detail: str) -> None:
+        blob = self._replicas.blobs.get(name)
+        at_fault = [node for node in blob.holders if node.source.address in tried] if blob else []
+        # A cleaner may have taken many inputs, which are found missing one at a time.
+        is_remade = blob is not None and blob.task.function is not None and DELETED in detail
+        task.losses += bool(at_fault) and not is_remade
+        if blob and at_fault and task.losses > self._blame.allowed_failures:
+            fix = (
+                "Send the data again, and set temporary-directory to a folder that is left alone."
+                if DELETED in detail
+                else "Check that the nodes can reach each other and the scheduler."
+            )
+            message = (
+                f"Task {task.key!r} could not get its input {blob.task.key!r} ({detail}). {fix}"
+            )
+            self._graph.fail(task, Failure("OSError", message))
+            return
+        self._graph.requeue(task)
+        if blob:
+            self.unreadable(blob, tried)
+
+    def _take_back(self, slot: Slot, epoch: int, first: int) -> None:
+        if epoch == slot.epoch:
+            slot.epoch += 1
+            self._void(slot, [run for run in slot.runs if run >= first])
+        self._placement.refresh(slot)
+
+    def _void(self, slot: Slot, runs: list[int]) -> None:
+        for run in reversed(runs):
+            task = self._placement.end_run(slot, run)
+            if task is not None and task.run == run:
+                self._graph.requeue(task)

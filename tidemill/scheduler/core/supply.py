@@ -1,0 +1,86 @@
+"""What workers can ever be had, and so whether a queued task should wait or fail. No I/O."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from tidemill.model.resources import Offer, describe_shortfall, fits
+from tidemill.protocol.messages import Failure
+from tidemill.scheduler.core.entities import Constraint, Task, WorkerState
+from tidemill.scheduler.core.placement.packing import totals_of
+from tidemill.scheduler.core.placement.roster import Roster
+
+_MOST_NOTICES = 20  # Until another worker arrives. Each task may have a reason of its own.
+
+
+class Supply:
+    def __init__(self) -> None:
+        # What a worker of each pool offers, or None where workers are started by hand.
+        self.offers: Sequence[Offer] | None = None
+        # Why the cluster has given up starting workers, if it has.
+        self.breakdown = ""
+        self.healthy: Sequence[Offer] = ()  # The offers of the pools that it has not given up.
+        # Limits offers to what a local cluster's one node can come to have.
+        self.within_reach: Callable[[Iterable[Offer]], list[Offer]] = list
+        self.expected = 0  # The workers that those pools plan to have.
+        self._told: set[str] = set()
+
+    def worker_arrived(self) -> None:
+        self.breakdown = ""
+        self._told.clear()
+
+    def is_hopeless(self, constraint: Constraint, roster: Roster) -> bool:
+        if not self.breakdown:
+            return False
+        offers = [*self.healthy, *(worker.offer for worker in roster.workers.values())]
+        return not any(fits(constraint.needs, offer) for offer in offers)
+
+    def notice(self, task: Task, roster: Roster) -> str:
+        """Why a queued task waits for a worker that nobody will start, unless that was said."""
+        constraint = task.options.constraint
+        if self.offers is not None and not constraint.workers and not self.refusal(task, roster):
+            return ""
+        reason = reason_to_wait(constraint, roster)
+        if not reason or reason in self._told or len(self._told) >= _MOST_NOTICES:
+            return ""
+        self._told.add(reason)
+        return f"Task {task.key!r} is waiting: {reason}."
+
+    def refusal(self, task: Task, roster: Roster) -> Failure | None:
+        """Why the task can never run."""
+        needs = task.options.constraint.needs
+        if not needs or self.offers is None:
+            return None
+        is_of_node = any(name in ("cores", "ranks", "disk") for name, _ in needs)
+        limited = self.within_reach if is_of_node else list
+        offers = limited(self.offers)
+        if any(fits(needs, offer) for offer in offers):
+            return None
+        live = limited(worker.offer for worker in roster.workers.values())
+        if any(fits(needs, offer) for offer in live):
+            return None
+        fix = "start the cluster with workers that have enough"
+        if "disk" not in dict(needs) and any(fits(needs, offer) for offer in self.offers):
+            fix = "give one pool a size or a maximum that is enough"
+        return Failure(
+            "Unschedulable",
+            f"Task {task.key!r} needs {describe_shortfall(needs, [*offers, *live])}. "
+            f"Ask for less, or {fix}.",
+        )
+
+
+def reason_to_wait(constraint: Constraint, roster: Roster) -> str:
+    """Why no connected worker could run such a task even if it were idle; else nothing."""
+    workers: Collection[WorkerState] = roster.workers.values()
+    if constraint.workers and not constraint.loose:
+        workers = roster.named(constraint.workers)
+        if not workers:
+            names = ", ".join(map(repr, constraint.workers))
+            return f"it may only run on {names}, and no such worker is connected"
+    offers = [_as_it_stands(worker) for worker in workers] if constraint.needs else []
+    if offers and not any(fits(constraint.needs, offer) for offer in offers):
+        return f"it needs {describe_shortfall(constraint.needs, offers)}"
+    return "" if workers else "no worker is connected"
+
+
+def _as_it_stands(worker: WorkerState) -> Offer:
+    totals = totals_of(worker.node)
+    return {**worker.offer, "cores": totals["cores"], "disk": totals["disk"]}

@@ -1,0 +1,218 @@
+"""Carries the state's decisions to its peers, and lets coroutines wait for their effects."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tidemill.model.resources import Needs
+from tidemill.protocol.failures import summarize
+from tidemill.protocol.messages import Failure
+from tidemill.protocol.storage.store import Store
+from tidemill.protocol.wire.channel import Channel
+from tidemill.runtime.background import Background
+from tidemill.runtime.collector import CollectorRelief
+from tidemill.scheduler.core.deadlines import Deadline
+from tidemill.scheduler.core.entities import ACTIVE, Node, Peer, WorkerState
+from tidemill.scheduler.core.locks import Locks
+from tidemill.scheduler.core.state import Membership, SchedulerState
+from tidemill.scheduler.driver.broadcast import Broadcast
+from tidemill.scheduler.driver.setups import Setups
+
+logger = logging.getLogger("tidemill.scheduler")
+
+_LOG_LENGTH = 2000
+_NO_POOLS = (
+    "This scheduler has no cluster that could plan for a deadline, so the work starts at once."
+)
+
+
+class Hub:
+    def __init__(
+        self, state: SchedulerState, store: Store, heartbeat: float, output_rate: int | None
+    ) -> None:
+        self.heartbeat = heartbeat  # How often nodes are to report.
+        self.state = state
+        self.store = store
+        self.background = Background(logger)
+        self.relief = CollectorRelief()
+        self.locks = Locks()
+        self.setups = Setups(self)
+        self.broadcast = Broadcast(output_rate, self.notify)
+        self.channels: dict[Peer, Channel] = {}
+        self.clients: dict[Channel, Node | None] = {}  # With the node, for that of a task.
+        self.silence: dict[Node, float] = {}  # Seconds since each node was heard from.
+        self.log: deque[tuple[float, Any, str]] = deque(maxlen=_LOG_LENGTH)
+        self.on_membership: list[Callable[[Membership], None]] = []
+        self.on_demand: list[Callable[[], None]] = []
+        self.on_imports: list[Callable[[WorkerState], None]] = []
+        # Its cluster's account of the pools that are to run such tasks, or of them all.
+        self.explain_supply: Callable[[Needs | None], str] = lambda _: ""
+        self.count_planned: Callable[[list[Any]], int] = len  # Of the workers of these names.
+        self.place_worker: Callable[[WorkerState], None] = lambda _: None  # Sets pool and speed.
+        self.on_deadline: Callable[[float, Deadline], None] = lambda *_: self.notify(_NO_POOLS)
+        self.explain_deadline: Callable[[Deadline], str] = lambda _: _NO_POOLS
+        self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
+        # Told of a node when it has connected (True), and just before it is removed (False).
+        self.on_node: list[Callable[[Node, bool], None]] = []
+        self.on_breakdown: Callable[[], object] = lambda: None
+        self.farewells: dict[Node, str] = {}  # Why we are hanging up on a node.
+        self.told: set[str] = set()
+        self.awaiting_workers = 0
+        self.hash_seed = ""  # Of the worker that joined last.
+        self.closing = False
+        self._call_ids = itertools.count()
+        self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
+
+    def settle(self) -> None:
+        """Call after any event on the state."""
+        if self.closing:
+            return
+        state, channels = self.state, self.channels
+        if state.lifetimes.of:
+            state.lifetimes.now = time.monotonic()
+        for peer, message in state.settle():
+            if channel := channels.get(peer):
+                channel.send(message)
+            elif peer is state.replicas.spill:
+                self._obey_as_spill(*message)
+        if state.notices or state.membership:
+            self._spread_news()
+        if state.placement.enqueued:
+            state.placement.enqueued = 0
+            self.signal_demand()
+
+    def break_down(self, part: str, error: BaseException) -> None:
+        """Something that the cluster needs has failed for good. End it, so that nobody waits."""
+        text = f"The cluster cannot go on, since {part} failed with {summarize(error)}"
+        self.log.append((time.time(), None, text))
+        logger.error("%s", text, exc_info=error)
+        try:
+            for task in list(self.state.graph.tasks.values()):
+                if task.state in ACTIVE:
+                    self.state.graph.fail(task, Failure("RuntimeError", text))
+            self.settle()
+        finally:
+            self.on_breakdown()
+
+    def signal_demand(self) -> None:
+        if self.state.placement.queues:
+            for listener in self.on_demand:
+                listener()
+
+    def notify(self, text: str) -> None:
+        """Tell every client something that its user should know."""
+        audience = self.broadcast.audience
+        self.record(None, text, logging.INFO if audience else logging.WARNING)
+        for channel in audience:
+            if not channel.is_behind:
+                channel.send(("notice", text))
+
+    def notify_once(self, text: str) -> None:
+        if text and self._is_news(text):
+            self.notify(text)
+
+    def _is_news(self, text: str) -> bool:
+        if text in self.told:
+            return False
+        if len(self.told) > _LOG_LENGTH:
+            self.told.clear()
+        self.told.add(text)
+        return True
+
+    def hang_up_on(self, node: Node, reason: str) -> None:
+        if channel := self.channels.get(node):
+            self.farewells[node] = reason
+            # A frozen node keeps them open, and its tasks' locks would never be free.
+            for client in [each for each, home in self.clients.items() if home is node]:
+                client.abort()
+            channel.abort()
+
+    def record(self, worker_name: Any, text: str, level: int = logging.INFO) -> None:
+        self.log.append((time.time(), worker_name, text))
+        logger.log(level, "%s", text)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition on the workers, or on where blobs are."""
+        if not self.closing and not condition():
+            waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._waiters[waiter] = condition
+            try:
+                await waiter
+            finally:
+                del self._waiters[waiter]
+
+    def check_waiters(self) -> None:
+        for waiter, condition in self._waiters.items():
+            if not waiter.done() and (self.closing or condition()):
+                waiter.set_result(None)
+
+    async def retire(
+        self, groups: Sequence[list[WorkerState]], *, force: bool = False, wait: bool = True
+    ) -> list[WorkerState]:
+        """Retire each group of workers as one, and return those that left."""
+        live = self.state.roster.workers
+        groups = [[each for each in group if each.address in live] for group in groups]
+        for group in groups:
+            self.state.retire(group, force=force, wait=wait)
+        self.settle()
+        workers = [worker for group in groups for worker in group]
+        await self.until(lambda: not any(each in self.state.retirements.of for each in workers))
+        return [worker for worker in workers if worker.address not in live]
+
+    def call(self, worker: WorkerState, pickled: bytes) -> asyncio.Future[Any]:
+        """Run a function in a worker, beside its tasks."""
+        return self.ask_about(worker, "call", pickled)
+
+    def ask_about(self, worker: WorkerState, verb: str, *details: Any) -> asyncio.Future[Any]:
+        """Ask its supervisor. The result is None if the worker leaves."""
+        call_id = next(self._call_ids)
+        answer = asyncio.get_running_loop().create_future()
+        if worker.address in self.state.roster.workers:
+            self.calls.setdefault(worker, {})[call_id] = answer
+            self.channels[worker.node].send((verb, worker.address, call_id, *details))
+        else:
+            answer.set_result(None)
+        return answer
+
+    def _spread_news(self) -> None:
+        state = self.state
+        notices, changes, state.notices, state.membership = state.notices, state.membership, [], []
+        for notice in notices:
+            self.notify(notice)
+        for change in changes:
+            worker = change.worker
+            text = f"Worker {worker.name!r} at {worker.address} {change.change}"
+            level = logging.WARNING if change.reason else logging.INFO
+            self.record(worker.name, f"{text}: {change.reason}" if change.reason else text, level)
+            if change.change in ("retired", "lost"):
+                self._hang_up(worker)
+            for listener in self.on_membership:
+                listener(change)
+        self.check_waiters()
+
+    def _hang_up(self, worker: WorkerState) -> None:
+        for slot in worker.slots:
+            if channel := self.channels.pop(slot, None):
+                channel.abort()
+        for answer in self.calls.pop(worker, {}).values():
+            if not answer.done():
+                answer.set_result(None)
+
+    def _obey_as_spill(self, verb: str, *arguments: Any) -> None:
+        if verb == "delete":
+            self.store.delete(*arguments)
+        else:
+            self.background.spawn(self._copy_to_spill(*arguments))
+
+    async def _copy_to_spill(self, name: str, sources: Sequence[Sequence[str]]) -> None:
+        problem = await self.store.pull(name, sources)
+        if problem is not None and name in self.state.replicas.blobs:
+            text = f"Could not take over results, so they are computed again if needed: {problem}"
+            if self._is_news(text):  # A lost node may have held thousands.
+                self.record(None, text, logging.WARNING)
+        self.state.copied(self.state.replicas.spill, name, problem is None)
+        self.settle()

@@ -1,0 +1,110 @@
+"""The story as plain values, a page at a time. Each page's size has a limit."""
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tidemill.scheduler.core.entities import Slot
+from tidemill.scheduler.history.run_history import Chronicle, worker_facts
+from tidemill.scheduler.reporting import reports
+
+_LATEST_DECISIONS = 30
+_MOST_ROWS = 500
+_MOST_EVENTS = 100
+_LONGEST_EVENT = 2000
+_NO_CLUSTER = {
+    "title": "Scheduler",
+    "explanation": "This scheduler has no cluster. Workers join it when someone starts them.",
+    "pools": [],
+}
+
+Page = dict[str, Any]
+
+
+def page(chronicle: Chronicle, name: str) -> Page:
+    """One of ``PAGES``, or else only what all of them have."""
+    point = chronicle.point()
+    common = {
+        **(chronicle.provider.summary() if chronicle.provider else _NO_CLUSTER),
+        "started": chronicle.started,
+        "now": point._asdict(),
+        "failed": chronicle.errors.failed,
+        "decision_count": chronicle.decisions.count,
+    }
+    if name in ("scaling", "tasks"):
+        common["timeline"] = [*chronicle.timeline.points(), point]
+        common["kinds"] = chronicle.kinds.rows(time.monotonic())
+    return common | PAGES[name](chronicle) if name in PAGES else common
+
+
+def whole(chronicle: Chronicle) -> Page:
+    story = page(chronicle, "scaling")
+    for compose in PAGES.values():
+        story |= compose(chronicle)
+    return story
+
+
+def _scaling(chronicle: Chronicle) -> Page:
+    return {"decisions": chronicle.decisions.kept[-_LATEST_DECISIONS:]}
+
+
+def _decisions(chronicle: Chronicle) -> Page:
+    return {"decisions": chronicle.decisions.kept.copy()}
+
+
+def _tasks(chronicle: Chronicle) -> Page:
+    stream = chronicle.stream
+    spans = [
+        (s.lane, s.worker, s.kind, _ms(s.start), _ms(s.end), _ms(s.seconds), s.tasks, s.failed)
+        for s in stream.spans
+    ]
+    running = []
+    for slot, lane in stream.lanes.items():
+        assert isinstance(slot, Slot)
+        for run, task in itertools.islice(slot.runs.items(), 1):
+            if (started := task.stage.started.get(run)) is not None:
+                since = _ms(started - chronicle.origin)
+                running.append((lane, str(slot.worker.name), task.kind.name, since))
+    return {"spans": spans, "open_spans": running, "is_partial": stream.is_partial}
+
+
+def _workers(chronicle: Chronicle) -> Page:
+    hub = chronicle.hub
+    live = [
+        {
+            **worker_facts(worker),
+            "state": reports.worker_status(worker),
+            "busy": sum(bool(slot.runs) or slot.is_lent for slot in worker.slots),
+            "cpu": worker.cpu,
+            "memory": worker.memory,
+            "memory_limit": worker.memory_limit,
+        }
+        for worker in itertools.islice(hub.state.roster.workers.values(), _MOST_ROWS)
+    ]
+    latest = itertools.islice(reversed(hub.log), _MOST_EVENTS)
+    events = [(when - chronicle.started, text[:_LONGEST_EVENT]) for when, _, text in latest]
+    return {"workers": live, "departed": list(chronicle.departed), "events": events}
+
+
+def _jobs(chronicle: Chronicle) -> Page:
+    jobs = chronicle.provider.jobs() if chronicle.provider else []
+    return {"jobs": jobs[:_MOST_ROWS], "job_count": len(jobs)}
+
+
+def _errors(chronicle: Chronicle) -> Page:
+    return {"errors": [group.copy() for group in chronicle.errors.groups.values()]}
+
+
+def _ms(seconds: float) -> int:
+    return int(seconds * 1000)  # Whole numbers are much quicker to write as JSON.
+
+
+PAGES: dict[str, Callable[[Chronicle], Page]] = {
+    "scaling": _scaling,
+    "decisions": _decisions,
+    "tasks": _tasks,
+    "workers": _workers,
+    "jobs": _jobs,
+    "errors": _errors,
+}

@@ -1,0 +1,1 @@
+"""Keeping results in a run directory, and answering from it."""

@@ -1,0 +1,1 @@
+"""The scheduler's state as plain values and sentences. No I/O."""

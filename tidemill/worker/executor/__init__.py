@@ -1,0 +1,1 @@
+"""Runs in a worker's process, beside the user's tasks."""

@@ -1,0 +1,241 @@
+"""What code that runs in a worker can find out about where it is."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
+
+from tidemill.protocol.messages import Grant, WorkerInfo
+from tidemill.protocol.wire.handshake import Credentials
+from tidemill.worker.executor.class_versions import ClassCache, ClassScope
+
+
+class Habits(NamedTuple):
+    """How a node's workers go about memory, output, programs and files."""
+
+    grace: float = 3.0  # Seconds between SIGTERM and SIGKILL.
+    mpi_launcher: str = "auto"
+    pause_at: float | None = None  # Shares of the memory limit.
+    terminate_at: float | None = None
+    output_rate: float | None = None
+    preload: Sequence[str] = ()
+    is_at_home: bool = False  # It is known to have the scheduler's files.
+    job_folder: str = ""  # One that all the nodes of its job share.
+
+    @classmethod
+    def configured(cls, settings: Any, preload: Any = None, **known: Any) -> "Habits":
+        return cls(
+            settings["worker.grace-period"],
+            settings["worker.mpi-launcher"],
+            settings["worker.memory.pause"],
+            settings["worker.memory.terminate"],
+            settings["worker.output-rate"],
+            settings.resolve("worker.preload", preload, "preload"),
+            **known,
+        )
+
+
+class Assignment(NamedTuple):
+    """All that a new worker needs in order to join."""
+
+    info: WorkerInfo
+    scheduler: str
+    credentials: Credentials
+    folder: str
+    timeout: float
+    habits: Habits
+
+    @classmethod
+    def from_wire(cls, fields: Sequence[Any]) -> "Assignment":
+        info, scheduler, credentials, folder, timeout, habits = fields
+        return cls(
+            WorkerInfo(*info),
+            scheduler,
+            Credentials(*credentials),
+            folder,
+            timeout,
+            Habits(*habits),
+        )
+
+
+class TaskThread:
+    """A thread that runs tasks. It may be interrupted only while it is in a task's own code."""
+
+    __slots__ = ("calling", "child", "classes", "grant", "ident", "is_shielded", "outside", "slot")
+
+    def __init__(self, slot: "RunningSlot", worker: "WorkerContext") -> None:
+        self.ident = threading.get_ident()
+        self.slot = slot
+        self.classes = ClassScope(worker._classes)
+        self.calling = 0  # That task's run.
+        self.grant: Grant | None = None
+        self.is_shielded = False  # It must not be interrupted just now.
+        self.outside = 0  # Its run, once that has given up the slot.
+        self.child = 0  # The process that runs the task's code instead, if there is one.
+
+
+class RunningSlot(Protocol):
+    """What a task's helpers need of its slot."""
+
+    words: memoryview
+    marker: dict[str, str]
+    owner: TaskThread | None  # The thread that serves it now.
+
+    @property
+    def is_in_job(self) -> bool: ...
+
+    @property
+    def is_evicted(self) -> bool: ...
+
+    def is_stopping(self, thread: TaskThread) -> bool:
+        """Whether the thread's run has been cancelled, or is out of time."""
+
+    def begin(self, grant: Grant) -> None:
+        """The task's own code is about to run, so its walltime starts."""
+
+    def doubt(self) -> None:
+        """The worker may have been left broken, and is to be replaced."""
+
+    def secede(self, thread: TaskThread, run: int, to_wait: bool) -> None:
+        """Go on without this run, unless that has happened or the run is over."""
+
+
+class WorkerContext:
+    """What ``get_worker`` returns. Attributes set on it last as long as the worker."""
+
+    def __init__(
+        self, assignment: Assignment, is_a_process: bool, tell_supervisor: Callable[..., None]
+    ) -> None:
+        info, scheduler, credentials, folder, _, habits = assignment
+        self.name = self.id = info.name
+        self.address = info.address
+        self.nthreads = info.nthreads
+        self.memory_limit = info.memory_limit
+        self.local_directory = folder
+        self.plugins: dict[str, Any] = {}
+        self._tell_supervisor = tell_supervisor
+        self._scheduler_address = scheduler
+        self._credentials = credentials
+        self._is_a_process = is_a_process
+        self._is_at_home = habits.is_at_home
+        self._job_folder = habits.job_folder
+        self._mpi_launcher = habits.mpi_launcher
+        self._shared_folders: dict[str, bool] = {}  # Whether the scheduler has the same ones.
+        self._classes = ClassCache()
+        self._client: Any = None  # Shared by the tasks that call ``get_client``.
+        self._client_lock = threading.Lock()
+        self._slot: RunningSlot | None = None  # Given up for threads that no task started.
+        self._loop: Any = None  # Runs every coroutine, once there has been one.
+        self._loop_lock = threading.Lock()
+        # The pickled calls that make another process like this one, each with what it sets up.
+        self._preparations: dict[tuple[str, str], bytes] = {}
+
+    def __repr__(self) -> str:
+        return f"<Worker {self.name!r} at {self.address}>"
+
+
+class Place:
+    """The worker that some code runs in, and the task that it works for, if any."""
+
+    __slots__ = ("is_helper", "run", "thread", "worker")
+
+    def __init__(self, worker: WorkerContext | None, thread: TaskThread | None = None) -> None:
+        self.worker = worker
+        self.thread = thread
+        self.run: int | None = None  # None in the task's thread, which goes from run to run.
+        self.is_helper = False  # It runs beside the task, rather than in its stead.
+
+    def passed_on(self, *, to_helper: bool) -> "Place":
+        """For a thread or a coroutine that is started here."""
+        place = Place(self.worker, self.thread)
+        place.is_helper = to_helper or self.is_helper
+        if self.thread is not None:
+            place.run = self.thread.calling if self.run is None else self.run
+        return place
+
+    def secede(self, to_wait: bool) -> None:
+        thread, run = self.thread, self.run
+        if thread is None or (run is not None and not 0 < run == thread.calling):
+            # It is no running task's own, but may be working for one, as a pool's threads do.
+            assert self.worker is not None
+            slot = thread.slot if thread else self.worker._slot
+            if slot is None or (thread := slot.owner) is None or not (run := thread.calling):
+                return
+            self.thread, self.run, self.is_helper = thread, run, True
+        thread.slot.secede(thread, run or thread.calling, to_wait and not self.is_helper)
+
+
+INHERITED = "_tidemill_place"  # The attribute of a thread that was started within a worker.
+coroutine_place: ContextVar[Place | None] = ContextVar("tidemill_place", default=None)
+
+
+class _Current(threading.local):
+    is_a_rank = False  # Of an MPI function, which has a process of its own.
+    of_process = Place(None)
+
+    def __init__(self) -> None:
+        self.of_thread: Place | None = getattr(threading.current_thread(), INHERITED, None)
+
+    @property
+    def place(self) -> Place:
+        return coroutine_place.get() or self.of_thread or self.of_process
+
+    @property
+    def worker(self) -> WorkerContext | None:
+        return self.place.worker
+
+    @property
+    def thread(self) -> TaskThread:
+        thread = self.place.thread
+        assert thread is not None
+        return thread
+
+    @property
+    def slot(self) -> RunningSlot:
+        return self.thread.slot
+
+    @property
+    def grant(self) -> Grant | None:
+        thread = self.place.thread
+        return None if thread is None else thread.grant
+
+    @property
+    def secede(self) -> Callable[[bool], None] | None:
+        """Gives the running task's slot to a new thread. Called before it waits for others."""
+        place = self.place
+        return place.secede if place.thread or place.is_helper else None
+
+    @property
+    def report_wait(self) -> Callable[[bool], None] | None:
+        """After that, says when it begins and ends a wait, in which it cannot cause a crash."""
+        place = self.place
+        if place.thread is None or place.worker is None or place.is_helper:
+            return None
+        if not (run := place.thread.outside) or place.run not in (None, run):
+            return None
+        return functools.partial(place.worker._tell_supervisor, "waits", run)
+
+
+current = _Current()
+
+
+def own_process(worker: WorkerContext) -> None:
+    """All threads of this process are the worker's, however they were started."""
+    _Current.of_process = Place(worker)
+
+
+def get_worker() -> WorkerContext:
+    """The worker that runs the calling task."""
+    if (worker := current.worker) is None:
+        refuse_on_a_rank("get_worker()", "Use comm.rank, or socket.gethostname().")
+        raise ValueError("No worker found: get_worker() only works inside a task.")
+    return worker
+
+
+def refuse_on_a_rank(call: str, fix: str) -> None:
+    if current.is_a_rank:
+        raise ValueError(
+            f"{call} does not work in a function with ranks, since each rank is a process "
+            f"outside the worker. {fix}"
+        )

@@ -1,0 +1,232 @@
+"""A worker: its slots, and the control connection with its supervisor. It has no event loop."""
+
+import contextlib
+import functools
+import os
+import queue
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tidemill.protocol.failures import serialization_failure, summarize
+from tidemill.protocol.messages import FAILED, Outcome
+from tidemill.protocol.pickling import dumps
+from tidemill.protocol.wire.blocking import BlockingChannel
+from tidemill.worker.executor import execution, import_gate, streams, threads
+from tidemill.worker.executor.context import Assignment, Place, WorkerContext, current
+from tidemill.worker.executor.main_thread import MainThread
+from tidemill.worker.executor.setup.calls import make_call
+from tidemill.worker.executor.slot import SlotRunner
+from tidemill.worker.shared.cells import CHILD, RUN, Cell
+from tidemill.worker.shared.killing import kill_group
+
+if TYPE_CHECKING:
+    from tidemill.worker.sidecar.sidecars import Sidecars
+
+_JOIN_SECONDS = 0.25
+_LOOK_SECONDS = 0.01
+_LARGEST_ANSWER = 256 * 2**20
+
+
+class WorkerRunner:
+    def __init__(
+        self, assignment: Assignment, control: socket.socket, cells: list[Cell], is_a_process: bool
+    ) -> None:
+        self._assignment = assignment
+        self.stopping = False
+        self.takes_tasks = True
+        self.is_in_job = False
+        self.is_evicted = False  # Its batch job has been signalled, and all its processes with it.
+        self.main_thread = MainThread()
+        self._sidecars: Sidecars | None = None
+        self._sidecars_lock = threading.Lock()
+        self._in_doubt = threading.Lock()  # Taken once, and never given back.
+        self._calls: set[int] = set()  # Those that have not been answered.
+        self._slots: list[SlotRunner] = []
+        self._control = BlockingChannel(control)
+        # Not a method of ours, or the cycle would keep the cells mapped.
+        self.tell_supervisor: Callable[..., None] = functools.partial(
+            _tell, self._control, os.getpid()
+        )
+        self.context = WorkerContext(assignment, is_a_process, self.tell_supervisor)
+        self._cells = cells
+        self._channels: list[BlockingChannel] = []
+        self._threads: set[threading.Thread] = set()
+        self._replies: dict[int, queue.SimpleQueue[Any]] = {}
+
+    def sidecars(self) -> "Sidecars | None":
+        if not self.context._is_a_process:
+            return None
+        from tidemill.worker.sidecar.sidecars import Sidecars  # Most workers never need it.
+
+        with self._sidecars_lock:
+            if self._sidecars is None:
+                self._sidecars = Sidecars(self._assignment, self.context, self.fetch_blob)
+            return self._sidecars
+
+    def run(self) -> None:
+        self.open()
+        self.serve()
+
+    def open(self) -> None:
+        """Run the preloads, and join the scheduler."""
+        current.of_thread = Place(self.context)
+        threads.pass_places_on()
+        import_gate.install()
+        try:
+            if self._preload():
+                self._open_slots()
+        except OSError as error:
+            where = self._assignment.scheduler
+            self.tell_supervisor("broken", f"could not connect to {where}: {summarize(error)}")
+
+    def serve(self) -> None:
+        """Obey the supervisor until it hangs up or dies."""
+        try:
+            while messages := self._control.receive():
+                for verb, number, detail in messages:
+                    if verb == "reply":
+                        self._replies.pop(number).put(detail)
+                    elif verb == "interrupt":
+                        self._slots[number].interrupt(detail)
+                    else:
+                        self._calls.add(number)
+                        self.start_thread(functools.partial(self._call, number, detail), "call")
+        finally:
+            self._stop()
+
+    def guarded(self, target: Callable[[], None]) -> None:
+        current.of_thread = Place(self.context)
+        try:
+            target()
+        except BaseException as error:
+            self.tell_supervisor("broken", f"failed in its own code: {summarize(error)}")
+        finally:
+            self._threads.discard(threading.current_thread())
+
+    def start_thread(self, target: Callable[[], None], name: str) -> None:
+        thread = threading.Thread(
+            target=self.guarded, args=(target,), name=f"tidemill-{name}", daemon=True
+        )
+        thread.start()
+        if thread.is_alive():
+            self._threads.add(thread)
+
+    def ask_to_be_replaced(self) -> None:
+        """Its state is in doubt. What it is running may finish, and no task is blamed."""
+        if self.context._is_a_process and self._in_doubt.acquire(blocking=False):
+            self._drain()
+            self.start_thread(self._leave_when_idle, "leave")
+
+    def _drain(self) -> None:
+        """Take no tasks, except while one waits for others, which may have nowhere else to run."""
+        is_needed = any(slot.has_waiting_runs for slot in self._slots)
+        if self.takes_tasks != is_needed and not self.stopping:
+            self.takes_tasks = is_needed
+            self.tell_supervisor("draining", not is_needed)
+
+    def _leave_when_idle(self) -> None:
+        while not self.stopping:
+            time.sleep(_LOOK_SECONDS)
+            is_idle = not self.takes_tasks and not any(cell.words[RUN] for cell in self._cells)
+            self._drain()
+            if is_idle and not self.takes_tasks:
+                break
+        deadline = time.monotonic() + _JOIN_SECONDS
+        while self._calls and time.monotonic() < deadline:
+            time.sleep(_LOOK_SECONDS)
+        self.tell_supervisor("spent")
+
+    def flush_output(self) -> None:
+        """Return once what has been printed is on its way to the scheduler."""
+        streams.Printed.lately = False
+        streams.flush()
+        self._ask_supervisor("flush")
+
+    def fetch_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
+        return self._ask_supervisor("fetch", name, sources)
+
+    def _ask_supervisor(self, verb: str, *details: Any) -> Any:
+        answer = self._replies[threading.get_ident()] = queue.SimpleQueue()
+        self.tell_supervisor(verb, threading.get_ident(), *details)
+        return (False, "the worker is stopping") if self.stopping else answer.get()
+
+    def _preload(self) -> bool:
+        if sources := self._assignment.habits.preload:
+            from tidemill.worker.executor.setup.plugins import preload
+
+            try:
+                preload(sources)
+            except BaseException as error:
+                self.tell_supervisor("broken", f"failed in its preload: {summarize(error)}")
+                return False
+            if self.context._is_a_process:
+                streams.mend()
+        return True
+
+    def _open_slots(self) -> None:
+        info, scheduler, credentials, _, timeout, _ = self._assignment
+        for index, cell in enumerate(self._cells):
+            channel = BlockingChannel.connect(scheduler, credentials, timeout)
+            self._channels.append(channel)
+            channel.send(("slot", info._replace(pid=os.getpid()), index))
+            self._slots.append(SlotRunner(self, index, channel, cell))
+            self._slots[-1].start()
+        self.context._slot = self._slots[0]
+
+    def _call(self, call_id: int, pickled: bytes) -> None:
+        outcome = self._outcome_of_call(pickled)
+        for slot in list(self._slots):  # The call may have reloaded a module.
+            slot.caller.forget_unpickled()
+        if self._sidecars is not None:
+            self._sidecars.note_call()
+        if self.context._is_a_process:
+            streams.mend()  # No more than that, or a plugin would end every worker that came.
+        if streams.Printed.lately:
+            self.flush_output()
+        self.tell_supervisor("answer", call_id, outcome)
+        self._calls.discard(call_id)
+
+    def _outcome_of_call(self, pickled: bytes) -> Outcome:
+        try:
+            value = make_call(pickled, self.start_thread)
+        except BaseException as error:
+            return execution.raised(error)
+        try:
+            if len(answer := dumps(value)) > _LARGEST_ANSWER:
+                raise ValueError(f"it is over {_LARGEST_ANSWER} bytes. Return it from a task")
+            return answer
+        except BaseException as error:
+            return (FAILED, serialization_failure("The result could not be pickled", error))
+
+    def _stop(self) -> None:
+        self.stopping, self.takes_tasks = True, False
+        self._slots.clear()  # They refer to us, and the cycle would keep the cells mapped.
+        self.context._slot = None
+        for channel in (*self._channels, self._control):
+            channel.close()
+        for cell in self._cells:
+            if child := cell.words[CHILD]:
+                kill_group(child)
+        for answer in list(self._replies.values()):
+            answer.put((False, "the worker is stopping"))
+        if self.context.plugins:
+            from tidemill.worker.executor.setup.plugins import tear_down_all
+
+            tear_down_all()
+        if self.context._client is not None:
+            with contextlib.suppress(TimeoutError):
+                self.context._client.close(_JOIN_SECONDS)
+        if self.context._loop is not None:
+            self.context._loop.close(_JOIN_SECONDS)
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in list(self._threads):  # A thread in the middle of a task cannot be stopped.
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def _tell(control: BlockingChannel, pid: int, *message: Any) -> None:
+    if os.getpid() == pid:  # A task's forked child must not use its parent's connection.
+        with contextlib.suppress(OSError):  # The supervisor is gone, and ``serve`` is about to end.
+            control.send(message)

@@ -1,0 +1,1 @@
+"""What a worker does beside its tasks: plugins, uploads, settings and ``client.run``."""

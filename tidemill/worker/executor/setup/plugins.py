@@ -1,0 +1,105 @@
+"""Code that prepares a worker before it takes tasks: plugins and preloaded modules."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+from tidemill.worker.executor import forks
+from tidemill.worker.executor.context import WorkerContext, get_worker
+from tidemill.worker.executor.setup.calls import prepares_process
+
+_attempts: dict[tuple[str, str], object] = {}  # The latest setup, by worker and plugin.
+
+
+class WorkerPlugin:
+    """Subclass this and pass it to ``client.register_plugin``. Either method may be ``async``."""
+
+    def setup(self, worker: Any) -> Any:
+        """Called once in each worker, now or when it arrives, before it takes another task."""
+
+    def teardown(self, worker: Any) -> Any:
+        """Called when the worker leaves in good order, or the plugin is replaced or removed."""
+
+
+class _Preloaded(WorkerPlugin):
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def setup(self, worker: Any) -> Any:
+        hook = getattr(self._module, "dask_setup", None)
+        if hasattr(hook, "callback"):
+            raise NotImplementedError("A dask_setup that is a click command is not supported")
+        return hook and hook(worker)
+
+    def teardown(self, worker: Any) -> Any:
+        hook = getattr(self._module, "dask_teardown", None)
+        return hook and hook(worker)
+
+
+@prepares_process
+def set_up(name: str, plugin: Any) -> None:
+    worker = get_worker()
+    tear_down(name)
+    attempt = _attempts[worker.address, name] = object()
+    _call(getattr(plugin, "setup", None), worker)
+    if _attempts.get((worker.address, name)) is not attempt:  # Removed or replaced meanwhile.
+        _call(getattr(plugin, "teardown", None), worker)
+        return
+    worker.plugins[name] = plugin
+    worker._tell_supervisor("lingers")
+
+
+@prepares_process
+def tear_down(name: str) -> None:
+    worker = get_worker()
+    _attempts.pop((worker.address, name), None)
+    _call(getattr(worker.plugins.pop(name, None), "teardown", None), worker)
+
+
+def tear_down_all() -> None:
+    for name in reversed(list(get_worker().plugins)):
+        try:
+            tear_down(name)
+        except Exception:
+            traceback.print_exc()
+
+
+def preload(sources: Sequence[str]) -> None:
+    """Each is the name of a module, the path of a script, or Python code."""
+    for number, source in enumerate(sources):
+        with forks.ChildrenExit():
+            module = _load(source, number)
+        set_up(f"preload-{number}", _Preloaded(module))
+
+
+def _load(source: str, number: int) -> ModuleType:
+    if source.endswith(".py") and "\n" not in source:
+        name = os.path.basename(source).removesuffix(".py")
+        with open(source, "rb") as file:
+            code = compile(file.read(), source, "exec")
+    elif all(part.isidentifier() for part in source.split(".")):
+        return importlib.import_module(source)
+    else:
+        name, code = f"preload_{number}", compile(source, "<preload>", "exec")
+    module = ModuleType(name)
+    module.__file__ = code.co_filename
+    sys.modules.setdefault(name, module)
+    exec(code, vars(module))
+    return module
+
+
+def _call(hook: Callable[[Any], Any] | None, worker: WorkerContext) -> None:
+    with forks.ChildrenExit():
+        result = hook and hook(worker)
+    if inspect.iscoroutine(result):
+        from tidemill.worker.executor.event_loop import (
+            run_coroutine,  # Most workers never need asyncio.
+        )
+
+        run_coroutine(result)

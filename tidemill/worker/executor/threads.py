@@ -1,0 +1,23 @@
+"""A thread that a task starts belongs to that task."""
+
+import functools
+import threading
+
+from tidemill.worker.executor import import_gate
+from tidemill.worker.executor.context import INHERITED, current
+
+
+@functools.cache
+def pass_places_on() -> None:
+    """Python does not record who started a thread. Threads outside a worker are left alone."""
+    start = threading.Thread.start
+
+    @functools.wraps(start)
+    def start_here(thread: threading.Thread) -> None:
+        place = current.place
+        if place.worker is not None and not thread.name.startswith("tidemill-"):
+            setattr(thread, INHERITED, place.passed_on(to_helper=True))
+            import_gate.note_start(thread)
+        start(thread)
+
+    threading.Thread.start = start_here  # type: ignore[method-assign, assignment]

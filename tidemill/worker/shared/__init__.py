@@ -1,0 +1,1 @@
+"""What a supervisor's process and its workers' processes both use."""

@@ -1,0 +1,197 @@
+"""The main program of a sidecar, which runs a worker's tasks one at a time.
+
+A process keeps a GPU's memory until it ends. So a task with devices runs in a fork of the sidecar
+if that has no threads; and a sidecar that has opened a device itself ends with its task.
+"""
+
+import contextlib
+import functools
+import importlib
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from tidemill.model.files import travel
+from tidemill.protocol.messages import Grant
+from tidemill.worker.executor import execution, import_gate, signals, streams, threads
+from tidemill.worker.executor.calling import TaskCaller
+from tidemill.worker.executor.context import Assignment, Place, TaskThread, current
+from tidemill.worker.executor.process import exit_after, prepare_process
+from tidemill.worker.shared.cells import CHILD, MARKER
+from tidemill.worker.sidecar import randomness, replica
+from tidemill.worker.sidecar.link import EXIT_CODE, Link, Order
+
+_IDLE_SECONDS = 300.0
+_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+
+
+def main(control_descriptor: int) -> NoReturn:
+    exit_after(functools.partial(_serve, socket.socket(fileno=control_descriptor)))
+
+
+def _serve(control: socket.socket) -> None:
+    control.set_inheritable(False)
+    control.settimeout(_IDLE_SECONDS)
+    os.register_at_fork(after_in_child=control.close)
+    sidecar = None
+    while descriptor := _next_descriptor(control):
+        link = Link(socket.socket(fileno=descriptor))
+        start, order = link.receive()
+        link.send("heard")
+        _adopt_surroundings(order)
+        if sidecar is None:
+            sidecar = _Sidecar(*start)
+            _adopt_surroundings(order)  # What plugins do to them is in there already.
+        if any(order.grant.shares[0].devices) and _warm_up(order):
+            code = _in_a_fork(functools.partial(sidecar.run, link, order, is_forked=True))
+            link.close()
+            control.sendall(EXIT_CODE.pack(code))
+        else:
+            sidecar.run(link, order, is_forked=False)
+        del start, order
+
+
+def _next_descriptor(control: socket.socket) -> int:
+    with contextlib.suppress(OSError):  # Also when it has been idle for long.
+        for descriptor in socket.recv_fds(control, 1, 1)[1]:
+            os.set_inheritable(descriptor, False)
+            return descriptor
+    return 0
+
+
+def _adopt_surroundings(order: Order) -> None:
+    for name in os.environ.keys() - order.environment.keys():
+        del os.environ[name]
+    os.environ.update(order.environment)
+    with contextlib.suppress(OSError):
+        os.chdir(order.folder)
+    sys.path[:] = order.path
+
+
+def _warm_up(order: Order) -> bool:
+    """Import what each fork would, and say whether it is still safe to fork."""
+    with contextlib.suppress(execution.Aborted):  # The task will report it.
+        execution.load_function(order.function[0])
+    for name in order.imports:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    try:
+        return len(os.listdir("/proc/self/task")) == 1 and not _has_device_open()
+    except OSError:  # There is no telling what threads compiled code has started.
+        return False
+
+
+def _has_device_open() -> bool:
+    for name in os.listdir("/proc/self/fd") if os.path.isdir("/proc/self/fd") else ():
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{name}").startswith(_DEVICES):
+                return True
+    return False
+
+
+def _in_a_fork(action: Any) -> int:
+    streams.flush()
+    if not (pid := os.fork()):
+        exit_after(action)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+class _Sidecar:
+    """To a task, it stands in for both the worker and the slot."""
+
+    is_in_job = is_evicted = False
+
+    def __init__(self, assignment: Assignment, setup: replica.Setup) -> None:
+        self.context: Any = replica.WorkerReplica(assignment)
+        self.tell_supervisor = self.context._tell_supervisor
+        self.words = memoryview(bytearray(8 * (CHILD + 1))).cast("q")
+        self.marker: dict[str, str] = {}
+        self.owner: TaskThread | None = None
+        self._link: Link | None = None
+        self._levels = {"": 30}  # As Python starts: warnings and above.
+        self._has_seceded = self._is_forked = False
+        self.context._slot = self
+        prepare_process(self.context)
+        threads.pass_places_on()
+        import_gate.install()
+        os.register_at_fork(after_in_child=self._drop_link)
+        setup.repeat(assignment.habits.preload)
+        signals.lend_handlers()
+
+    def run(self, link: Link, order: Order, *, is_forked: bool) -> None:
+        if is_forked:
+            os.setpgid(0, 0)
+            link.send("forked", os.getpid())
+        self._link, self._has_seceded, self._is_forked = link, False, is_forked
+        self.marker = {MARKER: order.environment[MARKER]}
+        self.owner = me = TaskThread(self, self.context)
+        current.of_thread, travel.arrived = Place(self.context, me), []
+        if order.log_levels is not None:
+            self._share_logs(order.log_levels)
+        caller, known = TaskCaller(self, self.words), set(sys.modules)
+        caller.learn(0, order.function)
+        caller.granted = (order.run, order.grant)
+        with self.context._following(order.attributes, functools.partial(link.ask, "attribute")):
+            timed = caller.run(me, order.run, 0, order.payload, order.inputs, order.limit)
+        me.classes.release()
+        streams.flush()
+        self._link, current.of_thread = None, None
+        # A task may have prepared the ground for its imports, which the sidecar would not.
+        can_repeat = is_forked and dict(os.environ) == order.environment and sys.path == order.path
+        imports = [name for name in list(sys.modules) if name not in known] if can_repeat else []
+        link.send("done", timed, imports, is_forked or not (streams.mend() or _has_device_open()))
+        link.close()
+
+    def sidecars(self) -> None:
+        return None
+
+    def fetch_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
+        return self._ask("fetch", name, sources)
+
+    def is_stopping(self, thread: TaskThread) -> bool:
+        return bool(self._ask("is_stopping"))
+
+    def begin(self, grant: Grant) -> None:
+        randomness.renew_libraries()
+        for _, names in replica.users_modules() if self._is_forked else ():
+            for name, value in list(names.items()):
+                if not name.startswith("__"):
+                    randomness.renew(value, 1)
+        if self._ask("begin"):
+            raise execution.Evicted
+
+    def secede(self, thread: TaskThread, run: int, to_wait: bool) -> None:
+        if not self._has_seceded and (link := self._link) is not None:
+            self._has_seceded = link.send("secede")
+
+    def doubt(self) -> None:
+        """Nothing interrupts a task here: its process is killed instead."""
+
+    def _ask(self, *message: Any) -> Any:
+        if (link := self._link) is None:
+            raise ConnectionError("The task has ended.")
+        return link.ask(*message)
+
+    def _drop_link(self) -> None:
+        link, self._link = self._link, None
+        if link is not None:
+            link.drop_in_fork()
+
+    def _share_logs(self, levels: dict[str, int]) -> None:
+        import logging
+
+        from tidemill.worker.executor import logs
+
+        def send(logger: logging.Logger, record: logging.LogRecord) -> bool:
+            try:
+                own = bool(logs.handlers_of(logger)), logger.hasHandlers()
+                return bool(self._ask("log", logs.flatten(record), *own))
+            except Exception:  # No task is running, or a handler will say what is wrong with it.
+                return False
+
+        for name, level in levels.items() - self._levels.items():  # A task may have set others.
+            logging.getLogger(name).setLevel(level)
+        self._levels = levels
+        logs.divert(send)

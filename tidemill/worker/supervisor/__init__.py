@@ -1,0 +1,1 @@
+"""Runs in a node's supervising process, which runs no user code."""

@@ -1,0 +1,78 @@
+"""What a supervisor does by the clock: it watches its workers' slots, and reports their usage."""
+
+import asyncio
+from collections.abc import Callable, Collection
+
+from tidemill.protocol.messages import Message
+from tidemill.worker.supervisor.usage import UsageMeter
+from tidemill.worker.supervisor.worker_handle import Supervised
+
+_LOOK_SECONDS = 0.02
+_REVOKE_SECONDS = 0.002
+_IDLE_LOOKS_BEFORE_DOZING = 5
+_BRISK_USAGE_SECONDS = 0.2
+
+
+class Monitor:
+    def __init__(
+        self, workers: Collection[Supervised], on_overrun: Callable[[Supervised, int, int], None]
+    ) -> None:
+        self._on_overrun = on_overrun
+        self._workers = workers
+        self._awake = asyncio.Event()
+        self._idle_looks = 0
+        self._silent = 0.0  # Seconds since the last report.
+        self._meters: dict[int, UsageMeter] = {}
+
+    def is_awake(self) -> bool:
+        return self._awake.is_set()
+
+    def wake(self) -> None:
+        self._idle_looks = 0
+        self._awake.set()
+
+    async def look_at_slots(self, send: Callable[..., None]) -> None:
+        await self._awake.wait()
+        await asyncio.sleep(_LOOK_SECONDS)
+        watches = [watch for worker in self._workers for watch in worker.watches]
+        self._idle_looks = 0 if any(each.busy for each in watches) else self._idle_looks + 1
+        self._enforce_walltimes()
+        if overdue := [watch for watch in watches if watch.look()]:
+            await asyncio.sleep(_REVOKE_SECONDS)
+            send(*(message for watch in overdue for message in watch.report()))
+        elif self._idle_looks == _IDLE_LOOKS_BEFORE_DOZING:
+            for watch in watches:
+                watch.ask_to_be_woken()
+        elif self._idle_looks > _IDLE_LOOKS_BEFORE_DOZING:
+            self._awake.clear()  # One look later, for a batch that began as we asked.
+
+    async def report_usage(self, send: Callable[..., None], heartbeat: float, brisk: bool) -> None:
+        """The reports are also the heartbeat. A local cluster grows by them, so it is ``brisk``."""
+        pause = min(_BRISK_USAGE_SECONDS, heartbeat) if brisk else heartbeat
+        await asyncio.sleep(pause)
+        self._silent += pause
+        if (
+            self._silent >= heartbeat
+            or self._awake.is_set()
+            or any(w.was_busy for w in self._workers)
+        ):
+            self._silent = 0.0
+            send(("usage", self._samples()))
+
+    def _enforce_walltimes(self) -> None:
+        for worker in self._workers:
+            for index, watch in enumerate(worker.watches):
+                if run := watch.overrun():
+                    self._on_overrun(worker, index, run)
+
+    def _samples(self) -> list[Message]:
+        """For each worker: cores and bytes in use, and the slots busy both now and last time."""
+        pids = {worker.launched.pid for worker in self._workers}
+        readings = {pid: meter.read() for pid, meter in self._meters.items() if pid in pids}
+        self._meters = {pid: self._meters.get(pid) or UsageMeter(pid) for pid in pids if pid}
+        samples: list[Message] = []
+        for worker in self._workers:
+            before, worker.was_busy = worker.was_busy, sum(each.busy for each in worker.watches)
+            if reading := readings.get(worker.launched.pid or 0):
+                samples.append((worker.info.address, *reading, min(before, worker.was_busy)))
+        return samples

@@ -1,0 +1,33 @@
+"""Sends what a node's workers print and log to the scheduler, within the rate."""
+
+import asyncio
+import time
+from typing import Any
+
+from tidemill.model.throttle import Throttle
+from tidemill.protocol.wire.channel import Channel
+
+_REPORT_SECONDS = 0.25
+
+
+class Relay:
+    def __init__(self, scheduler: Channel, lines_per_second: float | None) -> None:
+        self._scheduler = scheduler
+        self._throttle = Throttle(lines_per_second)
+        self._report: asyncio.TimerHandle | None = None
+
+    def send(self, origin: Any, data: bytes) -> bool:
+        """False if the scheduler has gone."""
+        if self._scheduler.is_behind:
+            self._throttle.leave_out(data)
+        elif shown := self._throttle.admit(data, time.monotonic()):
+            self._scheduler.send(("printed", origin, shown))
+        if self._throttle.left_out and self._report is None:
+            self._report = asyncio.get_running_loop().call_later(_REPORT_SECONDS, self.report)
+        return self._scheduler.is_open
+
+    def report(self) -> None:
+        if self._report is not None:
+            self._report.cancel()
+            self._scheduler.send(("left_out", self._throttle.left_out))
+            self._report, self._throttle.left_out = None, 0

@@ -1,0 +1,144 @@
+"""A supervisor stops one run, with whatever it has started, and spares the worker's other runs."""
+
+import asyncio
+import contextlib
+import signal
+import time
+from collections.abc import Callable
+
+import psutil
+
+from tidemill.worker.shared.cells import (
+    CHILD,
+    DEADLINE,
+    MARKER,
+    PARKED,
+    RUN,
+    SIDECAR,
+    STOP,
+    THREAD,
+    marker_of,
+)
+from tidemill.worker.shared.killing import children_of
+from tidemill.worker.supervisor.strays import start_of_run
+from tidemill.worker.supervisor.worker_handle import Supervised
+
+_SETTLE_SECONDS = 0.002
+_LOOK_SECONDS = 0.03
+# How long an interrupted thread may take to unwind before its worker is given up.
+_UNWIND_SECONDS = 0.5
+
+
+async def stop_run(
+    worker: Supervised, index: int, run: int, grace: float, tell: Callable[..., None]
+) -> None:
+    if worker.launched.ended.done():
+        return
+    words = worker.watches[index].cell.words
+    if words[RUN] != run or words[STOP]:
+        return
+    words[STOP] = run  # From now on the slot waits for us before it reports, or starts another.
+    try:
+        await asyncio.sleep(_SETTLE_SECONDS)
+        if words[RUN] == run and not worker.launched.ended.done():
+            worker.control.send(("interrupt", index, run))
+            await _end_processes(_Offspring(worker, index), grace)
+            await _await_thread(worker, index, run, tell)
+    finally:
+        words[STOP] = 0
+
+
+async def _end_processes(offspring: "_Offspring", grace: float) -> None:
+    deadline, signalled = time.monotonic() + grace, set[psutil.Process]()
+    while alive := await asyncio.to_thread(offspring.find):
+        is_late = time.monotonic() >= deadline
+        # What starts after the first signal is a handler's work, which the grace period is for.
+        # Parents come first: a shell that saw its child end would go on without running its trap.
+        for process in sorted(alive, key=_birth) if is_late or not signalled else ():
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL if is_late else signal.SIGTERM)
+        signalled |= alive
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+def _birth(process: psutil.Process) -> tuple[float, int]:
+    return process.create_time(), process.pid  # Remembered from when it was found.
+
+
+async def _await_thread(
+    worker: Supervised, index: int, run: int, tell: Callable[..., None]
+) -> None:
+    """A thread that is inside compiled code cannot be ended, except with its process."""
+    if worker.launched.ended.done():
+        return
+    words, deadline = worker.watches[index].cell.words, time.monotonic() + _UNWIND_SECONDS
+    is_doomed = False
+    while words[RUN] == run and words[DEADLINE] != PARKED and not worker.launched.ended.done():
+        if time.monotonic() > deadline and worker.launched.is_a_process:
+            if not is_doomed:
+                is_doomed = True
+                tell(("doomed", worker.info.address))
+                await asyncio.sleep(_LOOK_SECONDS)
+                continue
+            if not _has_neighbours(worker, index):
+                break
+        await asyncio.sleep(_LOOK_SECONDS / 3)
+    else:
+        words[STOP] = 0
+    while is_doomed and _has_neighbours(worker, index):
+        await asyncio.sleep(_LOOK_SECONDS)
+    if is_doomed:
+        worker.sacrifice()
+        await asyncio.shield(worker.launched.ended)
+
+
+def _has_neighbours(worker: Supervised, index: int) -> bool:
+    others = (watch.cell.words for n, watch in enumerate(worker.watches) if n != index)
+    return any(words[RUN] and words[STOP] != words[RUN] for words in others)
+
+
+class _Offspring:
+    """The processes that a run has started, also those that have left its tree or its group."""
+
+    def __init__(self, worker: Supervised, index: int) -> None:
+        self._worker, self._index = worker, index
+        self._words = words = worker.watches[index].cell.words
+        self._run, self._pid, self._thread = words[RUN], worker.launched.pid, words[THREAD]
+        self._marker = marker_of(worker.info.address, index)
+        self._is_alone = worker.launched.is_a_process
+        self._since = start_of_run(words)
+        self._found: set[psutil.Process] = set()
+
+    def find(self) -> set[psutil.Process]:
+        child = self._words[CHILD]  # It may be older than the run.
+        if self._words[RUN] != self._run:
+            child = 0
+        self._is_alone &= not _has_neighbours(self._worker, self._index)
+        started_here, booted = children_of(self._pid or 0, self._thread), psutil.boot_time()
+        young: dict[psutil.Process, int] = {}
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                is_young = process.create_time() - booted >= self._since and pid != self._pid
+                is_known = pid == child != 0 or process in self._found
+                if (is_young or is_known) and process.status() != psutil.STATUS_ZOMBIE:
+                    young[process] = parent = process.ppid()
+                    is_near = pid in started_here or (self._is_alone and parent == self._pid)
+                    marker = _marker_of(process)
+                    if is_known or marker == self._marker or (is_near and marker != SIDECAR):
+                        self._found.add(process)
+        while True:
+            pids = {process.pid for process in self._found}
+            if not (
+                more := {each for each, parent in young.items() if parent in pids} - self._found
+            ):
+                self._found &= young.keys()
+                return set(self._found)
+            self._found |= more
+
+
+def _marker_of(process: psutil.Process) -> str | None:
+    try:
+        return process.environ().get(MARKER)
+    except psutil.Error:
+        return None

@@ -1,0 +1,309 @@
+"""A node's supervisor. It runs no user code, so it stays responsive whatever tasks do."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import shutil
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tidemill.model.shape import WorkerShape
+from tidemill.protocol.messages import Message, WorkerInfo
+from tidemill.protocol.storage.store import Store
+from tidemill.protocol.versions import installed_versions
+from tidemill.protocol.wire.channel import SocketChannel
+from tidemill.protocol.wire.network import Listener
+from tidemill.protocol.wire.rendezvous import Rendezvous
+from tidemill.runtime.background import Background
+from tidemill.runtime.machine import visible_devices
+from tidemill.runtime.scratch import restore_folder
+from tidemill.worker.executor.context import Assignment, Habits
+from tidemill.worker.shared.cells import RUN, create_cells_file, map_cells
+from tidemill.worker.shared.environment import hash_seed_of
+from tidemill.worker.supervisor.health import Health
+from tidemill.worker.supervisor.launchers import Launcher, Order, ProcessLauncher, Surroundings
+from tidemill.worker.supervisor.monitor import Monitor
+from tidemill.worker.supervisor.relay import Relay
+from tidemill.worker.supervisor.worker_handle import Supervised
+
+logger = logging.getLogger("tidemill.worker")
+
+_UNREACHABLE_SECONDS = 300.0
+_FROZEN_SECONDS = 10.0
+_HEARTBEATS_IN_TTL = 4
+_FOLDER_CHECK_SECONDS = 1.0
+
+
+class Supervisor:
+    def __init__(
+        self,
+        launcher: Launcher,
+        rendezvous: Rendezvous,
+        *,
+        timeout: float,
+        parent_folder: str | None,
+        habits: Sequence[Any],
+        host: str | None = None,
+        persistent: bool = False,
+        job: str = "",
+    ) -> None:
+        self._launcher = launcher
+        self._rendezvous = rendezvous
+        self._timeout = timeout
+        self._parent_folder = parent_folder
+        self._habits = Habits(*habits)
+        self._host = host
+        self._persistent = persistent
+        self._job = job
+        self._background = Background(logger)
+        self._numbers = itertools.count()
+        self._workers: dict[str, Supervised] = {}
+        self._monitor = Monitor(self._workers.values(), self._on_overrun)
+        self._heartbeat = 1.0
+        self._welcomed = asyncio.Event()
+        self._cleanups: list[Callable[[], Any]] = []
+        self.scheduler_gone = asyncio.Event()
+        self.said_goodbye = False
+
+    async def start(self) -> None:
+        self._scheduler = await self._rendezvous.connect(self._timeout)
+        self._cleanups.append(self._hang_up)
+        self._scheduler.attach(self)
+        self._scheduler.give_up_after(_UNREACHABLE_SECONDS)
+        self._relay = Relay(self._scheduler, self._habits.output_rate)
+        assert self._rendezvous.credentials is not None
+        self._credentials = self._rendezvous.credentials
+        self._store = Store("node", self._parent_folder, self._credentials)
+        self._cleanups.append(self._store.close)
+        listener = Listener(self._credentials, self._store.serve)
+        self._cleanups.append(listener.close)
+        # Peers can probably reach the interface by which we reach the scheduler.
+        await listener.start(self._host or self._scheduler.local_host, 0)
+        self.address = listener.address
+        self._scheduler.send(
+            ("node", self._store.source(self.address), self._persistent, self._job)
+        )
+        await self._welcomed.wait()
+        send, repeat, monitor = self._scheduler.send, self._background.repeat, self._monitor
+        repeat(lambda: monitor.look_at_slots(send))
+        repeat(lambda: monitor.report_usage(send, self._heartbeat, self._persistent))
+        repeat(self._keep_folder)
+        if isinstance(self._launcher, ProcessLauncher):
+            frozen = min(_FROZEN_SECONDS, _HEARTBEATS_IN_TTL * self._heartbeat)
+            health = Health(self._workers.values(), self._habits, frozen, send)
+            repeat(lambda: health.look(monitor.is_awake))
+
+    async def add_worker(
+        self, name: Any, shape: WorkerShape, surroundings: Surroundings | None = None
+    ) -> Supervised:
+        """Start a worker, and return once it has joined the scheduler."""
+        worker = await self._launch(name, shape, surroundings)
+        joining = asyncio.ensure_future(worker.joined.wait())
+        either: list[asyncio.Future[Any]] = [joining, worker.launched.ended]
+        try:
+            await asyncio.wait(either, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            worker.stop()
+            await asyncio.shield(worker.launched.ended)
+            raise
+        finally:
+            joining.cancel()
+        if worker.joined.is_set():
+            return worker
+        if not worker.launched.ended.done():
+            worker.stop(f"did not join the scheduler within {self._timeout:g} s")
+            await asyncio.shield(worker.launched.ended)
+        printed = f" It printed:\n{log}" if (log := worker.launched.log.strip()) else ""
+        raise RuntimeError(f"Worker {worker.info.name!r} {worker.cause_of_end()}.{printed}")
+
+    def report_versions(self) -> None:
+        self._scheduler.send(("versions", installed_versions()))
+
+    async def leave(self, *, finish_tasks: bool) -> None:
+        """Retire all workers, so that the results stored here are handed over first."""
+        if self._workers:
+            self._scheduler.send(("leave", finish_tasks))
+            for worker in self._workers.values():
+                if not worker.joined.is_set():
+                    worker.stop()
+            await asyncio.wait([worker.launched.ended for worker in self._workers.values()])
+
+    async def finish_teardowns(self) -> None:
+        leaving = [each for each in self._workers.values() if each.has_plugins and each.dismissed]
+        if leaving:
+            await asyncio.wait([worker.launched.ended for worker in leaving])
+
+    def note_strays(self) -> None:
+        for worker in self._workers.values():
+            worker.note_strays()
+
+    async def close(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+        if self._workers:
+            await asyncio.wait([worker.launched.ended for worker in self._workers.values()])
+        await self._background.close()
+        while self._cleanups:
+            await self._cleanups.pop()()
+
+    def received(self, messages: Sequence[Message]) -> None:
+        for verb, *details in messages:
+            if verb == "welcome":
+                self._heartbeat, scheduler_address = details
+                self._store.aliases[scheduler_address] = self._rendezvous.address
+                self._welcomed.set()
+            elif verb == "goodbye":
+                self.said_goodbye = True
+            elif verb == "delete":
+                self._store.delete(*details)
+            elif verb == "copy":
+                self._background.spawn(self._copy(*details))
+            elif worker := self._workers.get(details[0]):
+                self._instruct(worker, verb, *details[1:])
+            elif verb == "joined":  # It ended so soon that our report came before its greeting.
+                self._scheduler.send(("exited", details[0], ("",), ()))
+
+    def disconnected(self) -> None:
+        self.scheduler_gone.set()
+        self._welcomed.set()
+        for worker in self._workers.values():
+            worker.stop("" if self.said_goodbye else "lost its connection with the scheduler")
+
+    def _instruct(self, worker: Supervised, verb: str, *details: Any) -> None:
+        if verb == "joined":
+            worker.joined.set()
+        elif verb == "restart":
+            self._restart(worker, *details)
+        elif verb == "call":
+            self._restore_folder()
+            worker.control.send(("call", *details))
+        elif verb == "interrupt":
+            self._stop_run(worker, *details)
+        elif verb == "refused":
+            worker.stop(f"was refused: {details[0]}")
+        elif verb == "lost":  # It is probably dying, and its exit status will say why.
+            worker.note_strays()
+            worker.control.abort()
+        else:
+            worker.stop()
+
+    async def _keep_folder(self) -> None:
+        """Tasks write their own files in it too, and expect it to be there."""
+        await asyncio.sleep(_FOLDER_CHECK_SECONDS)
+        self._restore_folder()
+
+    def _restore_folder(self) -> None:
+        with contextlib.suppress(OSError):  # Whatever needs the folder will say so.
+            restore_folder(self._store.folder)
+
+    def _restart(self, worker: Supervised, call_id: int) -> None:
+        if worker.launched.is_a_process:
+            worker.replace()
+        else:
+            self._scheduler.send(("answer", worker.info.address, call_id, b""))
+
+    def _on_output(self, stream: int, data: bytes) -> bool:
+        # Any other node has a log or a terminal of its own, which gets everything.
+        return self._relay.send(stream, data) and self._persistent
+
+    def _stop_run(self, worker: Supervised, index: int, run: int, grace: float) -> None:
+        from tidemill.worker.supervisor.stopping import stop_run  # psutil is slow to import.
+
+        if worker.watches and worker.watches[index].cell.words[RUN] != run:
+            worker.control.send(("interrupt", index, run))  # It may be waiting, outside its slot.
+            return
+        grace = min(grace, self._habits.grace)
+        self._background.spawn(stop_run(worker, index, run, grace, self._scheduler.send))
+
+    def _on_overrun(self, worker: Supervised, index: int, run: int) -> None:
+        self._scheduler.send(("overran", worker.info.address, index, run))
+        self._stop_run(worker, index, run, self._habits.grace)
+
+    async def _launch(
+        self, name: Any, shape: WorkerShape, surroundings: Surroundings | None
+    ) -> Supervised:
+        address = f"{self.address}/{next(self._numbers)}"
+        restore_folder(self._store.folder)
+        environment = surroundings.environment if surroundings else os.environ
+        info = WorkerInfo(
+            address,
+            self.address,
+            address if name is None else name,
+            shape.nthreads,
+            shape.memory_limit,
+            shape.offer,
+            dict(shape.resources),
+            pid=0,
+            pooled=shape.pooled(shutil.disk_usage(self._store.folder).free),
+            devices=visible_devices(environment),
+            hash_seed=hash_seed_of(environment),
+        )
+        assignment = Assignment(
+            info,
+            self._rendezvous.address,
+            self._credentials,
+            self._store.folder,
+            self._timeout,
+            self._habits,
+        )
+        our_end, their_end = socket.socketpair()
+        with their_end:
+            control = await SocketChannel.wrap(our_end)
+            cells_file = create_cells_file(shape.nthreads)
+            try:
+                if self.scheduler_gone.is_set():
+                    raise ConnectionError(f"The scheduler at {assignment.scheduler} has gone.")
+                cells = map_cells(cells_file, shape.nthreads)
+                launched = self._launcher.launch(
+                    Order(assignment, surroundings, control, their_end, cells_file, self._on_output)
+                )
+            except BaseException:
+                control.abort()
+                raise
+            finally:
+                os.close(cells_file)
+        worker = self._workers[address] = Supervised(info, launched, control, cells, self._serve)
+        launched.ended.add_done_callback(lambda _: self._part_with(worker))
+        self._monitor.wake()
+        return worker
+
+    def _part_with(self, worker: Supervised) -> None:
+        del self._workers[worker.info.address]
+        worker.kill_strays()  # Before its tasks can run again.
+        worker.control.abort()
+        self._scheduler.send(worker.obituary())
+        worker.watches.clear()  # Unmaps its cells.
+
+    def _serve(self, worker: Supervised, request: Message) -> None:
+        verb, *details = request
+        if verb == "active":
+            self._monitor.wake()
+        elif verb == "logged":
+            self._relay.send(*details)
+        elif verb == "flush":
+            worker.launched.read_output()
+            self._relay.report()
+            worker.control.send(("reply", details[0], None))
+        elif verb == "fetch":
+            self._background.spawn(self._fetch_for(worker, *details))
+        else:
+            self._scheduler.send((verb, worker.info.address, *details))
+
+    async def _fetch_for(self, worker: Supervised, asker: int, name: str, sources: Any) -> None:
+        problem = await self._store.pull(name, sources)
+        if problem is None:
+            self._scheduler.send(("copied", name, None))
+        answer = problem and (isinstance(problem, OSError), str(problem))
+        worker.control.send(("reply", asker, answer))
+
+    async def _copy(self, name: str, sources: Any) -> None:
+        problem = await self._store.pull(name, sources)
+        self._scheduler.send(("copied", name, problem and str(problem)))
+
+    async def _hang_up(self) -> None:
+        self._relay.report()
+        self._scheduler.abort()
+        await self._scheduler.ended

@@ -1,0 +1,53 @@
+"""A supervisor's view of a slot: it notices a long run, and frees what waits behind it."""
+
+from time import monotonic_ns
+
+from tidemill.protocol.messages import Message
+from tidemill.worker.shared.cells import DEADLINE, DOZING, EPOCH, REVOKED, RUN, STARTED, STOP, Cell
+
+
+class SlotWatch:
+    def __init__(self, worker: str, index: int, cell: Cell) -> None:
+        self.cell = cell
+        self._where = (worker, index)
+        self._seen = 0
+        self._reported = (0, False)
+        self._revoked = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.cell.words[RUN])
+
+    def ask_to_be_woken(self) -> None:
+        self.cell.words[DOZING] = 1
+
+    def overrun(self) -> int:
+        """The run whose walltime is up, unless that is being stopped already."""
+        words = self.cell.words
+        run, deadline = words[RUN], words[DEADLINE]
+        is_late = 0 < deadline <= monotonic_ns() and words[RUN] == run and not words[STOP]
+        return run if is_late else 0
+
+    def look(self) -> bool:
+        """If the last look saw the same run, bar later ones. Then ``report`` must follow."""
+        words = self.cell.words
+        run, before = words[RUN], self._seen
+        self._seen = run
+        if not run or run != before or self._reported == (run, bool(words[STARTED])):
+            return False
+        self._revoked = words[REVOKED] = words[EPOCH]
+        return True
+
+    def report(self) -> list[Message]:
+        """What to tell the scheduler, once the bar has had time to become visible."""
+        words = self.cell.words
+        run, started = words[RUN], words[STARTED]
+        count, records = self.cell.unsent()
+        if not run or words[RUN] != run or words[EPOCH] != self._revoked:
+            return []  # It has moved on, and so reports for itself.
+        self._reported = (run, bool(started))
+        age = (monotonic_ns() - started) / 1e9 if started else None
+        return [
+            ("results", *self._where, count, records),
+            ("stalled", *self._where, self._revoked, run, age),
+        ]

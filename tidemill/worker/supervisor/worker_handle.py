@@ -1,0 +1,124 @@
+"""A supervisor's handle on one of its workers."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from tidemill.protocol.messages import Message, WorkerInfo
+from tidemill.protocol.wire.channel import Channel
+from tidemill.worker.shared.cells import RUN, Cell
+from tidemill.worker.supervisor.launchers import Launched
+from tidemill.worker.supervisor.strays import Strays
+from tidemill.worker.supervisor.watch import SlotWatch
+
+_EXIT_SECONDS = 1.0
+_TEARDOWN_SECONDS = 10.0
+_NEARLY_FULL = 0.7
+
+
+class Supervised:
+    def __init__(
+        self,
+        info: WorkerInfo,
+        launched: Launched,
+        control: Channel,
+        cells: list[Cell],
+        on_request: Callable[["Supervised", Message], None],
+    ) -> None:
+        self.info = info
+        self.launched = launched
+        self.control = control
+        self.watches = [SlotWatch(info.address, index, cell) for index, cell in enumerate(cells)]
+        self.joined = asyncio.Event()
+        self.dismissed = False  # It was told to go, so its end is no failure.
+        self.fault = ""
+        self._was_sacrificed = self._was_too_large = False
+        self.is_paused = False
+        self.is_draining = False  # It finishes its tasks, and is then replaced.
+        self.memory = 0  # At the last measurement.
+        self.has_plugins = False
+        self._waiting: set[int] = set()
+        self._on_request = on_request
+        self._strays = Strays(info.address)
+        self.was_busy = 0  # Slots that were busy at the last measurement.
+        control.attach(self)
+
+    @property
+    def is_busy(self) -> bool:
+        return any(watch.busy for watch in self.watches)
+
+    @property
+    def is_measurable(self) -> bool:
+        return self.launched.is_a_process and self.launched.pid is not None and not self.fault
+
+    def received(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            if message[0] == "broken":
+                self.stop(message[1])
+            elif message[0] == "draining":
+                self.is_draining = message[1]
+                self._on_request(self, ("paused", self.is_draining or self.is_paused))
+            elif message[0] == "spent":
+                self.replace("was replaced, since a task had left its state in doubt")
+            elif message[0] == "lingers":
+                self.has_plugins = True
+            elif message[0] == "waits":
+                (self._waiting.add if message[2] else self._waiting.discard)(message[1])
+            else:
+                self._on_request(self, message)
+
+    def disconnected(self) -> None:
+        self.note_strays()
+        self._kill_later()
+
+    def stop(self, fault: str = "") -> None:
+        """Make it exit: by hanging up, and by force if that does not do."""
+        if not self.fault and not self.dismissed:
+            self.fault, self.dismissed = fault, not fault
+        self.note_strays()
+        self.control.abort()
+
+    def kill(self, fault: str, *, for_memory: bool = False) -> None:
+        if not self.fault and not self.dismissed:
+            self.fault, self._was_too_large = fault, for_memory
+        self.note_strays()
+        self.launched.kill()
+
+    def sacrifice(self) -> None:
+        """Kill it for the sake of stopping a run. That is held against no task."""
+        self.fault, self._was_sacrificed = self.fault or "was killed to stop a task", True
+        self.launched.kill()
+
+    def replace(self, fault: str = "was restarted") -> None:
+        """Have it exit, in such a way that its owner starts another."""
+        self._was_sacrificed = True
+        self.stop(fault)
+
+    def note_strays(self) -> None:
+        """Remember what its running tasks have started, since it is about to end."""
+        pid = None if self.launched.ended.done() else self.launched.pid
+        self._strays.note(pid, (watch.cell.words for watch in self.watches))
+
+    def kill_strays(self) -> None:
+        self.note_strays()
+        self._strays.kill()
+
+    def obituary(self) -> Message:
+        """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""
+        cells = [(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
+        is_blameless = self.dismissed or self._was_sacrificed
+        reason, limit = "" if is_blameless else self.cause_of_end(), self.info.memory_limit
+        # The kernel, too, kills a process that is short of memory, and does not say so.
+        by_kernel = reason.endswith("SIGKILL") and 0 < _NEARLY_FULL * limit < self.memory
+        for_memory = self._was_too_large or by_kernel
+        death = (reason, self.memory, for_memory, self.launched.log, list(self._waiting))
+        return ("exited", self.info.address, death, cells)
+
+    def cause_of_end(self) -> str:
+        ending = self.launched.ended.result()
+        return self.fault or ending
+
+    def _kill_later(self) -> None:
+        tears_down = self.has_plugins and (self.dismissed or self._was_sacrificed)
+        seconds = _TEARDOWN_SECONDS if tears_down else _EXIT_SECONDS
+        timer = asyncio.get_running_loop().call_later(seconds, self.launched.kill)
+        self.launched.ended.add_done_callback(lambda _: timer.cancel())
