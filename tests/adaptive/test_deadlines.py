@@ -34,7 +34,7 @@ def client():
 
 def test_a_loose_deadline_uses_only_the_cheap_pool_and_the_bill_is_its_workers_time(client):
     lives = defaultdict(list)
-    client.cluster.scheduler._hub.on_membership.append(
+    client.cluster.scheduler._driver.on_membership.append(
         lambda change: lives[change.worker.name].append(time.monotonic())
     )
     with client.deadline("1h") as deadline:

@@ -129,7 +129,7 @@ def test_100_000_tasks_fit_wide_and_narrow_in_both_themes(page):
 def test_the_stream_names_a_task_and_zooms(page, tmp_path, gate):
     with Client(n_workers=1, dashboard_address=None) as client:
         future = client.submit(held, gate)
-        while not client.cluster.scheduler._chronicle.point().used > 1:
+        while not client.cluster.scheduler._history.point().used > 1:
             page.wait_for_timeout(50)
         gate.touch()
         future.result()

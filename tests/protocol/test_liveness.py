@@ -30,7 +30,7 @@ async def test_a_client_whose_link_is_cut_ends_whether_it_waits_or_sends():
         async with idle, busy:
             futures = [idle.submit(inc, 1)]
             await idle.nthreads()
-            for channel in cluster.scheduler._hub.clients:
+            for channel in cluster.scheduler._driver.clients:
                 cut(channel)
             futures.append(busy.submit(inc, 2))
             for future in futures:

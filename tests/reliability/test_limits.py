@@ -23,7 +23,7 @@ async def test_a_client_that_does_not_read_cannot_fill_the_scheduler():
 
     async with LocalCluster(n_workers=1, dashboard_address=None) as cluster:
         channel = await asyncio.to_thread(ask_without_end, cluster.scheduler)
-        (theirs,) = cluster.scheduler._hub.clients
+        (theirs,) = cluster.scheduler._driver.clients
         assert theirs._transport.get_write_buffer_size() < 8 * 2**20
         async with Client(cluster.scheduler_address) as client:
             assert await client.submit(inc, 1) == 2

@@ -262,20 +262,20 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         match steering.policy.decide(situation, lambda: self._units(plan)):
             case Grow(total):
                 self.log.append((time.time(), {"status": "up", "n": total}))
-                self._chronicle(len(plan), total)
+                self._history(len(plan), total)
                 await _resolved(self.scale_up(total))
             case Shrink(names):
                 self.log.append((time.time(), {"status": "down", "workers": list(names)}))
-                self._chronicle(len(plan), len(plan) - len(names), leaving=names)
+                self._history(len(plan), len(plan) - len(names), leaving=names)
                 await _resolved(self.scale_down(names))
 
-    def _chronicle(self, before: int, after: int, leaving: Sequence[Hashable] = ()) -> None:
+    def _history(self, before: int, after: int, leaving: Sequence[Hashable] = ()) -> None:
         scheduler = getattr(self.cluster, "_own_scheduler", None)  # A dask cluster has none.
-        if scheduler is not None and scheduler._chronicle is not None:
+        if scheduler is not None and scheduler._history is not None:
             lines = self._grounds(afresh=False)
             if leaving:
                 lines += explanations.describe_leaving(leaving, self.observed)
-            scheduler._chronicle.decided(self._steering.pool.name, before, after, " ".join(lines))
+            scheduler._history.decided(self._steering.pool.name, before, after, " ".join(lines))
 
     def _units(self, names: set[Any]) -> list[Unit]:
         is_own = self._steering.is_kept_by if len(self._steering.planner.pools) > 1 else None

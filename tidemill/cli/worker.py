@@ -13,7 +13,7 @@ from tidemill.cli.serving import one_line_errors, prepare_to_serve
 from tidemill.config.settings import load
 from tidemill.protocol.wire.address import interface_address, interface_if_present
 from tidemill.runtime.machine import core_count
-from tidemill.worker.executor.context import Habits
+from tidemill.worker.executor.context import WorkerSettings
 from tidemill.worker.shared.options import parse_resource_pairs, worker_shape
 from tidemill.worker.supervisor.forkserver import start_fork_server
 
@@ -37,7 +37,7 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_
 @click.option("--preload", multiple=True, help="A module or script that each worker runs first.")
 @click.option("--jobs", hidden=True)
 @click.option("--nodes", type=int, default=1, hidden=True)
-@click.option("--habits", type=json.loads, hidden=True)
+@click.option("--worker-settings", "--habits", type=json.loads, hidden=True)
 @click.option("--path", multiple=True, hidden=True)
 def command(**options: Any) -> None:
     """Run workers on this machine for the scheduler at ADDRESS.
@@ -59,7 +59,7 @@ def command(**options: Any) -> None:
 async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **given: Any) -> None:
     from tidemill.protocol.wire.rendezvous import Rendezvous
     from tidemill.worker.nodes.standalone import StandaloneNode
-    from tidemill.worker.supervisor.launchers import ProcessLauncher, Surroundings
+    from tidemill.worker.supervisor.launchers import ProcessEnvironment, ProcessLauncher
     from tidemill.worker.supervisor.supervisor import Supervisor
 
     settings = load()
@@ -68,8 +68,12 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
         settings, threads, given["memory_limit"], parse_resource_pairs(given["resources"])
     )
     shape = dataclasses.replace(shape, siblings=nworkers, nodes=given["nodes"], shares_memory=True)
-    habits = Habits(*given["habits"]) if given["habits"] else Habits.configured(settings)
-    habits = habits._replace(preload=given["preload"] or habits.preload)
+    worker_settings = (
+        WorkerSettings(*given["worker_settings"])
+        if given["worker_settings"]
+        else WorkerSettings.configured(settings)
+    )
+    worker_settings = worker_settings._replace(preload=given["preload"] or worker_settings.preload)
     if given["jobs"]:  # The job has this much, whatever the machine has.
         shape = dataclasses.replace(shape, machine_memory=shape.memory_limit * nworkers)
     job, rank = _place_in_job(given["jobs"]) if given["jobs"] else ("", 0)
@@ -84,7 +88,9 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
         ),
         # A variable that this node does not define must not become the name of a folder.
         parent_folder=("" if "$" in folder else folder) or settings["temporary-directory"],
-        habits=habits._replace(job_folder=os.path.dirname(given["scheduler_file"]) if job else ""),
+        worker_settings=worker_settings._replace(
+            job_folder=os.path.dirname(given["scheduler_file"]) if job else ""
+        ),
         job=job,
         host=interface_address(interface) if interface else given["host"],
     )
@@ -93,7 +99,7 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     numbered = name and (nworkers > 1 or rank or given["nodes"] > 1)
     names = [f"{name}-{number}" if numbered else name for number in numbers]
     sys.path[:0] = [entry for entry in given["path"] if entry not in sys.path]
-    surroundings = Surroundings.current(settings)._replace(outlasts_sigterm=bool(job))
+    surroundings = ProcessEnvironment.current(settings)._replace(outlasts_sigterm=bool(job))
     await StandaloneNode(supervisor, launcher, shape, surroundings).run(names)
 
 

@@ -12,7 +12,7 @@ from tidemill.client.connection import Connection
 from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.fingerprint.provenance import sources
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.futures.waiting import Patience
+from tidemill.client.futures.waiting import Waiter
 from tidemill.client.plugins import check_plugin, note_upload, read_upload
 from tidemill.client.submission.deadlines import Deadline
 from tidemill.client.submission.options import worker_names
@@ -147,8 +147,8 @@ class Administration(Connection):
         answer = self._ask("processing", worker_names(workers))
         return self._reply(answer, None, lambda reply: _each(tuple, reply))
 
-    def _patience(self, asynchronous: bool | None, timeout: Any = None) -> Patience:
-        return Patience(bool(asynchronous) or self.asynchronous, timeout)
+    def _patience(self, asynchronous: bool | None, timeout: Any = None) -> Waiter:
+        return Waiter(bool(asynchronous) or self.asynchronous, timeout)
 
     def _ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
         self._require_open()
@@ -162,12 +162,12 @@ class Administration(Connection):
         timeout: Any = None,
         what: str = "the scheduler",
     ) -> Any:
-        patience = self._patience(asynchronous, timeout)
+        waiter = self._patience(asynchronous, timeout)
 
         async def converted() -> Any:
-            return convert(await patience.answer(answer, what))
+            return convert(await waiter.answer(answer, what))
 
-        return patience.run(converted())
+        return waiter.run(converted())
 
 
 class _Info(dict[str, Any]):

@@ -16,7 +16,7 @@ from tidemill.client.futures.nesting import (
     is_list_of_futures,
     replace_futures,
 )
-from tidemill.client.futures.waiting import Patience
+from tidemill.client.futures.waiting import Waiter
 from tidemill.client.submission import commands
 from tidemill.client.submission.options import named_options, task_options, worker_names
 from tidemill.client.submission.submitter import Submitter
@@ -147,8 +147,8 @@ class Client(Administration):
         """The results of a future, or of futures in nested collections, in the same shape."""
         if errors not in ("raise", "skip"):
             raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}.")
-        patience = self._patience(asynchronous)
-        return patience.run(_gather(self, futures, errors == "skip", patience))
+        waiter = self._patience(asynchronous)
+        return waiter.run(_gather(self, futures, errors == "skip", waiter))
 
     def scatter(
         self,
@@ -218,8 +218,8 @@ class Client(Administration):
     ) -> Any:
         """The values of keys in a dask graph, in the same nested lists; or else their futures."""
         self._require_open()
-        patience = self._patience(asynchronous) if sync else None
-        return libraries.dask_adapter().get(self, dsk, keys, patience, options)
+        waiter = self._patience(asynchronous) if sync else None
+        return libraries.dask_adapter().get(self, dsk, keys, waiter, options)
 
     def compute(
         self,
@@ -232,8 +232,8 @@ class Client(Administration):
     ) -> Any:
         """A future for a dask collection, or for each of a list; with ``sync``, their values."""
         self._require_open()
-        adapter, patience = libraries.dask_adapter(), self._patience(None) if sync else None
-        return adapter.compute(self, collections, optimize_graph, traverse, patience, options)
+        adapter, waiter = libraries.dask_adapter(), self._patience(None) if sync else None
+        return adapter.compute(self, collections, optimize_graph, traverse, waiter, options)
 
     def persist(self, collections: Any, optimize_graph: bool = True, **options: Any) -> Any:
         """Start on a dask collection, or a list of them, and return it backed by futures."""
@@ -264,11 +264,11 @@ class Client(Administration):
         return os.path.join(self._session.spill.folder, "_outputs", name)
 
 
-async def _gather(client: Client, structure: Any, skip_errors: bool, patience: Patience) -> Any:
+async def _gather(client: Client, structure: Any, skip_errors: bool, waiter: Waiter) -> Any:
     if is_list_of_futures(structure):
         # Each further list of a million futures would lengthen the garbage collector's pauses.
-        flat = structure if patience.blocking else structure.copy()
-        values = await results.values_of(flat, skip_errors, patience)
+        flat = structure if waiter.blocking else structure.copy()
+        values = await results.values_of(flat, skip_errors, waiter)
         return [each for each in values if each is not results.SKIPPED] if skip_errors else values
     structure = replace_futures(  # Iterators become lists, and persisted collections futures.
         structure,
@@ -276,6 +276,6 @@ async def _gather(client: Client, structure: Any, skip_errors: bool, patience: P
         lambda collection: client.compute(collection) if futures_behind(collection) else collection,
     )
     futures = futures_in(structure)
-    found = dict(zip(futures, await results.values_of(futures, skip_errors, patience), strict=True))
+    found = dict(zip(futures, await results.values_of(futures, skip_errors, waiter), strict=True))
     gathered = replace_futures(structure, found.__getitem__)
     return None if gathered is results.SKIPPED else gathered

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tidemill.client.future import Future
 from tidemill.client.futures import results
 from tidemill.client.futures.callbacks import Callbacks
-from tidemill.client.futures.waiting import Patience, yield_slot
+from tidemill.client.futures.waiting import Waiter, yield_slot
 from tidemill.client.session.session import INHERITED_FUTURE
 from tidemill.runtime.loops import running_loop
 
@@ -115,10 +115,10 @@ class ClientExecutor(concurrent.futures.Executor):
 def _hand_over(standard: _Standard, future: Future) -> None:
     if standard.cancelled():
         return
-    patience = Patience(asynchronous=False)
+    waiter = Waiter(asynchronous=False)
     settle: Callable[[Any], None] = standard.set_result
     try:
-        outcome = patience.run(results.value_of(future, patience))
+        outcome = waiter.run(results.value_of(future, waiter))
     except BaseException as error:
         outcome, settle = error, standard.set_exception
     with contextlib.suppress(concurrent.futures.InvalidStateError):  # It was cancelled meanwhile.

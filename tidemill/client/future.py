@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tidemill.client.futures import results
-from tidemill.client.futures.states import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, Entry
-from tidemill.client.futures.waiting import Patience, yield_slot
+from tidemill.client.futures.states import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, FutureState
+from tidemill.client.futures.waiting import Waiter, yield_slot
 from tidemill.model.commands import Output
 from tidemill.model.files import check_name
 from tidemill.model.keys import Key
@@ -36,7 +36,9 @@ class Future:
 
     __slots__ = ("__weakref__", "_entry", "_held", "client", "key")
 
-    def __init__(self, key: Key, client: Client | None = None, _entry: Entry | None = None) -> None:
+    def __init__(
+        self, key: Key, client: Client | None = None, _entry: FutureState | None = None
+    ) -> None:
         self._held = False
         if _entry is None or client is None:
             client, _entry = _look_up(key, client)
@@ -79,16 +81,16 @@ class Future:
         return self._entry.status is IS_CANCELLED
 
     def result(self, timeout: Any = None) -> Any:
-        patience = Patience(self.client.asynchronous, timeout)
-        return patience.run(results.value_of(self, patience))
+        waiter = Waiter(self.client.asynchronous, timeout)
+        return waiter.run(results.value_of(self, waiter))
 
     def exception(self, timeout: Any = None) -> Any:
-        patience = Patience(self.client.asynchronous, timeout)
-        return patience.run(results.exception_of(self, patience))
+        waiter = Waiter(self.client.asynchronous, timeout)
+        return waiter.run(results.exception_of(self, waiter))
 
     def traceback(self, timeout: Any = None) -> Any:
-        patience = Patience(self.client.asynchronous, timeout)
-        return patience.run(results.traceback_of(self, patience))
+        waiter = Waiter(self.client.asynchronous, timeout)
+        return waiter.run(results.traceback_of(self, waiter))
 
     def cancel(self, reason: str | None = None, msg: str | None = None, **options: Any) -> Any:
         return self.client.cancel([self], reason=reason, msg=msg, **options)
@@ -115,7 +117,7 @@ class Future:
     __del__ = release
 
     def __await__(self) -> Generator[Any, None, Any]:
-        return results.value_of(self, Patience(asynchronous=True)).__await__()
+        return results.value_of(self, Waiter(asynchronous=True)).__await__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         found = pickling.found
@@ -156,7 +158,7 @@ class _Outputs:
         return Output(self._future, check_name(name))
 
 
-def _look_up(key: Key, client: Client | None) -> tuple[Client, Entry]:
+def _look_up(key: Key, client: Client | None) -> tuple[Client, FutureState]:
     from tidemill.client.current import get_client
 
     client = client or get_client()

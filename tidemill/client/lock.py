@@ -57,12 +57,12 @@ class Lock:
             raise ValueError("can't specify a timeout for a non-blocking call")
         seconds = 0.0 if not blocking else None if timeout is None else timeout_seconds(timeout)
         client, token = self._client or get_client(), os.urandom(8).hex()
-        patience = client._patience(asynchronous)
+        waiter = client._patience(asynchronous)
 
         async def acquire() -> bool:
             try:
                 answer = client._ask("acquire", self.name, token, seconds)
-                is_held: bool = await patience.answer(answer, f"the lock {self.name!r}")
+                is_held: bool = await waiter.answer(answer, f"the lock {self.name!r}")
             except BaseException:  # It may have been granted just as we were interrupted.
                 client._session.outbox.send(("unlock", self.name, token))
                 raise
@@ -70,7 +70,7 @@ class Lock:
                 self._held.append((client, token))
             return is_held
 
-        return patience.run(acquire())
+        return waiter.run(acquire())
 
     def _release(self, asynchronous: bool | None) -> Any:
         if not self._held:

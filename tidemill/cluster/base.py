@@ -126,7 +126,9 @@ class Cluster(Service):
 
         def collect() -> dict[Any, str]:
             own = self._own_scheduler
-            events = [(_line(when, text), name) for when, name, text in own._hub.log] if own else []
+            events = (
+                [(_line(when, text), name) for when, name, text in own._driver.log] if own else []
+            )
             logs: dict[Any, str] = {"Cluster": f"{self!r}\n"} if cluster else {}
             if scheduler:
                 logs["Scheduler"] = "".join(line for line, _ in events)
@@ -149,7 +151,7 @@ class Cluster(Service):
             story = scheduler._last_story or call_on_loop(self._aio, scheduler._story)
         if story is None:
             raise RuntimeError(f"{self!r} has run no scheduler to report on. Start it first.")
-        text = document({**story, "has_ended": scheduler and not scheduler._chronicle})
+        text = document({**story, "has_ended": scheduler and not scheduler._history})
         with open(os.path.expanduser(path), "w", encoding="utf-8", newline="") as file:
             file.write(text)
         return Done() if self.asynchronous else None

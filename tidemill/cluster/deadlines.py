@@ -14,7 +14,7 @@ from tidemill.adaptive.commitments import Commitments, commit
 from tidemill.adaptive.pools import PoolView
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.stages import Stage
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 
 Bills: TypeAlias = Mapping[str, tuple[float, float]]  # Each pool's core-seconds, and their cost.
 
@@ -35,22 +35,22 @@ class _Account:
 class Timekeeper:
     def __init__(
         self,
-        hub: Hub,
+        driver: SchedulerDriver,
         sizes: Callable[[], Mapping[PoolView, float]],
         bills: Callable[[], Bills],
         wake_controllers: Callable[[], None],
     ) -> None:
         """``sizes`` gives the most workers that each pool may have."""
-        self._hub = hub
+        self._driver = driver
         self._sizes, self._bills, self._wake_controllers = sizes, bills, wake_controllers
         self._accounts: dict[Deadline, _Account] = {}
         self._commitments = Commitments()
         self._stirred = asyncio.Event()
         self._entered = 0
-        hub.on_demand.append(self._on_demand)
-        hub.on_membership.append(lambda _: self._stirred.set())
-        hub.state.deadlines.on_count = self._on_count
-        hub.on_deadline, hub.explain_deadline = self._open, self.explain
+        driver.on_demand.append(self._on_demand)
+        driver.on_membership.append(lambda _: self._stirred.set())
+        driver.state.deadlines.on_count = self._on_count
+        driver.on_deadline, driver.explain_deadline = self._open, self.explain
 
     async def plan_when_due(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -73,7 +73,7 @@ class Timekeeper:
         """The deadline of this number, or with zero, all that have unfinished work."""
         if afresh:
             self._plan()
-        only = self._hub.state.deadlines.of.get(number)
+        only = self._driver.state.deadlines.of.get(number)
         return [self._describe(each) for each in self._commitments.of if only in (None, each)]
 
     def planned_stages(self) -> set[Stage]:
@@ -99,7 +99,7 @@ class Timekeeper:
         return " ".join([*lines, wording.describe_bill(bills)])
 
     def _open(self, number: float, deadline: Deadline) -> None:
-        known = self._hub.state.deadlines.of
+        known = self._driver.state.deadlines.of
         if len(known) > _MOST_REMEMBERED:
             self._plan()
             for old in [n for n, each in known.items() if not self._is_open(each)][:1]:
@@ -114,13 +114,13 @@ class Timekeeper:
             self._stirred.set()
 
     def _on_demand(self) -> None:
-        if self._hub.state.stages.entered != self._entered:
+        if self._driver.state.stages.entered != self._entered:
             self._stirred.set()
 
     def _plan(self) -> None:
-        hub, before, now = self._hub, self._commitments, time.monotonic()
-        sizes, self._entered = self._sizes(), hub.state.stages.entered
-        self._commitments = plan = commit(hub.state, sizes, now, time.time())
+        driver, before, now = self._driver, self._commitments, time.monotonic()
+        sizes, self._entered = self._sizes(), driver.state.stages.entered
+        self._commitments = plan = commit(driver.state, sizes, now, time.time())
         for deadline, account in self._accounts.items():
             gone = deadline.ended + deadline.cancelled
             if self._is_open(deadline):
@@ -131,10 +131,10 @@ class Timekeeper:
             account = self._accounts[deadline]
             if commitment.soonest is not None and not account.was_reported:
                 account.was_reported = True
-                hub.notify(wording.describe_miss(deadline.ends - now, commitment.soonest))
+                driver.notify(wording.describe_miss(deadline.ends - now, commitment.soonest))
         for pool in sizes:
             pool.promised = plan.workers[pool.name]
-        hub.state.placement.look_afresh()
-        hub.settle()
+        driver.state.placement.look_afresh()
+        driver.settle()
         if plan.workers != before.workers:
             self._wake_controllers()

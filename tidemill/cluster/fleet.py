@@ -80,7 +80,7 @@ class Fleet:
         templates: Callable[[], list[Spec]],
     ) -> None:
         self._scheduler = scheduler
-        self._hub = scheduler._hub
+        self._driver = scheduler._driver
         self._plan = plan
         self._instances = instances
         self._templates = templates
@@ -97,9 +97,9 @@ class Fleet:
         self._due = asyncio.Event()
         self._timer: asyncio.Handle | None = None
         self._closed = False
-        self._hub.on_membership.append(self._on_membership)
+        self._driver.on_membership.append(self._on_membership)
         self._publish_supply()
-        self._background.repeat(self._reconcile_when_due, self._hub.break_down)
+        self._background.repeat(self._reconcile_when_due, self._driver.break_down)
 
     def requested(self) -> set[Hashable]:
         return set(self._job_of)
@@ -136,7 +136,7 @@ class Fleet:
         self._due.clear()
         self._cancel_timer()
         try:
-            if not (self._closed or self._hub.closing):
+            if not (self._closed or self._driver.closing):
                 self._follow_plan()
         except Exception:
             self._due.set()
@@ -172,7 +172,7 @@ class Fleet:
     async def settled(self) -> None:
         """Wait until the jobs are those of the plan, or raise why they cannot be."""
         self.reconcile()
-        while not (self._closed or self._hub.closing):
+        while not (self._closed or self._driver.closing):
             if not (unsettled := [pool for pool, plan in self._plans() if not pool.matches(plan)]):
                 return
             for pool in unsettled:
@@ -207,7 +207,7 @@ class Fleet:
         except Exception as failure:
             error = failure
             if not self._closed:
-                self._hub.record(name, f"Job {name!r} did not start: {summarize(failure)}")
+                self._driver.record(name, f"Job {name!r} did not start: {summarize(failure)}")
         finally:
             job.closing = True
             try:
@@ -215,14 +215,14 @@ class Fleet:
                     await closing
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_FAREWELL_SECONDS):
-                        await self._hub.until(lambda: not self._live_workers(job))
+                        await self._driver.until(lambda: not self._live_workers(job))
             finally:
                 self._forget(name, error)
 
     async def _stop(self, name: Hashable, job: _Job) -> None:
         job.stopping = True
-        await self._hub.retire([self._live_workers(job)])
-        if self._live_workers(job) and not job.closing and not self._hub.closing:
+        await self._driver.retire([self._live_workers(job)])
+        if self._live_workers(job) and not job.closing and not self._driver.closing:
             job.stopping = False
             self._plan[name] = job.spec
             self._pool_of(job).stays(name)
@@ -262,7 +262,7 @@ class Fleet:
         return list(plans.items())
 
     def _live_workers(self, job: _Job) -> list[WorkerState]:
-        live = self._hub.state.roster.by_name
+        live = self._driver.state.roster.by_name
         return [live[name] for name in job.names if name in live]
 
     def _on_membership(self, change: Membership) -> None:
@@ -287,19 +287,19 @@ class Fleet:
             if error
         )
         if breakdown and not self._breakdown:
-            self._hub.notify(breakdown)
+            self._driver.notify(breakdown)
         self._breakdown, views = breakdown, self._views.values()
         healthy = [v.offer for v in views if v.offer and v.ceiling and v.name not in errors]
         planned = (job for job in self._plan.items() if pool_of(job[1]) not in errors)
-        supply = self._hub.state.supply
+        supply = self._driver.state.supply
         expected = sum(len(worker_names(*job)) for job in planned)
         known = offers if offers and len(offers) == len(specs) else None
         before = (supply.expected, supply.offers, supply.breakdown, supply.healthy)
         if (expected, known, breakdown, healthy) != before:  # It has every queue reviewed.
             supply.expected = expected
-            self._hub.state.set_supply(known, breakdown, healthy)
-        self._hub.settle()
-        self._hub.check_waiters()
+            self._driver.state.set_supply(known, breakdown, healthy)
+        self._driver.settle()
+        self._driver.check_waiters()
 
     def _shape_of(self, spec: Spec) -> WorkerShape | None:
         if id(spec) not in self._shapes:

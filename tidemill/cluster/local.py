@@ -160,7 +160,7 @@ class LocalCluster(SpecCluster):
             self._node.spawn(self._scheduler)
         await super()._start()
         if self._dask_settings:
-            self._scheduler._hub.setups.add(*dask_settings.setup_for(self._dask_settings))
+            self._scheduler._driver.setups.add(*dask_settings.setup_for(self._dask_settings))
         if self._node is not None:
             await self._node.connect()
 

@@ -22,10 +22,10 @@ from tidemill.runtime.scratch import Scratch, restore_folder
 from tidemill.runtime.server import Server
 from tidemill.scheduler.core.entities import Node
 from tidemill.scheduler.server import Scheduler
-from tidemill.worker.executor.context import Habits
+from tidemill.worker.executor.context import WorkerSettings
 from tidemill.worker.shared.environment import with_hash_seed
 from tidemill.worker.shared.options import shape_from_options
-from tidemill.worker.supervisor.launchers import Surroundings
+from tidemill.worker.supervisor.launchers import ProcessEnvironment
 
 _EXIT_SECONDS = 3.0
 _POLL_SECONDS = 0.002
@@ -38,7 +38,7 @@ class NodeProcess:
         self.settings = settings = load()
         self._parent_folder = local_directory or settings["temporary-directory"]
         self._timeout = settings.resolve("comm.timeouts.connect", death_timeout, "death_timeout")
-        self._habits = Habits.configured(settings, preload, is_at_home=True)
+        self._worker_settings = WorkerSettings.configured(settings, preload, is_at_home=True)
         self._process: subprocess.Popen[bytes] | None = None
         self._scratch: Scratch | None = None
         self._socket: socket.socket | None = None
@@ -57,7 +57,8 @@ class NodeProcess:
         path = [entry for entry in sys.path if isinstance(entry, str)]
         program = (
             f"import sys; sys.path[:] = {path!r}; "
-            f"from tidemill.worker.nodes.local_main import main; main({theirs.fileno()}, {os.getpid()})"
+            f"from tidemill.worker.nodes.local_main import main; "
+            f"main({theirs.fileno()}, {os.getpid()})"
         )
         with theirs:
             self._process = subprocess.Popen(
@@ -122,8 +123,8 @@ class NodeProcess:
         sock, self._socket = self._socket, None
         self._channel = await SocketChannel.wrap(sock)
         self._channel.attach(self)
-        if self._on_node not in self._scheduler._hub.on_node:
-            self._scheduler._hub.on_node.append(self._on_node)
+        if self._on_node not in self._scheduler._driver.on_node:
+            self._scheduler._driver.on_node.append(self._on_node)
         self._channel.send(self._instructions())
         return self._channel
 
@@ -136,9 +137,17 @@ class NodeProcess:
         scheduler, scratch = self._scheduler, self._scratch
         assert scratch is not None
         assert scheduler._files is not None
-        options = {"timeout": self._timeout, "parent_folder": scratch.path, "habits": self._habits}
+        options = {
+            "timeout": self._timeout,
+            "parent_folder": scratch.path,
+            "worker_settings": self._worker_settings,
+        }
         # What the supervisor removes if this process is killed.
-        leftovers = [scratch.path, scheduler._hub.store.folder, *map(str, scheduler._files.paths)]
+        leftovers = [
+            scratch.path,
+            scheduler._driver.store.folder,
+            *map(str, scheduler._files.paths),
+        ]
         method = self.settings["worker.start-method"]
         return ("join", scheduler._own_address, scheduler._credentials, options, method, leftovers)
 
@@ -200,7 +209,7 @@ class ProcessWorker(Server):
         return f"<ProcessWorker {self.name!r}, pid {self.pid}, {self.status.value}>"
 
     async def _start(self) -> None:
-        surroundings = Surroundings.current(self._node.settings, self._environment)
+        surroundings = ProcessEnvironment.current(self._node.settings, self._environment)
         if packages := self._packages:
             variables = surroundings.environment
             variables["PATH"] = os.pathsep.join(

@@ -23,9 +23,9 @@ class Narrator:
         self._pools = cluster._planner.pools
         self._fleet = fleet
         self._bills: dict[str, Bill] = {}
-        self._chronicle = cluster._scheduler._chronicle
-        if self._chronicle is not None:
-            self._chronicle.provider = self
+        self._history = cluster._scheduler._history
+        if self._history is not None:
+            self._history.provider = self
         self._note_changes(Counter(), "The cluster started with this many.")
 
     @contextlib.contextmanager
@@ -73,5 +73,5 @@ class Narrator:
     def _note_changes(self, before: Counter[str], reason: str) -> None:
         after = self._planned()
         for pool in before | after:
-            if self._chronicle is not None and before[pool] != after[pool]:
-                self._chronicle.decided(pool, before[pool], after[pool], reason)
+            if self._history is not None and before[pool] != after[pool]:
+                self._history.decided(pool, before[pool], after[pool], reason)

@@ -19,7 +19,7 @@ from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import Constraint, WorkerState
 from tidemill.scheduler.core.state import Membership
 from tidemill.scheduler.core.supply import reason_to_wait
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 
 if TYPE_CHECKING:
     from tidemill.cluster.deadlines import Timekeeper
@@ -32,26 +32,29 @@ _MOST_WORKERS = 10_000  # That a deadline counts on in a pool with no maximum.
 
 
 class Oversight:
-    def __init__(self, cluster: SpecCluster, hub: Hub, fleet: Jobs) -> None:
+    def __init__(self, cluster: SpecCluster, driver: SchedulerDriver, fleet: Jobs) -> None:
         self._cluster = cluster
         self._planner = planner = cluster._planner
-        self._hub = hub
+        self._driver = driver
         self._fleet = fleet
         self._plans: dict[str, set[Hashable]] = {}
         self._stranded_rounds = 0
         self.has_budget = asyncio.Event()
-        planner.stages, planner.unknown_seconds = hub.state.stages, hub.state.durations.unknown
-        hub.on_membership.append(self._on_membership)
-        hub.on_imports.append(self._on_imports)
-        hub.explain_supply, hub.on_deadline = self.explain, self._on_first_deadline
-        hub.count_planned = lambda names: len(cluster.plan.intersection(names))
-        hub.place_worker = self._place
+        planner.stages, planner.unknown_seconds = (
+            driver.state.stages,
+            driver.state.durations.unknown,
+        )
+        driver.on_membership.append(self._on_membership)
+        driver.on_imports.append(self._on_imports)
+        driver.explain_supply, driver.on_deadline = self.explain, self._on_first_deadline
+        driver.count_planned = lambda names: len(cluster.plan.intersection(names))
+        driver.place_worker = self._place
         self._timekeeper: Timekeeper | None = None
         self.narrator = Narrator(cluster, fleet)
 
     def survey(self) -> None:
         """Tell the planner how each pool stands."""
-        cluster, roster, now = self._cluster, self._hub.state.roster, time.monotonic()
+        cluster, roster, now = self._cluster, self._driver.state.roster, time.monotonic()
         self._plans = plans = {name: set[Hashable]() for name in self._planner.pools}
         for job, spec in cluster.worker_spec.items():
             plans[spec.get("pool", MAIN)].update(worker_names(job, spec))
@@ -106,22 +109,22 @@ class Oversight:
             self._cluster._wake_controllers()
 
     async def speak_up_for_stranded_tasks(self) -> None:
-        hub = self._hub
+        driver = self._driver
         await asyncio.sleep(_STRANDED_SECONDS / 2)
-        no_workers = not self._cluster.worker_spec and not hub.state.roster.workers
+        no_workers = not self._cluster.worker_spec and not driver.state.roster.workers
         planned = self._timekeeper.planned_stages() if self._timekeeper and no_workers else ()
-        is_stranded = no_workers and any(s not in planned for s in hub.state.stages.sample())
+        is_stranded = no_workers and any(s not in planned for s in driver.state.stages.sample())
         self._stranded_rounds = self._stranded_rounds + 1 if is_stranded else 0
         if self._stranded_rounds == 2:
-            hub.notify(f"Tasks are waiting, but no worker is planned. {self.explain()}")
+            driver.notify(f"Tasks are waiting, but no worker is planned. {self.explain()}")
         elif not is_stranded and len(self._planner.pools) > 1:
             self.survey()
             for line in self._lack_of_room(None):
-                hub.notify_once(f"Tasks are waiting. {line}")
+                driver.notify_once(f"Tasks are waiting. {line}")
 
     def _lack_of_room(self, needs: Needs | None) -> list[str]:
         """For the first tasks that neither a pool nor a worker that is here can run."""
-        state = self._hub.state
+        state = self._driver.state
         shapes = [stage.needs for stage in state.stages.sample()] if needs is None else [needs]
         lines = (
             line
@@ -137,10 +140,10 @@ class Oversight:
         cluster = self._cluster
         cluster._scheduler._is_main_pools = self._planner.is_main_pools
         self._timekeeper = Timekeeper(
-            self._hub, self._sizes, self.narrator.spent, cluster._wake_controllers
+            self._driver, self._sizes, self.narrator.spent, cluster._wake_controllers
         )
-        cluster._background.repeat(self._timekeeper.plan_when_due, self._hub.break_down)
-        self._hub.on_deadline(number, deadline)
+        cluster._background.repeat(self._timekeeper.plan_when_due, self._driver.break_down)
+        self._driver.on_deadline(number, deadline)
 
     def _sizes(self) -> dict[PoolView, float]:
         """The most workers that each pool can be counted on for."""
@@ -158,14 +161,14 @@ class Oversight:
             worker.pool, worker.speed = pool.name, pool.speed
 
     def _stop_everything(self) -> None:
-        state = self._hub.state
+        state = self._driver.state
         with self.narrator.deciding("The budget is spent, so every job stops."):
             self._cluster.worker_spec.clear()
         for node in state.nodes.values():
             ours = [w for w in node.workers if node.job or w.name in self._cluster._instances]
             state.retire(ours, force=True, wait=False, grace=0)
         self._fleet.reconcile()
-        self._hub.settle()
+        self._driver.settle()
 
     def _pools_of(self, name: Any) -> list[PoolView]:
         return [self._planner.pools[pool] for pool, plan in self._plans.items() if name in plan]

@@ -259,13 +259,13 @@ class SpecCluster(Cluster):
         scheduler = self._own_scheduler = await self._scheduler
         if self.new_spec is not None and (shape := shape_of(self.new_spec)):
             scheduler._pool_threads = shape.nthreads
-        scheduler._hub.on_demand.append(self._wake_controllers)
+        scheduler._driver.on_demand.append(self._wake_controllers)
         self._background.spawn(self._close_with_scheduler())
         await self._before_jobs()
         self._fleet = self._make_fleet()
-        self._oversight = oversight = Oversight(self, scheduler._hub, self._fleet)
+        self._oversight = oversight = Oversight(self, scheduler._driver, self._fleet)
         self._background.repeat(oversight.speak_up_for_stranded_tasks)
-        self._background.repeat(oversight.check_budget, scheduler._hub.break_down)
+        self._background.repeat(oversight.check_budget, scheduler._driver.break_down)
         self._fleet.reconcile()
         oversight.survey()
         await self._fleet.settled()

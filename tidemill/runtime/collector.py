@@ -12,7 +12,7 @@ _FEW_TASKS = 10_000
 _FREEZE_EVERY = 20_000
 
 
-class CollectorRelief:
+class GcFreezer:
     def __init__(self) -> None:
         self._frozen = False
         self._added = 0

@@ -45,10 +45,10 @@ from tidemill.scheduler.core.demand import (
 from tidemill.scheduler.core.entities import Task, WorkerState
 from tidemill.scheduler.core.state import Rules, SchedulerState
 from tidemill.scheduler.driver.client_session import ClientSession
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.driver.worker_sessions import NodeSession
 from tidemill.scheduler.history import pages
-from tidemill.scheduler.history.run_history import Chronicle
+from tidemill.scheduler.history.run_history import RunHistory
 from tidemill.scheduler.reporting import reports
 
 if TYPE_CHECKING:
@@ -145,16 +145,16 @@ class Scheduler(Server):
         self._nodes: dict[str, NodeSession] = {}
         self._pool_threads = 1  # The threads of a worker that its cluster would start.
         self._is_main_pools: Callable[[Needs], bool] | None = None  # Set if there are others.
-        self._running_hub: Hub | None = None
+        self._running_hub: SchedulerDriver | None = None
         self._files: ConnectionFiles | None = None
         self._dashboard: Dashboard | None = None
         self._dashboard_link = ""
-        self._chronicle: Chronicle | None = None
+        self._history: RunHistory | None = None
         self._last_story: pages.Page | None = None
 
     @property
     def address(self) -> str:
-        return self._hub.state.replicas.spill.source.address
+        return self._driver.state.replicas.spill.source.address
 
     @property
     def workers(self) -> Mapping[str, WorkerState]:
@@ -199,7 +199,7 @@ class Scheduler(Server):
         return f"<Scheduler {where}, workers: {len(self.workers)}, tasks: {len(self.tasks)}>"
 
     @property
-    def _hub(self) -> Hub:
+    def _driver(self) -> SchedulerDriver:
         if self._running_hub is None:
             raise RuntimeError("This scheduler has not started. Await it, or its cluster, first.")
         return self._running_hub
@@ -222,27 +222,29 @@ class Scheduler(Server):
         parent = settings["scheduler.spill-directory"] or settings["temporary-directory"]
         store = Store("scheduler", parent, self._credentials)
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
-        self._running_hub = hub = Hub(self._state, store, heartbeat, settings["worker.output-rate"])
-        hub.on_breakdown = self._close_soon
-        self._chronicle = chronicle = Chronicle(hub)
+        self._running_hub = driver = SchedulerDriver(
+            self._state, store, heartbeat, settings["worker.output-rate"]
+        )
+        driver.on_breakdown = self._close_soon
+        self._history = history = RunHistory(driver)
         if self._run_directory is not None:
             from tidemill.scheduler.recording.recorder import Recorder
 
-            self._recorder = Recorder(hub, self._run_directory, self._credentials)
+            self._recorder = Recorder(driver, self._run_directory, self._credentials)
         await self._listener.start(self._host, self._port)
         self._state.replicas.spill.source = store.source(self._listener.address)
         if not is_loopback(self._host) and not self._credentials.tls:
             text = f"{self.address} is open to the network: authenticated, but not encrypted."
-            hub.record(None, text, logging.WARNING)
+            driver.record(None, text, logging.WARNING)
         if self._dashboard_at is not None:
-            feed = Feed(self._status, functools.partial(pages.page, chronicle), pages.PAGES)
+            feed = Feed(self._status, functools.partial(pages.page, history), pages.PAGES)
             self._dashboard = Dashboard(feed, *self._dashboard_at)
             self._dashboard_link = self._dashboard.publish(settings["dashboard.link"])
         places = self._contacts or [(host, 0) for host in candidate_hosts(self._host)]
         addresses = [self._address_at(*place) for place in places]
         self._files = ConnectionFiles(addresses, self._credentials, self._scheduler_file)
         if self._worker_ttl:
-            hub.background.repeat(self._give_up_silent_nodes, hub.break_down)
+            driver.background.repeat(self._give_up_silent_nodes, driver.break_down)
 
     async def _close(self) -> None:
         if recorder := self._recorder:
@@ -254,33 +256,33 @@ class Scheduler(Server):
             self._files.remove()
         if self._running_hub is None:
             return
-        hub = self._running_hub
+        driver = self._running_hub
         self._end_story()
-        hub.closing = True
-        hub.broadcast.close()
-        hub.check_waiters()
-        for channel in [*hub.clients, *(hub.channels[node] for node in hub.silence)]:
+        driver.closing = True
+        driver.broadcast.close()
+        driver.check_waiters()
+        for channel in [*driver.clients, *(driver.channels[node] for node in driver.silence)]:
             channel.send(("goodbye",))
             channel.close()
         if self._dashboard is not None:
             await self._dashboard.close()
         await self._listener.close()
-        await hub.background.close()
-        await hub.store.close()
+        await driver.background.close()
+        await driver.store.close()
         self._state.roster.workers.clear()
         self._state.graph.tasks.clear()
-        hub.relief.note(0)
+        driver.relief.note(0)
 
     def _story(self) -> pages.Page | None:
         """The whole run, as it stands or as it ended."""
-        return pages.whole(self._chronicle) if self._chronicle else self._last_story
+        return pages.whole(self._history) if self._history else self._last_story
 
     def _end_story(self) -> None:
         try:
             self._last_story = self._story()
         except Exception:  # Nothing may keep a cluster from closing.
             logger.exception("The run's story could not be kept for report()")
-        self._chronicle = None
+        self._history = None
 
     def _connect_locally(self) -> Channel:
         """A client's channel, for a client on this scheduler's own loop."""
@@ -289,11 +291,13 @@ class Scheduler(Server):
         return theirs
 
     def _admit_client(self, channel: Channel) -> ClientSession:
-        return ClientSession(self._hub, channel, self._identity(), self._close_soon, self._recorder)
+        return ClientSession(
+            self._driver, channel, self._identity(), self._close_soon, self._recorder
+        )
 
     def _admit(self, channel: Channel, hello: Message) -> Receiver | None:
         role, *details = hello
-        if self._hub.closing:
+        if self._driver.closing:
             if role in ("client", "node"):
                 channel.send(("goodbye",))
             return None
@@ -304,7 +308,7 @@ class Scheduler(Server):
         if role == "node":
             source = Source(*details[0])
             session = self._nodes[source.address] = NodeSession(
-                self._hub, channel, source, *details[1:]
+                self._driver, channel, source, *details[1:]
             )
             channel.ended.add_done_callback(lambda _: self._nodes.pop(source.address, None))
             return session
@@ -315,9 +319,9 @@ class Scheduler(Server):
             return self._nodes[info.node].admit_slot(channel, info, details[1])
         if role == "files":
             conversation = Conversation(channel)
-            self._hub.background.spawn(serve_files(conversation))
+            self._driver.background.spawn(serve_files(conversation))
             return conversation
-        return self._hub.store.serve(channel, hello)
+        return self._driver.store.serve(channel, hello)
 
     def _identity(self) -> dict[str, Any]:
         return {
@@ -336,14 +340,14 @@ class Scheduler(Server):
 
     async def _give_up_silent_nodes(self) -> None:
         # Silence is counted in our own ticks, so a pause of this loop is not held against nodes.
-        hub, tick, ttl = self._hub, self._hub.heartbeat, self._worker_ttl
+        driver, tick, ttl = self._driver, self._driver.heartbeat, self._worker_ttl
         await asyncio.sleep(tick)
-        for node in list(hub.silence):
-            hub.silence[node] += tick
-            if hub.silence[node] > ttl:
+        for node in list(driver.silence):
+            driver.silence[node] += tick
+            if driver.silence[node] > ttl:
                 text = f"Giving up the node {node.source.address}: silent for {ttl:g} s."
-                hub.record(None, text, logging.WARNING)
-                hub.hang_up_on(node, f"lost contact together with its node for {ttl:g} s")
+                driver.record(None, text, logging.WARNING)
+                driver.hang_up_on(node, f"lost contact together with its node for {ttl:g} s")
 
 
 async def _to_the_end(work: Awaitable[None]) -> None:

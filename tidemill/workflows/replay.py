@@ -65,7 +65,7 @@ async def replay(
         def note_workers(_: Membership) -> None:
             record.workers.append((time.monotonic() - began, len(cluster.scheduler.workers)))
 
-        cluster.scheduler._hub.on_membership.append(note_workers)
+        cluster.scheduler._driver.on_membership.append(note_workers)
         cluster.adapt(minimum=0, maximum=maximum)
         running = asyncio.create_task(_run(client, record, time_scale, began))
         try:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tidemill.client.display.tally import Tally
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.futures.waiting import Patience, yield_slot
+from tidemill.client.futures.waiting import Waiter, yield_slot
 from tidemill.dashboard.cards import bars
 from tidemill.model.arguments import check_foreign_options
 from tidemill.runtime.background import Background
@@ -46,7 +46,7 @@ def progress(
     if found and found[0].client.asynchronous and running_loop():
         return _background.spawn(_in_terminal(tally, blocking=False))
     yield_slot()
-    Patience(asynchronous=False).run(_in_terminal(tally, blocking=True))
+    Waiter(asynchronous=False).run(_in_terminal(tally, blocking=True))
     return None if found or not running_loop() else asyncio.gather()
 
 

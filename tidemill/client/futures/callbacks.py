@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tidemill.client.future import Future
-from tidemill.client.futures.states import LOCK, Entry
+from tidemill.client.futures.states import LOCK, FutureState
 
 logger = logging.getLogger("tidemill.client")
 
@@ -24,7 +24,7 @@ class _Callback:
     ) -> None:
         self.runner, self.future, self.function = runner, future, function
 
-    def notify(self, entry: Entry) -> None:
+    def notify(self, entry: FutureState) -> None:
         self.runner.enqueue(self)
 
     def run(self) -> None:

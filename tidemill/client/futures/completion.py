@@ -7,8 +7,15 @@ from typing import Any, NamedTuple, Self
 from tidemill.client.future import Future
 from tidemill.client.futures import results
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.futures.states import IS_CANCELLED, IS_ERROR, IS_PENDING, LOCK, Entry, unwatch
-from tidemill.client.futures.waiting import Patience, Signal, yield_slot
+from tidemill.client.futures.states import (
+    IS_CANCELLED,
+    IS_ERROR,
+    IS_PENDING,
+    LOCK,
+    FutureState,
+    unwatch,
+)
+from tidemill.client.futures.waiting import Signal, Waiter, yield_slot
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.failures import raisable
 from tidemill.runtime.loops import running_loop
@@ -29,17 +36,17 @@ def wait(fs: Any, timeout: Any = None, return_when: str = "ALL_COMPLETED") -> An
     if return_when not in ("ALL_COMPLETED", "FIRST_COMPLETED"):
         raise NotImplementedError("return_when must be 'ALL_COMPLETED' or 'FIRST_COMPLETED'.")
     futures = futures_in(fs)
-    patience = Patience(bool(futures) and futures[0].client.asynchronous, timeout)
-    return patience.run(_wait(futures, return_when == "FIRST_COMPLETED", patience))
+    waiter = Waiter(bool(futures) and futures[0].client.asynchronous, timeout)
+    return waiter.run(_wait(futures, return_when == "FIRST_COMPLETED", waiter))
 
 
-async def _wait(futures: list[Future], first: bool, patience: Patience) -> DoneAndNotDoneFutures:
-    await patience.futures(futures, first=first)
+async def _wait(futures: list[Future], first: bool, waiter: Waiter) -> DoneAndNotDoneFutures:
+    await waiter.futures(futures, first=first)
     for future in futures:
         if future._entry.status is IS_ERROR:
             future.client._session.check_not_inherited()
         elif future._entry.status is IS_CANCELLED:
-            await results.value_of(future, patience)
+            await results.value_of(future, waiter)
     not_done = {future for future in futures if first and future._entry.status is IS_PENDING}
     return DoneAndNotDoneFutures({each for each in futures if each not in not_done}, not_done)
 
@@ -64,9 +71,9 @@ class as_completed:
     ) -> None:
         self._with_results = with_results
         self._raise_errors = raise_errors
-        self._blocking_patience = Patience(False, timeout)
-        self._async_patience = Patience(True, timeout)
-        self._pending: dict[Entry, list[Future]] = {}
+        self._blocking_patience = Waiter(False, timeout)
+        self._async_patience = Waiter(True, timeout)
+        self._pending: dict[FutureState, list[Future]] = {}
         self._ready: deque[Future] = deque()
         self._signals: list[Signal] = []
         self._watcher = _Arrivals(self._pending, self._ready, self._signals)
@@ -135,7 +142,7 @@ class as_completed:
     def __del__(self) -> None:
         self._pending.clear()  # The entries still watch, and would keep the futures alive.
 
-    async def _next(self, patience: Patience) -> Any:
+    async def _next(self, waiter: Waiter) -> Any:
         while True:
             with LOCK:
                 if self._ready:
@@ -144,39 +151,39 @@ class as_completed:
                 if not self._pending:
                     return None
                 next(iter(self._pending.values()))[0].client._session.check_not_inherited()
-                if patience.blocking and (loop := running_loop()):
+                if waiter.blocking and (loop := running_loop()):
                     self._refuse_to_block(loop)
-                self._signals.append(signal := Signal(patience.blocking))
+                self._signals.append(signal := Signal(waiter.blocking))
             yield_slot()
-            await patience.signal(signal, "the next future to finish")
-        return (future, await self._result(future, patience)) if self._with_results else future
+            await waiter.signal(signal, "the next future to finish")
+        return (future, await self._result(future, waiter)) if self._with_results else future
 
     def _refuse_to_block(self, loop: object) -> None:
         if next(iter(self._pending.values()))[0].client._aio is loop:
             raise RuntimeError("These futures' client is asynchronous. Use 'async for', not 'for'.")
 
-    async def _result(self, future: Future, patience: Patience) -> Any:
+    async def _result(self, future: Future, waiter: Waiter) -> Any:
         try:
-            return await results.value_of(future, patience)
+            return await results.value_of(future, waiter)
         except Exception as error:
             if isinstance(error, FutureCancelledError) and future.cancelled():
                 return error
             if future._entry.status is not IS_ERROR:
                 raise
-        raised = await results.exception_of(future, patience)
+        raised = await results.exception_of(future, waiter)
         if raised is None:  # It has been retried meanwhile.
-            return await self._result(future, patience)
+            return await self._result(future, waiter)
         if self._raise_errors:
             raise raisable(raised)
         return type(raised), raised, raised.__traceback__
 
 
 class _Arrivals(NamedTuple):
-    pending: dict[Entry, list[Future]]
+    pending: dict[FutureState, list[Future]]
     ready: deque[Future]
     signals: list[Signal]
 
-    def notify(self, entry: Entry) -> None:
+    def notify(self, entry: FutureState) -> None:
         self.ready.extend(self.pending.pop(entry, ()))
         self.wake()
 

@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from tidemill.client.futures.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, IS_PENDING, LOCK
-from tidemill.client.futures.waiting import Patience
+from tidemill.client.futures.waiting import Waiter
 from tidemill.client.session import bulk
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.failures import raisable, restore, serialization_failure
@@ -30,11 +30,11 @@ class _Reading(threading.local):
 reading = _Reading()
 
 
-async def value_of(future: Future, patience: Patience) -> Any:
+async def value_of(future: Future, waiter: Waiter) -> Any:
     entry = future._entry
     while True:
         if entry.status is IS_PENDING:
-            await patience.futures([future])
+            await waiter.futures([future])
         outcome = entry.outcome
         if entry.status is IS_FINISHED and isinstance(outcome, bytes):
             return _unpickle(future, pickle.loads, outcome)
@@ -42,18 +42,18 @@ async def value_of(future: Future, patience: Patience) -> Any:
             continue
         if outcome[0] in (FAILED, CANCELLED):
             raise raisable(_error(future, outcome))
-        if outcome[0] == STORED and (file := await bulk.open_result(future, outcome[1], patience)):
+        if outcome[0] == STORED and (file := await bulk.open_result(future, outcome[1], waiter)):
             with file:
                 return _unpickle(future, read_blob, file)
 
 
-async def values_of(futures: Sequence[Future], skip_errors: bool, patience: Patience) -> list[Any]:
+async def values_of(futures: Sequence[Future], skip_errors: bool, waiter: Waiter) -> list[Any]:
     """The values in order. The first failure is raised as soon as it is known."""
-    await patience.futures(futures, stop_on_error=not skip_errors)
+    await waiter.futures(futures, stop_on_error=not skip_errors)
     if not skip_errors:
         for future in futures:
             if future._entry.status is IS_ERROR or future._entry.status is IS_CANCELLED:
-                await value_of(future, patience)
+                await value_of(future, waiter)
     values = []
     for future in futures:
         outcome = future._entry.outcome
@@ -61,7 +61,7 @@ async def values_of(futures: Sequence[Future], skip_errors: bool, patience: Pati
             if outcome and type(outcome) is bytes:
                 values.append(_unpickle(future, pickle.loads, outcome))
             else:
-                values.append(await value_of(future, patience))
+                values.append(await value_of(future, waiter))
         except BaseException as error:
             failed = future._entry.status is IS_ERROR or future._entry.status is IS_CANCELLED
             if not (skip_errors and failed) or isinstance(error, KeyboardInterrupt):
@@ -70,9 +70,9 @@ async def values_of(futures: Sequence[Future], skip_errors: bool, patience: Pati
     return values
 
 
-async def exception_of(future: Future, patience: Patience) -> BaseException | None:
+async def exception_of(future: Future, waiter: Waiter) -> BaseException | None:
     while True:
-        await patience.futures([future])
+        await waiter.futures([future])
         with LOCK:
             status, outcome = future._entry.status, future._entry.outcome
         if status is IS_CANCELLED:
@@ -81,8 +81,8 @@ async def exception_of(future: Future, patience: Patience) -> BaseException | No
             return _error(future, outcome) if status is IS_ERROR else None
 
 
-async def traceback_of(future: Future, patience: Patience) -> TracebackType | None:
-    error = await exception_of(future, patience)
+async def traceback_of(future: Future, waiter: Waiter) -> TracebackType | None:
+    error = await exception_of(future, waiter)
     return None if error is None else error.__traceback__
 
 

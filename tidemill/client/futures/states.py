@@ -18,11 +18,11 @@ _STATUS = {STORED: IS_FINISHED, FAILED: IS_ERROR, CANCELLED: IS_CANCELLED, PENDI
 
 
 class Watcher(Protocol):
-    def notify(self, entry: "Entry") -> None:
+    def notify(self, entry: "FutureState") -> None:
         """Called once, under the lock, when the entry is no longer pending. Must not block."""
 
 
-class Entry:
+class FutureState:
     """The state that all futures of one key share. Change it only under the lock."""
 
     __slots__ = ("batch", "key", "origin", "outcome", "references", "status", "watchers")
@@ -53,7 +53,7 @@ class Entry:
             watcher.notify(self)
 
 
-def unwatch(entries: Iterable[Entry], watcher: Watcher) -> None:
+def unwatch(entries: Iterable[FutureState], watcher: Watcher) -> None:
     for entry in entries:
         if entry.watchers:
             with LOCK:

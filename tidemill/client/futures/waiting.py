@@ -1,6 +1,6 @@
 """Waiting, written once for both forms.
 
-Operations are coroutines that wait only through a ``Patience``. In the blocking form it blocks
+Operations are coroutines that wait only through a ``Waiter``. In the blocking form it blocks
 instead of suspending, so the coroutine runs to its end in the caller's thread with no loop.
 """
 
@@ -12,7 +12,7 @@ import time
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tidemill.client.futures.states import IS_FINISHED, LOCK, Entry, unwatch
+from tidemill.client.futures.states import IS_FINISHED, LOCK, FutureState, unwatch
 from tidemill.model.arguments import timeout_seconds
 from tidemill.worker.executor.context import current
 
@@ -66,7 +66,7 @@ class _Countdown:
         self.stop_on_error = stop_on_error
         self.signal = signal
 
-    def notify(self, entry: Entry) -> None:
+    def notify(self, entry: FutureState) -> None:
         self.remaining -= 1
         if self.remaining <= 0 or (self.stop_on_error and entry.status is not IS_FINISHED):
             self.signal.set()
@@ -78,7 +78,7 @@ def yield_slot(*, to_wait: bool = False) -> None:
         current.secede(to_wait)
 
 
-class Patience:
+class Waiter:
     """Whether one operation blocks or suspends, and until when."""
 
     __slots__ = ("_deadline", "_timeout", "blocking")

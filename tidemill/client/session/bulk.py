@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from tidemill.client.futures.waiting import Patience
+from tidemill.client.futures.waiting import Waiter
 from tidemill.client.session.session import Session
 from tidemill.model.keys import Key
 from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome, Source
@@ -72,7 +72,7 @@ def _nameless_file(session: Session) -> BinaryIO:
     return tempfile.TemporaryFile(dir=folder)
 
 
-async def open_result(future: Future, name: str, patience: Patience) -> BinaryIO | None:
+async def open_result(future: Future, name: str, waiter: Waiter) -> BinaryIO | None:
     """The file of a stored result, or None if it was lost and the future is pending again."""
     session, what = future.client._session, f"the result of {future.key!r}"
     unreadable: list[str] = []
@@ -82,7 +82,7 @@ async def open_result(future: Future, name: str, patience: Patience) -> BinaryIO
             raise ConnectionError(
                 f"Cannot fetch {what}: {session.ended}. Large results must be read before that."
             )
-        located = await patience.answer(session.ask("locate", future.key, name, unreadable), what)
+        located = await waiter.answer(session.ask("locate", future.key, name, unreadable), what)
         if future._entry.outcome[:2] != (STORED, name):
             return None
         if located is None:
@@ -96,7 +96,7 @@ async def open_result(future: Future, name: str, patience: Patience) -> BinaryIO
             loop = future.client._aio
             assert loop is not None
             download = asyncio.run_coroutine_threadsafe(_download(session, name, sources), loop)
-            return await patience.answer(download, what)
+            return await waiter.answer(download, what)
         except Unavailable as error:
             problem, unreadable = error, [source.address for source in sources]
     raise OSError(f"Could not fetch {what}: {problem or 'the scheduler no longer has it'}")

@@ -13,17 +13,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tidemill.client.fingerprint.provenance import sources
-from tidemill.client.futures.states import IS_PENDING, LOCK, Entry
+from tidemill.client.futures.states import IS_PENDING, LOCK, FutureState
 from tidemill.client.session.log_levels import chosen_levels
 from tidemill.client.session.outbox import Outbox
 from tidemill.model.keys import Key
 from tidemill.protocol.messages import CANCELLED, FAILED, Failure, Message, Outcome, Source
 from tidemill.protocol.pickling import dumps
-from tidemill.protocol.storage.connection_pool import Lines
+from tidemill.protocol.storage.connection_pool import ConnectionPool
 from tidemill.protocol.wire.channel import Channel
 from tidemill.protocol.wire.handshake import Credentials
 from tidemill.runtime.background import Background
-from tidemill.runtime.collector import CollectorRelief
+from tidemill.runtime.collector import GcFreezer
 from tidemill.runtime.forks import INHERITED
 from tidemill.runtime.printing import show
 
@@ -40,11 +40,11 @@ _last_shown: dict[str, int] = {}  # For each scheduler, since this process may h
 class Session:
     def __init__(self, temporary_directory: str | None) -> None:
         self.temporary_directory = temporary_directory
-        self.entries: dict[Key, Entry] = {}
+        self.entries: dict[Key, FutureState] = {}
         self.background = Background(logger)
-        self.dropped: deque[Entry] = deque()  # One item for each future that has gone.
+        self.dropped: deque[FutureState] = deque()  # One item for each future that has gone.
         self.outbox = Outbox(self.background, self._catch_up, self.dropped)
-        self.relief = CollectorRelief()
+        self.relief = GcFreezer()
         self.is_open = False
         self.is_recorded = True  # Its scheduler has a run directory, or may have.
         self.ended = ""  # Why, once it has.
@@ -65,7 +65,7 @@ class Session:
         _sessions.add(self)
 
     async def open(self, channel: Channel, address: str, credentials: Credentials) -> None:
-        self._channel, self.address, self.lines = channel, address, Lines(credentials)
+        self._channel, self.address, self.lines = channel, address, ConnectionPool(credentials)
         channel.attach(self)
         await self._welcomed.wait()
         self.check_not_ended()
@@ -114,11 +114,11 @@ class Session:
         while self.dropped:
             self._release_some()
 
-    def hold(self, key: Key) -> Entry:
+    def hold(self, key: Key) -> FutureState:
         """Count one more future of a key. The caller holds the lock, and tells the scheduler."""
         entry = self.entries.get(key)
         if entry is None:
-            entry = self.entries[key] = Entry(key, self._batch)
+            entry = self.entries[key] = FutureState(key, self._batch)
         entry.references += 1
         return entry
 
@@ -134,7 +134,7 @@ class Session:
         return answer
 
     def cancel(
-        self, entries: Iterable[Entry], force: bool, reason: str
+        self, entries: Iterable[FutureState], force: bool, reason: str
     ) -> concurrent.futures.Future[Any]:
         with LOCK:
             keys = [entry.key for entry in entries if self._forget(entry, (CANCELLED, reason))]
@@ -237,7 +237,7 @@ class Session:
                 self._start_batch()
         self.relief.note(len(self.entries))
 
-    def _forget(self, entry: Entry, outcome: Outcome) -> bool:
+    def _forget(self, entry: FutureState, outcome: Outcome) -> bool:
         if self.entries.get(entry.key) is not entry:
             return False
         del self.entries[entry.key]

@@ -17,7 +17,7 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 from tidemill.client.fingerprint.fingerprint import ATOMS, CANONICAL
 from tidemill.client.fingerprint.provenance import packages
 from tidemill.client.future import Future
-from tidemill.client.futures.states import IS_CANCELLED, IS_PENDING, LOCK, Entry
+from tidemill.client.futures.states import IS_CANCELLED, IS_PENDING, LOCK, FutureState
 from tidemill.client.session.bulk import Upload
 from tidemill.client.session.outbox import CALLS_PER_TURN, Header
 from tidemill.client.session.session import Session
@@ -144,7 +144,7 @@ class Submitter:
         lineage = self._lineage(origin, known.modules) if known else Lineage(origin)
         return self.provide(key, packed, lineage, pickled_type(value), workers)
 
-    def want(self, key: Any, origin: bytes | None = None) -> Entry:
+    def want(self, key: Any, origin: bytes | None = None) -> FutureState:
         """Hold a key that someone else has submitted."""
         key, session = check_key(key), self._session
         with LOCK:
@@ -320,11 +320,11 @@ class Submitter:
             return Future(key, self._client, self._session.hold(key))
 
     def _cancelled(self, key: Key, reason: str) -> Future:
-        entry = Entry(key, 0)
+        entry = FutureState(key, 0)
         entry.settle((CANCELLED, reason))
         return Future(key, self._client, entry)
 
-    def _hold(self, key: Key, origin: bytes) -> Entry:
+    def _hold(self, key: Key, origin: bytes) -> FutureState:
         """A key keeps the meaning that it had first. The caller holds the lock."""
         entry = self._session.hold(key)
         if entry.references == 1:

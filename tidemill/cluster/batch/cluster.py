@@ -202,7 +202,7 @@ class BatchCluster(SpecCluster):
 
     def _make_fleet(self) -> BatchFleet:
         return BatchFleet(
-            self._scheduler._hub,
+            self._scheduler._driver,
             self._worker_spec,
             self._instances,
             self._templates,
@@ -219,7 +219,7 @@ class BatchCluster(SpecCluster):
                 if Path(earlier).name.startswith("tidemill-run-"):
                     await asyncio.to_thread(self._backend.cancel_all_of, earlier)
             except (OSError, subprocess.SubprocessError) as error:
-                self._scheduler._hub.notify(f"An earlier run may have left jobs: {error}")
+                self._scheduler._driver.notify(f"An earlier run may have left jobs: {error}")
 
     async def _close(self) -> None:
         await super()._close()

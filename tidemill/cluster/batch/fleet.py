@@ -27,7 +27,7 @@ from tidemill.scheduler.core.entities import Node, Task, WorkerState
 from tidemill.scheduler.core.expiry import cut_off, expire_nodes
 from tidemill.scheduler.core.lifetimes import hand_over_seconds
 from tidemill.scheduler.core.state import Membership
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 
 logger = logging.getLogger("tidemill.cluster")
 
@@ -75,7 +75,7 @@ class Seat:
 class BatchFleet:
     def __init__(
         self,
-        hub: Hub,
+        driver: SchedulerDriver,
         plan: dict[Any, Spec],
         seats: dict[Any, Any],
         templates: Callable[[], list[Spec]],
@@ -84,7 +84,7 @@ class BatchFleet:
         folder: Path,
         idle_timeout: float | None,
     ) -> None:
-        self._hub = hub
+        self._driver = driver
         self._system = backend.name
         self._plan = plan
         self._seats = seats
@@ -98,9 +98,9 @@ class BatchFleet:
             self.ledger,
             self._requests,
             folder,
-            hub.notify_once,
+            driver.notify_once,
             self._on_change,
-            hub.break_down,
+            driver.break_down,
         )
         self.submitted = self._dispatcher.submitted
         self._job_of: dict[Node, Job] = {}
@@ -111,9 +111,9 @@ class BatchFleet:
         self._ended: deque[JobRow] = deque(maxlen=MOST_ENDED)
         self._closed = False
         self._background = Background(logger)
-        hub.on_node.append(self._on_node)
-        hub.on_membership.append(self._on_membership)
-        self._background.repeat(self._tick, hub.break_down)
+        driver.on_node.append(self._on_node)
+        driver.on_membership.append(self._on_membership)
+        self._background.repeat(self._tick, driver.break_down)
 
     def requested(self) -> set[Hashable]:
         seats = {job.seat for job in list(self.ledger.jobs.values()) if not job.spent}
@@ -181,12 +181,12 @@ class BatchFleet:
         self._step()
 
     def _step(self) -> None:
-        hub, now = self._hub, time.monotonic()
-        if self._closed or hub.closing:
+        driver, now = self._driver, time.monotonic()
+        if self._closed or driver.closing:
             return
         self._learn_pools()
-        state = hub.state
-        has_work = bool(state.stages.active or hub.awaiting_workers)
+        state = driver.state
+        has_work = bool(state.stages.active or driver.awaiting_workers)
         if has_work or state.runs.finished != self._finished:
             self._worked_at, self._finished = now, state.runs.finished
         seats = {seat: pool_of(spec) for seat, spec in self._plan.items()}
@@ -203,7 +203,7 @@ class BatchFleet:
         expire_nodes(state, now)
         self._publish_supply()
         self._report_long_waits(now)
-        hub.settle()
+        driver.settle()
 
     def _row(self, job: Job, now: float) -> JobRow:
         ends = self.ledger.end_of(job) if job.phase is Phase.RUNNING else math.inf
@@ -240,13 +240,13 @@ class BatchFleet:
             else:
                 healthy.append(offer)
         planned = [(s, spec) for s, spec in self._plan.items() if not self._has_stopped(spec)]
-        self._hub.state.supply.expected = sum(len(worker_names(*seat)) for seat in planned)
+        self._driver.state.supply.expected = sum(len(worker_names(*seat)) for seat in planned)
         supply = (offers, "\n".join(problems), healthy)
-        if supply != self._supply or supply[1] != self._hub.state.supply.breakdown:
+        if supply != self._supply or supply[1] != self._driver.state.supply.breakdown:
             self._supply = supply
-            self._hub.notify_once(supply[1])
-            self._hub.state.set_supply(*supply)
-            self._hub.check_waiters()
+            self._driver.notify_once(supply[1])
+            self._driver.state.set_supply(*supply)
+            self._driver.check_waiters()
 
     def _has_stopped(self, spec: Spec) -> bool:
         return bool(self.ledger.pools[pool_of(spec)].stopped)
@@ -255,7 +255,9 @@ class BatchFleet:
         for job in self.ledger.jobs.values():
             is_news = job.reason and job.reason != "Dependency"
             if job.is_waiting and is_news and now - job.submitted > _REPORT_WAIT_AFTER_SECONDS:
-                self._hub.notify_once(f"Jobs of the pool {job.pool!r} are pending: {job.reason}.")
+                self._driver.notify_once(
+                    f"Jobs of the pool {job.pool!r} are pending: {job.reason}."
+                )
 
     def _on_node(self, node: Node, connected: bool) -> None:
         if connected and node.job:
@@ -263,8 +265,8 @@ class BatchFleet:
                 self._job_of[node] = job
                 self._set_lifetime(node, job)
             else:
-                self._hub.channels[node].send(("goodbye",))
-                self._hub.channels[node].close()
+                self._driver.channels[node].send(("goodbye",))
+                self._driver.channels[node].close()
         elif job := self._job_of.pop(node, None):
             slots = [slot for worker in node.workers for slot in worker.slots if slot.runs]
             running = [(next(iter(slot.runs.values())), slot.worker) for slot in slots]
@@ -275,7 +277,7 @@ class BatchFleet:
                 time.monotonic(),
                 expired=node.expired,
                 in_order=not node.workers,
-                was_silent=node in self._hub.farewells,
+                was_silent=node in self._driver.disconnect_reasons,
             )
 
     def _on_membership(self, change: Membership) -> None:
@@ -292,17 +294,17 @@ class BatchFleet:
                 self._plan.pop(job.seat, None)
 
     def _on_change(self, endings: Sequence[Ending]) -> None:
-        state = self._hub.state
+        state = self._driver.state
         for job, blame in ((each.job, each.blame) for each in endings):
             self._ended.appendleft(self._row(job, time.monotonic()))
             reason = f"was lost when its job {job.id} ended as {job.state}"
             for node in [node for node, owner in self._job_of.items() if owner is job]:
                 if blame is Blame.TIME and node in state.lifetimes.of:
                     cut_off(state, node)
-                self._hub.hang_up_on(node, reason)
+                self._driver.hang_up_on(node, reason)
             suspects = self._suspects.pop(job, ())
             level = logging.WARNING if suspects else logging.INFO
-            self._hub.record(job.seat, f"Job {job.id} ended as {job.state}.", level)
+            self._driver.record(job.seat, f"Job {job.id} ended as {job.state}.", level)
             death = Death(reason, for_memory=job.state == "OUT_OF_MEMORY")
             for task, worker in suspects if blame in (Blame.ITSELF, Blame.MACHINE) else ():
                 state.blame.suspect(task, worker, death, ALONE_ON_NODE * (len(suspects) > 1))
@@ -311,7 +313,7 @@ class BatchFleet:
         asyncio.get_running_loop().call_soon(self._step)  # If it fails, the next tick makes up.
 
     def _set_lifetime(self, node: Node, job: Job) -> None:
-        state = self._hub.state
+        state = self._driver.state
         state.lifetimes.now = now = time.monotonic()
         for worker in node.workers:
             state.roster.set_walltime(worker, self.ledger.pools[job.pool].walltime)

@@ -19,7 +19,7 @@ from tidemill.config.units import format_size, parse_duration, parse_size
 from tidemill.model.arguments import warn, whole_number
 from tidemill.model.resources import parse_amounts
 from tidemill.model.shape import WorkerShape
-from tidemill.worker.executor.context import Habits
+from tidemill.worker.executor.context import WorkerSettings
 
 DEFAULT_WALLTIME = "00:30:00"
 ALIASES = {
@@ -60,7 +60,7 @@ class Request:
     epilogue: tuple[str, ...]
     directives: tuple[str, ...]
     skip: tuple[str, ...]
-    habits: Habits
+    worker_settings: WorkerSettings
     environment: Environment | None = None
     is_limit_unknown: bool = False
 
@@ -191,7 +191,7 @@ def parse_request(options: Options, settings: Settings) -> Request:
         prologue=take("job_script_prologue", _lines, ()),
         epilogue=take("job_script_epilogue", _lines, ()),
         directives=directives,
-        habits=Habits.configured(settings, flags.get("preload")),
+        worker_settings=WorkerSettings.configured(settings, flags.get("preload")),
         skip=take("job_directives_skip", _lines, ()),
     )
 

@@ -40,7 +40,7 @@ def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]
         "nodes": request.nodes if request.nodes > 1 else None,
         "jobs": ",".join(tokens),
     }
-    words = ["-m", "tidemill", "worker", "--habits", json.dumps(request.habits)]
+    words = ["-m", "tidemill", "worker", "--worker-settings", json.dumps(request.worker_settings)]
     for name, value in [*options.items(), *(("path", path) for path in paths)]:
         words += [f"--{name}", str(value)] if value else []
     # ``python`` may hold a launcher and its arguments.

@@ -12,7 +12,7 @@ from dask.core import flatten
 from tidemill.client.client import Client
 from tidemill.client.future import Future
 from tidemill.client.futures import results
-from tidemill.client.futures.waiting import Patience
+from tidemill.client.futures.waiting import Waiter
 from tidemill.client.submission.options import TASK_OPTIONS
 from tidemill.integrations.dask import default
 from tidemill.integrations.dask.abandoning import letting_go
@@ -23,7 +23,7 @@ _SEVERAL = (list, tuple, set, frozenset)
 
 
 def get(
-    client: Client, source: Any, keys: Any, patience: Patience | None, options: Mapping[str, Any]
+    client: Client, source: Any, keys: Any, patience: Waiter | None, options: Mapping[str, Any]
 ) -> Any:
     """The keys' values, or without patience their futures, in the same nested lists."""
     # dask passes every keyword of ``compute`` on, also those that are for other schedulers.
@@ -45,7 +45,7 @@ def compute(
     collections: Any,
     optimize_graph: bool,
     traverse: bool,
-    patience: Patience | None,
+    patience: Waiter | None,
     options: Mapping[str, Any],
 ) -> Any:
     is_several = isinstance(collections, _SEVERAL)
@@ -122,7 +122,7 @@ def _through(
 
 
 async def _collect(
-    client: Client, futures: list[Future], patience: Patience, shape: Callable[[Iterator[Any]], Any]
+    client: Client, futures: list[Future], patience: Waiter, shape: Callable[[Iterator[Any]], Any]
 ) -> Any:
     def release() -> None:
         for future in futures:

@@ -13,7 +13,7 @@ from dask import Expr  # noqa: F401 - An older dask, which has none, is refused 
 from tidemill.client.client import Client, default_clients
 from tidemill.client.current import get_client
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.futures.waiting import Patience
+from tidemill.client.futures.waiting import Waiter
 from tidemill.integrations.dask import held_futures, locks
 from tidemill.runtime.loops import running_loop
 
@@ -37,7 +37,7 @@ class _Scheduler:
         if not client.asynchronous or running_loop() not in (None, client._aio):
             from tidemill.integrations.dask import computing
 
-            return computing.get(client, source, keys, Patience(asynchronous=False), options)
+            return computing.get(client, source, keys, Waiter(asynchronous=False), options)
         # While optimising, dask may compute something small, such as the divisions of an index.
         fallback = dask.config.get("admin.async-client-fallback", None)
         is_inner = _building.client is not None

@@ -12,7 +12,7 @@ _KEPT_SECONDS = 2.0
 _MOST_KEPT = 32
 
 
-class Lines:
+class ConnectionPool:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._idle: dict[Conversation, tuple[str, asyncio.TimerHandle]] = {}  # Oldest first.

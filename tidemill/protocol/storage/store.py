@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from tidemill.protocol.messages import Message, Source
 from tidemill.protocol.storage.blobs import DELETED, WRITE_ATTEMPTS, blob_path, creating
-from tidemill.protocol.storage.connection_pool import Lines
+from tidemill.protocol.storage.connection_pool import ConnectionPool
 from tidemill.protocol.storage.transfer import Conversation, Unavailable
 from tidemill.protocol.wire.channel import Channel
 from tidemill.protocol.wire.handshake import Credentials
@@ -36,7 +36,7 @@ class Store:
     def __init__(self, role: str, parent: str | None, credentials: Credentials) -> None:
         self._scratch = Scratch(role, parent)
         self.folder = self._scratch.path
-        self._lines = Lines(credentials)
+        self._lines = ConnectionPool(credentials)
         self.aliases: dict[str, str] = {}  # Addresses that we know to reach under another name.
         self._background = Background(logger)
         self._pulls: dict[str, asyncio.Task[Exception | None]] = {}

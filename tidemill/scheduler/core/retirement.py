@@ -65,16 +65,18 @@ class Retirements:
 
     def concluded(self) -> list[Retirement]:
         """Move retirements on, and return those that are ready to leave or were refused."""
-        changed, stirred = self._replicas.changed, self._placement.stirred
-        if not (changed or stirred or self._stirred):
+        changed, retiring_changed = self._replicas.changed, self._placement.retiring_changed
+        if not (changed or retiring_changed or self._stirred):
             return []
         for blob in changed:
             for retirement in list(self._copying.get(blob, ())):
                 if not blob.holders or retirement.copies[blob] in blob.holders:
                     self._copy_ended(retirement, blob)
-        self._stirred.update((self.of[worker], None) for worker in stirred if worker in self.of)
+        self._stirred.update(
+            (self.of[worker], None) for worker in retiring_changed if worker in self.of
+        )
         changed.clear()
-        stirred.clear()
+        retiring_changed.clear()
         # One at a time: when it has left, the next may hold the last worker of a node.
         while self._stirred:
             retirement, _ = self._stirred.popitem()

@@ -302,7 +302,7 @@ class SchedulerState:
             company = ALONE_ON_NODE * any(
                 w.live_runs for w in worker.node.workers if w is not worker
             )
-        self._part_with(worker, Membership(worker, "lost", death.reason))
+        self._remove_worker(worker, Membership(worker, "lost", death.reason))
         causes = {run: cause for slot in worker.slots for run, (cause, _) in slot.stops.items()}
         runs = self._end_runs(worker)
         suspects = [runs[run] for run in running if run in runs and run not in causes]
@@ -369,7 +369,7 @@ class SchedulerState:
             table.clear()
         return runs
 
-    def _part_with(self, worker: WorkerState, change: Membership) -> None:
+    def _remove_worker(self, worker: WorkerState, change: Membership) -> None:
         self.worker_disconnected(worker)
         self.roster.remove(worker)
         self.retirements.worker_gone(worker)
@@ -380,7 +380,7 @@ class SchedulerState:
         if refusal:
             self.membership.append(Membership(worker, "stays", refusal))
         else:
-            self._part_with(worker, Membership(worker, "retired"))
+            self._remove_worker(worker, Membership(worker, "retired"))
             self._end_runs(worker)
             self._outbox.append((worker.node, ("stop", worker.address)))
 

@@ -26,7 +26,7 @@ from tidemill.scheduler.core.entities import (
     WorkerState,
 )
 from tidemill.scheduler.core.locks import Claim
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.driver.restart import restart
 from tidemill.scheduler.reporting import reports
 from tidemill.scheduler.reporting.explanations import explain_cluster, explain_task
@@ -40,14 +40,14 @@ _RELEASES_PER_TURN = 5000
 class ClientSession:
     def __init__(
         self,
-        hub: Hub,
+        driver: SchedulerDriver,
         channel: Channel,
         identity: dict[str, Any],
         shut_down: Callable[[], object],
         recorder: "Recorder | None",
     ) -> None:
-        self._hub = hub
-        self._state = hub.state
+        self._driver = driver
+        self._state = driver.state
         self._channel = channel
         self._identity = identity
         self._shut_down = shut_down
@@ -55,35 +55,35 @@ class ClientSession:
         self._client = ClientState()
         self._functions: dict[bytes, Function] = {}
         self._answering: dict[int, asyncio.Task[None]] = {}
-        hub.channels[self._client] = channel
-        hub.clients[channel] = hub.broadcast.audience[channel] = None
+        driver.channels[self._client] = channel
+        driver.clients[channel] = driver.broadcast.audience[channel] = None
         channel.hold_back_while_unread()
-        channel.send(("welcome", identity, hub.state.replicas.spill.source))
+        channel.send(("welcome", identity, driver.state.replicas.spill.source))
 
     def received(self, messages: Sequence[Message]) -> None:
         for verb, *arguments in messages:
             getattr(self, f"_on_{verb}")(*arguments)
-        self._hub.settle()
+        self._driver.settle()
 
     def disconnected(self) -> None:
-        del self._hub.channels[self._client], self._hub.clients[self._channel]
+        del self._driver.channels[self._client], self._driver.clients[self._channel]
         for task in self._answering.values():
             task.cancel()
-        self._hub.broadcast.audience.pop(self._channel, None)
-        self._hub.locks.drop_client(self)
-        if not self._hub.closing:
-            self._hub.background.spawn(self._release_all())
+        self._driver.broadcast.audience.pop(self._channel, None)
+        self._driver.locks.drop_client(self)
+        if not self._driver.closing:
+            self._driver.background.spawn(self._release_all())
 
     async def _release_all(self) -> None:
         tasks = reversed(list(self._state.graph.tasks.values()) if self._client.wants else [])
         while self._client.wants and (some := list(itertools.islice(tasks, _RELEASES_PER_TURN))):
             self._state.graph.unwant(some, self._client)
-            self._hub.settle()
+            self._driver.settle()
             await asyncio.sleep(0)
-        self._hub.relief.note(len(self._state.graph.tasks))
+        self._driver.relief.note(len(self._state.graph.tasks))
 
     def _on_batch(self, number: int) -> None:
-        self._hub.settle()
+        self._driver.settle()
         self._client.batch = number
 
     def _on_function(self, digest: bytes, definition: Any) -> None:
@@ -108,7 +108,7 @@ class ClientSession:
         else:
             for chosen, some in recorder.sift(self._client, options, calls):
                 self._state.submit(self._client, function, kind, chosen, some, carried)
-        self._hub.relief.note(len(self._state.graph.tasks), len(calls))
+        self._driver.relief.note(len(self._state.graph.tasks), len(calls))
 
     def _lineage(self, fields: tuple[Any, ...]) -> Lineage:
         origin, packages = fields
@@ -128,7 +128,7 @@ class ClientSession:
 
     def _on_deadline(self, number: float, seconds: float) -> None:
         now = time.monotonic()
-        self._hub.on_deadline(number, Deadline(now, now + seconds))
+        self._driver.on_deadline(number, Deadline(now, now + seconds))
 
     def _on_bring_forward(self, deadline: float, keys: Sequence[Key]) -> None:
         self._state.bring_forward(deadline, keys)
@@ -137,28 +137,28 @@ class ClientSession:
         deadline = self._state.deadlines.of.get(number)
         if deadline is None:
             return "There is no plan for this deadline: it is too old, or there is no cluster."
-        return self._hub.explain_deadline(deadline)
+        return self._driver.explain_deadline(deadline)
 
     def _on_nested(self) -> None:
         self._client.is_nested = True
-        del self._hub.broadcast.audience[self._channel]  # It would print it all over again.
+        del self._driver.broadcast.audience[self._channel]  # It would print it all over again.
 
     def _on_in_worker(self, address: str) -> None:
         if worker := self._state.roster.workers.get(address):
-            self._hub.clients[self._channel] = worker.node
+            self._driver.clients[self._channel] = worker.node
 
     def _on_provide(self, key: Key, outcome: Outcome, details: tuple[Any, ...]) -> None:
         workers, lineage, carried = details
         if isinstance(outcome, bytes) and len(outcome) > self._state.inline_limit:
             outcome = self._spill(outcome)
         if not isinstance(outcome, bytes) and outcome[0] == STORED:
-            self._hub.store.hold_open(outcome[1])
+            self._driver.store.hold_open(outcome[1])
         self._state.provide(self._client, key, outcome, workers, self._lineage(lineage), carried)
 
     def _spill(self, pickled: bytes) -> Outcome:
         name = f"s{os.urandom(12).hex()}"
         try:
-            nbytes = write_blob(blob_path(self._hub.store.folder, name), Pieces([pickled], []))
+            nbytes = write_blob(blob_path(self._driver.store.folder, name), Pieces([pickled], []))
         except OSError as error:
             return (FAILED, Failure("OSError", str(error)))
         return (STORED, name, nbytes, b"")
@@ -168,7 +168,7 @@ class ClientSession:
 
     def _on_release(self, keys: Sequence[Key]) -> None:
         self._state.release(self._client, keys)
-        self._hub.relief.note(len(self._state.graph.tasks))
+        self._driver.relief.note(len(self._state.graph.tasks))
 
     def _on_keep(self, keys: Sequence[Key]) -> None:
         self._state.fire_and_forget(keys)
@@ -176,7 +176,7 @@ class ClientSession:
     def _on_ask(self, request: int, question: str, arguments: Sequence[Any]) -> None:
         answer = getattr(self, f"_ask_{question}")(*arguments)
         if inspect.iscoroutine(answer):
-            task = self._answering[request] = self._hub.background.spawn(
+            task = self._answering[request] = self._driver.background.spawn(
                 self._answer_later(request, answer)
             )
             task.add_done_callback(lambda _: self._answering.pop(request))
@@ -196,8 +196,8 @@ class ClientSession:
             raise
 
     def _answer(self, request: int, answer: Any) -> None:
-        self._hub.settle()  # What the request did to futures is known before it returns.
-        if not self._hub.closing:
+        self._driver.settle()  # What the request did to futures is known before it returns.
+        if not self._driver.closing:
             self._channel.send(("answer", request, answer))
 
     def _ask_barrier(self) -> None:
@@ -207,7 +207,7 @@ class ClientSession:
         values = (task.value for task in self._state.known(keys))
         names = {value.name for value in values if isinstance(value, Blob)}
         nodes = self._state.nodes.values()
-        await self._hub.until(lambda: all(names.isdisjoint(node.incoming) for node in nodes))
+        await self._driver.until(lambda: all(names.isdisjoint(node.incoming) for node in nodes))
 
     def _ask_cancel(self, keys: Sequence[Key], force: bool, reason: str) -> None:
         self._state.cancel(self._client, keys, force, reason)
@@ -231,11 +231,11 @@ class ClientSession:
         return reports.scheduler_info(self._state, self._identity)
 
     def _ask_explain(self, key: Key) -> str:
-        self._hub.settle()
-        return explain_task(self._state, key, time.monotonic(), self._hub.explain_supply)
+        self._driver.settle()
+        return explain_task(self._state, key, time.monotonic(), self._driver.explain_supply)
 
     def _ask_status(self) -> dict[str, Any]:
-        explanation = explain_cluster(self._state, self._hub.explain_supply)
+        explanation = explain_cluster(self._state, self._driver.explain_supply)
         return {**reports.status(self._state), "explanation": explanation}
 
     def _ask_nthreads(self, names: tuple[Any, ...] | None) -> dict[str, int]:
@@ -249,16 +249,16 @@ class ClientSession:
 
     async def _ask_wait_for_workers(self, count: int) -> str:
         state = self._state
-        self._hub.awaiting_workers += 1
+        self._driver.awaiting_workers += 1
         try:
-            await self._hub.until(
+            await self._driver.until(
                 lambda: (
                     len(state.roster.workers) >= count
                     or (state.supply.breakdown and state.supply.expected < count)
                 )
             )
         finally:
-            self._hub.awaiting_workers -= 1
+            self._driver.awaiting_workers -= 1
         return "" if len(state.roster.workers) >= count else state.supply.breakdown
 
     async def _ask_retire_workers(self, names: tuple[Any, ...] | None, most: int | None) -> Any:
@@ -268,26 +268,26 @@ class ClientSession:
             chosen = list(dict.fromkeys([*chosen, *self._workers(None)]))[:most]
         for worker in chosen:
             worker.was_dismissed = True
-        left = await self._hub.retire([[worker] for worker in chosen])
+        left = await self._driver.retire([[worker] for worker in chosen])
         return {worker.address: reports.worker_info(worker) for worker in left}
 
     async def _ask_run(self, pickled: bytes, names: tuple[Any, ...] | None) -> Any:
         workers = self._workers(names)
         unknown = [name for name in names or () if not self._workers((name,))]
         for worker in workers:
-            await self._hub.setups.ready(worker)
-        calls = {each.address: self._hub.call(each, pickled) for each in workers if not unknown}
+            await self._driver.setups.ready(worker)
+        calls = {each.address: self._driver.call(each, pickled) for each in workers if not unknown}
         return unknown, {address: await answer for address, answer in calls.items()}
 
     def _on_set_up(self, name: str, pickled: bytes) -> None:
-        self._hub.setups.add(name, pickled)
+        self._driver.setups.add(name, pickled)
 
     def _ask_set_up(self, name: str, pickled: bytes, unless_known: bool) -> Any:
-        setups = self._hub.setups
+        setups = self._driver.setups
         return {} if unless_known and name in setups.calls else setups.try_out(name, pickled)
 
     def _ask_tear_down(self, name: str, pickled: bytes) -> Any:
-        setups = self._hub.setups
+        setups = self._driver.setups
         return setups.remove(name, pickled) if name in setups.calls else None
 
     async def _ask_restart(self, wait_for_workers: bool) -> str:
@@ -295,27 +295,27 @@ class ClientSession:
             self._recorder.start_afresh()
         # Workers must not be left half way because the client has lost patience.
         return await asyncio.shield(
-            self._hub.background.spawn(restart(self._hub, wait_for_workers))
+            self._driver.background.spawn(restart(self._driver, wait_for_workers))
         )
 
     def _ask_acquire(self, name: Key, token: str, seconds: float | None) -> Any:
         claim, turn = Claim(self, token), asyncio.Event()
-        self._hub.locks.claim(name, claim, turn.set)
+        self._driver.locks.claim(name, claim, turn.set)
 
         async def wait() -> bool:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(turn.wait(), seconds)
-            return turn.is_set() or self._hub.locks.drop(name, claim)
+            return turn.is_set() or self._driver.locks.drop(name, claim)
 
         return turn.is_set() or wait()
 
     def _on_unlock(self, name: Key, token: str) -> None:
-        self._hub.locks.drop(name, Claim(self, token))
+        self._driver.locks.drop(name, Claim(self, token))
 
     _ask_unlock = _on_unlock
 
     def _ask_is_locked(self, name: Key) -> bool:
-        return self._hub.locks.is_held(name)
+        return self._driver.locks.is_held(name)
 
     def _ask_shutdown(self) -> None:
         asyncio.get_running_loop().call_soon(self._shut_down)

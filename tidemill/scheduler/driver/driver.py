@@ -14,7 +14,7 @@ from tidemill.protocol.messages import Failure
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.wire.channel import Channel
 from tidemill.runtime.background import Background
-from tidemill.runtime.collector import CollectorRelief
+from tidemill.runtime.collector import GcFreezer
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import ACTIVE, Node, Peer, WorkerState
 from tidemill.scheduler.core.locks import Locks
@@ -30,7 +30,7 @@ _NO_POOLS = (
 )
 
 
-class Hub:
+class SchedulerDriver:
     def __init__(
         self, state: SchedulerState, store: Store, heartbeat: float, output_rate: int | None
     ) -> None:
@@ -38,7 +38,7 @@ class Hub:
         self.state = state
         self.store = store
         self.background = Background(logger)
-        self.relief = CollectorRelief()
+        self.relief = GcFreezer()
         self.locks = Locks()
         self.setups = Setups(self)
         self.broadcast = Broadcast(output_rate, self.notify)
@@ -59,7 +59,7 @@ class Hub:
         # Told of a node when it has connected (True), and just before it is removed (False).
         self.on_node: list[Callable[[Node, bool], None]] = []
         self.on_breakdown: Callable[[], object] = lambda: None
-        self.farewells: dict[Node, str] = {}  # Why we are hanging up on a node.
+        self.disconnect_reasons: dict[Node, str] = {}  # Why we are hanging up on a node.
         self.told: set[str] = set()
         self.awaiting_workers = 0
         self.hash_seed = ""  # Of the worker that joined last.
@@ -125,7 +125,7 @@ class Hub:
 
     def hang_up_on(self, node: Node, reason: str) -> None:
         if channel := self.channels.get(node):
-            self.farewells[node] = reason
+            self.disconnect_reasons[node] = reason
             # A frozen node keeps them open, and its tasks' locks would never be free.
             for client in [each for each, home in self.clients.items() if home is node]:
                 client.abort()

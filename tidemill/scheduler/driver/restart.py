@@ -1,34 +1,34 @@
 """Starting afresh within the same jobs."""
 
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 
 
-async def restart(hub: Hub, wait_for_workers: bool) -> str:
+async def restart(driver: SchedulerDriver, wait_for_workers: bool) -> str:
     """Cancel every task, and have each supervisor replace its workers' processes.
 
     Returns why they do not come back, if they do not.
     """
-    state = hub.state
+    state = driver.state
     state.cancel(state.graph.keeper, list(state.graph.tasks), True, "the cluster was restarted")
-    hub.locks.release_all()
+    driver.locks.release_all()
     answers = {}
     for worker in (each for each in state.roster.workers.values() if not each.retiring):
         state.prepare(worker, True)
-        answers[worker] = hub.ask_about(worker, "restart")
-    hub.settle()
+        answers[worker] = driver.ask_about(worker, "restart")
+    driver.settle()
     names = []
     for worker, answer in answers.items():
         if await answer is None:
             names.append(worker.name)
         elif worker.address in state.roster.workers:  # Threads of the user's process stay.
             state.prepare(worker, False)
-    hub.settle()
+    driver.settle()
     supply = state.supply
 
     def are_back() -> bool:  # One that had no name comes back under another, so they are counted.
-        return len(state.roster.workers) >= hub.count_planned(names)
+        return len(state.roster.workers) >= driver.count_planned(names)
 
     if not wait_for_workers or not names:
         return ""
-    await hub.until(lambda: are_back() or (supply.breakdown and supply.expected < len(answers)))
+    await driver.until(lambda: are_back() or (supply.breakdown and supply.expected < len(answers)))
     return "" if are_back() else supply.breakdown

@@ -11,15 +11,15 @@ from tidemill.protocol.messages import Failure
 from tidemill.scheduler.core.entities import WorkerState
 
 if TYPE_CHECKING:
-    from tidemill.scheduler.driver.driver import Hub
+    from tidemill.scheduler.driver.driver import SchedulerDriver
 
 _SLOW_SECONDS = 30.0
 _MOST_DEATHS = 3
 
 
 class Setups:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, driver: SchedulerDriver) -> None:
+        self._driver = driver
         self.calls: dict[str, bytes] = {}
         self._latest: dict[WorkerState, asyncio.Task[Any]] = {}
         self._deaths = Counter[str]()
@@ -46,9 +46,9 @@ class Setups:
             try:
                 outcomes = await _outcomes_of(calls)
             except asyncio.CancelledError:
-                if not self._hub.closing and self._give_up(name, pickled):
+                if not self._driver.closing and self._give_up(name, pickled):
                     undo()
-                    self._hub.notify(
+                    self._driver.notify(
                         f"Setting up {name} was interrupted, so it is removed. Workers take tasks "
                         "again. To end a setup that is still running, call client.restart()."
                     )
@@ -85,23 +85,23 @@ class Setups:
         return bool(waits)
 
     def _call_everywhere(self, name: str, pickled: bytes) -> dict[str, asyncio.Task[Any]]:
-        workers = self._hub.state.roster.workers
+        workers = self._driver.state.roster.workers
         return {address: self._queue(each, name, pickled) for address, each in workers.items()}
 
     def catch_up(self, newcomer: WorkerState) -> None:
         for name, pickled in self.calls.items():
-            self._hub.background.spawn(self._report(name, self._queue(newcomer, name, pickled)))
+            self._driver.background.spawn(self._report(name, self._queue(newcomer, name, pickled)))
 
     async def ready(self, worker: WorkerState) -> None:
         if latest := self._latest.get(worker):
             await asyncio.wait([latest])
 
     def _queue(self, worker: WorkerState, name: str, pickled: bytes) -> asyncio.Task[Any]:
-        self._hub.state.prepare(worker, True)
+        self._driver.state.prepare(worker, True)
         given_up = asyncio.get_running_loop().create_future()
         self._waits[given_up] = (name, pickled)
         call = self._call(worker, given_up, self._latest.get(worker))
-        task = self._latest[worker] = self._hub.background.spawn(call)
+        task = self._latest[worker] = self._driver.background.spawn(call)
         task.add_done_callback(lambda _: self._waits.pop(given_up))
         return task
 
@@ -109,15 +109,15 @@ class Setups:
         self, worker: WorkerState, given_up: asyncio.Future[None], before: asyncio.Task[Any] | None
     ) -> Any:
         """The outcome; None if the worker died in it, and False if it left or was given up."""
-        hub, (name, pickled) = self._hub, self._waits[given_up]
+        driver, (name, pickled) = self._driver, self._waits[given_up]
         outcome: Any = False
         if before is not None:
             await asyncio.wait([before])
-        if worker.address in hub.state.roster.workers and not given_up.done():
-            answer = hub.call(worker, pickled)
+        if worker.address in driver.state.roster.workers and not given_up.done():
+            answer = driver.call(worker, pickled)
             either, first = [answer, given_up], asyncio.FIRST_COMPLETED
             if not (await asyncio.wait(either, timeout=_SLOW_SECONDS, return_when=first))[0]:
-                hub.notify_once(
+                driver.notify_once(
                     f"Setting up {name} has taken over {_SLOW_SECONDS:g} s. "
                     "A worker takes no tasks until it is done. To give it up, interrupt the call, "
                     "or unregister the plugin."
@@ -126,9 +126,9 @@ class Setups:
             outcome = answer.result() if answer.done() else False
         if self._latest[worker] is asyncio.current_task():
             del self._latest[worker]
-            if worker.address in hub.state.roster.workers:
-                hub.state.prepare(worker, False)
-                hub.settle()
+            if worker.address in driver.state.roster.workers:
+                driver.state.prepare(worker, False)
+                driver.settle()
         return False if outcome is None and worker.retiring else outcome
 
     async def _report(self, name: str, call: asyncio.Task[Any]) -> None:
@@ -137,12 +137,16 @@ class Setups:
             self._deaths[name] += 1
             if self._deaths[name] >= _MOST_DEATHS and name in self.calls:
                 del self.calls[name]
-                self._hub.notify(f"Workers keep dying while they set up {name}, so it is removed.")
+                self._driver.notify(
+                    f"Workers keep dying while they set up {name}, so it is removed."
+                )
         elif isinstance(outcome, bytes):
             self._deaths[name] = 0
         elif outcome:
             problem = Failure(*outcome[1]).message
-            self._hub.notify_once(f"A new worker failed to set up {name}, and goes on: {problem}")
+            self._driver.notify_once(
+                f"A new worker failed to set up {name}, and goes on: {problem}"
+            )
 
 
 async def _outcomes_of(calls: dict[str, asyncio.Task[Any]]) -> dict[str, Any]:

@@ -12,22 +12,24 @@ from tidemill.protocol.wire.framing import decode_records
 from tidemill.scheduler.core.blame import Death
 from tidemill.scheduler.core.entities import Slot, WorkerState
 from tidemill.scheduler.core.expiry import cut_off
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 
 # How long a dead worker's sockets may stay open, with results still in them.
 _LAST_WORDS_SECONDS = 1.0
 
 
 class SlotSession:
-    def __init__(self, hub: Hub, channel: Channel, node: "NodeSession", address: str) -> None:
-        self._hub = hub
+    def __init__(
+        self, driver: SchedulerDriver, channel: Channel, node: "NodeSession", address: str
+    ) -> None:
+        self._driver = driver
         self._node = node
         self._address = address
         self.channel = channel
         self.slot: Slot | None = None
 
     def received(self, messages: Sequence[Message]) -> None:
-        state, slot = self._hub.state, self.slot
+        state, slot = self._driver.state, self.slot
         assert slot is not None
         for verb, first, second in messages:
             if verb == "results":
@@ -36,7 +38,7 @@ class SlotSession:
                 state.runs.skipped(slot, first, second)
             else:
                 state.runs.seceded(slot, first, second)
-        self._hub.settle()
+        self._driver.settle()
 
     def disconnected(self) -> None:
         self._node.slot_closed(self._address, self.slot)
@@ -44,22 +46,22 @@ class SlotSession:
 
 class NodeSession:
     def __init__(
-        self, hub: Hub, channel: Channel, source: Source, persistent: bool, job: str
+        self, driver: SchedulerDriver, channel: Channel, source: Source, persistent: bool, job: str
     ) -> None:
-        self._hub = hub
+        self._driver = driver
         self._channel = channel
         self._arriving: dict[str, dict[int, SlotSession]] = {}
         self._obituaries: dict[str, Message] = {}
-        self.node = hub.state.add_node(source, persistent, job)
-        hub.channels[self.node] = channel
-        hub.silence[self.node] = 0.0
-        channel.send(("welcome", hub.heartbeat, hub.state.replicas.spill.source.address))
-        for listener in hub.on_node:
+        self.node = driver.state.add_node(source, persistent, job)
+        driver.channels[self.node] = channel
+        driver.silence[self.node] = 0.0
+        channel.send(("welcome", driver.heartbeat, driver.state.replicas.spill.source.address))
+        for listener in driver.on_node:
             listener(self.node, True)
 
     def admit_slot(self, channel: Channel, info: WorkerInfo, index: int) -> SlotSession:
         """A worker joins once all of its slots have connected."""
-        session = SlotSession(self._hub, channel, self, info.address)
+        session = SlotSession(self._driver, channel, self, info.address)
         sessions = self._arriving.setdefault(info.address, {})
         sessions[index] = session
         if len(sessions) == info.nthreads:
@@ -68,72 +70,73 @@ class NodeSession:
 
     def slot_closed(self, address: str, slot: Slot | None) -> None:
         self._arriving.pop(address, None)
-        if slot is None or self._hub.channels.pop(slot, None) is None or self._hub.closing:
+        if slot is None or self._driver.channels.pop(slot, None) is None or self._driver.closing:
             return
         worker = slot.worker
         if not worker.disconnected:
-            self._hub.state.worker_disconnected(worker)
+            self._driver.state.worker_disconnected(worker)
             self._channel.send(("lost", address))
-        if not any(each in self._hub.channels for each in worker.slots):
-            self._bury(worker)
+        if not any(each in self._driver.channels for each in worker.slots):
+            self._handle_exit(worker)
 
     def received(self, messages: Sequence[Message]) -> None:
-        self._hub.silence[self.node] = 0.0
+        self._driver.silence[self.node] = 0.0
         for verb, *arguments in messages:
             if verb in ("usage", "copied", "leave", "versions", "printed", "left_out"):
                 getattr(self, f"_on_{verb}")(*arguments)
-            elif worker := self._hub.state.roster.workers.get(arguments[0]):
+            elif worker := self._driver.state.roster.workers.get(arguments[0]):
                 getattr(self, f"_on_{verb}")(worker, *arguments[1:])
-        self._hub.settle()
+        self._driver.settle()
 
     def disconnected(self) -> None:
-        hub = self._hub
-        del hub.channels[self.node], hub.silence[self.node]
+        driver = self._driver
+        del driver.channels[self.node], driver.silence[self.node]
         for sessions in list(self._arriving.values()):
             for session in sessions.values():
                 session.channel.abort()
-        if not hub.closing:
+        if not driver.closing:
             for worker in list(self.node.workers):
-                self._bury(worker)
-            for listener in hub.on_node:
+                self._handle_exit(worker)
+            for listener in driver.on_node:
                 listener(self.node, False)
-            reason = hub.farewells.pop(self.node, "lost contact together with its node")
-            hub.state.remove_node(self.node, reason)
-            hub.settle()
-            hub.check_waiters()
+            reason = driver.disconnect_reasons.pop(self.node, "lost contact together with its node")
+            driver.state.remove_node(self.node, reason)
+            driver.settle()
+            driver.check_waiters()
 
     def _join(self, info: WorkerInfo, sessions: dict[int, SlotSession]) -> None:
-        hub = self._hub
-        if namesake := hub.state.roster.by_name.get(info.name):
-            self._bury(namesake)
-        if info.name in hub.state.roster.by_name:
+        driver = self._driver
+        if namesake := driver.state.roster.by_name.get(info.name):
+            self._handle_exit(namesake)
+        if info.name in driver.state.roster.by_name:
             reason = f"the name {info.name!r} is taken by another worker. Choose another name"
             self._channel.send(("refused", info.address, reason))
             return
         self._compare_hash_seed(info.hash_seed)
-        worker = hub.state.add_worker(info)
-        hub.place_worker(worker)
+        worker = driver.state.add_worker(info)
+        driver.place_worker(worker)
         for index, session in sessions.items():
             session.slot = worker.slots[index]
-            hub.channels[worker.slots[index]] = session.channel
+            driver.channels[worker.slots[index]] = session.channel
         self._channel.send(("joined", info.address))
-        hub.setups.catch_up(worker)
-        hub.settle()
+        driver.setups.catch_up(worker)
+        driver.settle()
 
     def _compare_hash_seed(self, seed: str) -> None:
-        hub = self._hub
-        if hub.state.roster.workers and seed != hub.hash_seed:
-            hub.notify_once(
-                f"Workers have different hash seeds ({' and '.join(sorted([seed, hub.hash_seed]))})"
-                ", so a group-by or a shuffle may split its groups. Set PYTHONHASHSEED to one "
-                "number for them all, and for this program if some are its threads."
+        driver = self._driver
+        if driver.state.roster.workers and seed != driver.hash_seed:
+            seeds = " and ".join(sorted([seed, driver.hash_seed]))
+            driver.notify_once(
+                f"Workers have different hash seeds ({seeds}), so a group-by or a shuffle may "
+                "split its groups. Set PYTHONHASHSEED to one number for them all, and for this "
+                "program if some are its threads."
             )
-        hub.hash_seed = seed
+        driver.hash_seed = seed
 
-    def _bury(self, worker: WorkerState) -> None:
+    def _handle_exit(self, worker: WorkerState) -> None:
         """Act on the supervisor's report of a death, if there is one."""
         report = self._obituaries.pop(worker.address, None)
-        state = self._hub.state
+        state = self._driver.state
         if report is None or worker.address not in state.roster.workers:
             return
         death, cells = Death(*report[0]), report[1]
@@ -141,73 +144,75 @@ class NodeSession:
             state.runs.results(slot, decode_records(count, records))
         running = [*(run for run, *_ in cells), *worker.seceded]
         state.remove_worker(worker, running if death.reason else [], death)
-        self._hub.settle()
+        self._driver.settle()
 
     def _on_exited(self, worker: WorkerState, death: Message, cells: Sequence[Message]) -> None:
         self._obituaries.setdefault(worker.address, (death, cells))
-        self._hub.state.worker_disconnected(worker)
-        if any(slot in self._hub.channels for slot in worker.slots):
-            self._channel.ended.get_loop().call_later(_LAST_WORDS_SECONDS, self._bury, worker)
+        self._driver.state.worker_disconnected(worker)
+        if any(slot in self._driver.channels for slot in worker.slots):
+            self._channel.ended.get_loop().call_later(
+                _LAST_WORDS_SECONDS, self._handle_exit, worker
+            )
         else:
-            self._bury(worker)
+            self._handle_exit(worker)
 
     def _on_stalled(
         self, worker: WorkerState, index: int, epoch: int, run: int, age: float | None
     ) -> None:
         started = None if age is None else time.monotonic() - age
-        self._hub.state.runs.stalled(worker.slots[index], epoch, run, started)
+        self._driver.state.runs.stalled(worker.slots[index], epoch, run, started)
 
     def _on_overran(self, worker: WorkerState, index: int, run: int) -> None:
-        self._hub.state.runs.overran(worker.slots[index], run)
+        self._driver.state.runs.overran(worker.slots[index], run)
 
     def _on_paused(self, worker: WorkerState, is_paused: bool) -> None:
-        self._hub.state.pause(worker, is_paused)
+        self._driver.state.pause(worker, is_paused)
 
     def _on_doomed(self, worker: WorkerState) -> None:
         """It is to be killed as soon as the tasks that may still finish have done so."""
-        self._hub.state.worker_disconnected(worker)
+        self._driver.state.worker_disconnected(worker)
 
     def _on_results(self, worker: WorkerState, index: int, count: int, records: bytes) -> None:
-        self._hub.state.runs.results(worker.slots[index], decode_records(count, records))
+        self._driver.state.runs.results(worker.slots[index], decode_records(count, records))
 
     def _on_imported(self, worker: WorkerState, seconds: float) -> None:
         worker.import_seconds += seconds
-        for listener in self._hub.on_imports:
+        for listener in self._driver.on_imports:
             listener(worker)
 
     def _on_answer(self, worker: WorkerState, call_id: int, outcome: Any) -> None:
-        answer = self._hub.calls[worker].pop(call_id)
+        answer = self._driver.calls[worker].pop(call_id)
         if not answer.done():
             answer.set_result(outcome)
 
     def _on_usage(self, samples: Sequence[Message]) -> None:
-        roster = self._hub.state.roster
+        roster = self._driver.state.roster
         for address, cpu, memory, busy_slots in samples:
             if worker := roster.workers.get(address):
                 roster.measure(worker, cpu, memory)
                 worker.busy_slots = busy_slots
         if self.node.persistent:  # A local cluster may have been waiting for this to grow.
-            self._hub.signal_demand()
+            self._driver.signal_demand()
 
     def _on_copied(self, name: str, problem: str | None) -> None:
-        hub = self._hub
-        if problem is not None and name in hub.state.replicas.blobs:
+        driver = self._driver
+        if problem is not None and name in driver.state.replicas.blobs:
             text = f"{self.node.source.address} could not copy a value: {problem}"
-            hub.record(None, text, logging.WARNING)
-        hub.state.copied(self.node, name, problem is None)
-        hub.check_waiters()
+            driver.record(None, text, logging.WARNING)
+        driver.state.copied(self.node, name, problem is None)
+        driver.check_waiters()
 
     def _on_printed(self, origin: Any, data: bytes) -> None:
-        self._hub.broadcast.send(origin, data, is_local=self.node.persistent)
+        self._driver.broadcast.send(origin, data, is_local=self.node.persistent)
 
     def _on_left_out(self, lines: int) -> None:
-        self._hub.broadcast.note_left_out(lines)
+        self._driver.broadcast.note_left_out(lines)
 
     def _on_versions(self, versions: dict[str, str]) -> None:
-        self._hub.notify_once(describe_differences(versions))
+        self._driver.notify_once(describe_differences(versions))
 
     def _on_leave(self, wait: bool) -> None:
-        state, life = self._hub.state, self._hub.state.lifetimes.of.get(self.node)
+        state, life = self._driver.state, self._driver.state.lifetimes.of.get(self.node)
         if life is not None and not wait and time.monotonic() >= life.last_task_ends:
             cut_off(state, self.node)
         else:

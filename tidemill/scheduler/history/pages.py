@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tidemill.scheduler.core.entities import Slot
-from tidemill.scheduler.history.run_history import Chronicle, worker_facts
+from tidemill.scheduler.history.run_history import RunHistory, worker_facts
 from tidemill.scheduler.reporting import reports
 
 _LATEST_DECISIONS = 30
@@ -22,39 +22,39 @@ _NO_CLUSTER = {
 Page = dict[str, Any]
 
 
-def page(chronicle: Chronicle, name: str) -> Page:
+def page(history: RunHistory, name: str) -> Page:
     """One of ``PAGES``, or else only what all of them have."""
-    point = chronicle.point()
+    point = history.point()
     common = {
-        **(chronicle.provider.summary() if chronicle.provider else _NO_CLUSTER),
-        "started": chronicle.started,
+        **(history.provider.summary() if history.provider else _NO_CLUSTER),
+        "started": history.started,
         "now": point._asdict(),
-        "failed": chronicle.errors.failed,
-        "decision_count": chronicle.decisions.count,
+        "failed": history.errors.failed,
+        "decision_count": history.decisions.count,
     }
     if name in ("scaling", "tasks"):
-        common["timeline"] = [*chronicle.timeline.points(), point]
-        common["kinds"] = chronicle.kinds.rows(time.monotonic())
-    return common | PAGES[name](chronicle) if name in PAGES else common
+        common["timeline"] = [*history.timeline.points(), point]
+        common["kinds"] = history.kinds.rows(time.monotonic())
+    return common | PAGES[name](history) if name in PAGES else common
 
 
-def whole(chronicle: Chronicle) -> Page:
-    story = page(chronicle, "scaling")
+def whole(history: RunHistory) -> Page:
+    story = page(history, "scaling")
     for compose in PAGES.values():
-        story |= compose(chronicle)
+        story |= compose(history)
     return story
 
 
-def _scaling(chronicle: Chronicle) -> Page:
-    return {"decisions": chronicle.decisions.kept[-_LATEST_DECISIONS:]}
+def _scaling(history: RunHistory) -> Page:
+    return {"decisions": history.decisions.kept[-_LATEST_DECISIONS:]}
 
 
-def _decisions(chronicle: Chronicle) -> Page:
-    return {"decisions": chronicle.decisions.kept.copy()}
+def _decisions(history: RunHistory) -> Page:
+    return {"decisions": history.decisions.kept.copy()}
 
 
-def _tasks(chronicle: Chronicle) -> Page:
-    stream = chronicle.stream
+def _tasks(history: RunHistory) -> Page:
+    stream = history.stream
     spans = [
         (s.lane, s.worker, s.kind, _ms(s.start), _ms(s.end), _ms(s.seconds), s.tasks, s.failed)
         for s in stream.spans
@@ -64,13 +64,13 @@ def _tasks(chronicle: Chronicle) -> Page:
         assert isinstance(slot, Slot)
         for run, task in itertools.islice(slot.runs.items(), 1):
             if (started := task.stage.started.get(run)) is not None:
-                since = _ms(started - chronicle.origin)
+                since = _ms(started - history.origin)
                 running.append((lane, str(slot.worker.name), task.kind.name, since))
     return {"spans": spans, "open_spans": running, "is_partial": stream.is_partial}
 
 
-def _workers(chronicle: Chronicle) -> Page:
-    hub = chronicle.hub
+def _workers(history: RunHistory) -> Page:
+    driver = history.driver
     live = [
         {
             **worker_facts(worker),
@@ -80,27 +80,27 @@ def _workers(chronicle: Chronicle) -> Page:
             "memory": worker.memory,
             "memory_limit": worker.memory_limit,
         }
-        for worker in itertools.islice(hub.state.roster.workers.values(), _MOST_ROWS)
+        for worker in itertools.islice(driver.state.roster.workers.values(), _MOST_ROWS)
     ]
-    latest = itertools.islice(reversed(hub.log), _MOST_EVENTS)
-    events = [(when - chronicle.started, text[:_LONGEST_EVENT]) for when, _, text in latest]
-    return {"workers": live, "departed": list(chronicle.departed), "events": events}
+    latest = itertools.islice(reversed(driver.log), _MOST_EVENTS)
+    events = [(when - history.started, text[:_LONGEST_EVENT]) for when, _, text in latest]
+    return {"workers": live, "departed": list(history.departed), "events": events}
 
 
-def _jobs(chronicle: Chronicle) -> Page:
-    jobs = chronicle.provider.jobs() if chronicle.provider else []
+def _jobs(history: RunHistory) -> Page:
+    jobs = history.provider.jobs() if history.provider else []
     return {"jobs": jobs[:_MOST_ROWS], "job_count": len(jobs)}
 
 
-def _errors(chronicle: Chronicle) -> Page:
-    return {"errors": [group.copy() for group in chronicle.errors.groups.values()]}
+def _errors(history: RunHistory) -> Page:
+    return {"errors": [group.copy() for group in history.errors.groups.values()]}
 
 
 def _ms(seconds: float) -> int:
     return int(seconds * 1000)  # Whole numbers are much quicker to write as JSON.
 
 
-PAGES: dict[str, Callable[[Chronicle], Page]] = {
+PAGES: dict[str, Callable[[RunHistory], Page]] = {
     "scaling": _scaling,
     "decisions": _decisions,
     "tasks": _tasks,

@@ -15,7 +15,7 @@ from tidemill.protocol.messages import Failure
 from tidemill.scheduler.core.entities import Slot, Task, WorkerState
 from tidemill.scheduler.core.stages import Stage
 from tidemill.scheduler.core.state import Membership
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.history.errors import Errors
 from tidemill.scheduler.history.kinds import Kinds
 from tidemill.scheduler.history.stream import Stream
@@ -43,9 +43,9 @@ class Provider(Protocol):
     def jobs(self) -> list[dict[str, Any]]: ...
 
 
-class Chronicle:
-    def __init__(self, hub: Hub) -> None:
-        self.hub = hub
+class RunHistory:
+    def __init__(self, driver: SchedulerDriver) -> None:
+        self.driver = driver
         self.provider: Provider | None = None
         self.started = time.time()
         self.origin = time.monotonic()
@@ -53,16 +53,16 @@ class Chronicle:
         self.decisions = Decisions()
         self.stream = Stream()
         self.errors = Errors()
-        self.kinds = Kinds(hub.state)
+        self.kinds = Kinds(driver.state)
         self.departed: deque[dict[str, Any]] = deque(maxlen=_MOST_DEPARTED)
         self._used = 0.0  # Core-seconds of the runs that have ended.
         self._held = self._held_until = 0.0  # Those of the workers' slots, busy or not.
         self._threads = 0
         self._stirred = asyncio.Event()
-        hub.state.runs.on_work = self._on_work
-        hub.state.graph.on_failure = self._on_failure
-        hub.on_membership.append(self._on_membership)
-        hub.background.repeat(self._sample)
+        driver.state.runs.on_work = self._on_work
+        driver.state.graph.on_failure = self._on_failure
+        driver.on_membership.append(self._on_membership)
+        driver.background.repeat(self._sample)
 
     @property
     def now(self) -> float:
@@ -73,7 +73,7 @@ class Chronicle:
         self._stirred.set()
 
     def point(self) -> Point:
-        state, now = self.hub.state, self.now
+        state, now = self.driver.state, self.now
         running, clock = len(state.roster.workers), now + self.origin
         standing = self.provider.standing() if self.provider else Standing(running, running, 0.0)
         held = max(standing.core_seconds, self._hold(now))
@@ -95,7 +95,7 @@ class Chronicle:
 
     def _running_stages(self) -> Iterable[Stage]:
         """These and perhaps others, found by whichever way is shorter."""
-        stages, roster = self.hub.state.stages, self.hub.state.roster
+        stages, roster = self.driver.state.stages, self.driver.state.roster
         if len(stages.active) <= roster.threads:
             return stages.active
         busy = (worker for worker in roster.workers.values() if worker.live_runs)
@@ -115,7 +115,7 @@ class Chronicle:
 
     def _hold(self, now: float) -> float:
         self._held += self._threads * (now - self._held_until)
-        self._held_until, self._threads = now, self.hub.state.roster.threads
+        self._held_until, self._threads = now, self.driver.state.roster.threads
         return self._held
 
     def _on_work(self, slot: Slot, last: Task, tasks: int, failed: int, seconds: float) -> None:

@@ -17,7 +17,7 @@ from tidemill.protocol.storage.store import Store
 from tidemill.protocol.wire.handshake import Credentials
 from tidemill.scheduler.core.entities import Blob, ClientState, Options, Task
 from tidemill.scheduler.core.lineages import identity_of, installed_before, with_inputs
-from tidemill.scheduler.driver.driver import Hub
+from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.recording.edits import Edits
 from tidemill.scheduler.recording.outputs import Outputs
 from tidemill.scheduler.recording.run_directory import Record, RunDirectory
@@ -36,8 +36,10 @@ _Finished: TypeAlias = tuple[
 
 
 class Recorder:
-    def __init__(self, hub: Hub, directory: RunDirectory, credentials: Credentials) -> None:
-        self._hub = hub
+    def __init__(
+        self, driver: SchedulerDriver, directory: RunDirectory, credentials: Credentials
+    ) -> None:
+        self._driver = driver
         self._directory = directory
         self._incoming = Store("incoming", str(directory.path), credentials)
         self._written_files: list[_Finished] = []
@@ -49,10 +51,10 @@ class Recorder:
         self.edits = Edits()
         self.outputs = Outputs()
         self._closing = asyncio.Event()
-        self._writer = hub.background.spawn(self._keep_writing())
-        hub.state.runs.recording.on_large = self._on_large
+        self._writer = driver.background.spawn(self._keep_writing())
+        driver.state.runs.recording.on_large = self._on_large
         if directory.damaged:
-            hub.notify(
+            driver.notify(
                 f"Some records in {directory.path} are damaged, so their tasks will run again."
             )
 
@@ -64,7 +66,7 @@ class Recorder:
         if options.lineage.packages is None:
             yield options, calls
             return
-        tasks, rest = self._hub.state.graph.tasks, list[Message]()
+        tasks, rest = self._driver.state.graph.tasks, list[Message]()
         for call in calls:
             if not call[2]:
                 if not self._reuse(client, call[0], options.lineage):
@@ -82,7 +84,7 @@ class Recorder:
     def start_afresh(self) -> None:
         """The workers are being replaced, and will import the user's modules as they are now."""
         if self.edits.find():
-            self._hub.state.runs.recording.small.clear()
+            self._driver.state.runs.recording.small.clear()
             self._written_files.clear()
             for copy in self._copies:
                 copy.cancel()
@@ -100,7 +102,7 @@ class Recorder:
             await self._incoming.close()
 
     def _reuse(self, client: ClientState, key: Key, lineage: Lineage) -> bool:
-        directory, state = self._directory, self._hub.state
+        directory, state = self._directory, self._driver.state
         record = directory.find(self._identity(key, lineage))
         if record is None and lineage.packages and installed_before(directory.created, lineage):
             # The first release left packages out of a record's identity.
@@ -115,16 +117,16 @@ class Recorder:
         if record.file is None:
             return record.value
         name, path = f"r{next(self._names)}", self._directory.values / record.file
-        os.symlink(path, blob_path(self._hub.store.folder, name))
+        os.symlink(path, blob_path(self._driver.store.folder, name))
         return (STORED, name, path.stat().st_size, record.value)
 
     def _on_large(self, task: Task, blob: Blob) -> None:
-        copy = self._hub.background.spawn(self._copy(task, task.options.lineage, blob))
+        copy = self._driver.background.spawn(self._copy(task, task.options.lineage, blob))
         self._copies.add(copy)
         copy.add_done_callback(self._copies.discard)
 
     async def _copy(self, task: Task, lineage: Lineage, blob: Blob) -> None:
-        state = self._hub.state
+        state = self._driver.state
         try:
             async with self._turns:
                 problem = self._is_broken or await self._incoming.pull(blob.name, blob.sources)
@@ -138,7 +140,7 @@ class Recorder:
             self._give_up(error)
         finally:
             state.graph.unwant([task], state.runs.recording.holder)
-            self._hub.settle()
+            self._driver.settle()
 
     async def _keep_writing(self) -> None:
         is_last = False
@@ -157,12 +159,12 @@ class Recorder:
             self._reused_before = self._reused
 
     async def _write_finished(self) -> None:
-        recording = self._hub.state.runs.recording
+        recording = self._driver.state.runs.recording
         small, recording.small = recording.small, []
         records, self._written_files = self._written_files, []
         records += [(key, lineage, value, None) for key, lineage, value in small]
         if records and (edited := await _off_the_loop(Edits.find, self.edits)):
-            self._hub.notify_once(
+            self._driver.notify_once(
                 f"{edited} was edited during this run, so workers may have either version of "
                 "it, and further results are not recorded. Call client.restart(), or run again."
             )
@@ -184,7 +186,7 @@ class Recorder:
     def _report_reuse(self) -> None:
         if self._reused > self._reported:
             self._reported, path = self._reused, self._directory.path
-            self._hub.notify(
+            self._driver.notify(
                 f"Reused {counted(self._reused, 'result')} of an earlier run from {path}. "
                 "Delete that folder to discard them."
             )
@@ -192,7 +194,7 @@ class Recorder:
     def _give_up(self, error: Exception) -> None:
         if not self._is_broken:
             self._is_broken = True
-            self._hub.notify(
+            self._driver.notify(
                 f"Cannot write in {self._directory.path}: {error}. The run goes on, but "
                 "further results are not recorded. Make room there."
             )

@@ -115,7 +115,7 @@ class TaskCaller:
         return seconds, execution.keep(value, limit, self._host.context.local_directory, str(run))
 
     def _sidecars_for(self, function: Any, grant: Grant) -> "Sidecars | None":
-        from tidemill.worker import provisions  # Most workers never need it.
+        from tidemill.worker.programs import provisions  # Most workers never need it.
 
         return self._host.sidecars() if provisions.needs_own_process(function, grant) else None
 

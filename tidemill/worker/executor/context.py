@@ -11,7 +11,7 @@ from tidemill.protocol.wire.handshake import Credentials
 from tidemill.worker.executor.class_versions import ClassCache, ClassScope
 
 
-class Habits(NamedTuple):
+class WorkerSettings(NamedTuple):
     """How a node's workers go about memory, output, programs and files."""
 
     grace: float = 3.0  # Seconds between SIGTERM and SIGKILL.
@@ -24,7 +24,7 @@ class Habits(NamedTuple):
     job_folder: str = ""  # One that all the nodes of its job share.
 
     @classmethod
-    def configured(cls, settings: Any, preload: Any = None, **known: Any) -> "Habits":
+    def configured(cls, settings: Any, preload: Any = None, **known: Any) -> "WorkerSettings":
         return cls(
             settings["worker.grace-period"],
             settings["worker.mpi-launcher"],
@@ -44,18 +44,18 @@ class Assignment(NamedTuple):
     credentials: Credentials
     folder: str
     timeout: float
-    habits: Habits
+    worker_settings: WorkerSettings
 
     @classmethod
     def from_wire(cls, fields: Sequence[Any]) -> "Assignment":
-        info, scheduler, credentials, folder, timeout, habits = fields
+        info, scheduler, credentials, folder, timeout, worker_settings = fields
         return cls(
             WorkerInfo(*info),
             scheduler,
             Credentials(*credentials),
             folder,
             timeout,
-            Habits(*habits),
+            WorkerSettings(*worker_settings),
         )
 
 
@@ -107,7 +107,7 @@ class WorkerContext:
     def __init__(
         self, assignment: Assignment, is_a_process: bool, tell_supervisor: Callable[..., None]
     ) -> None:
-        info, scheduler, credentials, folder, _, habits = assignment
+        info, scheduler, credentials, folder, _, worker_settings = assignment
         self.name = self.id = info.name
         self.address = info.address
         self.nthreads = info.nthreads
@@ -118,9 +118,9 @@ class WorkerContext:
         self._scheduler_address = scheduler
         self._credentials = credentials
         self._is_a_process = is_a_process
-        self._is_at_home = habits.is_at_home
-        self._job_folder = habits.job_folder
-        self._mpi_launcher = habits.mpi_launcher
+        self._is_at_home = worker_settings.is_at_home
+        self._job_folder = worker_settings.job_folder
+        self._mpi_launcher = worker_settings.mpi_launcher
         self._shared_folders: dict[str, bool] = {}  # Whether the scheduler has the same ones.
         self._classes = ClassCache()
         self._client: Any = None  # Shared by the tasks that call ``get_client``.

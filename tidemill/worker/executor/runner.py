@@ -154,7 +154,7 @@ class WorkerRunner:
         return (False, "the worker is stopping") if self.stopping else answer.get()
 
     def _preload(self) -> bool:
-        if sources := self._assignment.habits.preload:
+        if sources := self._assignment.worker_settings.preload:
             from tidemill.worker.executor.setup.plugins import preload
 
             try:

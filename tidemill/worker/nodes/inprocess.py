@@ -11,7 +11,7 @@ from tidemill.model.arguments import check_foreign_options
 from tidemill.protocol.wire.address import interface_address
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.server import Server
-from tidemill.worker.executor.context import Habits
+from tidemill.worker.executor.context import WorkerSettings
 from tidemill.worker.shared.options import HARMLESS, UNSUPPORTED, shape_from_options, worker_shape
 from tidemill.worker.supervisor.launchers import ThreadLauncher
 from tidemill.worker.supervisor.supervisor import Supervisor
@@ -54,7 +54,7 @@ class Worker(Server):
             Rendezvous(scheduler_address or "", scheduler_file),
             timeout=settings.resolve("comm.timeouts.connect", death_timeout, "death_timeout"),
             parent_folder=os.fspath(local_directory or "") or settings["temporary-directory"],
-            habits=Habits.configured(settings, preload),
+            worker_settings=WorkerSettings.configured(settings, preload),
             host=interface_address(interface) if interface else host,
         )
 

@@ -14,7 +14,7 @@ from tidemill.protocol.wire.channel import SocketChannel
 from tidemill.protocol.wire.handshake import Credentials
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.background import Background
-from tidemill.worker.supervisor.launchers import ProcessLauncher, Surroundings
+from tidemill.worker.supervisor.launchers import ProcessEnvironment, ProcessLauncher
 from tidemill.worker.supervisor.supervisor import Supervisor
 
 logger = logging.getLogger("tidemill.worker")
@@ -89,7 +89,7 @@ class LocalNode:
         worker, fault = None, "The worker was stopped, or its supervisor lost the scheduler."
         try:
             worker = await supervisor.add_worker(
-                name, WorkerShape(*shape), Surroundings(*surroundings)
+                name, WorkerShape(*shape), ProcessEnvironment(*surroundings)
             )
             self._owner.send(("started", job, worker.info.address, worker.launched.pid))
             await asyncio.shield(worker.launched.ended)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tidemill.model.shape import WorkerShape
 from tidemill.runtime.background import Background
-from tidemill.worker.supervisor.launchers import ProcessLauncher, Surroundings
+from tidemill.worker.supervisor.launchers import ProcessEnvironment, ProcessLauncher
 from tidemill.worker.supervisor.supervisor import Supervisor
 
 logger = logging.getLogger("tidemill.worker")
@@ -24,7 +24,7 @@ class StandaloneNode:
         supervisor: Supervisor,
         launcher: ProcessLauncher,
         shape: WorkerShape,
-        surroundings: Surroundings,
+        surroundings: ProcessEnvironment,
     ) -> None:
         self._supervisor = supervisor
         self._launcher = launcher

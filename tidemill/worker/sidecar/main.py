@@ -117,7 +117,7 @@ class _Sidecar:
         threads.pass_places_on()
         import_gate.install()
         os.register_at_fork(after_in_child=self._drop_link)
-        setup.repeat(assignment.habits.preload)
+        setup.repeat(assignment.worker_settings.preload)
         signals.lend_handlers()
 
     def run(self, link: Link, order: Order, *, is_forked: bool) -> None:

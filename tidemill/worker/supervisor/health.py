@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Collection
 
 from tidemill.config.units import format_size
-from tidemill.worker.executor.context import Habits
+from tidemill.worker.executor.context import WorkerSettings
 from tidemill.worker.shared.cells import EPOCH, THREAD
 from tidemill.worker.supervisor.pressure import Measure, Remedy, remedies
 from tidemill.worker.supervisor.usage import has_lost_thread, is_stopped, own_memory
-from tidemill.worker.supervisor.worker_handle import Supervised
+from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 _LOOK_SECONDS = 0.1
 _IDLE_LOOK_SECONDS = 0.5
@@ -19,20 +19,20 @@ _THREADS_LOOK_SECONDS = 1.0
 class Health:
     def __init__(
         self,
-        workers: Collection[Supervised],
-        habits: Habits,
+        workers: Collection[WorkerHandle],
+        worker_settings: WorkerSettings,
         frozen_seconds: float,
         tell: Callable[..., None],
     ) -> None:
         self._workers = workers
-        self._habits = habits
+        self._worker_settings = worker_settings
         self._frozen_seconds = frozen_seconds
         self._tell = tell
-        self._frozen_since: dict[Supervised, float] = {}
+        self._frozen_since: dict[WorkerHandle, float] = {}
         self._looked = time.monotonic()
-        self._resting: set[Supervised] = set()
+        self._resting: set[WorkerHandle] = set()
         self._threads_seen = 0.0
-        self._lost_threads: set[tuple[Supervised, int]] = set()
+        self._lost_threads: set[tuple[WorkerHandle, int]] = set()
 
     async def look(self, is_awake: Callable[[], bool]) -> None:
         await asyncio.sleep(_LOOK_SECONDS)
@@ -45,7 +45,7 @@ class Health:
                 self._threads_seen = now
                 self._end_maimed(workers)
 
-    def _end_maimed(self, workers: list[Supervised]) -> None:
+    def _end_maimed(self, workers: list[WorkerHandle]) -> None:
         """Compiled code can end a thread without a word. A process that is dying gets one look."""
         threads = (
             (worker, thread)
@@ -58,7 +58,7 @@ class Health:
             worker.kill("lost a thread that runs its tasks")
         self._lost_threads = lost
 
-    def _end_frozen(self, workers: list[Supervised], now: float) -> None:
+    def _end_frozen(self, workers: list[WorkerHandle], now: float) -> None:
         frozen = (each for each in workers if is_stopped(each.launched.pid or 0))
         self._frozen_since = {each: self._frozen_since.get(each, now) for each in frozen}
         for worker, since in self._frozen_since.items():
@@ -67,8 +67,8 @@ class Health:
                     f"was stopped by a signal for {self._frozen_seconds:g} s, and so given up"
                 )
 
-    def _relieve(self, workers: list[Supervised]) -> None:
-        shares = self._habits.pause_at, self._habits.terminate_at
+    def _relieve(self, workers: list[WorkerHandle]) -> None:
+        shares = self._worker_settings.pause_at, self._worker_settings.terminate_at
         chosen = remedies([self._measure(each, exact=False) for each in workers], *shares)
         if set(chosen) - {Remedy.NONE}:  # A forked child shares pages with its worker.
             chosen = remedies([self._measure(each, exact=True) for each in workers], *shares)
@@ -85,7 +85,7 @@ class Health:
             elif worker.is_paused and not worker.is_busy:
                 self._resting.add(worker)
 
-    def _measure(self, worker: Supervised, *, exact: bool) -> Measure:
+    def _measure(self, worker: WorkerHandle, *, exact: bool) -> Measure:
         cells, info = [watch.cell.words for watch in worker.watches], worker.info
         worker.memory = own_memory(worker.launched.pid or 0, exact=exact)
         has_worked, has_rested = any(words[EPOCH] for words in cells), worker in self._resting

@@ -21,7 +21,7 @@ from tidemill.worker.supervisor.forkserver import REPORT, REQUEST
 from tidemill.worker.supervisor.output import Output
 
 
-class Surroundings(NamedTuple):
+class ProcessEnvironment(NamedTuple):
     """What a worker's process takes over from the user's."""
 
     environment: dict[str, str]
@@ -31,7 +31,7 @@ class Surroundings(NamedTuple):
     outlasts_sigterm: bool = False
 
     @classmethod
-    def current(cls, settings: Any, extra: dict[str, str] | None = None) -> "Surroundings":
+    def current(cls, settings: Any, extra: dict[str, str] | None = None) -> "ProcessEnvironment":
         environment = {
             **settings["nanny.pre-spawn-environ"],
             **os.environ,
@@ -54,7 +54,7 @@ class Surroundings(NamedTuple):
 
 class Order(NamedTuple):
     assignment: Assignment
-    surroundings: Surroundings | None
+    surroundings: ProcessEnvironment | None
     control: Channel
     their_end: socket.socket
     cells_file: int

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from tidemill.protocol.messages import Message
 from tidemill.worker.supervisor.usage import UsageMeter
-from tidemill.worker.supervisor.worker_handle import Supervised
+from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 _LOOK_SECONDS = 0.02
 _REVOKE_SECONDS = 0.002
@@ -15,7 +15,9 @@ _BRISK_USAGE_SECONDS = 0.2
 
 class Monitor:
     def __init__(
-        self, workers: Collection[Supervised], on_overrun: Callable[[Supervised, int, int], None]
+        self,
+        workers: Collection[WorkerHandle],
+        on_overrun: Callable[[WorkerHandle, int, int], None],
     ) -> None:
         self._on_overrun = on_overrun
         self._workers = workers

@@ -21,7 +21,7 @@ from tidemill.worker.shared.cells import (
 )
 from tidemill.worker.shared.killing import children_of
 from tidemill.worker.supervisor.strays import start_of_run
-from tidemill.worker.supervisor.worker_handle import Supervised
+from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 _SETTLE_SECONDS = 0.002
 _LOOK_SECONDS = 0.03
@@ -30,7 +30,7 @@ _UNWIND_SECONDS = 0.5
 
 
 async def stop_run(
-    worker: Supervised, index: int, run: int, grace: float, tell: Callable[..., None]
+    worker: WorkerHandle, index: int, run: int, grace: float, tell: Callable[..., None]
 ) -> None:
     if worker.launched.ended.done():
         return
@@ -66,7 +66,7 @@ def _birth(process: psutil.Process) -> tuple[float, int]:
 
 
 async def _await_thread(
-    worker: Supervised, index: int, run: int, tell: Callable[..., None]
+    worker: WorkerHandle, index: int, run: int, tell: Callable[..., None]
 ) -> None:
     """A thread that is inside compiled code cannot be ended, except with its process."""
     if worker.launched.ended.done():
@@ -88,11 +88,11 @@ async def _await_thread(
     while is_doomed and _has_neighbours(worker, index):
         await asyncio.sleep(_LOOK_SECONDS)
     if is_doomed:
-        worker.sacrifice()
+        worker.kill_to_stop_run()
         await asyncio.shield(worker.launched.ended)
 
 
-def _has_neighbours(worker: Supervised, index: int) -> bool:
+def _has_neighbours(worker: WorkerHandle, index: int) -> bool:
     others = (watch.cell.words for n, watch in enumerate(worker.watches) if n != index)
     return any(words[RUN] and words[STOP] != words[RUN] for words in others)
 
@@ -100,7 +100,7 @@ def _has_neighbours(worker: Supervised, index: int) -> bool:
 class _Offspring:
     """The processes that a run has started, also those that have left its tree or its group."""
 
-    def __init__(self, worker: Supervised, index: int) -> None:
+    def __init__(self, worker: WorkerHandle, index: int) -> None:
         self._worker, self._index = worker, index
         self._words = words = worker.watches[index].cell.words
         self._run, self._pid, self._thread = words[RUN], worker.launched.pid, words[THREAD]

@@ -20,14 +20,19 @@ from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.background import Background
 from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import restore_folder
-from tidemill.worker.executor.context import Assignment, Habits
+from tidemill.worker.executor.context import Assignment, WorkerSettings
 from tidemill.worker.shared.cells import RUN, create_cells_file, map_cells
 from tidemill.worker.shared.environment import hash_seed_of
 from tidemill.worker.supervisor.health import Health
-from tidemill.worker.supervisor.launchers import Launcher, Order, ProcessLauncher, Surroundings
+from tidemill.worker.supervisor.launchers import (
+    Launcher,
+    Order,
+    ProcessEnvironment,
+    ProcessLauncher,
+)
 from tidemill.worker.supervisor.monitor import Monitor
 from tidemill.worker.supervisor.relay import Relay
-from tidemill.worker.supervisor.worker_handle import Supervised
+from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 logger = logging.getLogger("tidemill.worker")
 
@@ -45,7 +50,7 @@ class Supervisor:
         *,
         timeout: float,
         parent_folder: str | None,
-        habits: Sequence[Any],
+        worker_settings: Sequence[Any],
         host: str | None = None,
         persistent: bool = False,
         job: str = "",
@@ -54,13 +59,13 @@ class Supervisor:
         self._rendezvous = rendezvous
         self._timeout = timeout
         self._parent_folder = parent_folder
-        self._habits = Habits(*habits)
+        self._worker_settings = WorkerSettings(*worker_settings)
         self._host = host
         self._persistent = persistent
         self._job = job
         self._background = Background(logger)
         self._numbers = itertools.count()
-        self._workers: dict[str, Supervised] = {}
+        self._workers: dict[str, WorkerHandle] = {}
         self._monitor = Monitor(self._workers.values(), self._on_overrun)
         self._heartbeat = 1.0
         self._welcomed = asyncio.Event()
@@ -73,7 +78,7 @@ class Supervisor:
         self._cleanups.append(self._hang_up)
         self._scheduler.attach(self)
         self._scheduler.give_up_after(_UNREACHABLE_SECONDS)
-        self._relay = Relay(self._scheduler, self._habits.output_rate)
+        self._relay = Relay(self._scheduler, self._worker_settings.output_rate)
         assert self._rendezvous.credentials is not None
         self._credentials = self._rendezvous.credentials
         self._store = Store("node", self._parent_folder, self._credentials)
@@ -93,12 +98,12 @@ class Supervisor:
         repeat(self._keep_folder)
         if isinstance(self._launcher, ProcessLauncher):
             frozen = min(_FROZEN_SECONDS, _HEARTBEATS_IN_TTL * self._heartbeat)
-            health = Health(self._workers.values(), self._habits, frozen, send)
+            health = Health(self._workers.values(), self._worker_settings, frozen, send)
             repeat(lambda: health.look(monitor.is_awake))
 
     async def add_worker(
-        self, name: Any, shape: WorkerShape, surroundings: Surroundings | None = None
-    ) -> Supervised:
+        self, name: Any, shape: WorkerShape, surroundings: ProcessEnvironment | None = None
+    ) -> WorkerHandle:
         """Start a worker, and return once it has joined the scheduler."""
         worker = await self._launch(name, shape, surroundings)
         joining = asyncio.ensure_future(worker.joined.wait())
@@ -172,7 +177,7 @@ class Supervisor:
         for worker in self._workers.values():
             worker.stop("" if self.said_goodbye else "lost its connection with the scheduler")
 
-    def _instruct(self, worker: Supervised, verb: str, *details: Any) -> None:
+    def _instruct(self, worker: WorkerHandle, verb: str, *details: Any) -> None:
         if verb == "joined":
             worker.joined.set()
         elif verb == "restart":
@@ -199,7 +204,7 @@ class Supervisor:
         with contextlib.suppress(OSError):  # Whatever needs the folder will say so.
             restore_folder(self._store.folder)
 
-    def _restart(self, worker: Supervised, call_id: int) -> None:
+    def _restart(self, worker: WorkerHandle, call_id: int) -> None:
         if worker.launched.is_a_process:
             worker.replace()
         else:
@@ -209,22 +214,22 @@ class Supervisor:
         # Any other node has a log or a terminal of its own, which gets everything.
         return self._relay.send(stream, data) and self._persistent
 
-    def _stop_run(self, worker: Supervised, index: int, run: int, grace: float) -> None:
+    def _stop_run(self, worker: WorkerHandle, index: int, run: int, grace: float) -> None:
         from tidemill.worker.supervisor.stopping import stop_run  # psutil is slow to import.
 
         if worker.watches and worker.watches[index].cell.words[RUN] != run:
             worker.control.send(("interrupt", index, run))  # It may be waiting, outside its slot.
             return
-        grace = min(grace, self._habits.grace)
+        grace = min(grace, self._worker_settings.grace)
         self._background.spawn(stop_run(worker, index, run, grace, self._scheduler.send))
 
-    def _on_overrun(self, worker: Supervised, index: int, run: int) -> None:
+    def _on_overrun(self, worker: WorkerHandle, index: int, run: int) -> None:
         self._scheduler.send(("overran", worker.info.address, index, run))
-        self._stop_run(worker, index, run, self._habits.grace)
+        self._stop_run(worker, index, run, self._worker_settings.grace)
 
     async def _launch(
-        self, name: Any, shape: WorkerShape, surroundings: Surroundings | None
-    ) -> Supervised:
+        self, name: Any, shape: WorkerShape, surroundings: ProcessEnvironment | None
+    ) -> WorkerHandle:
         address = f"{self.address}/{next(self._numbers)}"
         restore_folder(self._store.folder)
         environment = surroundings.environment if surroundings else os.environ
@@ -247,7 +252,7 @@ class Supervisor:
             self._credentials,
             self._store.folder,
             self._timeout,
-            self._habits,
+            self._worker_settings,
         )
         our_end, their_end = socket.socketpair()
         with their_end:
@@ -265,19 +270,19 @@ class Supervisor:
                 raise
             finally:
                 os.close(cells_file)
-        worker = self._workers[address] = Supervised(info, launched, control, cells, self._serve)
-        launched.ended.add_done_callback(lambda _: self._part_with(worker))
+        worker = self._workers[address] = WorkerHandle(info, launched, control, cells, self._serve)
+        launched.ended.add_done_callback(lambda _: self._remove_worker(worker))
         self._monitor.wake()
         return worker
 
-    def _part_with(self, worker: Supervised) -> None:
+    def _remove_worker(self, worker: WorkerHandle) -> None:
         del self._workers[worker.info.address]
         worker.kill_strays()  # Before its tasks can run again.
         worker.control.abort()
-        self._scheduler.send(worker.obituary())
+        self._scheduler.send(worker.exit_report())
         worker.watches.clear()  # Unmaps its cells.
 
-    def _serve(self, worker: Supervised, request: Message) -> None:
+    def _serve(self, worker: WorkerHandle, request: Message) -> None:
         verb, *details = request
         if verb == "active":
             self._monitor.wake()
@@ -292,7 +297,7 @@ class Supervisor:
         else:
             self._scheduler.send((verb, worker.info.address, *details))
 
-    async def _fetch_for(self, worker: Supervised, asker: int, name: str, sources: Any) -> None:
+    async def _fetch_for(self, worker: WorkerHandle, asker: int, name: str, sources: Any) -> None:
         problem = await self._store.pull(name, sources)
         if problem is None:
             self._scheduler.send(("copied", name, None))

@@ -15,14 +15,14 @@ _TEARDOWN_SECONDS = 10.0
 _NEARLY_FULL = 0.7
 
 
-class Supervised:
+class WorkerHandle:
     def __init__(
         self,
         info: WorkerInfo,
         launched: Launched,
         control: Channel,
         cells: list[Cell],
-        on_request: Callable[["Supervised", Message], None],
+        on_request: Callable[["WorkerHandle", Message], None],
     ) -> None:
         self.info = info
         self.launched = launched
@@ -83,7 +83,7 @@ class Supervised:
         self.note_strays()
         self.launched.kill()
 
-    def sacrifice(self) -> None:
+    def kill_to_stop_run(self) -> None:
         """Kill it for the sake of stopping a run. That is held against no task."""
         self.fault, self._was_sacrificed = self.fault or "was killed to stop a task", True
         self.launched.kill()
@@ -102,7 +102,7 @@ class Supervised:
         self.note_strays()
         self._strays.kill()
 
-    def obituary(self) -> Message:
+    def exit_report(self) -> Message:
         """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""
         cells = [(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
         is_blameless = self.dismissed or self._was_sacrificed

@@ -63,7 +63,9 @@ class Placement:
         self._saved_for = 0
         self.hungry: OrderedDict[Slot, None] = OrderedDict()  # Busy, but soon out of work.
         self.new_constraints: list[Constraint] = []
-        self.stirred: dict[WorkerState, None] = {}  # Retiring workers that finished something.
+        self.retiring_changed: dict[
+            WorkerState, None
+        ] = {}  # Retiring workers that finished something.
         self.enqueued = 0
         self.inline_limit = INLINE_LIMIT
         self._batch_seconds = 0.0
@@ -119,7 +121,7 @@ class Placement:
         worker = task.slot.worker
         worker.live_runs -= 1
         if worker.retiring:
-            self.stirred[worker] = None
+            self.retiring_changed[worker] = None
 
     def end_run(self, slot: Slot, run: int) -> Task | None:
         """Strike a run off its worker, unless that is done: a run may be reported twice."""
@@ -144,7 +146,9 @@ class Placement:
                 self.refresh(slot)
 
     def _unlend(self, run: int) -> None:
-        self.stirred.update((each, None) for each in self.packing.abandon(run) if each.retiring)
+        self.retiring_changed.update(
+            (each, None) for each in self.packing.abandon(run) if each.retiring
+        )
 
     def refresh(self, slot: Slot) -> None:
         """File a slot by how much it has left to do."""
@@ -235,13 +239,13 @@ class Placement:
         roster = self._roster
         task = queue.line()[0]
         if queue.constraint != ANYWHERE or self.packing.saved:
-            if not self._place_with_care(queue, task):
+            if not self._place_constrained(queue, task):
                 return False
         elif roster.available:
             share = _share(queue.count, task, roster.idle_slots + len(self.hungry))
             worker = roster.nearest_worker(task) if task.dependencies else roster.any_worker()
             if self._lifetimes.of and not self._lifetimes.has_time(worker, task):
-                return self._place_with_care(queue, task) and self._tidy(queue)
+                return self._place_constrained(queue, task) and self._tidy(queue)
             self._send(roster.take_slot(worker), queue, share, alone=not self._is_light(task))
         elif self.hungry and self._is_light(task):
             share = _share(queue.count, task, len(self.hungry))
@@ -258,7 +262,7 @@ class Placement:
             self.turns.remove(queue)
         return True
 
-    def _place_with_care(self, queue: ReadyQueue, task: Task) -> bool:
+    def _place_constrained(self, queue: ReadyQueue, task: Task) -> bool:
         """Find a worker that has the resources and the time. False if nothing has changed."""
         roster, packing, needs = self._roster, self.packing, queue.constraint.needs
         only_freed = (
@@ -317,7 +321,7 @@ class Placement:
         while True:
             if task.function is not function:
                 function = task.function
-                self._teach(slot, task)
+                self._send_function(slot, task)
             assert function is not None
             run += 1
             task.state, task.run, task.slot = PROCESSING, run, slot
@@ -332,7 +336,11 @@ class Placement:
             if alone or nbytes > _BATCH_BYTES:
                 break
             room = self._batch_seconds - seconds - _OVERHEAD_SECONDS
-            if task.dependents and (sequel := _sequel(task)) and sequel.kind.pace <= room:
+            if (
+                task.dependents
+                and (sequel := _chained_dependent(task))
+                and sequel.kind.pace <= room
+            ):
                 task = sequel
                 continue
             if taken >= most or not line:
@@ -353,7 +361,7 @@ class Placement:
         self._forget_old_functions(slot)
         self.refresh(slot)
 
-    def _teach(self, slot: Slot, task: Task) -> None:
+    def _send_function(self, slot: Slot, task: Task) -> None:
         assert task.function is not None
         if task.function.id in slot.functions:
             slot.functions.move_to_end(task.function.id)
@@ -375,7 +383,7 @@ def _share(queued: int, task: Task, slots: int) -> int:
     return -(-queued // slots)
 
 
-def _sequel(task: Task) -> Task | None:
+def _chained_dependent(task: Task) -> Task | None:
     """The task's only dependent, if it lacks nothing else and so can follow in the same batch."""
     if task.dependents is None or len(task.dependents) != 1:
         return None
