@@ -7,7 +7,7 @@ import pytest
 from tests.support import PATIENCE, in_a_process, wait_until
 from tests.tasks import held, inc
 from tidemill import Client, Lock, as_completed, get_client, wait
-from tidemill.client.futures.states import LOCK
+from tidemill.client.session.states import LOCK
 
 FORK = multiprocessing.get_context("fork")
 

@@ -10,10 +10,10 @@ from xxhash import xxh3_128_digest
 
 from tidemill.client.connection import Connection
 from tidemill.client.fingerprint.fingerprint import read_sources_again
-from tidemill.client.fingerprint.provenance import sources
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.futures.waiting import Waiter
 from tidemill.client.plugins import check_plugin, note_upload, read_upload
+from tidemill.client.provenance.provenance import sources
+from tidemill.client.session.waiting import Waiter
 from tidemill.client.submission.deadlines import Deadline
 from tidemill.client.submission.options import worker_names
 from tidemill.client.submission.packing import dumps_for_workers
@@ -147,7 +147,7 @@ class Administration(Connection):
         answer = self._ask("processing", worker_names(workers))
         return self._reply(answer, None, lambda reply: _each(tuple, reply))
 
-    def _patience(self, asynchronous: bool | None, timeout: Any = None) -> Waiter:
+    def _waiter(self, asynchronous: bool | None, timeout: Any = None) -> Waiter:
         return Waiter(bool(asynchronous) or self.asynchronous, timeout)
 
     def _ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
@@ -162,7 +162,7 @@ class Administration(Connection):
         timeout: Any = None,
         what: str = "the scheduler",
     ) -> Any:
-        waiter = self._patience(asynchronous, timeout)
+        waiter = self._waiter(asynchronous, timeout)
 
         async def converted() -> Any:
             return convert(await waiter.answer(answer, what))

@@ -16,7 +16,7 @@ from tidemill.client.futures.nesting import (
     is_list_of_futures,
     replace_futures,
 )
-from tidemill.client.futures.waiting import Waiter
+from tidemill.client.session.waiting import Waiter
 from tidemill.client.submission import commands
 from tidemill.client.submission.options import named_options, task_options, worker_names
 from tidemill.client.submission.submitter import Submitter
@@ -147,7 +147,7 @@ class Client(Administration):
         """The results of a future, or of futures in nested collections, in the same shape."""
         if errors not in ("raise", "skip"):
             raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}.")
-        waiter = self._patience(asynchronous)
+        waiter = self._waiter(asynchronous)
         return waiter.run(_gather(self, futures, errors == "skip", waiter))
 
     def scatter(
@@ -187,12 +187,12 @@ class Client(Administration):
     ) -> Any:
         """Cancel futures and what depends on them; with ``force``, for other clients too."""
         why = ", ".join(str(text) for text in (reason, msg) if text) or "cancel() was called"
-        entries = [future._entry for future in futures_in(futures)]
+        states = [future._state for future in futures_in(futures)]
         if self._session.ended:  # Whatever was pending has been cancelled.
             answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
             answer.set_result(None)
         else:
-            answer = self._session.cancel(entries, bool(force), why)
+            answer = self._session.cancel(states, bool(force), why)
         return self._deliver(answer, asynchronous)
 
     def retry(self, futures: Any, asynchronous: bool | None = None) -> Any:
@@ -218,7 +218,7 @@ class Client(Administration):
     ) -> Any:
         """The values of keys in a dask graph, in the same nested lists; or else their futures."""
         self._require_open()
-        waiter = self._patience(asynchronous) if sync else None
+        waiter = self._waiter(asynchronous) if sync else None
         return libraries.dask_adapter().get(self, dsk, keys, waiter, options)
 
     def compute(
@@ -232,7 +232,7 @@ class Client(Administration):
     ) -> Any:
         """A future for a dask collection, or for each of a list; with ``sync``, their values."""
         self._require_open()
-        adapter, waiter = libraries.dask_adapter(), self._patience(None) if sync else None
+        adapter, waiter = libraries.dask_adapter(), self._waiter(None) if sync else None
         return adapter.compute(self, collections, optimize_graph, traverse, waiter, options)
 
     def persist(self, collections: Any, optimize_graph: bool = True, **options: Any) -> Any:
@@ -241,7 +241,7 @@ class Client(Administration):
         return libraries.dask_adapter().persist(self, collections, optimize_graph, options)
 
     def _repr_html_(self) -> str:
-        from tidemill.client.display.views import client_html
+        from tidemill.client.views import client_html
 
         return client_html(self)
 

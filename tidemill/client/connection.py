@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from tidemill.client.fingerprint.fingerprint import read_sources_again
-from tidemill.client.futures.callbacks import Callbacks
+from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.session import Session
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.local import LocalCluster

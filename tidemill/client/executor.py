@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from tidemill.client.future import Future
 from tidemill.client.futures import results
-from tidemill.client.futures.callbacks import Callbacks
-from tidemill.client.futures.waiting import Waiter, yield_slot
+from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.session import INHERITED_FUTURE
+from tidemill.client.session.waiting import Waiter, yield_slot
 from tidemill.runtime.loops import running_loop
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class ClientExecutor(concurrent.futures.Executor):
             standard.set_running_or_notify_cancel()  # Wakes ``wait`` and ``as_completed``.
             if not self._pure:  # Otherwise another future may share the task.
                 with contextlib.suppress(RuntimeError):  # The client has closed.
-                    self._client._session.cancel([future._entry], False, "cancel() was called")
+                    self._client._session.cancel([future._state], False, "cancel() was called")
         future.release()
         self._stop_if_finished()
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tidemill.client.futures import results
-from tidemill.client.futures.states import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, FutureState
-from tidemill.client.futures.waiting import Waiter, yield_slot
+from tidemill.client.session.states import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, FutureState
+from tidemill.client.session.waiting import Waiter, yield_slot
 from tidemill.model.commands import Output
 from tidemill.model.files import check_name
 from tidemill.model.keys import Key
@@ -34,23 +34,23 @@ pickling = _Pickling()
 class Future:
     """The result stays in the cluster until the last future of its key is dropped or released."""
 
-    __slots__ = ("__weakref__", "_entry", "_held", "client", "key")
+    __slots__ = ("__weakref__", "_state", "_held", "client", "key")
 
     def __init__(
-        self, key: Key, client: Client | None = None, _entry: FutureState | None = None
+        self, key: Key, client: Client | None = None, _state: FutureState | None = None
     ) -> None:
         self._held = False
-        if _entry is None or client is None:
-            client, _entry = _look_up(key, client)
-        self.key = _entry.key
+        if _state is None or client is None:
+            client, _state = _look_up(key, client)
+        self.key = _state.key
         self.client = client
-        self._entry = _entry
+        self._state = _state
         self._held = True
 
     @property
     def status(self) -> str:
         """``"pending"``, ``"finished"``, ``"error"`` or ``"cancelled"``."""
-        status = self._entry.status
+        status = self._state.status
         if status is IS_PENDING:
             yield_slot()  # A task that polls is waiting, too.
         return status
@@ -59,7 +59,7 @@ class Future:
     def type(self) -> Any:
         """The type of the result, or None until there is one."""
         with LOCK:
-            status, outcome = self._entry.status, self._entry.outcome
+            status, outcome = self._state.status, self._state.outcome
         if status is not IS_FINISHED:
             return None
         try:
@@ -78,7 +78,7 @@ class Future:
         return self.status is not IS_PENDING
 
     def cancelled(self) -> bool:
-        return self._entry.status is IS_CANCELLED
+        return self._state.status is IS_CANCELLED
 
     def result(self, timeout: Any = None) -> Any:
         waiter = Waiter(self.client.asynchronous, timeout)
@@ -111,7 +111,7 @@ class Future:
             self._held = False
             session = self.client._session
             if not session.ended:
-                session.dropped.append(self._entry)
+                session.dropped.append(self._state)
                 session.outbox.wake()
 
     __del__ = release
@@ -125,7 +125,7 @@ class Future:
             return input_value, (found.setdefault(self.key, (len(found), self))[0],)
         if carried.futures is not None:
             carried.futures.append(self)
-        return _rebind, (self.key, self.client._session.identity.get("address"), self._entry.origin)
+        return _rebind, (self.key, self.client._session.identity.get("address"), self._state.origin)
 
     def _outlive_run(self, run: int, futures: Sequence[Future]) -> None:
         """For futures in a task's result: have the scheduler keep them as long as it keeps that."""
@@ -137,15 +137,15 @@ class Future:
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         # dask keeps one expression for each token, and that must not hold an earlier future.
-        return "future", self.key, self._entry.origin, id(self._entry)
+        return "future", self.key, self._state.origin, id(self._state)
 
     def _repr_html_(self) -> str:
-        from tidemill.client.display.views import future_html
+        from tidemill.client.views import future_html
 
         return future_html(self)
 
     def __repr__(self) -> str:
-        return f"<Future: {self._entry.status}, key: {self.key!s}>"
+        return f"<Future: {self._state.status}, key: {self.key!s}>"
 
 
 class _Outputs:

@@ -57,7 +57,7 @@ class Lock:
             raise ValueError("can't specify a timeout for a non-blocking call")
         seconds = 0.0 if not blocking else None if timeout is None else timeout_seconds(timeout)
         client, token = self._client or get_client(), os.urandom(8).hex()
-        waiter = client._patience(asynchronous)
+        waiter = client._waiter(asynchronous)
 
         async def acquire() -> bool:
             try:

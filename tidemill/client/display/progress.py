@@ -12,7 +12,7 @@ from typing import Any
 
 from tidemill.client.display.tally import Tally
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.futures.waiting import Waiter, yield_slot
+from tidemill.client.session.waiting import Waiter, yield_slot
 from tidemill.dashboard.cards import bars
 from tidemill.model.arguments import check_foreign_options
 from tidemill.runtime.background import Background

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tidemill.client.future import Future
-from tidemill.client.futures.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, IS_PENDING
+from tidemill.client.session.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, IS_PENDING
 from tidemill.config.units import format_duration
 from tidemill.model.keys import kind_of
 from tidemill.model.wording import counted
@@ -33,7 +33,7 @@ class Tally:
 
     def __init__(self, futures: Iterable[Future], by_kind: bool, now: float) -> None:
         groups: dict[str, list[Future]] = {}
-        for future in {future._entry: future for future in futures}.values():
+        for future in {future._state: future for future in futures}.values():
             groups.setdefault(kind_of(future.key) if by_kind else "tasks", []).append(future)
         if len(groups) > _MOST_ROWS:
             rest = sorted(groups, key=lambda name: -len(groups[name]))[_MOST_ROWS - 1 :]
@@ -49,7 +49,7 @@ class Tally:
         for name, futures in self._pending.items():
             ended, pending = self._ended[name], []
             for future in futures:
-                if (status := future._entry.status) is IS_PENDING:
+                if (status := future._state.status) is IS_PENDING:
                     pending.append(future)
                 else:
                     ended[status] += 1

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from types import BuiltinFunctionType, CellType, GenericAlias, UnionType
 from typing import NamedTuple, TypeAlias
 
-from tidemill.client.fingerprint.provenance import is_installed
+from tidemill.client.provenance.provenance import is_installed
 
 _FIXED = (enum.Enum, datetime.tzinfo, BuiltinFunctionType, slice, range)
 _MODULES_OF_MARKERS = ("dataclasses", "enum", "typing")

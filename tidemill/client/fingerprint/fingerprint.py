@@ -18,7 +18,6 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import cloudpickle
 from xxhash import xxh3_128_digest
 
-from tidemill.client.fingerprint import first_release, provenance
 from tidemill.client.fingerprint.aliasing import (
     NO_MUTABLES,
     Aliasing,
@@ -29,8 +28,9 @@ from tidemill.client.fingerprint.aliasing import (
     is_sealed,
 )
 from tidemill.client.fingerprint.bytecode import Effects, captured, effects_of
-from tidemill.client.fingerprint.sources import absolute
 from tidemill.client.future import Future
+from tidemill.client.provenance import first_release, provenance
+from tidemill.client.provenance.sources import absolute
 from tidemill.model.files import File, is_url
 from tidemill.protocol import classes
 from tidemill.protocol.pickling import PROTOCOL, is_found_by_name, travels_by_value
@@ -198,7 +198,7 @@ class _Walk:
             return self._items(b"tuple", value)
         if kind is Future:
             self.saw_mutable_data = True  # Remembering it would keep its result alive.
-            return _join(b"future", [self.digest(value.key), value._entry.origin])
+            return _join(b"future", [self.digest(value.key), value._state.origin])
         if kind is File:
             self.saw_mutable_data = True
             return self._items(b"file", (value.location, value.output, _version_of(value)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from tidemill.client.future import Future
 from tidemill.client.futures import results
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.futures.states import (
+from tidemill.client.session.states import (
     IS_CANCELLED,
     IS_ERROR,
     IS_PENDING,
@@ -15,7 +15,7 @@ from tidemill.client.futures.states import (
     FutureState,
     unwatch,
 )
-from tidemill.client.futures.waiting import Signal, Waiter, yield_slot
+from tidemill.client.session.waiting import Signal, Waiter, yield_slot
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.failures import raisable
 from tidemill.runtime.loops import running_loop
@@ -43,11 +43,11 @@ def wait(fs: Any, timeout: Any = None, return_when: str = "ALL_COMPLETED") -> An
 async def _wait(futures: list[Future], first: bool, waiter: Waiter) -> DoneAndNotDoneFutures:
     await waiter.futures(futures, first=first)
     for future in futures:
-        if future._entry.status is IS_ERROR:
+        if future._state.status is IS_ERROR:
             future.client._session.check_not_inherited()
-        elif future._entry.status is IS_CANCELLED:
+        elif future._state.status is IS_CANCELLED:
             await results.value_of(future, waiter)
-    not_done = {future for future in futures if first and future._entry.status is IS_PENDING}
+    not_done = {future for future in futures if first and future._state.status is IS_PENDING}
     return DoneAndNotDoneFutures({each for each in futures if each not in not_done}, not_done)
 
 
@@ -71,8 +71,8 @@ class as_completed:
     ) -> None:
         self._with_results = with_results
         self._raise_errors = raise_errors
-        self._blocking_patience = Waiter(False, timeout)
-        self._async_patience = Waiter(True, timeout)
+        self._blocking_waiter = Waiter(False, timeout)
+        self._async_waiter = Waiter(True, timeout)
         self._pending: dict[FutureState, list[Future]] = {}
         self._ready: deque[Future] = deque()
         self._signals: list[Signal] = []
@@ -87,10 +87,10 @@ class as_completed:
         if not isinstance(future, Future):
             raise TypeError(f"as_completed takes futures, not {future!r}.")
         with LOCK:
-            same_key = self._pending.setdefault(future._entry, [])
+            same_key = self._pending.setdefault(future._state, [])
             same_key.append(future)
             if len(same_key) == 1:
-                future._entry.watch(self._watcher)
+                future._state.watch(self._watcher)
 
     def count(self) -> int:
         """How many futures are still to be yielded."""
@@ -125,7 +125,7 @@ class as_completed:
         return self
 
     def __next__(self) -> Any:
-        item = self._blocking_patience.run(self._next(self._blocking_patience))
+        item = self._blocking_waiter.run(self._next(self._blocking_waiter))
         if item is None:
             raise StopIteration
         return item
@@ -134,13 +134,13 @@ class as_completed:
         return self
 
     async def __anext__(self) -> Any:
-        item = await self._next(self._async_patience)
+        item = await self._next(self._async_waiter)
         if item is None:
             raise StopAsyncIteration
         return item
 
     def __del__(self) -> None:
-        self._pending.clear()  # The entries still watch, and would keep the futures alive.
+        self._pending.clear()  # The states still watch, and would keep the futures alive.
 
     async def _next(self, waiter: Waiter) -> Any:
         while True:
@@ -168,7 +168,7 @@ class as_completed:
         except Exception as error:
             if isinstance(error, FutureCancelledError) and future.cancelled():
                 return error
-            if future._entry.status is not IS_ERROR:
+            if future._state.status is not IS_ERROR:
                 raise
         raised = await results.exception_of(future, waiter)
         if raised is None:  # It has been retried meanwhile.
@@ -183,8 +183,8 @@ class _Arrivals(NamedTuple):
     ready: deque[Future]
     signals: list[Signal]
 
-    def notify(self, entry: FutureState) -> None:
-        self.ready.extend(self.pending.pop(entry, ()))
+    def notify(self, state: FutureState) -> None:
+        self.ready.extend(self.pending.pop(state, ()))
         self.wake()
 
     def wake(self) -> None:

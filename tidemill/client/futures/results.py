@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from tidemill.client.futures.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, IS_PENDING, LOCK
-from tidemill.client.futures.waiting import Waiter
 from tidemill.client.session import bulk
+from tidemill.client.session.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, IS_PENDING, LOCK
+from tidemill.client.session.waiting import Waiter
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.failures import raisable, restore, serialization_failure
 from tidemill.protocol.messages import CANCELLED, FAILED, STORED, Outcome
@@ -31,12 +31,12 @@ reading = _Reading()
 
 
 async def value_of(future: Future, waiter: Waiter) -> Any:
-    entry = future._entry
+    state = future._state
     while True:
-        if entry.status is IS_PENDING:
+        if state.status is IS_PENDING:
             await waiter.futures([future])
-        outcome = entry.outcome
-        if entry.status is IS_FINISHED and isinstance(outcome, bytes):
+        outcome = state.outcome
+        if state.status is IS_FINISHED and isinstance(outcome, bytes):
             return _unpickle(future, pickle.loads, outcome)
         if isinstance(outcome, bytes):
             continue
@@ -52,18 +52,18 @@ async def values_of(futures: Sequence[Future], skip_errors: bool, waiter: Waiter
     await waiter.futures(futures, stop_on_error=not skip_errors)
     if not skip_errors:
         for future in futures:
-            if future._entry.status is IS_ERROR or future._entry.status is IS_CANCELLED:
+            if future._state.status is IS_ERROR or future._state.status is IS_CANCELLED:
                 await value_of(future, waiter)
     values = []
     for future in futures:
-        outcome = future._entry.outcome
+        outcome = future._state.outcome
         try:
             if outcome and type(outcome) is bytes:
                 values.append(_unpickle(future, pickle.loads, outcome))
             else:
                 values.append(await value_of(future, waiter))
         except BaseException as error:
-            failed = future._entry.status is IS_ERROR or future._entry.status is IS_CANCELLED
+            failed = future._state.status is IS_ERROR or future._state.status is IS_CANCELLED
             if not (skip_errors and failed) or isinstance(error, KeyboardInterrupt):
                 raise
             values.append(SKIPPED)
@@ -74,7 +74,7 @@ async def exception_of(future: Future, waiter: Waiter) -> BaseException | None:
     while True:
         await waiter.futures([future])
         with LOCK:
-            status, outcome = future._entry.status, future._entry.outcome
+            status, outcome = future._state.status, future._state.outcome
         if status is IS_CANCELLED:
             raise _error(future, outcome)
         if status is not IS_PENDING:
@@ -109,5 +109,5 @@ def _unpickle(future: Future, load: Callable[[Any], Any], source: Any) -> Any:
         problem = f"The result of {future.key!r} could not be unpickled in the client"
         failure = serialization_failure(problem, error)
     with LOCK:
-        future._entry.settle((FAILED, failure))
+        future._state.settle((FAILED, failure))
     raise restore(failure)

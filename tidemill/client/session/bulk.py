@@ -10,8 +10,8 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from tidemill.client.futures.waiting import Waiter
 from tidemill.client.session.session import Session
+from tidemill.client.session.waiting import Waiter
 from tidemill.model.keys import Key
 from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome, Source
 from tidemill.protocol.pickling import Pieces
@@ -55,7 +55,7 @@ class Upload:
         assert self._file is not None
         session = self._session
         try:
-            async with session.lines.converse(session.address, ("put", self._name)) as peer:
+            async with session.connections.converse(session.address, ("put", self._name)) as peer:
                 self._file.seek(0)
                 await peer.send_file(self._file)
                 await peer.next()
@@ -83,7 +83,7 @@ async def open_result(future: Future, name: str, waiter: Waiter) -> BinaryIO | N
                 f"Cannot fetch {what}: {session.ended}. Large results must be read before that."
             )
         located = await waiter.answer(session.ask("locate", future.key, name, unreadable), what)
-        if future._entry.outcome[:2] != (STORED, name):
+        if future._state.outcome[:2] != (STORED, name):
             return None
         if located is None:
             break
@@ -109,7 +109,7 @@ async def _download(session: Session, name: str, sources: Sequence[Source]) -> B
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(_nameless_file(session))
             try:
-                async with session.lines.converse(session.address, opening) as peer:
+                async with session.connections.converse(session.address, opening) as peer:
                     await peer.receive_file(file)
             except Unavailable as error:
                 problems.append(f"{source.address}: {error}")

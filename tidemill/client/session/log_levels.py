@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from tidemill.client.fingerprint.provenance import is_installed
+from tidemill.client.provenance.provenance import is_installed
 
 
 def chosen_levels() -> dict[str, int]:

@@ -12,10 +12,10 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tidemill.client.fingerprint.provenance import sources
-from tidemill.client.futures.states import IS_PENDING, LOCK, FutureState
+from tidemill.client.provenance.provenance import sources
 from tidemill.client.session.log_levels import chosen_levels
 from tidemill.client.session.outbox import Outbox
+from tidemill.client.session.states import IS_PENDING, LOCK, FutureState
 from tidemill.model.keys import Key
 from tidemill.protocol.messages import CANCELLED, FAILED, Failure, Message, Outcome, Source
 from tidemill.protocol.pickling import dumps
@@ -40,11 +40,11 @@ _last_shown: dict[str, int] = {}  # For each scheduler, since this process may h
 class Session:
     def __init__(self, temporary_directory: str | None) -> None:
         self.temporary_directory = temporary_directory
-        self.entries: dict[Key, FutureState] = {}
+        self.states: dict[Key, FutureState] = {}
         self.background = Background(logger)
         self.dropped: deque[FutureState] = deque()  # One item for each future that has gone.
         self.outbox = Outbox(self.background, self._catch_up, self.dropped)
-        self.relief = GcFreezer()
+        self.freezer = GcFreezer()
         self.is_open = False
         self.is_recorded = True  # Its scheduler has a run directory, or may have.
         self.ended = ""  # Why, once it has.
@@ -60,12 +60,16 @@ class Session:
         self._request_ids = itertools.count()
         self._channel: Channel | None = None
         self._welcomed = asyncio.Event()
-        self._farewell = "the connection with the scheduler was lost"
+        self._disconnect_reason = "the connection with the scheduler was lost"
         self.is_inherited = False
         _sessions.add(self)
 
     async def open(self, channel: Channel, address: str, credentials: Credentials) -> None:
-        self._channel, self.address, self.lines = channel, address, ConnectionPool(credentials)
+        self._channel, self.address, self.connections = (
+            channel,
+            address,
+            ConnectionPool(credentials),
+        )
         channel.attach(self)
         await self._welcomed.wait()
         self.check_not_ended()
@@ -76,7 +80,7 @@ class Session:
         self.end("the client was closed")
         await self.background.close()
         if self._channel is not None:
-            await self.lines.close()
+            await self.connections.close()
             self._channel.abort()
             await self._channel.ended
 
@@ -92,22 +96,22 @@ class Session:
                 return
             self.ended, self.is_open = reason, False
             self.outbox.close()
-            for entry in self.entries.values():
-                if entry.status is IS_PENDING:
-                    entry.settle((CANCELLED, reason))
-            self.entries.clear()
+            for state in self.states.values():
+                if state.status is IS_PENDING:
+                    state.settle((CANCELLED, reason))
+            self.states.clear()
             requests, self._requests = self._requests, {}
         for request in requests.values():
             with contextlib.suppress(concurrent.futures.InvalidStateError):
                 request.set_exception(ConnectionError(f"The scheduler did not answer: {reason}."))
-        self.relief.note(0)
+        self.freezer.note(0)
         self._welcomed.set()
 
     def holds(self, key: Key) -> bool:
         """Whether a future of this key is alive. The caller holds the lock."""
-        if key in self.entries:
+        if key in self.states:
             self.release_dropped()
-        return key in self.entries
+        return key in self.states
 
     def release_dropped(self) -> None:
         """Catch up with dropped futures now, so that their keys are free for new work."""
@@ -116,11 +120,11 @@ class Session:
 
     def hold(self, key: Key) -> FutureState:
         """Count one more future of a key. The caller holds the lock, and tells the scheduler."""
-        entry = self.entries.get(key)
-        if entry is None:
-            entry = self.entries[key] = FutureState(key, self._batch)
-        entry.references += 1
-        return entry
+        state = self.states.get(key)
+        if state is None:
+            state = self.states[key] = FutureState(key, self._batch)
+        state.references += 1
+        return state
 
     def ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
         """Send a request now. Cancelling the answer retracts it."""
@@ -134,10 +138,10 @@ class Session:
         return answer
 
     def cancel(
-        self, entries: Iterable[FutureState], force: bool, reason: str
+        self, states: Iterable[FutureState], force: bool, reason: str
     ) -> concurrent.futures.Future[Any]:
         with LOCK:
-            keys = [entry.key for entry in entries if self._forget(entry, (CANCELLED, reason))]
+            keys = [state.key for state in states if self._forget(state, (CANCELLED, reason))]
             answer = self.ask("cancel", keys, force, reason)
             self._start_batch()
         return answer
@@ -159,39 +163,39 @@ class Session:
                 self.is_recorded = bool(self.identity["run_directory"])
                 self._welcomed.set()
             else:
-                self._farewell = "its scheduler has closed"
+                self._disconnect_reason = "its scheduler has closed"
 
     def disconnected(self) -> None:
         assert self._channel is not None
         silent = (
             f"the scheduler at {self.address} stopped answering, so its link or machine is down"
         )
-        self.end(silent if self._channel.was_cut else self._farewell)
+        self.end(silent if self._channel.was_cut else self._disconnect_reason)
 
     def disown(self) -> None:
         """End it in a forked child. Watchers are not told: they are the parent's to run."""
         self.ended, self.is_open, self.is_inherited = self.ended or INHERITED, False, True
         self.outbox.close()
         failure = (FAILED, Failure("RuntimeError", INHERITED_FUTURE))
-        for entry in self.entries.values():
-            if entry.status is IS_PENDING:
-                entry.watchers = ()
-                entry.settle(failure)
+        for state in self.states.values():
+            if state.status is IS_PENDING:
+                state.watchers = ()
+                state.settle(failure)
 
     def check_not_inherited(self) -> None:
         if self.is_inherited:
             raise RuntimeError(INHERITED_FUTURE)
 
     def _learn(self, batch: int, news: Iterable[tuple[Key, Outcome]]) -> None:
-        entries = self.entries
+        states = self.states
         with LOCK:
             for key, outcome in news:
-                entry = entries.get(key)
-                if entry is None or entry.batch > batch:
+                state = states.get(key)
+                if state is None or state.batch > batch:
                     continue
                 if type(outcome) is not bytes and outcome[0] == CANCELLED:
-                    del entries[key]
-                entry.settle(outcome)
+                    del states[key]
+                state.settle(outcome)
 
     def _show(self, serial: int, origin: Any, data: bytes) -> None:
         if not self.is_nested and _last_shown.get(self.identity["id"], 0) < serial:
@@ -228,20 +232,20 @@ class Session:
         keys = []
         with LOCK:
             for _ in range(min(len(self.dropped), _RELEASES_PER_TURN)):
-                entry = self.dropped.popleft()
-                entry.references -= 1
-                if not entry.references and self._forget(entry, _RELEASED):
-                    keys.append(entry.key)
+                state = self.dropped.popleft()
+                state.references -= 1
+                if not state.references and self._forget(state, _RELEASED):
+                    keys.append(state.key)
             if keys:
                 self.outbox.send(("release", keys))
                 self._start_batch()
-        self.relief.note(len(self.entries))
+        self.freezer.note(len(self.states))
 
-    def _forget(self, entry: FutureState, outcome: Outcome) -> bool:
-        if self.entries.get(entry.key) is not entry:
+    def _forget(self, state: FutureState, outcome: Outcome) -> bool:
+        if self.states.get(state.key) is not state:
             return False
-        del self.entries[entry.key]
-        entry.settle(outcome)
+        del self.states[state.key]
+        state.settle(outcome)
         return True
 
     def _start_batch(self) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 from tidemill.client.fingerprint.fingerprint import Fingerprint, fingerprint_callable
 from tidemill.client.future import Future
-from tidemill.client.futures.states import IS_CANCELLED
 from tidemill.client.session.outbox import Header
+from tidemill.client.session.states import IS_CANCELLED
 from tidemill.client.submission.held_futures import futures_used_as_values
 from tidemill.client.submission.packing import Packed, pack
 from tidemill.model.keys import name_of
@@ -105,4 +105,4 @@ class Callees:
 
 def _is_usable(stored: Future | None) -> bool:
     """A restart cancels it."""
-    return stored is not None and stored._entry.status is not IS_CANCELLED
+    return stored is not None and stored._state.status is not IS_CANCELLED

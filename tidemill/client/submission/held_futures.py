@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
-from tidemill.client.fingerprint import provenance
 from tidemill.client.fingerprint.bytecode import captured, effects_of
 from tidemill.client.fingerprint.fingerprint import Fingerprint
 from tidemill.client.future import Future
+from tidemill.client.provenance import provenance
 
 _USERS_OF_FUTURES = frozenset({"tidemill", "dask", "asyncio"})
 _CONTAINERS = (list, tuple, dict)

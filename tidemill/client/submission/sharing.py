@@ -9,9 +9,9 @@ from typing import Any
 
 from xxhash import xxh3_128
 
-from tidemill.client.fingerprint import provenance
 from tidemill.client.fingerprint.fingerprint import ATOMS
 from tidemill.client.future import Future
+from tidemill.client.provenance import provenance
 from tidemill.client.submission.packing import ClientPickler, Packed, pack
 from tidemill.client.submission.submitter import Submitter
 from tidemill.model.keys import Key

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tidemill.client.fingerprint.fingerprint import ATOMS, CANONICAL
-from tidemill.client.fingerprint.provenance import packages
 from tidemill.client.future import Future
-from tidemill.client.futures.states import IS_CANCELLED, IS_PENDING, LOCK, FutureState
+from tidemill.client.provenance.provenance import packages
 from tidemill.client.session.bulk import Upload
 from tidemill.client.session.outbox import CALLS_PER_TURN, Header
 from tidemill.client.session.session import Session
+from tidemill.client.session.states import IS_CANCELLED, IS_PENDING, LOCK, FutureState
 from tidemill.client.submission.callees import Callee, Callees, of_its_first_argument
 from tidemill.client.submission.calls import Calls, fingerprint_of
 from tidemill.client.submission.deadlines import deadline_in_force, with_deadline
@@ -91,7 +91,7 @@ class Submitter:
     ) -> Future:
         """A call that a library has named. It is neither fingerprinted nor recorded."""
         header = Header(callee.header.digest, kind, options, callee.header.definition, lineage)
-        return self._send_with_care(header, key, (args, None), (), pickler)
+        return self._submit_with_futures(header, key, (args, None), (), pickler)
 
     def map(
         self,
@@ -185,8 +185,8 @@ class Submitter:
             key = f"{prefix}-{token}"
         if callee.failure is not None:
             return self._failed(key, callee.failure)
-        if key in self._session.entries and (future := self.reuse(key)):
-            if calls.is_pure and origin and future._entry.origin != origin:
+        if key in self._session.states and (future := self.reuse(key)):
+            if calls.is_pure and origin and future._state.origin != origin:
                 self._warn_of_a_name(key)
             return future
         if calls.is_pure and self._session.is_recorded and (modules or origin):
@@ -205,9 +205,9 @@ class Submitter:
         keywords = calls.keywords if joins_keywords else calls.stored_keywords or calls.keywords
         is_plain = calls.are_atoms and _PLAIN.issuperset(map(type, args))
         pickler = plain_pickler if is_plain else ClientPickler
-        return self._send_with_care(header, key, (args, keywords), callee.carried, pickler)
+        return self._submit_with_futures(header, key, (args, keywords), callee.carried, pickler)
 
-    def _send_with_care(
+    def _submit_with_futures(
         self,
         header: Header,
         key: Key,
@@ -224,7 +224,7 @@ class Submitter:
         finally:
             travel.outputs = None
         for future in inputs:
-            if future._entry.status is IS_CANCELLED:
+            if future._state.status is IS_CANCELLED:
                 return self._cancelled(key, f"its input {future.key!r} was cancelled or released")
         inputs = [each if each.client is self._client else self._borrow(each) for each in inputs]
         if isinstance(payload, Pieces):
@@ -261,20 +261,20 @@ class Submitter:
         with LOCK:
             if session.ended:
                 session.check_not_ended()
-            entries = session.entries
-            if session.dropped and any(call[0] in entries for call in calls):
+            states = session.states
+            if session.dropped and any(call[0] in states for call in calls):
                 session.release_dropped()
             if session.has_deadlines and (deadline := deadline_in_force(session)):
                 header = with_deadline(header, deadline)
-                self._bring_forward([call[0] for call in calls if call[0] in entries])
-            # Send first: an interrupt must not leave an entry for a task that nobody will run.
-            if fresh := [call for call in calls if call[0] not in entries]:
+                self._bring_forward([call[0] for call in calls if call[0] in states])
+            # Send first: an interrupt must not leave a state for a task that nobody will run.
+            if fresh := [call for call in calls if call[0] not in states]:
                 session.outbox.submit(header, fresh)
             if origin := header.lineage.origin:
                 futures = [Future(call[0], client, self._hold(call[0], origin)) for call in calls]
             else:
                 futures = [Future(call[0], client, session.hold(call[0])) for call in calls]
-        session.relief.note(len(entries), len(calls))
+        session.freezer.note(len(states), len(calls))
         return futures
 
     def provide(
@@ -320,23 +320,23 @@ class Submitter:
             return Future(key, self._client, self._session.hold(key))
 
     def _cancelled(self, key: Key, reason: str) -> Future:
-        entry = FutureState(key, 0)
-        entry.settle((CANCELLED, reason))
-        return Future(key, self._client, entry)
+        state = FutureState(key, 0)
+        state.settle((CANCELLED, reason))
+        return Future(key, self._client, state)
 
     def _hold(self, key: Key, origin: bytes) -> FutureState:
         """A key keeps the meaning that it had first. The caller holds the lock."""
-        entry = self._session.hold(key)
-        if entry.references == 1:
-            entry.origin = origin
-        return entry
+        state = self._session.hold(key)
+        if state.references == 1:
+            state.origin = origin
+        return state
 
     def _at_hand(self, futures: Iterable[Future]) -> list[Future]:
         """Futures of ours for those that this cluster can keep alive."""
         return [
             each if each.client is self._client else self._borrow(each)
             for each in futures
-            if self._shares_a_cluster_with(each) and each._entry.status is not IS_CANCELLED
+            if self._shares_a_cluster_with(each) and each._state.status is not IS_CANCELLED
         ]
 
     def _shares_a_cluster_with(self, future: Future) -> bool:
@@ -361,10 +361,10 @@ class Submitter:
         with LOCK:
             if not ours.holds(future.key):
                 # Asked now, so that it precedes any wait of that client for us.
-                is_news = future._entry.status is IS_PENDING and not theirs.ended
+                is_news = future._state.status is IS_PENDING and not theirs.ended
                 heard = theirs.ask("barrier") if is_news else None
                 ours.outbox.hold_for(want)
-            return Future(future.key, self._client, self._hold(future.key, future._entry.origin))
+            return Future(future.key, self._client, self._hold(future.key, future._state.origin))
 
     def _unique(self) -> str:
         return f"{next(self._serials):032x}"

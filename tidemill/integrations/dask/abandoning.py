@@ -5,8 +5,8 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from tidemill.client.futures.states import LOCK
 from tidemill.client.session.session import Session
+from tidemill.client.session.states import LOCK
 
 
 @contextlib.contextmanager
@@ -30,9 +30,9 @@ def _abandon(session: Session, drop: Callable[[], None], error: BaseException) -
         drop()
         dropped = Counter(session.dropped.copy())
         keys = [
-            entry.key
-            for entry, count in dropped.items()
-            if entry.references == count and session.entries.get(entry.key) is entry
+            state.key
+            for state, count in dropped.items()
+            if state.references == count and session.states.get(state.key) is state
         ]
         if keys:
             session.ask("abandon", keys)

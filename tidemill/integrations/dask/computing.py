@@ -12,7 +12,7 @@ from dask.core import flatten
 from tidemill.client.client import Client
 from tidemill.client.future import Future
 from tidemill.client.futures import results
-from tidemill.client.futures.waiting import Waiter
+from tidemill.client.session.waiting import Waiter
 from tidemill.client.submission.options import TASK_OPTIONS
 from tidemill.integrations.dask import default
 from tidemill.integrations.dask.abandoning import letting_go
@@ -23,9 +23,9 @@ _SEVERAL = (list, tuple, set, frozenset)
 
 
 def get(
-    client: Client, source: Any, keys: Any, patience: Waiter | None, options: Mapping[str, Any]
+    client: Client, source: Any, keys: Any, waiter: Waiter | None, options: Mapping[str, Any]
 ) -> Any:
-    """The keys' values, or without patience their futures, in the same nested lists."""
+    """The keys' values, or without a waiter their futures, in the same nested lists."""
     # dask passes every keyword of ``compute`` on, also those that are for other schedulers.
     if options.get("actors"):
         raise NotImplementedError("Tidemill has no actors. Remove actors=.")
@@ -34,10 +34,10 @@ def get(
     flat = list(flatten([keys]))
     with default.building_for(client):
         graph = materialize(source, flat)
-    futures = submit_graph(client, graph, flat, chosen, keep_names=patience is None)
-    if patience is None:
+    futures = submit_graph(client, graph, flat, chosen, keep_names=waiter is None)
+    if waiter is None:
         return _shaped_like(keys, iter(futures))
-    return patience.run(_collect(client, futures, patience, functools.partial(_shaped_like, keys)))
+    return waiter.run(_collect(client, futures, waiter, functools.partial(_shaped_like, keys)))
 
 
 def compute(
@@ -45,7 +45,7 @@ def compute(
     collections: Any,
     optimize_graph: bool,
     traverse: bool,
-    patience: Waiter | None,
+    waiter: Waiter | None,
     options: Mapping[str, Any],
 ) -> Any:
     is_several = isinstance(collections, _SEVERAL)
@@ -64,9 +64,9 @@ def compute(
         placed = [next(outcomes) if was_lazy else each for each, was_lazy in pairs]
         return placed if is_several else placed[0]
 
-    if patience is None:
+    if waiter is None:
         return in_place(iter(futures))
-    return patience.run(_collect(client, futures, patience, in_place))
+    return waiter.run(_collect(client, futures, waiter, in_place))
 
 
 def persist(
@@ -122,7 +122,7 @@ def _through(
 
 
 async def _collect(
-    client: Client, futures: list[Future], patience: Waiter, shape: Callable[[Iterator[Any]], Any]
+    client: Client, futures: list[Future], waiter: Waiter, shape: Callable[[Iterator[Any]], Any]
 ) -> Any:
     def release() -> None:
         for future in futures:
@@ -130,7 +130,7 @@ async def _collect(
 
     # A notebook keeps the last traceback, and a second try must not meet the old error.
     with letting_go(client._session, release):
-        return shape(iter(await results.values_of(futures, False, patience)))
+        return shape(iter(await results.values_of(futures, False, waiter)))
 
 
 def _shaped_like(keys: Any, values: Iterator[Any]) -> Any:

@@ -13,7 +13,7 @@ from dask import Expr  # noqa: F401 - An older dask, which has none, is refused 
 from tidemill.client.client import Client, default_clients
 from tidemill.client.current import get_client
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.futures.waiting import Waiter
+from tidemill.client.session.waiting import Waiter
 from tidemill.integrations.dask import held_futures, locks
 from tidemill.runtime.loops import running_loop
 

@@ -7,7 +7,7 @@ from dask._task_spec import DataNode, Task
 
 from tidemill.client.future import Future
 from tidemill.client.futures import results
-from tidemill.client.futures.waiting import Waiter
+from tidemill.client.session.waiting import Waiter
 from tidemill.runtime.loops import running_loop
 
 _call_task = Task.__call__
@@ -43,5 +43,5 @@ def _value_of(future: Any) -> Any:
             "dask wants to wait for a persisted collection, which would block the loop of its "
             "asynchronous client. Use 'await client.compute(x)'."
         )
-    patience = Waiter(asynchronous=False)
-    return patience.run(results.value_of(future, patience))
+    waiter = Waiter(asynchronous=False)
+    return waiter.run(results.value_of(future, waiter))

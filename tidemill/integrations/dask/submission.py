@@ -101,7 +101,7 @@ class _Submission:
 
     def _needed(self) -> dict[Any, GraphNode]:
         """The nodes that lead to the keys, short of those that the client has futures for."""
-        nodes, entries = self._graph.nodes, self._client._session.entries
+        nodes, states = self._graph.nodes, self._client._session.states
         needed: dict[Any, GraphNode] = {}
         stack = self._keys[::-1]
         while stack:
@@ -110,7 +110,7 @@ class _Submission:
                 continue
             node = nodes.get(key)
             name = self._name(key) if node is not None and self._suffix_of_tokens else key
-            may_reuse = name in entries and (node is None or has_token(key))
+            may_reuse = name in states and (node is None or has_token(key))
             if may_reuse and (future := self._submitter.reuse(name)):
                 self._futures[key] = future
             elif node is None:
@@ -189,4 +189,4 @@ def _inputs_first(nodes: Mapping[Any, GraphNode], ranks: Mapping[Any, int]) -> I
 def _another(future: Future) -> Future:
     """So that releasing it leaves a persisted collection's own future alone."""
     again = future.client._submitter.reuse(future.key)
-    return again if again is not None and again._entry is future._entry else future
+    return again if again is not None and again._state is future._state else future

@@ -24,7 +24,7 @@ from tidemill.worker.executor.context import TaskThread, current
 MACHINERY = "<frozen importlib._bootstrap>"
 _LOOK_SECONDS = 0.005
 _STUCK_SECONDS = 10.0
-_WAITING_MODULES = ("threading", "queue", "selectors", "tidemill.client.futures.waiting")
+_WAITING_MODULES = ("threading", "queue", "selectors", "tidemill.client.session.waiting")
 
 
 class _Turn:

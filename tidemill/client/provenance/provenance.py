@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_128_hexdigest
 
-from tidemill.client.fingerprint import first_release
-from tidemill.client.fingerprint.packages import Packages
-from tidemill.client.fingerprint.sources import Sources, is_installed_at
+from tidemill.client.provenance import first_release
+from tidemill.client.provenance.packages import Packages
+from tidemill.client.provenance.sources import Sources, is_installed_at
 from tidemill.protocol import classes
 from tidemill.protocol.pickling import is_found_by_name, travels_by_value
 

@@ -12,7 +12,7 @@ import time
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tidemill.client.futures.states import IS_FINISHED, LOCK, FutureState, unwatch
+from tidemill.client.session.states import IS_FINISHED, LOCK, FutureState, unwatch
 from tidemill.model.arguments import timeout_seconds
 from tidemill.worker.executor.context import current
 
@@ -66,9 +66,9 @@ class _Countdown:
         self.stop_on_error = stop_on_error
         self.signal = signal
 
-    def notify(self, entry: FutureState) -> None:
+    def notify(self, state: FutureState) -> None:
         self.remaining -= 1
-        if self.remaining <= 0 or (self.stop_on_error and entry.status is not IS_FINISHED):
+        if self.remaining <= 0 or (self.stop_on_error and state.status is not IS_FINISHED):
             self.signal.set()
 
 
@@ -121,14 +121,14 @@ class Waiter:
                     time.sleep(_YIELD_SECONDS)  # Locks are not fair, and the loop needs this one.
                 with LOCK:
                     for future in futures[start : start + _WATCHES_PER_LOCK]:
-                        future._entry.watch(countdown)
+                        future._state.watch(countdown)
             if futures and not countdown.signal.is_set:
                 yield_slot(to_wait=True)
                 what = f"{len(futures)} futures" if len(futures) > 1 else futures[0].key
                 await self.signal(countdown.signal, what)
         finally:
             if first or countdown.remaining > 0:
-                unwatch((future._entry for future in futures), countdown)
+                unwatch((future._state for future in futures), countdown)
 
     async def answer(self, future: concurrent.futures.Future[T], what: str) -> T:
         signal = Signal(self.blocking)

@@ -18,8 +18,8 @@ _STATUS = {STORED: IS_FINISHED, FAILED: IS_ERROR, CANCELLED: IS_CANCELLED, PENDI
 
 
 class Watcher(Protocol):
-    def notify(self, entry: "FutureState") -> None:
-        """Called once, under the lock, when the entry is no longer pending. Must not block."""
+    def notify(self, state: "FutureState") -> None:
+        """Called once, under the lock, when the state is no longer pending. Must not block."""
 
 
 class FutureState:
@@ -53,8 +53,8 @@ class FutureState:
             watcher.notify(self)
 
 
-def unwatch(entries: Iterable[FutureState], watcher: Watcher) -> None:
-    for entry in entries:
-        if entry.watchers:
+def unwatch(states: Iterable[FutureState], watcher: Watcher) -> None:
+    for state in states:
+        if state.watchers:
             with LOCK:
-                entry.watchers = tuple(each for each in entry.watchers if each is not watcher)
+                state.watchers = tuple(each for each in state.watchers if each is not watcher)

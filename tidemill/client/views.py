@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from tidemill.client.futures.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, LOCK
+from tidemill.client.session.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, LOCK
 from tidemill.cluster.views import capacity, capacity_of
 from tidemill.config.units import format_size
 from tidemill.dashboard.cards import card
@@ -32,7 +32,7 @@ def client_html(client: Client) -> str:
             facts |= capacity(
                 [(w["nthreads"], w["memory_limit"]) for w in info["workers"].values()]
             )
-    facts["Futures"] = f"{len(session.entries):,}"
+    facts["Futures"] = f"{len(session.states):,}"
     identity = session.identity
     return card("Client", identity["address"], status, facts, link=identity["dashboard_link"])
 
@@ -40,7 +40,7 @@ def client_html(client: Client) -> str:
 def future_html(future: Future) -> str:
     outcome: Any
     with LOCK:
-        status, outcome = future._entry.status, future._entry.outcome
+        status, outcome = future._state.status, future._state.outcome
     facts, note = {}, ""
     if status is IS_FINISHED:
         if kind := future.type:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from xxhash import xxh3_64_hexdigest
 
-from tidemill.client.fingerprint.sources import Sources
+from tidemill.client.provenance.sources import Sources
 from tidemill.protocol.messages import Package
 
 if TYPE_CHECKING:

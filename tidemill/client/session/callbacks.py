@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tidemill.client.future import Future
-from tidemill.client.futures.states import LOCK, FutureState
+from tidemill.client.session.states import LOCK, FutureState
 
 logger = logging.getLogger("tidemill.client")
 
@@ -24,7 +24,7 @@ class _Callback:
     ) -> None:
         self.runner, self.future, self.function = runner, future, function
 
-    def notify(self, entry: FutureState) -> None:
+    def notify(self, state: FutureState) -> None:
         self.runner.enqueue(self)
 
     def run(self) -> None:
@@ -47,7 +47,7 @@ class Callbacks:
         if not callable(function):
             raise TypeError(f"A callback must be callable, not {function!r}.")
         with LOCK:
-            future._entry.watch(_Callback(self, future, function))
+            future._state.watch(_Callback(self, future, function))
 
     def enqueue(self, callback: _Callback) -> None:
         if self._thread is None or self._closed:

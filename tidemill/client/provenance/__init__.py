@@ -1,0 +1,1 @@
+"""Where the user's code comes from: its modules, their sources and the installed packages."""
