@@ -17,6 +17,7 @@ from tests.released import surface
 from tests.support import in_a_process, run_python
 from tidemill import LocalCluster, SlurmCluster
 from tidemill.client.fingerprint.fingerprint import fingerprint_callable
+from tidemill.client.provenance.provenance import sources
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/surface.json"))
@@ -93,8 +94,9 @@ def test_keywords_that_no_signature_shows_remain(release):
 
 
 @each_release
-def test_tasks_that_use_tidemills_own_names_keep_their_keys(release):
+def test_tasks_that_use_tidemills_own_names_keep_their_keys(release, monkeypatch):
     """The digests are those of the installed release."""
+    monkeypatch.setattr(sources, "uploaded", {})  # Files that other tests uploaded count in keys.
     digests = json.loads((HERE / release / "digests.json").read_text())
     for name, digest in digests.items():
         assert fingerprint_callable(operator.attrgetter(name)(tidemill)).digest.hex() == digest

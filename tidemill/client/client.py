@@ -1,36 +1,47 @@
 """The client: submit work, and get results back."""
 
+import asyncio
 import concurrent.futures
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from xxhash import xxh3_128_digest
+
 from tidemill.client import libraries
-from tidemill.client.administration import Administration
+from tidemill.client.connection import Connection
+from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.future import Future
-from tidemill.client.futures import results
+from tidemill.client.futures import gathering
 from tidemill.client.futures.nesting import (
-    futures_behind,
     futures_in,
-    is_list_of_futures,
-    replace_futures,
 )
+from tidemill.client.plugins import check_plugin, note_upload, read_upload
+from tidemill.client.provenance.provenance import sources
+from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.waiting import Waiter
 from tidemill.client.submission import commands
+from tidemill.client.submission.deadlines import Deadline
 from tidemill.client.submission.options import named_options, task_options, worker_names
 from tidemill.client.submission.submitter import Submitter
-from tidemill.model.arguments import check_foreign_options
+from tidemill.client.submission.worker_calls import pickled_call, run_results, statuses
+from tidemill.cluster.base import Cluster
+from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.model.keys import Key
+from tidemill.runtime.loops import running_loop
+from tidemill.runtime.service import Service
 from tidemill.worker.executor.context import current
 
 _HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limit", "extensions")
 _UNSUPPORTED = ("serializers", "deserializers")
+_RESTART_TIMEOUTS = 4  # As with dask: this many times the timeout for connecting.
+_NO_NANNY = "nanny=True is not supported: supervisors run no user code."
 
 default_clients: list["Client"] = []  # The last that is still open is the default.
 
 
-class Client(Administration):
+class Client(Service):
     """Connects to a cluster or an address; given neither, it starts a ``LocalCluster``."""
 
     def __init__(
@@ -48,9 +59,14 @@ class Client(Administration):
             del options["security"]  # The connection file says whether a cluster is encrypted.
         ours = {name: options.pop(name) for name in (*_HARMLESS, *_UNSUPPORTED) if name in options}
         check_foreign_options("Client", ours, _HARMLESS, _UNSUPPORTED)
-        super().__init__(
-            address, scheduler_file, options, asynchronous=asynchronous, loop=loop, timeout=timeout
-        )
+        self._connection = Connection(address, scheduler_file, options, timeout)
+        self._session = self._connection.session
+        self._callbacks = Callbacks(self._spawn)
+        if self._cluster is not None and self._cluster._aio is not None:
+            asynchronous = asynchronous or self._cluster._aio is running_loop()
+        super().__init__(asynchronous, loop)
+        read_sources_again()
+        self._connection.share_dask_settings()
         self._submitter = Submitter(self, self._session)
         if (worker := current.worker) is not None:
             self._session.outbox.send(("in_worker", worker.address))
@@ -58,6 +74,28 @@ class Client(Administration):
         if set_as_default:
             default_clients.append(self)
         libraries.follow_default_client()
+
+    @property
+    def cluster(self) -> Any:
+        """The cluster that this client was given or started; None if it was given an address."""
+        if self._closing is None:
+            self._ensure_started()
+        return self._cluster
+
+    @property
+    def status(self) -> str:
+        if self._closing is not None:
+            return "closed" if self._closing.done() else "closing"
+        if not self._session.ended:
+            self._ensure_started()
+        if self._session.ended:
+            return "closed"
+        return "running" if self._session.is_open else "connecting"
+
+    @property
+    def dashboard_link(self) -> str:
+        self._ensure_started()
+        return str(self._session.identity.get("dashboard_link", ""))
 
     def submit(
         self,
@@ -148,7 +186,7 @@ class Client(Administration):
         if errors not in ("raise", "skip"):
             raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}.")
         waiter = self._waiter(asynchronous)
-        return waiter.run(_gather(self, futures, errors == "skip", waiter))
+        return waiter.run(gathering.gather(futures, errors == "skip", waiter, self.compute))
 
     def scatter(
         self,
@@ -205,7 +243,7 @@ class Client(Administration):
         from tidemill.client.executor import ClientExecutor
 
         self._require_open()
-        return ClientExecutor(self, pure, named_options("get_executor", options))
+        return ClientExecutor(self._submitter, pure, named_options("get_executor", options))
 
     def get(
         self,
@@ -240,16 +278,200 @@ class Client(Administration):
         self._require_open()
         return libraries.dask_adapter().persist(self, collections, optimize_graph, options)
 
+    def run(
+        self,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        workers: Any = None,
+        wait: bool = True,
+        nanny: bool = False,
+        on_error: str = "raise",
+        **kwargs: Any,
+    ) -> Any:
+        """Call a function once in each worker, beside its tasks. Returns results by address."""
+        if on_error not in ("raise", "return", "ignore"):
+            raise ValueError(f"on_error must be 'raise', 'return' or 'ignore', not {on_error!r}.")
+        if nanny:
+            raise NotImplementedError(_NO_NANNY)
+        pickled = pickled_call(function, args, kwargs, wait)
+        answer = self._ask("run", pickled, worker_names(workers))
+        return self._reply(answer, None, lambda reply: run_results(on_error, *reply))
+
+    def deadline(self, when: Any) -> Deadline:
+        """Run what is submitted in this ``with`` block as cheaply as this deadline allows.
+
+        ``when`` is a duration such as ``"2h"``, or a ``datetime``. See docs/deadlines.md.
+        """
+        return Deadline(self, when)
+
+    def restart(self, timeout: Any = None, wait_for_workers: bool = True) -> Any:
+        """Cancel every future, and replace the workers' processes. Batch jobs are kept."""
+        self._require_open()
+        self._connection.share_dask_settings()
+        answer = self._ask("restart", bool(wait_for_workers))
+        read_sources_again()
+        seconds = _RESTART_TIMEOUTS * self._connection.timeout if timeout is None else timeout
+        return self._reply(answer, None, _raise_if, seconds, "the workers to come back")
+
+    def register_plugin(
+        self, plugin: Any, name: str | None = None, idempotent: bool | None = None
+    ) -> Any:
+        """Run ``plugin.setup(worker)`` in every worker, now and whenever one arrives."""
+        from tidemill.worker.executor.setup.plugins import set_up
+
+        check_plugin(plugin)
+        name = name or getattr(plugin, "name", None)
+        name = str(name or f"{type(plugin).__name__}-{os.urandom(8).hex()}")
+        once = getattr(plugin, "idempotent", False) if idempotent is None else idempotent
+        call = pickled_call(set_up, (name, plugin))
+        answer = self._ask("set_up", f"the plugin {name!r}", call, bool(once))
+        return self._reply(answer, None, statuses)
+
+    def register_worker_plugin(
+        self, plugin: Any, name: str | None = None, nanny: bool | None = None
+    ) -> Any:
+        """dask's older name for ``register_plugin``."""
+        if nanny:
+            raise NotImplementedError(_NO_NANNY)
+        return self.register_plugin(plugin, name)
+
+    def unregister_worker_plugin(self, name: str) -> Any:
+        from tidemill.worker.executor.setup.plugins import tear_down
+
+        def conclude(outcomes: dict[str, Any] | None) -> Any:
+            if outcomes is None:
+                raise ValueError(f"The worker plugin {name!r} does not exist.")
+            return statuses(outcomes)
+
+        answer = self._ask("tear_down", f"the plugin {name!r}", pickled_call(tear_down, (name,)))
+        return self._reply(answer, None, conclude)
+
+    def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
+        """Copy a file into every worker's ``local_directory``, and import it if it is code."""
+        from tidemill.worker.executor.setup.uploads import receive
+
+        name, content = read_upload(filename, load)
+        call = pickled_call(receive, (name, content, load))
+        answer = self._ask("set_up", f"the file {name!r}", call, False)
+        sources.uploaded[name] = xxh3_128_digest(content)
+        note_upload(self._session)
+        read_sources_again()
+        return self._reply(answer, None, lambda reply: statuses(reply, nbytes=len(content)))
+
+    def wait_for_workers(self, n_workers: int, timeout: Any = None) -> Any:
+        count = whole_number(n_workers, "n_workers")
+
+        answer = self._ask("wait_for_workers", count)
+        return self._reply(answer, None, _raise_if, timeout, f"{count} workers")
+
+    def retire_workers(
+        self,
+        workers: Any = None,
+        close_workers: bool = True,
+        *,
+        names: Any = None,
+        n: int | None = None,
+    ) -> Any:
+        """Let workers finish, hand over their results and leave. By default, the idle ones."""
+        chosen = worker_names(names if workers is None else workers)
+        most = None if n is None else whole_number(n, "n")
+        return self._reply(self._ask("retire_workers", chosen, most))
+
+    def scheduler_info(self, n_workers: int | None = None) -> Any:
+        """The scheduler's address and all its workers."""
+        scheduler = self._cluster._own_scheduler if self._cluster else None
+        if scheduler is not None and self._session.is_open and self._aio is running_loop():
+            return _Info(scheduler._info())  # As with dask, this form needs no ``await``.
+        answer = self._ask("scheduler_info")
+        return self._reply(answer, None, _Info)
+
+    def nthreads(self, workers: Any = None) -> Any:
+        return self._reply(self._ask("nthreads", worker_names(workers)))
+
+    def who_has(self, futures: Any = None) -> Any:
+        """For each key, the workers that have its value at hand."""
+        keys = None if futures is None else [future.key for future in futures_in(futures)]
+        return self._reply(self._ask("who_has", keys), None, lambda reply: _each(list, reply))
+
+    def processing(self, workers: Any = None) -> Any:
+        """For each worker, the keys that it is running or is about to."""
+        answer = self._ask("processing", worker_names(workers))
+        return self._reply(answer, None, lambda reply: _each(tuple, reply))
+
+    def shutdown(self) -> Any:
+        """Close this client if it is still open, and then the scheduler and all its workers."""
+        self._check_not_inherited()
+        scheduler = self._connection.scheduler_service(self.asynchronous)
+        services: list[Service] = [self] if scheduler is None else [self, scheduler]
+        if self.asynchronous:
+            return asyncio.ensure_future(_close_in_turn(services))
+        for service in services:
+            service.close()
+        return None
+
     def _repr_html_(self) -> str:
         from tidemill.client.views import client_html
 
-        return client_html(self)
+        return client_html(self, self.status, self._cluster)
 
     def __repr__(self) -> str:
         session = self._session
         if session.ended or not session.identity:
             return f"<Client: {'closed' if session.ended else 'not connected yet'}>"
         return f"<Client: {session.identity['address']!r}>"
+
+    @property
+    def _cluster(self) -> Cluster | None:
+        return self._connection.cluster
+
+    def _require_open(self) -> None:
+        self._session.check_not_ended()
+        self._ensure_started()
+
+    def _waiter(self, asynchronous: bool | None, timeout: Any = None) -> Waiter:
+        return Waiter(bool(asynchronous) or self.asynchronous, timeout)
+
+    def _ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
+        self._require_open()
+        return self._session.ask(question, *arguments)
+
+    def _reply(
+        self,
+        answer: concurrent.futures.Future[Any],
+        asynchronous: bool | None = None,
+        convert: Callable[[Any], Any] = lambda reply: reply,
+        timeout: Any = None,
+        what: str = "the scheduler",
+    ) -> Any:
+        waiter = self._waiter(asynchronous, timeout)
+
+        async def converted() -> Any:
+            return convert(await waiter.answer(answer, what))
+
+        return waiter.run(converted())
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        if self._aio is not None:
+            self._aio.call_soon_threadsafe(self._session.background.spawn, coroutine)
+
+    def _folder_for_outputs(self, name: str) -> str:
+        if self._session.spill is None:
+            raise RuntimeError("Await the client before giving an output no destination.")
+        return os.path.join(self._session.spill.folder, "_outputs", name)
+
+    def _bind(self, loop: asyncio.AbstractEventLoop | None) -> asyncio.AbstractEventLoop:
+        """Live on the cluster's loop, where a channel needs no socket."""
+        cluster = self._cluster
+        if self._aio is None and cluster is not None and self._given_loop is None:
+            if cluster._closing is not None:
+                raise RuntimeError(f"{cluster!r} is closed. Start a new cluster.")
+            cluster._asynchronous |= self._asynchronous and cluster._aio is None
+            loop = cluster._bind(cluster._given_loop or loop)
+        return super()._bind(loop)
+
+    async def _start(self) -> None:
+        await self._connection.open(self._asynchronous)
 
     def _begin_close(self) -> concurrent.futures.Future[None]:
         if self in default_clients:
@@ -258,24 +480,34 @@ class Client(Administration):
         self._submitter.callees.clear()
         return super()._begin_close()
 
-    def _folder_for_outputs(self, name: str) -> str:
-        if self._session.spill is None:
-            raise RuntimeError("Await the client before giving an output no destination.")
-        return os.path.join(self._session.spill.folder, "_outputs", name)
+    async def _close(self) -> None:
+        await self._connection.close_session()
+        await self._callbacks.close()
+        await self._connection.close_own_cluster()
+
+    def _closed_unstarted(self) -> None:
+        self._session.end("the client was closed")
+        self._callbacks.stop()
 
 
-async def _gather(client: Client, structure: Any, skip_errors: bool, waiter: Waiter) -> Any:
-    if is_list_of_futures(structure):
-        # Each further list of a million futures would lengthen the garbage collector's pauses.
-        flat = structure if waiter.blocking else structure.copy()
-        values = await results.values_of(flat, skip_errors, waiter)
-        return [each for each in values if each is not results.SKIPPED] if skip_errors else values
-    structure = replace_futures(  # Iterators become lists, and persisted collections futures.
-        structure,
-        lambda future: future,
-        lambda collection: client.compute(collection) if futures_behind(collection) else collection,
-    )
-    futures = futures_in(structure)
-    found = dict(zip(futures, await results.values_of(futures, skip_errors, waiter), strict=True))
-    gathered = replace_futures(structure, found.__getitem__)
-    return None if gathered is results.SKIPPED else gathered
+class _Info(dict[str, Any]):
+    """A dict that may also be awaited."""
+
+    def __await__(self) -> Any:
+        yield from ()
+        return self
+
+
+async def _close_in_turn(services: list[Service]) -> None:
+    for service in services:
+        service._asynchronous = True
+        await service.close()
+
+
+def _raise_if(breakdown: str) -> None:
+    if breakdown:
+        raise RuntimeError(breakdown)
+
+
+def _each(convert: Callable[[Any], Any], mapping: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: convert(value) for key, value in mapping.items()}

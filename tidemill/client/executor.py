@@ -9,17 +9,14 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tidemill.client.future import Future
-from tidemill.client.futures import results
+from tidemill.client.future import Future, value_of
 from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.session import INHERITED_FUTURE
 from tidemill.client.session.waiting import Waiter, yield_slot
+from tidemill.client.submission.submitter import Submitter
 from tidemill.runtime.loops import running_loop
-
-if TYPE_CHECKING:
-    from tidemill.client.client import Client
 
 _Standard = concurrent.futures.Future[Any]
 _executors: weakref.WeakSet[ClientExecutor] = weakref.WeakSet()
@@ -28,8 +25,9 @@ _executors: weakref.WeakSet[ClientExecutor] = weakref.WeakSet()
 class ClientExecutor(concurrent.futures.Executor):
     """Its futures are pending until they are done, so cancelling also stops a running task."""
 
-    def __init__(self, client: Client, pure: bool, options: tuple[Any, ...]) -> None:
-        self._client = client
+    def __init__(self, submitter: Submitter, pure: bool, options: tuple[Any, ...]) -> None:
+        self._submitter = submitter
+        self._client = submitter.client
         self._pure = pure
         self._options = options
         self._unfinished: dict[_Standard, Future] = {}
@@ -45,8 +43,8 @@ class ClientExecutor(concurrent.futures.Executor):
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             self._client._require_open()
-            submitter = self._client._submitter
-            return self.adopt(submitter.submit(fn, args, kwargs, None, self._pure, self._options))
+            future = self._submitter.submit(fn, args, kwargs, None, self._pure, self._options)
+            return self.adopt(future)
 
     def adopt(self, future: Future) -> _Standard:
         """A standard future that takes over from one of the client's."""
@@ -56,7 +54,7 @@ class ClientExecutor(concurrent.futures.Executor):
         standard: _Standard = _OnLoop(loop) if is_on_loop else concurrent.futures.Future()
         self._unfinished[standard] = future
         standard.add_done_callback(self._let_go)
-        self._callbacks.add(future, functools.partial(_hand_over, standard))
+        self._callbacks.add(future._state, functools.partial(_hand_over, standard), future)
         return standard
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -118,7 +116,7 @@ def _hand_over(standard: _Standard, future: Future) -> None:
     waiter = Waiter(asynchronous=False)
     settle: Callable[[Any], None] = standard.set_result
     try:
-        outcome = waiter.run(results.value_of(future, waiter))
+        outcome = waiter.run(value_of(future, waiter))
     except BaseException as error:
         outcome, settle = error, standard.set_exception
     with contextlib.suppress(concurrent.futures.InvalidStateError):  # It was cancelled meanwhile.

@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import pickle
 import threading
 from collections.abc import Callable, Collection, Generator, Sequence
-from typing import TYPE_CHECKING, Any
+from types import TracebackType
+from typing import Any
 
-from tidemill.client.futures import results
-from tidemill.client.session.states import IS_CANCELLED, IS_FINISHED, IS_PENDING, LOCK, FutureState
+from tidemill.client.interface import ClientInterface
+from tidemill.client.session import bulk
+from tidemill.client.session.states import (
+    IS_CANCELLED,
+    IS_ERROR,
+    IS_FINISHED,
+    IS_PENDING,
+    LOCK,
+    FutureState,
+)
 from tidemill.client.session.waiting import Waiter, yield_slot
 from tidemill.model.commands import Output
+from tidemill.model.errors import FutureCancelledError
 from tidemill.model.files import check_name
 from tidemill.model.keys import Key
 from tidemill.model.wording import Explanation
+from tidemill.protocol.failures import raisable, restore, serialization_failure
+from tidemill.protocol.messages import CANCELLED, FAILED, STORED, Outcome
 from tidemill.protocol.pickling import carried, input_value
+from tidemill.protocol.storage.blobs import read_blob
 from tidemill.worker.executor.context import get_worker
-
-if TYPE_CHECKING:
-    from tidemill.client.client import Client
 
 
 class _Pickling(threading.local):
@@ -28,20 +39,26 @@ class _Pickling(threading.local):
     intact: Collection[Future] = ()  # Those that stay futures even so.
 
 
+class _Reading(threading.local):
+    client: ClientInterface | None = None
+
+
 pickling = _Pickling()
+_reading = _Reading()
 
 
 class Future:
     """The result stays in the cluster until the last future of its key is dropped or released."""
 
-    __slots__ = ("__weakref__", "_state", "_held", "client", "key")
+    __slots__ = ("__weakref__", "_held", "_state", "client", "key")
 
     def __init__(
-        self, key: Key, client: Client | None = None, _state: FutureState | None = None
+        self, key: Key, client: ClientInterface | None = None, _state: FutureState | None = None
     ) -> None:
         self._held = False
         if _state is None or client is None:
-            client, _state = _look_up(key, client)
+            client = client or _default_client()
+            _state = client._session.want(key)
         self.key = _state.key
         self.client = client
         self._state = _state
@@ -64,7 +81,7 @@ class Future:
             return None
         try:
             if isinstance(outcome, bytes):
-                return type(results.load_for(self.client, pickle.loads, outcome))
+                return type(_load_for(self.client, pickle.loads, outcome))
             return pickle.loads(outcome[3])
         except Exception:
             return None
@@ -82,15 +99,15 @@ class Future:
 
     def result(self, timeout: Any = None) -> Any:
         waiter = Waiter(self.client.asynchronous, timeout)
-        return waiter.run(results.value_of(self, waiter))
+        return waiter.run(value_of(self, waiter))
 
     def exception(self, timeout: Any = None) -> Any:
         waiter = Waiter(self.client.asynchronous, timeout)
-        return waiter.run(results.exception_of(self, waiter))
+        return waiter.run(exception_of(self, waiter))
 
     def traceback(self, timeout: Any = None) -> Any:
         waiter = Waiter(self.client.asynchronous, timeout)
-        return waiter.run(results.traceback_of(self, waiter))
+        return waiter.run(_traceback_of(self, waiter))
 
     def cancel(self, reason: str | None = None, msg: str | None = None, **options: Any) -> Any:
         return self.client.cancel([self], reason=reason, msg=msg, **options)
@@ -104,7 +121,7 @@ class Future:
 
     def add_done_callback(self, fn: Callable[[Future], object]) -> None:
         """Call ``fn(future)`` in a thread of the client's once it is done, however that is."""
-        self.client._callbacks.add(self, fn)
+        self.client._callbacks.add(self._state, fn, self)
 
     def release(self) -> None:
         if self._held:
@@ -117,7 +134,7 @@ class Future:
     __del__ = release
 
     def __await__(self) -> Generator[Any, None, Any]:
-        return results.value_of(self, Waiter(asynchronous=True)).__await__()
+        return value_of(self, Waiter(asynchronous=True)).__await__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         found = pickling.found
@@ -142,7 +159,7 @@ class Future:
     def _repr_html_(self) -> str:
         from tidemill.client.views import future_html
 
-        return future_html(self)
+        return future_html(self._state, self.type)
 
     def __repr__(self) -> str:
         return f"<Future: {self._state.status}, key: {self.key!s}>"
@@ -158,17 +175,76 @@ class _Outputs:
         return Output(self._future, check_name(name))
 
 
-def _look_up(key: Key, client: Client | None) -> tuple[Client, FutureState]:
-    from tidemill.client.current import get_client
-
-    client = client or get_client()
-    return client, client._submitter.want(key)
+def _default_client(address: str | None = None) -> ClientInterface:
+    """A future may be unpickled where no client has been imported yet, so this goes by name."""
+    client: ClientInterface = importlib.import_module("tidemill").get_client(address)
+    return client
 
 
 def _rebind(key: Key, address: str | None, origin: bytes | None = None) -> Future:
-    from tidemill.client.current import get_client
-
-    client = results.reading.client
+    client = _reading.client
     if client is None or address not in (None, client._session.identity.get("address")):
-        client = get_client(address)
-    return Future(key, client, client._submitter.want(key, origin))
+        client = _default_client(address)
+    return Future(key, client, client._session.want(key, origin))
+
+
+async def value_of(future: Future, waiter: Waiter) -> Any:
+    state = future._state
+    while True:
+        if state.status is IS_PENDING:
+            await waiter.futures([future])
+        outcome = state.outcome
+        if state.status is IS_FINISHED and isinstance(outcome, bytes):
+            return unpickle(future, pickle.loads, outcome)
+        if isinstance(outcome, bytes):
+            continue
+        if outcome[0] in (FAILED, CANCELLED):
+            raise raisable(_error(future, outcome))
+        if outcome[0] != STORED:
+            continue
+        if file := await bulk.open_result(future.client._session, state, outcome[1], waiter):
+            with file:
+                return unpickle(future, read_blob, file)
+
+
+async def exception_of(future: Future, waiter: Waiter) -> BaseException | None:
+    while True:
+        await waiter.futures([future])
+        with LOCK:
+            status, outcome = future._state.status, future._state.outcome
+        if status is IS_CANCELLED:
+            raise _error(future, outcome)
+        if status is not IS_PENDING:
+            return _error(future, outcome) if status is IS_ERROR else None
+
+
+async def _traceback_of(future: Future, waiter: Waiter) -> TracebackType | None:
+    error = await exception_of(future, waiter)
+    return None if error is None else error.__traceback__
+
+
+def _error(future: Future, outcome: Outcome) -> BaseException:
+    assert not isinstance(outcome, bytes)
+    if outcome[0] == CANCELLED:
+        return FutureCancelledError(f"Task {future.key!r} was cancelled: {outcome[1]}.")
+    return restore(outcome[1])
+
+
+def _load_for(client: ClientInterface, load: Callable[[Any], Any], source: Any) -> Any:
+    """Futures in the value become futures of this client."""
+    _reading.client = client
+    try:
+        return load(source)
+    finally:
+        _reading.client = None
+
+
+def unpickle(future: Future, load: Callable[[Any], Any], source: Any) -> Any:
+    try:
+        return _load_for(future.client, load, source)
+    except (Exception, SystemExit) as error:
+        problem = f"The result of {future.key!r} could not be unpickled in the client"
+        failure = serialization_failure(problem, error)
+    with LOCK:
+        future._state.settle((FAILED, failure))
+    raise restore(failure)

@@ -1,26 +1,22 @@
 """How a notebook shows a client and a future."""
 
-from __future__ import annotations
-
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tidemill.client.session.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, LOCK
+from tidemill.client.interface import ClientInterface
+from tidemill.client.session.states import IS_CANCELLED, IS_ERROR, IS_FINISHED, LOCK, FutureState
+from tidemill.cluster.base import Cluster
 from tidemill.cluster.views import capacity, capacity_of
 from tidemill.config.units import format_size
 from tidemill.dashboard.cards import card
 from tidemill.protocol.messages import Failure
 
-if TYPE_CHECKING:
-    from tidemill.client.client import Client
-    from tidemill.client.future import Future
-
 _ASK_SECONDS = 1.0
 _LONGEST_MESSAGE = 1000
 
 
-def client_html(client: Client) -> str:
-    status, session, cluster = client.status, client._session, client._cluster
+def client_html(client: ClientInterface, status: str, cluster: Cluster | None) -> str:
+    session = client._session
     if status != "running":
         return card("Client", "", status, {}, [session.ended and f"Closed: {session.ended}."])
     facts = {"Cluster": f"{type(cluster).__name__} {cluster.name}"} if cluster else {}
@@ -37,13 +33,13 @@ def client_html(client: Client) -> str:
     return card("Client", identity["address"], status, facts, link=identity["dashboard_link"])
 
 
-def future_html(future: Future) -> str:
+def future_html(state: FutureState, kind: type | None) -> str:
     outcome: Any
     with LOCK:
-        status, outcome = future._state.status, future._state.outcome
+        status, outcome = state.status, state.outcome
     facts, note = {}, ""
     if status is IS_FINISHED:
-        if kind := future.type:
+        if kind:
             facts["Type"] = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
         facts["Size"] = format_size(len(outcome) if isinstance(outcome, bytes) else outcome[2])
     elif status is IS_ERROR:
@@ -51,4 +47,4 @@ def future_html(future: Future) -> str:
         note = f"{failure.error}: {failure.message}".removeprefix("raised: ")
     elif status is IS_CANCELLED:
         note = f"Cancelled: {outcome[1]}."
-    return card("Future", str(future.key), status, facts, [note[:_LONGEST_MESSAGE]])
+    return card("Future", str(state.key), status, facts, [note[:_LONGEST_MESSAGE]])

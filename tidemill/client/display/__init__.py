@@ -1,1 +1,1 @@
-"""How a notebook or a terminal shows clients and futures."""
+"""Progress bars, in a notebook or a terminal."""

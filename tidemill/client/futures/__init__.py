@@ -1,1 +1,1 @@
-"""Waiting for futures, and turning them into values."""
+"""Operations on many futures: finding, gathering and waiting for them."""

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
-from tidemill.client.future import Future
-from tidemill.client.futures import results
+from tidemill.client.future import Future, exception_of, value_of
 from tidemill.client.futures.nesting import futures_in
 from tidemill.client.session.states import (
     IS_CANCELLED,
@@ -46,7 +45,7 @@ async def _wait(futures: list[Future], first: bool, waiter: Waiter) -> DoneAndNo
         if future._state.status is IS_ERROR:
             future.client._session.check_not_inherited()
         elif future._state.status is IS_CANCELLED:
-            await results.value_of(future, waiter)
+            await value_of(future, waiter)
     not_done = {future for future in futures if first and future._state.status is IS_PENDING}
     return DoneAndNotDoneFutures({each for each in futures if each not in not_done}, not_done)
 
@@ -164,13 +163,13 @@ class as_completed:
 
     async def _result(self, future: Future, waiter: Waiter) -> Any:
         try:
-            return await results.value_of(future, waiter)
+            return await value_of(future, waiter)
         except Exception as error:
             if isinstance(error, FutureCancelledError) and future.cancelled():
                 return error
             if future._state.status is not IS_ERROR:
                 raise
-        raised = await results.exception_of(future, waiter)
+        raised = await exception_of(future, waiter)
         if raised is None:  # It has been retried meanwhile.
             return await self._result(future, waiter)
         if self._raise_errors:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, KeysView, ValuesView
 from typing import Any
 
 from tidemill.client.future import Future
-from tidemill.client.futures.results import SKIPPED
+
+SKIPPED = object()  # In place of a value that is to be left out.
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque, Iterator, KeysView, ValuesView)
 

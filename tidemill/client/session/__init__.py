@@ -1,1 +1,1 @@
-"""A client's connection to its scheduler."""
+"""A client's conversation with its scheduler, and the state of each key that it holds."""

@@ -1,16 +1,15 @@
 """Large values between a client and the cluster: by file on one machine, else via the scheduler."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
 import tempfile
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from tidemill.client.session.session import Session
+from tidemill.client.session.states import FutureState
 from tidemill.client.session.waiting import Waiter
 from tidemill.model.keys import Key
 from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome, Source
@@ -18,9 +17,6 @@ from tidemill.protocol.pickling import Pieces
 from tidemill.protocol.storage.blobs import storing, write_blob, write_pieces
 from tidemill.protocol.storage.store import visible_path
 from tidemill.protocol.storage.transfer import Unavailable
-
-if TYPE_CHECKING:
-    from tidemill.client.future import Future
 
 _ATTEMPTS = 4
 
@@ -72,9 +68,11 @@ def _nameless_file(session: Session) -> BinaryIO:
     return tempfile.TemporaryFile(dir=folder)
 
 
-async def open_result(future: Future, name: str, waiter: Waiter) -> BinaryIO | None:
+async def open_result(
+    session: Session, state: FutureState, name: str, waiter: Waiter
+) -> BinaryIO | None:
     """The file of a stored result, or None if it was lost and the future is pending again."""
-    session, what = future.client._session, f"the result of {future.key!r}"
+    what = f"the result of {state.key!r}"
     unreadable: list[str] = []
     problem: object = None
     for _ in range(_ATTEMPTS):
@@ -82,8 +80,8 @@ async def open_result(future: Future, name: str, waiter: Waiter) -> BinaryIO | N
             raise ConnectionError(
                 f"Cannot fetch {what}: {session.ended}. Large results must be read before that."
             )
-        located = await waiter.answer(session.ask("locate", future.key, name, unreadable), what)
-        if future._state.outcome[:2] != (STORED, name):
+        located = await waiter.answer(session.ask("locate", state.key, name, unreadable), what)
+        if state.outcome[:2] != (STORED, name):
             return None
         if located is None:
             break
@@ -93,9 +91,9 @@ async def open_result(future: Future, name: str, waiter: Waiter) -> BinaryIO | N
                 if path := visible_path(source, name):
                     return open(path, "rb")
         try:
-            loop = future.client._aio
-            assert loop is not None
-            download = asyncio.run_coroutine_threadsafe(_download(session, name, sources), loop)
+            download = asyncio.run_coroutine_threadsafe(
+                _download(session, name, sources), session.loop
+            )
             return await waiter.answer(download, what)
         except Unavailable as error:
             problem, unreadable = error, [source.address for source in sources]

@@ -7,47 +7,49 @@ import inspect
 import logging
 import queue
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple, TypeVar
 
-from tidemill.client.future import Future
 from tidemill.client.session.states import LOCK, FutureState
 
 logger = logging.getLogger("tidemill.client")
 
+T = TypeVar("T")
+
 _JOIN_SECONDS = 1.0
 
 
-class _Callback:
-    def __init__(
-        self, runner: Callbacks, future: Future, function: Callable[[Future], Any]
-    ) -> None:
-        self.runner, self.future, self.function = runner, future, function
+class _Callback(NamedTuple):
+    runner: Callbacks
+    function: Callable[[Any], Any]
+    argument: object
 
     def notify(self, state: FutureState) -> None:
         self.runner.enqueue(self)
 
     def run(self) -> None:
         try:
-            result = self.function(self.future)
-            loop = self.future.client._aio
-            if inspect.iscoroutine(result) and loop is not None:
-                loop.call_soon_threadsafe(self.future.client._session.background.spawn, result)
+            result = self.function(self.argument)
+            if inspect.iscoroutine(result) and self.runner.spawn is not None:
+                self.runner.spawn(result)
         except (Exception, asyncio.CancelledError, SystemExit):
-            logger.exception("Error in the callback %r of %r", self.function, self.future)
+            logger.exception("Error in the callback %r of %r", self.function, self.argument)
 
 
 class Callbacks:
-    def __init__(self) -> None:
+    def __init__(self, spawn: Callable[[Coroutine[Any, Any, Any]], None] | None = None) -> None:
+        """``spawn`` takes the coroutine that an ``async def`` callback returns."""
+        self.spawn = spawn
         self._due: queue.SimpleQueue[_Callback | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._closed = False
 
-    def add(self, future: Future, function: Callable[[Future], Any]) -> None:
+    def add(self, state: FutureState, function: Callable[[T], Any], argument: T) -> None:
+        """Call ``function(argument)`` once the state is no longer pending."""
         if not callable(function):
             raise TypeError(f"A callback must be callable, not {function!r}.")
         with LOCK:
-            future._state.watch(_Callback(self, future, function))
+            state.watch(_Callback(self, function, argument))
 
     def enqueue(self, callback: _Callback) -> None:
         if self._thread is None or self._closed:

@@ -16,7 +16,7 @@ from tidemill.client.provenance.provenance import sources
 from tidemill.client.session.log_levels import chosen_levels
 from tidemill.client.session.outbox import Outbox
 from tidemill.client.session.states import IS_PENDING, LOCK, FutureState
-from tidemill.model.keys import Key
+from tidemill.model.keys import Key, check_key
 from tidemill.protocol.messages import CANCELLED, FAILED, Failure, Message, Outcome, Source
 from tidemill.protocol.pickling import dumps
 from tidemill.protocol.storage.connection_pool import ConnectionPool
@@ -70,6 +70,7 @@ class Session:
             address,
             ConnectionPool(credentials),
         )
+        self.loop = asyncio.get_running_loop()
         channel.attach(self)
         await self._welcomed.wait()
         self.check_not_ended()
@@ -125,6 +126,24 @@ class Session:
             state = self.states[key] = FutureState(key, self._batch)
         state.references += 1
         return state
+
+    def hold_as(self, key: Key, origin: bytes) -> FutureState:
+        """Like ``hold``. A key keeps the meaning that it had first."""
+        state = self.hold(key)
+        if state.references == 1:
+            state.origin = origin
+        return state
+
+    def want(self, key: Key, origin: bytes | None = None) -> FutureState:
+        """Hold a key that someone else has submitted."""
+        key = check_key(key)
+        with LOCK:
+            self.check_not_ended()
+            if self.holds(key):
+                return self.hold(key)
+            self.outbox.send(("want", [key]))
+            # A name alone does not tell which work it stands for this time.
+            return self.hold_as(key, os.urandom(16) if origin is None else origin)
 
     def ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
         """Send a request now. Cancelling the answer retracts it."""

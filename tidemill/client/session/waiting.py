@@ -10,19 +10,22 @@ import contextlib
 import threading
 import time
 from collections.abc import Coroutine, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tidemill.client.session.states import IS_FINISHED, LOCK, FutureState, unwatch
 from tidemill.model.arguments import timeout_seconds
 from tidemill.worker.executor.context import current
 
-if TYPE_CHECKING:
-    from tidemill.client.future import Future
-
 T = TypeVar("T")
 
 _WATCHES_PER_LOCK = 5000
 _YIELD_SECONDS = 0.0001
+
+
+class Watchable(Protocol):
+    """A future, as far as waiting for it goes."""
+
+    _state: FutureState
 
 
 class Signal:
@@ -111,7 +114,7 @@ class Waiter:
                 report(False)
 
     async def futures(
-        self, futures: Sequence["Future"], *, first: bool = False, stop_on_error: bool = False
+        self, futures: Sequence[Watchable], *, first: bool = False, stop_on_error: bool = False
     ) -> None:
         """Wait until all the futures are done, or the first is, or one has not succeeded."""
         countdown = _Countdown(1 if first else len(futures), stop_on_error, Signal(self.blocking))
@@ -124,7 +127,7 @@ class Waiter:
                         future._state.watch(countdown)
             if futures and not countdown.signal.is_set:
                 yield_slot(to_wait=True)
-                what = f"{len(futures)} futures" if len(futures) > 1 else futures[0].key
+                what = f"{len(futures)} futures" if len(futures) > 1 else futures[0]._state.key
                 await self.signal(countdown.signal, what)
         finally:
             if first or countdown.remaining > 0:

@@ -7,16 +7,14 @@ import math
 import os
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from tidemill.client.interface import ClientInterface
 from tidemill.client.session.outbox import Header
+from tidemill.client.session.session import Session
 from tidemill.config.units import parse_duration
 from tidemill.model.resources import DEADLINE
 from tidemill.model.wording import Explanation
-
-if TYPE_CHECKING:
-    from tidemill.client.administration import Administration
-    from tidemill.client.session.session import Session
 
 _LONGEST_SECONDS = 366 * 86400
 _NO_OPTIONS = (0.0, 0, False, (), (), False)
@@ -26,7 +24,7 @@ _entered = contextvars.ContextVar[tuple["Deadline", ...]]("deadlines", default=(
 class Deadline:
     """It may be entered again, to add more work. Of nested ones, the nearest counts."""
 
-    def __init__(self, client: Administration, when: Any) -> None:
+    def __init__(self, client: ClientInterface, when: Any) -> None:
         now = time.time()
         seconds = when.timestamp() - now if isinstance(when, datetime) else parse_duration(when)
         if not -math.inf < seconds <= _LONGEST_SECONDS:

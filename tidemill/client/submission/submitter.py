@@ -10,12 +10,13 @@ import marshal
 import os
 import pickle
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tidemill.client.fingerprint.fingerprint import ATOMS, CANONICAL
 from tidemill.client.future import Future
+from tidemill.client.interface import ClientInterface
 from tidemill.client.provenance.provenance import packages
 from tidemill.client.session.bulk import Upload
 from tidemill.client.session.outbox import CALLS_PER_TURN, Header
@@ -39,9 +40,6 @@ from tidemill.protocol.messages import (
 )
 from tidemill.protocol.pickling import PROTOCOL, Pieces, pickled_type
 
-if TYPE_CHECKING:
-    from tidemill.client.client import Client
-
 logger = logging.getLogger("tidemill.client")
 
 # Keywords of a ``map`` that take more than this are sent once, not with every call.
@@ -51,8 +49,8 @@ _PART_OF_A_CALL = Lineage(packages=())  # The call's own lineage covers it.
 
 
 class Submitter:
-    def __init__(self, client: Client, session: Session) -> None:
-        self._client = client
+    def __init__(self, client: ClientInterface, session: Session) -> None:
+        self.client = client
         self._session = session
         self.callees = Callees(lambda key, packed: self.provide(key, packed, _PART_OF_A_CALL))
         self._serials = itertools.count(int.from_bytes(os.urandom(8)) << 64)
@@ -144,17 +142,6 @@ class Submitter:
         lineage = self._lineage(origin, known.modules) if known else Lineage(origin)
         return self.provide(key, packed, lineage, pickled_type(value), workers)
 
-    def want(self, key: Any, origin: bytes | None = None) -> FutureState:
-        """Hold a key that someone else has submitted."""
-        key, session = check_key(key), self._session
-        with LOCK:
-            session.check_not_ended()
-            if session.holds(key):
-                return session.hold(key)
-            session.outbox.send(("want", [key]))
-            # A name alone does not tell which work it stands for this time.
-            return self._hold(key, os.urandom(16) if origin is None else origin)
-
     def _header(self, calls: Calls, kind: str, options: tuple[Any, ...]) -> Header:
         digest, _, _, definition, *_ = calls.callee.header
         lineage = self._lineage(b"", calls.modules) if calls.is_pure else UNKNOWN
@@ -226,7 +213,7 @@ class Submitter:
         for future in inputs:
             if future._state.status is IS_CANCELLED:
                 return self._cancelled(key, f"its input {future.key!r} was cancelled or released")
-        inputs = [each if each.client is self._client else self._borrow(each) for each in inputs]
+        inputs = [each if each.client is self.client else self._borrow(each) for each in inputs]
         if isinstance(payload, Pieces):
             packed = Packed(payload, [], [])
             inputs.append(self.provide(f"arguments-{self._unique()}", packed, _PART_OF_A_CALL))
@@ -257,7 +244,7 @@ class Submitter:
             )
 
     def _register(self, header: Header, calls: Sequence[Message]) -> list[Future]:
-        session, client = self._session, self._client
+        session, client = self._session, self.client
         with LOCK:
             if session.ended:
                 session.check_not_ended()
@@ -271,7 +258,9 @@ class Submitter:
             if fresh := [call for call in calls if call[0] not in states]:
                 session.outbox.submit(header, fresh)
             if origin := header.lineage.origin:
-                futures = [Future(call[0], client, self._hold(call[0], origin)) for call in calls]
+                futures = [
+                    Future(call[0], client, session.hold_as(call[0], origin)) for call in calls
+                ]
             else:
                 futures = [Future(call[0], client, session.hold(call[0])) for call in calls]
         session.freezer.note(len(states), len(calls))
@@ -297,14 +286,14 @@ class Submitter:
                 upload.provide_as(key, details)
             else:
                 session.outbox.send(("provide", key, value, details))
-            return Future(key, self._client, self._hold(key, lineage.origin))
+            return Future(key, self.client, session.hold_as(key, lineage.origin))
 
     def reuse(self, key: Key) -> Future | None:
         """Another future for a key, if this client has one."""
         with LOCK:
             if self._session.holds(key):
                 self._bring_forward([key])
-                return Future(key, self._client, self._session.hold(key))
+                return Future(key, self.client, self._session.hold(key))
         return None
 
     def _bring_forward(self, keys: list[Key]) -> None:
@@ -317,24 +306,17 @@ class Submitter:
         with LOCK:
             self._session.check_not_ended()
             self._session.outbox.send(("provide", key, (FAILED, failure), (None, UNKNOWN, ())))
-            return Future(key, self._client, self._session.hold(key))
+            return Future(key, self.client, self._session.hold(key))
 
     def _cancelled(self, key: Key, reason: str) -> Future:
         state = FutureState(key, 0)
         state.settle((CANCELLED, reason))
-        return Future(key, self._client, state)
-
-    def _hold(self, key: Key, origin: bytes) -> FutureState:
-        """A key keeps the meaning that it had first. The caller holds the lock."""
-        state = self._session.hold(key)
-        if state.references == 1:
-            state.origin = origin
-        return state
+        return Future(key, self.client, state)
 
     def _at_hand(self, futures: Iterable[Future]) -> list[Future]:
         """Futures of ours for those that this cluster can keep alive."""
         return [
-            each if each.client is self._client else self._borrow(each)
+            each if each.client is self.client else self._borrow(each)
             for each in futures
             if self._shares_a_cluster_with(each) and each._state.status is not IS_CANCELLED
         ]
@@ -364,7 +346,7 @@ class Submitter:
                 is_news = future._state.status is IS_PENDING and not theirs.ended
                 heard = theirs.ask("barrier") if is_news else None
                 ours.outbox.hold_for(want)
-            return Future(future.key, self._client, self._hold(future.key, future._state.origin))
+            return Future(future.key, self.client, ours.hold_as(future.key, future._state.origin))
 
     def _unique(self) -> str:
         return f"{next(self._serials):032x}"

@@ -11,7 +11,7 @@ from dask.core import flatten
 
 from tidemill.client.client import Client
 from tidemill.client.future import Future
-from tidemill.client.futures import results
+from tidemill.client.futures.gathering import values_of
 from tidemill.client.session.waiting import Waiter
 from tidemill.client.submission.options import TASK_OPTIONS
 from tidemill.integrations.dask import default
@@ -130,7 +130,7 @@ async def _collect(
 
     # A notebook keeps the last traceback, and a second try must not meet the old error.
     with letting_go(client._session, release):
-        return shape(iter(await results.values_of(futures, False, waiter)))
+        return shape(iter(await values_of(futures, False, waiter)))
 
 
 def _shaped_like(keys: Any, values: Iterator[Any]) -> Any:

@@ -5,8 +5,7 @@ from typing import Any
 
 from dask._task_spec import DataNode, Task
 
-from tidemill.client.future import Future
-from tidemill.client.futures import results
+from tidemill.client.future import Future, value_of
 from tidemill.client.session.waiting import Waiter
 from tidemill.runtime.loops import running_loop
 
@@ -44,4 +43,4 @@ def _value_of(future: Any) -> Any:
             "asynchronous client. Use 'await client.compute(x)'."
         )
     waiter = Waiter(asynchronous=False)
-    return waiter.run(results.value_of(future, waiter))
+    return waiter.run(value_of(future, waiter))

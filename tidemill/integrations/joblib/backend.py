@@ -34,7 +34,7 @@ class _Run:
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.executor = ClientExecutor(client, False, ())
+        self.executor = ClientExecutor(client._submitter, False, ())
         self.context = contextvars.copy_context()  # Another thread submits the later batches.
         self.sharing = Sharing(client._submitter)
         self.callee, _ = client._submitter.callees.get(run_batch)

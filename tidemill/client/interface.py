@@ -1,0 +1,36 @@
+"""What a client's futures, executors and deadlines may ask of it, without importing it."""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from tidemill.client.session.callbacks import Callbacks
+from tidemill.client.session.session import Session
+
+
+class ClientInterface(Protocol):
+    _session: Session
+    _callbacks: Callbacks
+    _aio: asyncio.AbstractEventLoop | None
+
+    @property
+    def asynchronous(self) -> bool: ...
+
+    def cancel(self, futures: Any, *, reason: str | None = ..., msg: str | None = ...) -> Any: ...
+
+    def retry(self, futures: Any) -> Any: ...
+
+    def _require_open(self) -> None: ...
+
+    def _is_paused(self) -> bool: ...
+
+    def _ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]: ...
+
+    def _reply(
+        self,
+        answer: concurrent.futures.Future[Any],
+        asynchronous: bool | None = ...,
+        convert: Callable[[Any], Any] = ...,
+        timeout: Any = ...,
+    ) -> Any: ...
