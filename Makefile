@@ -35,7 +35,7 @@ demo-slurm: .venv/.core
 	tools/with-slurm .venv/bin/python examples/slurm_primes.py
 
 bench-slurm: .venv-bench/.bench
-	tools/with-slurm .venv-bench/bin/python -m benchmarks.walltime
+	tools/with-slurm .venv-bench/bin/python -m benchmarks.adaptive.walltime
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
@@ -55,22 +55,22 @@ bench: .venv-bench/.bench bytecode
 	$(if $(ARGS),,$(MAKE) bench-scaling)
 
 bench-scaling: .venv-bench/.bench bytecode
-	.venv-bench/bin/python -m benchmarks.scaling $(ARGS)
+	.venv-bench/bin/python -m benchmarks.adaptive.scaling $(ARGS)
 
 bench-commands: .venv/.core
-	.venv/bin/python -m benchmarks.commands
+	.venv/bin/python -m benchmarks.features.commands
 
 bench-dashboard: .venv/.dev
-	.venv/bin/python -m benchmarks.dashboard $(ARGS)
+	.venv/bin/python -m benchmarks.features.dashboard $(ARGS)
 
 bench-collections: .venv/.dev
-	.venv/bin/python -m benchmarks.collections $(ARGS)
+	.venv/bin/python -m benchmarks.features.collections $(ARGS)
 
 bench-recording: .venv/.core
-	.venv/bin/python -m benchmarks.recording
+	.venv/bin/python -m benchmarks.features.recording
 
 soak: .venv/.core
-	.venv/bin/python -m benchmarks.soak $(ARGS)
+	.venv/bin/python -m benchmarks.scale.soak $(ARGS)
 
 chaos: .venv/.dev
 	.venv/bin/python -m tests.simulation.chaos $(or $(ARGS),0 20000)
@@ -85,13 +85,13 @@ fuzz: .venv/.core
 	done
 
 bench-parsl: .venv/.dev
-	.venv/bin/python -m benchmarks.parsl_perf $(ARGS)
+	.venv/bin/python -m benchmarks.features.parsl_perf $(ARGS)
 
 bench-policies: .venv/.core
-	.venv/bin/python -m benchmarks.policies $(or $(ARGS),../shared/data/workflows/*.json)
+	.venv/bin/python -m benchmarks.adaptive.policies $(or $(ARGS),../shared/data/workflows/*.json)
 
 bench-fidelity: .venv/.core
-	tools/with-slurm .venv/bin/python -m benchmarks.fidelity $(or $(ARGS),../shared/data/workflows/*.json)
+	tools/with-slurm .venv/bin/python -m benchmarks.adaptive.fidelity $(or $(ARGS),../shared/data/workflows/*.json)
 
 bench-quick: .venv-bench/.bench bytecode
 	.venv-bench/bin/python -m benchmarks --quick $(ARGS)

@@ -1,6 +1,6 @@
 import sys
 
-from benchmarks.cli import main
+from benchmarks.race.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from benchmarks.namespace import isolation_prefix
+from benchmarks.support.namespace import isolation_prefix
 
 TIME_LIMIT = 600
 Figures = dict[str, list[float]]

@@ -1,8 +1,8 @@
 """Invented results, for testing what is done with them."""
 
-from benchmarks.results import Results, Sample
-from benchmarks.rows import ROWS
-from benchmarks.systems import SYSTEMS
+from benchmarks.race.results import Results, Sample
+from benchmarks.race.rows import ROWS
+from benchmarks.race.systems import SYSTEMS
 
 
 def made_up(row: str, **runs_by_system: list[float | None]) -> Results:

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.workloads.granularity import find_crossing
+from benchmarks.race.workloads.granularity import find_crossing
 
 
 @pytest.mark.parametrize("overhead", [1e-5, 3e-4, 4e-3, 0.05])

@@ -1,6 +1,6 @@
-from benchmarks.plan import plan_trials
-from benchmarks.rows import ROWS
-from benchmarks.systems import SYSTEMS
+from benchmarks.race.plan import plan_trials
+from benchmarks.race.rows import ROWS
+from benchmarks.race.systems import SYSTEMS
 
 
 def test_systems_take_turns_and_each_run_starts_with_another() -> None:

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from benchmarks.report import number, render_report, systems_table
+from benchmarks.race.report import number, render_report, systems_table
 
 from .made_up import made_up
 

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from benchmarks.results import Results
-from benchmarks.rows import ROWS
-from benchmarks.verdicts import Outcome, find_losses, judge, lead, passed
+from benchmarks.race.results import Results
+from benchmarks.race.rows import ROWS
+from benchmarks.race.verdicts import Outcome, find_losses, judge, lead, passed
 
 from .made_up import made_up, with_variant
 

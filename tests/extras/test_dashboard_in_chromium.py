@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from benchmarks.browser import CHROMIUM, chromium
+from benchmarks.support.browser import CHROMIUM, chromium
 from tests.dashboard.support import MARKUP
 from tests.extras.proxies import Tunnel, serve_like_jupyterhub
 from tests.tasks import divide, held

@@ -1,0 +1,1 @@
+"""How well clusters grow and shrink: for real, beside dask, and in simulation."""

@@ -1,0 +1,1 @@
+"""The speed and the settings of the price-aware planners."""

@@ -1,0 +1,1 @@
+"""What benchmarks of several kinds need."""
