@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from builtins import TimeoutError
 
     from tidemill import config
-    from tidemill.adaptive.controller import Adaptive
     from tidemill.client.client import Client
     from tidemill.client.current import get_client
     from tidemill.client.display.progress import progress
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from tidemill.cluster.base import Cluster
     from tidemill.cluster.batch.psij import FluxCluster, LSFCluster, PBSCluster
     from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
+    from tidemill.cluster.controller import Adaptive
     from tidemill.cluster.local import LocalCluster
     from tidemill.cluster.spec import SpecCluster
     from tidemill.model.commands import CommandFailed, CommandResult
@@ -69,7 +69,7 @@ __all__ = [
 
 # Names are imported on first use, so that a worker's process loads only what it needs.
 _HOMES = {
-    "Adaptive": ".adaptive.controller",
+    "Adaptive": ".cluster.controller",
     "CancelledError": ".model.errors",
     "Client": ".client.client",
     "Cluster": ".cluster.base",
@@ -103,6 +103,7 @@ _HOMES = {
 
 # Stored pickles name public objects by the modules that they had when they were released.
 _FORMER_HOMES = (
+    "adaptive.controller",
     "client.completion",
     "client.progress",
     "worker.context",

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidemill.adaptive.headroom import Headroom, Load
-from tidemill.adaptive.policy import Policy, Shrink, Situation, Unit
+from tidemill.adaptive.limits.headroom import Headroom, Load
+from tidemill.adaptive.sizing.resize_rule import Policy, Shrink, Situation, Unit
 
 GB = 10**9
 units = st.lists(st.tuples(st.integers(1, 3), st.booleans(), st.booleans()), max_size=8)

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from tidemill.adaptive.timetable import CAUTION, Group, Venue, cheapest
-from tidemill.cluster.costs import Terms
+from tidemill.adaptive.deadlines.timetable import CAUTION, Group, Venue, cheapest
+from tidemill.cluster.core.costs import Terms
 from tidemill.model.prices import HOUR, PriceTable
 from tidemill.model.tariffs import Tariff, parse_tariff
 

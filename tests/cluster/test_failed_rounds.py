@@ -11,8 +11,8 @@ from tests.support import PATIENCE, until
 from tests.tasks import inc
 from tidemill import Client, LocalCluster, Scheduler, SlurmCluster, Status
 from tidemill.cluster.batch.fleet import BatchFleet
-from tidemill.cluster.batch.ledger import Ledger
-from tidemill.cluster.deadlines import Timekeeper
+from tidemill.cluster.core.deadlines import Timekeeper
+from tidemill.cluster.core.job_table import Ledger
 from tidemill.cluster.fleet import Fleet
 from tidemill.runtime import background
 from tidemill.scheduler.history.timeline import Timeline

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
-from tidemill.cluster.batch.backend import Blame, Listing, Phase
-from tidemill.cluster.batch.ledger import Health, Ledger, Limits
+from tidemill.cluster.backends.interface import Blame, Listing, Phase
+from tidemill.cluster.core.job_table import Health, Ledger, Limits
 from tidemill.scheduler.core.expiry import expire_nodes
 from tidemill.scheduler.core.state import Rules
 

@@ -9,7 +9,7 @@ from tests.dashboard.support import MARKUP, story_in, story_of
 from tests.support import until, wait_until
 from tests.tasks import divide, held, inc, slow_inc
 from tidemill import Adaptive, Client, Cluster, LocalCluster, config, wait
-from tidemill.cluster.costs import Bill
+from tidemill.cluster.core.costs import Bill
 from tidemill.model.prices import PriceTable
 from tidemill.model.tariffs import Tariff
 

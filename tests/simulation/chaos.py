@@ -12,8 +12,8 @@ import sys
 import traceback
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
-from tidemill.adaptive.pools import MAIN
-from tidemill.cluster.batch.backend import Blame
+from tidemill.adaptive.sizing.pools import MAIN
+from tidemill.cluster.backends.interface import Blame
 from tidemill.model.resources import parse_needs
 from tidemill.protocol.messages import CANCELLED, FAILED, PENDING
 from tidemill.scheduler.core.entities import Constraint, Options

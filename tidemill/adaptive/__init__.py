@@ -1,1 +1,1 @@
-"""The scaling policy (no I/O) and the periodic controller that applies it."""
+"""The scaling policy. No I/O and no clock."""

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from tidemill.cluster.costs import Bill
+from tidemill.cluster.core.costs import Bill
 from tidemill.cluster.fleet import Jobs
 from tidemill.cluster.specs import pool_of, worker_names
 from tidemill.scheduler.history.run_history import Standing

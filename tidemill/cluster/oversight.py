@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive import explanations
-from tidemill.adaptive.pools import MAIN, PoolView
+from tidemill.adaptive.sizing.pools import MAIN, PoolView
 from tidemill.cluster.fleet import Jobs
 from tidemill.cluster.narrator import Narrator
 from tidemill.cluster.specs import pool_of, worker_names
@@ -22,7 +22,7 @@ from tidemill.scheduler.core.supply import reason_to_wait
 from tidemill.scheduler.driver.driver import SchedulerDriver
 
 if TYPE_CHECKING:
-    from tidemill.cluster.deadlines import Timekeeper
+    from tidemill.cluster.core.deadlines import Timekeeper
     from tidemill.cluster.spec import SpecCluster
 
 _BUDGET_SECONDS = 0.1
@@ -135,7 +135,7 @@ class Oversight:
         return list(itertools.islice(lines, _MOST_LINES))
 
     def _on_first_deadline(self, number: float, deadline: Deadline) -> None:
-        from tidemill.cluster.deadlines import Timekeeper  # Most clusters never need it.
+        from tidemill.cluster.core.deadlines import Timekeeper  # Most clusters never need it.
 
         cluster = self._cluster
         cluster._scheduler._is_main_pools = self._planner.is_main_pools

@@ -6,11 +6,11 @@ import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
-from tidemill.adaptive import bounds
-from tidemill.adaptive.controller import Adaptive
-from tidemill.adaptive.pools import PoolView
-from tidemill.adaptive.steering import Steering
-from tidemill.cluster.costs import Terms
+from tidemill.adaptive.limits import bounds
+from tidemill.adaptive.sizing.pools import PoolView
+from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.cluster.controller import Adaptive
+from tidemill.cluster.core.costs import Terms
 from tidemill.cluster.specs import Spec, shape_of, worker_names
 
 if TYPE_CHECKING:

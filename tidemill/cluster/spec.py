@@ -9,12 +9,12 @@ from collections.abc import Hashable, Iterable
 from contextlib import nullcontext
 from typing import Any, Self
 
-from tidemill.adaptive.bounds import in_workers
-from tidemill.adaptive.budget import Budget, Spending
-from tidemill.adaptive.controller import Adaptive
-from tidemill.adaptive.pools import MAIN, PoolView
+from tidemill.adaptive.limits.bounds import in_workers
+from tidemill.adaptive.limits.budget import Budget, Spending
+from tidemill.adaptive.sizing.pools import MAIN, PoolView
 from tidemill.cluster.base import Cluster
-from tidemill.cluster.costs import Terms
+from tidemill.cluster.controller import Adaptive
+from tidemill.cluster.core.costs import Terms
 from tidemill.cluster.fleet import Fleet, Jobs
 from tidemill.cluster.oversight import Oversight
 from tidemill.cluster.pools import ExtraPool

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from tidemill.cluster.batch.backend import Blame, Listing, Phase
-from tidemill.cluster.batch.ledger import Health, Job, Ledger, Limits
+from tidemill.cluster.backends.interface import Blame, Listing, Phase
+from tidemill.cluster.core.job_table import Health, Job, Ledger, Limits
 from tidemill.model.resources import Offer
 from tidemill.scheduler.core.entities import Node
 from tidemill.scheduler.core.expiry import expire_nodes

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-from tidemill.adaptive.steering import Steering
+from tidemill.adaptive.sizing.scaler import Steering
 from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS, round_up, workers_wanted
 from tidemill.scheduler.core.state import SchedulerState
 

@@ -4,13 +4,13 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 
-from tidemill.adaptive.arrivals import Arrivals
-from tidemill.adaptive.planner import Planner
-from tidemill.adaptive.policy import Grow, Shrink, Situation, Unit
-from tidemill.adaptive.pools import MAIN, PoolView
-from tidemill.adaptive.steering import Steering
-from tidemill.adaptive.units import group_into_units
-from tidemill.cluster.batch.ledger import LEAST_WAIT_SECONDS, Job
+from tidemill.adaptive.sizing.arrivals import Arrivals
+from tidemill.adaptive.sizing.planner import Planner
+from tidemill.adaptive.sizing.pools import MAIN, PoolView
+from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Situation, Unit
+from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.adaptive.sizing.units import group_into_units
+from tidemill.cluster.core.job_table import LEAST_WAIT_SECONDS, Job
 from tidemill.simulation.batch_system import BatchSystem, Partition
 from tidemill.simulation.cluster import SimulatedCluster, simulated_shape
 from tidemill.simulation.rules import Fixed, Rule

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tidemill.cluster.batch.backend import Listing, Phase
+from tidemill.cluster.backends.interface import Listing, Phase
+from tidemill.cluster.backends.slurm_commands import FIELDS, SlurmCommands, parse_listing
 from tidemill.cluster.batch.request import requested_memory, slurm_seconds
-from tidemill.cluster.batch.slurm_commands import FIELDS, SlurmCommands, parse_listing
 from tidemill.config.text import quote
 
 

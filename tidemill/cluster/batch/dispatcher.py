@@ -11,12 +11,12 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from tidemill.cluster.backends.command_thread import Lane
+from tidemill.cluster.backends.interface import Backend, Doubtful, Refused, TooMany, TryLater
 from tidemill.cluster.batch import logs
-from tidemill.cluster.batch.backend import Backend, Doubtful, Refused, TooMany, TryLater
-from tidemill.cluster.batch.lane import Lane
-from tidemill.cluster.batch.ledger import Ending, Ledger, Orders, Submission
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import worker_command
+from tidemill.cluster.core.job_table import Ending, Ledger, Orders, Submission
 from tidemill.config.errors import ConfigError
 from tidemill.runtime.background import Background, GiveUp
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tidemill.adaptive.budget import Spending
-from tidemill.adaptive.pools import MAIN, PoolView
-from tidemill.cluster.batch.backend import Backend, Blame, Phase
+from tidemill.adaptive.limits.budget import Spending
+from tidemill.adaptive.sizing.pools import MAIN, PoolView
+from tidemill.cluster.backends.interface import Backend, Blame, Phase
 from tidemill.cluster.batch.dispatcher import Dispatcher
-from tidemill.cluster.batch.ledger import Ending, Health, Job, Ledger, Limits
 from tidemill.cluster.batch.remarks import remarks
 from tidemill.cluster.batch.request import Request
+from tidemill.cluster.core.job_table import Ending, Health, Job, Ledger, Limits
 from tidemill.cluster.job_rows import MOST_ENDED, JobRow
 from tidemill.cluster.specs import Spec, pool_of, worker_names
 from tidemill.model.resources import ALONE_ON_NODE, Offer

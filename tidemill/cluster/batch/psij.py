@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tidemill.cluster.batch.backend import Backend, Listing, Phase, Refused, TryLater
+from tidemill.cluster.backends.interface import Backend, Listing, Phase, Refused, TryLater
 from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import on_one_line, shell_script

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tidemill.cluster.batch.ledger import Ledger
+from tidemill.cluster.core.job_table import Ledger
 from tidemill.config.units import format_duration
 from tidemill.model.wording import counted
 

@@ -3,11 +3,11 @@
 import dataclasses
 import os
 
-from tidemill.cluster.batch.backend import Backend
+from tidemill.cluster.backends.interface import Backend
+from tidemill.cluster.backends.slurm_commands import SlurmCommands
+from tidemill.cluster.backends.slurm_steps import SlurmSteps
 from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.batch.request import Options, Request, switch
-from tidemill.cluster.batch.slurm_commands import SlurmCommands
-from tidemill.cluster.batch.slurm_steps import SlurmSteps
 
 
 class SlurmCluster(BatchCluster):

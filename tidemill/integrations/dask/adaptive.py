@@ -10,11 +10,12 @@ from typing import Any
 
 import distributed
 
-from tidemill.adaptive import controller, explanations
-from tidemill.adaptive.arrivals import Arrivals
-from tidemill.adaptive.planner import Planner
-from tidemill.adaptive.policy import Unit
-from tidemill.adaptive.steering import Steering
+from tidemill.adaptive import explanations
+from tidemill.adaptive.sizing.arrivals import Arrivals
+from tidemill.adaptive.sizing.planner import Planner
+from tidemill.adaptive.sizing.resize_rule import Unit
+from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.cluster import controller
 from tidemill.cluster.specs import worker_names
 from tidemill.config.settings import load
 from tidemill.integrations.dask.mirror import Mirror

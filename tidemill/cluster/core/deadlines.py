@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tidemill.adaptive import deadline_wording as wording
-from tidemill.adaptive.commitments import Commitments, commit
-from tidemill.adaptive.pools import PoolView
+from tidemill.adaptive.deadlines import wording
+from tidemill.adaptive.deadlines.commitments import Commitments, commit
+from tidemill.adaptive.sizing.pools import PoolView
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.stages import Stage
 from tidemill.scheduler.driver.driver import SchedulerDriver

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tidemill.adaptive.occupancy import Occupancy
+from tidemill.adaptive.deadlines.occupancy import Occupancy
 from tidemill.model.resources import SLACK
 from tidemill.model.subdeadlines import split_by_bottlenecks, upward_ranks
 from tidemill.model.tariffs import Tariff

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from tidemill.adaptive.commitments import Commitment
+from tidemill.adaptive.deadlines.commitments import Commitment
 from tidemill.config.units import format_duration
 from tidemill.model.wording import counted
 from tidemill.scheduler.core.deadlines import Deadline

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-_SWEEP = "from tidemill.cluster.batch.slurm_commands import sweep; sweep(*sys.argv[1:])"
+_SWEEP = "from tidemill.cluster.backends.slurm_commands import sweep; sweep(*sys.argv[1:])"
 
 
 class Janitor:

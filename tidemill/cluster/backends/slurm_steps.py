@@ -9,16 +9,16 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tidemill.cluster.batch.backend import Backend, Listing, Phase, Refused
-from tidemill.cluster.batch.request import Request
-from tidemill.cluster.batch.scripts import shell_script
-from tidemill.cluster.batch.slurm_commands import (
+from tidemill.cluster.backends.interface import Backend, Listing, Phase, Refused
+from tidemill.cluster.backends.slurm_commands import (
     FIELDS,
     SlurmCommands,
     memory_request,
     parse_listing,
     srun_prefix,
 )
+from tidemill.cluster.batch.request import Request
+from tidemill.cluster.batch.scripts import shell_script
 
 _EXIT_SECONDS = 10
 _TOO_LATE_SECONDS = 30

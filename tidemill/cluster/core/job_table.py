@@ -10,8 +10,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tidemill.adaptive.budget import Spending
-from tidemill.cluster.batch.backend import Blame, Listing, Phase
+from tidemill.adaptive.limits.budget import Spending
+from tidemill.cluster.backends.interface import Blame, Listing, Phase
 
 LEAST_WAIT_SECONDS = 2.0  # What a job is taken to need to start, until one has.
 _FAILED_ROUNDS_ALLOWED = 2

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tidemill.cluster.batch.backend import (
+from tidemill.cluster.backends.interface import (
     Backend,
     Blame,
     Doubtful,
@@ -21,7 +21,7 @@ from tidemill.cluster.batch.backend import (
     TryLater,
     Uncertain,
 )
-from tidemill.cluster.batch.janitor import Janitor
+from tidemill.cluster.backends.janitor import Janitor
 from tidemill.cluster.batch.request import (
     DEFAULT_WALLTIME,
     Request,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Set
 
-from tidemill.adaptive.policy import Unit
+from tidemill.adaptive.sizing.resize_rule import Unit
 from tidemill.model.resources import Needs
 from tidemill.scheduler.core.entities import WorkerState
 from tidemill.scheduler.core.state import SchedulerState

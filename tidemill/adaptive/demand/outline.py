@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tidemill.adaptive.forecast import Work
+from tidemill.adaptive.demand.forecast import Work
 from tidemill.model.resources import Needs
 from tidemill.scheduler.core.stages import Stage, Stages
 

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from tidemill.adaptive.lookahead import Advice
-from tidemill.adaptive.planner import Planner
-from tidemill.adaptive.policy import Policy
-from tidemill.adaptive.pools import PoolView
+from tidemill.adaptive.demand.lookahead import Advice
+from tidemill.adaptive.sizing.planner import Planner
+from tidemill.adaptive.sizing.pools import PoolView
+from tidemill.adaptive.sizing.resize_rule import Policy
 from tidemill.model.resources import Needs, deadline_of
 
 LEAST_WAIT_COUNT = 3

@@ -15,11 +15,11 @@ from typing import Any
 from tornado.ioloop import IOLoop, PeriodicCallback
 
 from tidemill.adaptive import explanations
-from tidemill.adaptive.budget import parse_budget
-from tidemill.adaptive.lookahead import target_seconds
-from tidemill.adaptive.policy import Grow, Shrink, Situation, Unit
-from tidemill.adaptive.steering import Steering
-from tidemill.adaptive.ticker import Ticker
+from tidemill.adaptive.demand.lookahead import target_seconds
+from tidemill.adaptive.limits.budget import parse_budget
+from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Situation, Unit
+from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.cluster.ticker import Ticker
 from tidemill.config.settings import load
 from tidemill.config.units import format_duration, parse_duration
 from tidemill.model.arguments import check_foreign_options, whole_number

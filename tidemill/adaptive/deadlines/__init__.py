@@ -1,0 +1,1 @@
+"""Booking the tasks that have deadlines into pools and hours."""

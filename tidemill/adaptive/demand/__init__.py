@@ -1,0 +1,1 @@
+"""From the unfinished graph to the workers that it calls for."""

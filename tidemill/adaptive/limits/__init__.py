@@ -1,0 +1,1 @@
+"""What caps a pool's size: bounds, a budget, the machine."""

@@ -1,0 +1,1 @@
+"""From that demand to growing or shrinking each pool."""

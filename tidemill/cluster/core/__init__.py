@@ -1,0 +1,1 @@
+"""The provisioner and what it owns. No I/O and no clock."""
