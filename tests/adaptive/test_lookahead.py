@@ -154,9 +154,9 @@ def busy_job_and_more_tasks(expected, really, more):
 
 def test_a_task_waits_a_little_for_a_slot_rather_than_get_a_job_to_itself():
     run, keys = busy_job_and_more_tasks(120, 120, more=1)
-    steering = run.site.steerings[MAIN]
+    scaler = run.site.scalers[MAIN]
     assert "No job is asked for the last 1 worker" in " ".join(
-        describe_advice(steering.advice, steering.pool)
+        describe_advice(scaler.advice, scaler.pool)
     )
     assert run.finish(keys) == pytest.approx(121 + 50, abs=1)
     assert len(run.jobs) == 1
@@ -303,7 +303,7 @@ def test_a_budget_that_could_mean_several_things_is_refused(value):
 @pytest.mark.parametrize("work_comes", [False, True])
 def test_reserved_workers_stay_until_the_work_comes_or_the_time_is_up(work_comes):
     run = Run(queue_wait=5)
-    run.site.steerings[MAIN].reserve(10, until=300)
+    run.site.scalers[MAIN].reserve(10, until=300)
     run.clock.advance(200)
     assert run.alive == 10
     if work_comes:

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidemill.adaptive.limits.headroom import Headroom, Load
-from tidemill.adaptive.sizing.resize_rule import Policy, Shrink, Situation, Unit
+from tidemill.adaptive.sizing.resize_rule import ResizeRule, Shrink, Situation, Unit
 
 GB = 10**9
 units = st.lists(st.tuples(st.integers(1, 3), st.booleans(), st.booleans()), max_size=8)
@@ -14,7 +14,7 @@ def test_shrinking_respects_bounds_units_and_busy_workers(shapes, minimum, more,
         Unit(tuple((index, n) for n in range(size)), arrived, arrived and busy, 0)
         for index, (size, arrived, busy) in enumerate(shapes)
     ]
-    target, maximum, policy = minimum + more, minimum + more + most, Policy()
+    target, maximum, policy = minimum + more, minimum + more + most, ResizeRule()
     for tick in range(1, 6):
         planned = sum(len(unit.names) for unit in fleet)
         now = Situation(planned, target, minimum, maximum, wait_count, wait_count, ticks=1)

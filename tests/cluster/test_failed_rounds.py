@@ -11,8 +11,8 @@ from tests.support import PATIENCE, until
 from tests.tasks import inc
 from tidemill import Client, LocalCluster, Scheduler, SlurmCluster, Status
 from tidemill.cluster.batch.fleet import BatchFleet
-from tidemill.cluster.core.deadlines import Timekeeper
-from tidemill.cluster.core.job_table import Ledger
+from tidemill.cluster.core.deadlines import DeadlineController
+from tidemill.cluster.core.job_table import JobTable
 from tidemill.cluster.fleet import Fleet
 from tidemill.runtime import background
 from tidemill.scheduler.history.timeline import Timeline
@@ -71,7 +71,7 @@ async def test_the_story_may_fail_for_ever_without_ending_the_run(break_method, 
 
 @pytest.mark.expects_errors
 async def test_work_with_a_deadline_runs_although_its_first_plans_fail(break_method):
-    break_method(Timekeeper, "_plan", 3)
+    break_method(DeadlineController, "_plan", 3)
     async with local(1) as cluster, Client(cluster) as client, client.deadline("1 h"):
         assert await client.submit(inc, 1).result(PATIENCE) == 2
 
@@ -95,7 +95,7 @@ async def test_a_batch_cluster_outlasts_a_failed_step_and_ends_loudly_if_all_fai
         calls = break_method(BatchFleet, "_report_long_waits", 2)
         await until(lambda: len(calls) > 20 and cluster.scheduler.tasks)
         assert cluster.status is Status.running
-        break_method(Ledger, "plan", float("inf"))
+        break_method(JobTable, "plan", float("inf"))
         with pytest.raises(RuntimeError, match=r"cannot go on.*ZeroDivisionError: on purpose"):
             await future.result(PATIENCE)
         await until(lambda: cluster.status is Status.closed)

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
-from tidemill.cluster.backends.interface import Blame, Listing, Phase
-from tidemill.cluster.core.job_table import Health, Ledger, Limits
+from tidemill.cluster.backends.interface import EndCause, JobPhase, JobStatus
+from tidemill.cluster.core.job_table import JobTable, Limits, PoolRecord
 from tidemill.scheduler.core.expiry import expire_nodes
 from tidemill.scheduler.core.state import Rules
 
@@ -18,8 +18,8 @@ class Site:
     """Runs a job as soon as its predecessor has ended, and kills it at its limit."""
 
     def __init__(self, seats, walltime, faults=0.0, seed=0):
-        self.sim, self.ledger = Sim(check_invariants=False), Ledger(Limits(poll_interval=1))
-        self.ledger.pools["p"] = Health(walltime, array_size=100)
+        self.sim, self.ledger = Sim(check_invariants=False), JobTable(Limits(poll_interval=1))
+        self.ledger.pools["p"] = PoolRecord(walltime, array_size=100)
         self.seats = dict.fromkeys(map(str, range(seats)), "p")
         self.walltime, self.faults, self.chance = walltime, faults, random.Random(seed)
         self.pending, self.running, self.ended, self.scripts = {}, {}, {}, {}
@@ -51,12 +51,12 @@ class Site:
     def advance_jobs(self):
         for job_id, (_, node, ends) in list(self.running.items()):
             if not node.workers or self.now >= ends:
-                self.end(job_id, Blame.TIME if node.workers else Blame.ITSELF)
+                self.end(job_id, EndCause.TIME if node.workers else EndCause.ITSELF)
         for job_id, (token, after) in list(self.pending.items()):
             if {*self.running, *self.pending}.isdisjoint((after or "").split(":")):
                 del self.pending[job_id]
                 if (job := self.ledger.connected(token)) is None:
-                    self.ended[job_id] = Blame.ITSELF
+                    self.ended[job_id] = EndCause.ITSELF
                     continue
                 node = self.sim.add_node(job=token)[0].node
                 self.running[job_id] = (job, node, self.now + self.walltime)
@@ -79,7 +79,7 @@ class Site:
         if orders.cancel:
             succeeded = not self.fails()
             for job_id in orders.cancel if succeeded else ():
-                self.end(job_id, Blame.OUTSIDE)
+                self.end(job_id, EndCause.OUTSIDE)
             self.ledger.cancelled(orders.cancel, succeeded, self.now)
         if orders.poll:
             listings = [self.listing(job_id) for job_id in self.scripts if not self.fails()]
@@ -87,11 +87,13 @@ class Site:
 
     def listing(self, job_id):
         if job_id in self.ended:
-            return Listing(job_id, Phase.ENDED, blame=self.ended[job_id], **self.scripts[job_id])
+            return JobStatus(
+                job_id, JobPhase.ENDED, blame=self.ended[job_id], **self.scripts[job_id]
+            )
         if job_id in self.pending:
-            return Listing(job_id, Phase.PENDING, **self.scripts[job_id])
+            return JobStatus(job_id, JobPhase.PENDING, **self.scripts[job_id])
         left = self.running[job_id][2] - self.now
-        return Listing(job_id, Phase.RUNNING, seconds_left=left, **self.scripts[job_id])
+        return JobStatus(job_id, JobPhase.RUNNING, seconds_left=left, **self.scripts[job_id])
 
 
 def test_work_longer_than_a_job_runs_once_and_then_nothing_is_renewed():
@@ -128,7 +130,7 @@ def test_preemption_and_a_minute_without_sbatch_count_against_nothing():
     site.sim.run(Spec("task", 30))
     for _ in range(20):
         site.run(2)
-        site.end(next(iter(site.running)), Blame.OUTSIDE)
+        site.end(next(iter(site.running)), EndCause.OUTSIDE)
     site.is_down = True
     site.run(60)
     site.is_down = False
@@ -137,8 +139,8 @@ def test_preemption_and_a_minute_without_sbatch_count_against_nothing():
 
 
 def lose_a_job(was_silent=False):
-    ledger = Ledger(Limits(poll_interval=1))
-    ledger.pools["p"] = Health(3600, array_size=1)
+    ledger = JobTable(Limits(poll_interval=1))
+    ledger.pools["p"] = PoolRecord(3600, array_size=1)
     submission = ledger.plan(0, {"seat": "p"}, 0).submit
     ledger.submitted(submission, ["7"], 0)
     job = ledger.connected(submission.jobs[0].token)
@@ -149,30 +151,30 @@ def lose_a_job(was_silent=False):
 def first_cancellation(ledger, phase, seconds):
     """When it is cancelled, if each poll gives this phase, or no answer."""
     for now in range(seconds):
-        ledger.listed(phase and [Listing("7", phase)], now, now, "/run/")
+        ledger.listed(phase and [JobStatus("7", phase)], now, now, "/run/")
         if ledger.plan(now, {"seat": "p"}, 0).cancel:
             return now
     return None
 
 
 @pytest.mark.parametrize(
-    ("phase", "seconds"), [(Phase.RUNNING, 25), (Phase.ENDING, 200), (None, 200)]
+    ("phase", "seconds"), [(JobPhase.RUNNING, 25), (JobPhase.ENDING, 200), (None, 200)]
 )
 def test_a_slow_verdict_on_a_lost_job_is_not_hidden_by_cancelling_it(phase, seconds):
     ledger = lose_a_job()
     assert first_cancellation(ledger, phase, seconds) is None
-    verdict = Listing("7", Phase.ENDED, "OUT_OF_MEMORY", blame=Blame.ITSELF)
+    verdict = JobStatus("7", JobPhase.ENDED, "OUT_OF_MEMORY", blame=EndCause.ITSELF)
     (ending,) = ledger.listed([verdict], seconds, seconds, "/run/")
-    assert (ending.job.state, ending.blame) == ("OUT_OF_MEMORY", Blame.ITSELF)
+    assert (ending.job.state, ending.blame) == ("OUT_OF_MEMORY", EndCause.ITSELF)
 
 
 @pytest.mark.parametrize(
     ("phase", "was_silent", "expected"),
     [
-        (Phase.RUNNING, False, 30),
-        (Phase.UNKNOWN, False, 30),
-        (Phase.RUNNING, True, 0),
-        (Phase.ENDING, True, 301),
+        (JobPhase.RUNNING, False, 30),
+        (JobPhase.UNKNOWN, False, 30),
+        (JobPhase.RUNNING, True, 0),
+        (JobPhase.ENDING, True, 301),
         (None, False, 301),
     ],
 )
@@ -202,8 +204,8 @@ def test_long_tasks_avoid_a_job_that_ends_soon_and_short_ones_fill_it():
 
 
 def test_by_default_slurm_is_polled_once_in_ten_seconds_for_all_jobs():
-    ledger, polls = Ledger(Limits()), []
-    ledger.pools["p"] = Health(3600, array_size=100)
+    ledger, polls = JobTable(Limits()), []
+    ledger.pools["p"] = PoolRecord(3600, array_size=100)
     for now in range(35):
         orders = ledger.plan(now, dict.fromkeys("abc", "p"), idle_for=0)
         if orders.submit:

@@ -13,7 +13,7 @@ import traceback
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.adaptive.sizing.pools import MAIN
-from tidemill.cluster.backends.interface import Blame
+from tidemill.cluster.backends.interface import EndCause
 from tidemill.model.resources import parse_needs
 from tidemill.protocol.messages import CANCELLED, FAILED, PENDING
 from tidemill.scheduler.core.entities import Constraint, Options
@@ -133,7 +133,7 @@ class Chaos:
 
     def preempt(self):
         for job in self.some(self.site.jobs.alive.values(), 2):
-            self.site.jobs.end(job, self.chance.choice([Blame.OUTSIDE, Blame.MACHINE]))
+            self.site.jobs.end(job, self.chance.choice([EndCause.OUTSIDE, EndCause.MACHINE]))
 
     def evict(self):
         for worker in self.workers():
@@ -145,7 +145,7 @@ class Chaos:
         self.site.wake()
 
     def reserve(self):
-        self.site.steerings[MAIN].reserve(self.chance.randint(1, 6), self.sim.clock.now + 10)
+        self.site.scalers[MAIN].reserve(self.chance.randint(1, 6), self.sim.clock.now + 10)
         self.site.wake()
 
 

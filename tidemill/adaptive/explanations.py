@@ -7,7 +7,7 @@ from tidemill.adaptive.demand.lookahead import Advice
 from tidemill.adaptive.limits.budget import format_budget
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.pools import PoolView, candidates
-from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.config.units import format_duration
 from tidemill.model.resources import Needs, deadline_of, describe_needs, fits
 from tidemill.model.wording import counted
@@ -62,7 +62,7 @@ def describe_advice(advice: Advice, pool: PoolView) -> list[str]:
 
 
 def describe_limits(
-    steering: Steering, target: int, minimum: int, maximum: float, now: float
+    scaler: PoolScaler, target: int, minimum: int, maximum: float, now: float
 ) -> list[str]:
     """What stands between the work's ``target`` and the plan."""
     lines = [f"The work calls for {counted(target, 'worker')}."]
@@ -70,12 +70,12 @@ def describe_limits(
         lines.append(f"The maximum is {maximum:g}.")
     elif target < minimum:
         lines.append(f"The minimum is {minimum}.")
-    if reservation := steering.reservation:
+    if reservation := scaler.reservation:
         workers = counted(reservation.workers, "worker")
         left = format_duration(max(0.0, reservation.until - now))
         lines.append(f"{workers} will stay reserved until work comes, for {left} at most.")
-    affordable = steering.planner.affordable(steering.pool, now)
-    lines += describe_budget(steering.planner, affordable, max(minimum, min(target, maximum)))
+    affordable = scaler.planner.affordable(scaler.pool, now)
+    lines += describe_budget(scaler.planner, affordable, max(minimum, min(target, maximum)))
     return lines
 
 

@@ -18,7 +18,7 @@ from tidemill.adaptive import explanations
 from tidemill.adaptive.demand.lookahead import target_seconds
 from tidemill.adaptive.limits.budget import parse_budget
 from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Situation, Unit
-from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.cluster.ticker import Ticker
 from tidemill.config.settings import load
 from tidemill.config.units import format_duration, parse_duration
@@ -82,10 +82,10 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         self._adapting = self._saw_it_run = False
         self._work_target = self._bounded_target = 0
         self._budget = None if budget is None else cluster._new_budget(parse_budget(budget))
-        self._steering = self._attach(cluster)
-        self._steering.pool.patience = patience
+        self._scaler = self._attach(cluster)
+        self._scaler.pool.patience = patience
         if self._budget is not None:
-            self._steering.planner.budget = self._budget
+            self._scaler.planner.budget = self._budget
         self._turn = asyncio.Lock()
         self._stepper: asyncio.Task[None] | None = None
         self._step_due = self._tick_due = False
@@ -114,7 +114,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     @property
     def target_duration(self) -> float:
         """As set, or else the least work that is worth a new worker."""
-        return self._set_target_duration or target_seconds(self._steering.pool, time.monotonic())
+        return self._set_target_duration or target_seconds(self._scaler.pool, time.monotonic())
 
     @target_duration.setter
     def target_duration(self, duration: Any) -> None:
@@ -142,7 +142,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     async def safe_target(self) -> int:
         """The target within the bounds."""
         self._work_target = target = await _resolved(self.target())
-        least, most = self._steering.bounds(self.minimum, self.maximum, time.monotonic())
+        least, most = self._scaler.bounds(self.minimum, self.maximum, time.monotonic())
         return int(max(least, min(most, target)))
 
     async def scale_up(self, n: int) -> None:
@@ -170,7 +170,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             raise RuntimeError("This controller has stopped. Use the one that adapt() last gave.")
 
         def begin() -> None:
-            self._steering.reserve(workers, time.monotonic() + seconds)
+            self._scaler.reserve(workers, time.monotonic() + seconds)
             self._wake()
 
         call_on_loop(asyncio_loop_of(self._io_loop), begin)
@@ -196,8 +196,8 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             timer, self.periodic_callback = self.periodic_callback, None
             assert timer is not None
             timer.stop()
-            if self._steering.planner.budget is self._budget:
-                self._steering.planner.budget = None
+            if self._scaler.planner.budget is self._budget:
+                self._scaler.planner.budget = None
             logger.info(
                 "Adaptive scaling stopped: minimum=%s maximum=%s", self.minimum, self.maximum
             )
@@ -254,12 +254,12 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         target = await _resolved(self.safe_target())
         if not self._may_act():
             return
-        plan, steering, now = self.plan, self._steering, time.monotonic()
-        target = int(min(target, steering.planner.affordable(steering.pool, now)))
+        plan, scaler, now = self.plan, self._scaler, time.monotonic()
+        target = int(min(target, scaler.planner.affordable(scaler.pool, now)))
         self._bounded_target = target
-        bounds = steering.bounds(self.minimum, self.maximum, now)
+        bounds = scaler.bounds(self.minimum, self.maximum, now)
         situation = Situation(len(plan), target, *bounds, *self._wait_counts(now), int(is_tick))
-        match steering.policy.decide(situation, lambda: self._units(plan)):
+        match scaler.policy.decide(situation, lambda: self._units(plan)):
             case Grow(total):
                 self.log.append((time.time(), {"status": "up", "n": total}))
                 self._history(len(plan), total)
@@ -275,16 +275,16 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             lines = self._grounds(afresh=False)
             if leaving:
                 lines += explanations.describe_leaving(leaving, self.observed)
-            scheduler._history.decided(self._steering.pool.name, before, after, " ".join(lines))
+            scheduler._history.decided(self._scaler.pool.name, before, after, " ".join(lines))
 
     def _units(self, names: set[Any]) -> list[Unit]:
-        is_own = self._steering.is_kept_by if len(self._steering.planner.pools) > 1 else None
+        is_own = self._scaler.is_kept_by if len(self._scaler.planner.pools) > 1 else None
         units: list[Unit] = self.cluster._units(names, self.observed, self.worker_key, is_own)
         return units
 
-    def _attach(self, cluster: Any) -> Steering:
+    def _attach(self, cluster: Any) -> PoolScaler:
         cluster._controllers.add(self)
-        return Steering(cluster._planner, cluster._planner.main)
+        return PoolScaler(cluster._planner, cluster._planner.main)
 
     def _survey(self) -> None:
         self.cluster._survey()
@@ -294,31 +294,29 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     def _wait_counts(self, now: float) -> tuple[int, int]:
         count = self._set_wait_count
-        return self._steering.wait_counts(self.interval, now) if count is None else (count, count)
+        return self._scaler.wait_counts(self.interval, now) if count is None else (count, count)
 
     def _target_of_work(self) -> int:
-        cluster, steering, now = self.cluster, self._steering, time.monotonic()
-        scheduler, pool, seconds = cluster._own_scheduler, steering.pool, self._set_target_duration
+        cluster, scaler, now = self.cluster, self._scaler, time.monotonic()
+        scheduler, pool, seconds = cluster._own_scheduler, scaler.pool, self._set_target_duration
         if scheduler is None:
             return 0
         if seconds is None:
-            wanted = steering.target(now)
-            if pool is steering.planner.main:
+            wanted = scaler.target(now)
+            if pool is scaler.planner.main:
                 wanted = wanted and max(wanted, scheduler._workers_for_memory())
-        elif pool is steering.planner.main:
-            wanted = steering.planner.sharers(pool).leave_to(
-                pool, scheduler.adaptive_target(seconds)
-            )
+        elif pool is scaler.planner.main:
+            wanted = scaler.planner.sharers(pool).leave_to(pool, scheduler.adaptive_target(seconds))
         else:
-            wanted = workers_wanted(scheduler._state, now, seconds, pool.threads, steering.owns)
+            wanted = workers_wanted(scheduler._state, now, seconds, pool.threads, scaler.owns)
         if seconds is not None:  # The base rule counts only cores.
-            wanted = wanted and max(wanted, steering.planner.widest(pool))
+            wanted = wanted and max(wanted, scaler.planner.widest(pool))
         if self.maximum == math.inf:
             wanted = cluster._within_machine(pool, wanted, cautious=seconds is None)
         return max(int(wanted), pool.promised)
 
     def _reasons(self, afresh: bool = True) -> list[str]:
-        lines, policy = self._grounds(afresh), self._steering.policy
+        lines, policy = self._grounds(afresh), self._scaler.policy
         if surplus := policy.surplus:
             due = format_duration(policy.next_due * self.interval)
             lines.append(f"Unless work comes, {counted(surplus, 'worker')} will go, from {due} on.")
@@ -326,7 +324,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     def _grounds(self, afresh: bool) -> list[str]:
         """For the target as it is now, or else as the last step found it."""
-        steering, now = self._steering, time.monotonic()
+        scaler, now = self._scaler, time.monotonic()
         if type(self).safe_target is not Adaptive.safe_target:
             target = self._bounded_target
             lines = [f"{type(self).__name__}.safe_target() sets the size."]
@@ -337,13 +335,13 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             if self._set_target_duration is not None:
                 within = format_duration(self._set_target_duration)
                 lines.append(f"The runnable tasks are to be done in {within}.")
-            elif advice := steering.advice:
-                lines += explanations.describe_advice(advice, steering.pool)
+            elif advice := scaler.advice:
+                lines += explanations.describe_advice(advice, scaler.pool)
                 if target < advice.target:
                     lines.append("With no maximum, it grows only as far as the machine has room.")
-            if promised := steering.pool.promised:
+            if promised := scaler.pool.promised:
                 lines.append(f"Tasks with a deadline are booked on {counted(promised, 'worker')}.")
-        lines += explanations.describe_limits(steering, target, self.minimum, self.maximum, now)
+        lines += explanations.describe_limits(scaler, target, self.minimum, self.maximum, now)
         return lines
 
 

@@ -22,7 +22,7 @@ from tidemill.scheduler.core.supply import reason_to_wait
 from tidemill.scheduler.driver.driver import SchedulerDriver
 
 if TYPE_CHECKING:
-    from tidemill.cluster.core.deadlines import Timekeeper
+    from tidemill.cluster.core.deadlines import DeadlineController
     from tidemill.cluster.spec import SpecCluster
 
 _BUDGET_SECONDS = 0.1
@@ -49,7 +49,7 @@ class Oversight:
         driver.explain_supply, driver.on_deadline = self.explain, self._on_first_deadline
         driver.count_planned = lambda names: len(cluster.plan.intersection(names))
         driver.place_worker = self._place
-        self._timekeeper: Timekeeper | None = None
+        self._timekeeper: DeadlineController | None = None
         self.narrator = Narrator(cluster, fleet)
 
     def survey(self) -> None:
@@ -135,11 +135,13 @@ class Oversight:
         return list(itertools.islice(lines, _MOST_LINES))
 
     def _on_first_deadline(self, number: float, deadline: Deadline) -> None:
-        from tidemill.cluster.core.deadlines import Timekeeper  # Most clusters never need it.
+        from tidemill.cluster.core.deadlines import (
+            DeadlineController,  # Most clusters never need it.
+        )
 
         cluster = self._cluster
         cluster._scheduler._is_main_pools = self._planner.is_main_pools
-        self._timekeeper = Timekeeper(
+        self._timekeeper = DeadlineController(
             self._driver, self._sizes, self.narrator.spent, cluster._wake_controllers
         )
         cluster._background.repeat(self._timekeeper.plan_when_due, self._driver.break_down)

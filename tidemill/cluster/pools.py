@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive.limits import bounds
 from tidemill.adaptive.sizing.pools import PoolView
-from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.cluster.controller import Adaptive
 from tidemill.cluster.core.costs import Terms
 from tidemill.cluster.specs import Spec, shape_of, worker_names
@@ -54,9 +54,9 @@ class _PoolController(Adaptive):
     async def scale_up(self, n: int) -> None:
         self.cluster._change_plan(lambda: self.cluster._plan_for(n, self._pool))
 
-    def _attach(self, cluster: Any) -> Steering:
+    def _attach(self, cluster: Any) -> PoolScaler:
         cluster._controllers.add(self)
         view = PoolView(self._pool.name, cluster._new_arrivals())
         view.tariff, view.speed = self._pool.terms
         cluster._planner.pools[view.name] = view
-        return Steering(cluster._planner, view)
+        return PoolScaler(cluster._planner, view)

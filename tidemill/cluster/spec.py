@@ -194,7 +194,7 @@ class SpecCluster(Cluster):
 
     def _controller_of(self, pool: PoolView) -> Adaptive | None:
         running = (each for each in self._controllers if each.state != "stopped")
-        return next((each for each in running if each._steering.pool is pool), None)
+        return next((each for each in running if each._scaler.pool is pool), None)
 
     def _make_fleet(self) -> Jobs:
         return Fleet(self._scheduler, self._worker_spec, self._instances, self._templates)

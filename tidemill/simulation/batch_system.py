@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from tidemill.cluster.backends.interface import Blame, Listing, Phase
-from tidemill.cluster.core.job_table import Health, Job, Ledger, Limits
+from tidemill.cluster.backends.interface import EndCause, JobPhase, JobStatus
+from tidemill.cluster.core.job_table import Job, JobTable, Limits, PoolRecord
 from tidemill.model.resources import Offer
 from tidemill.scheduler.core.entities import Node
 from tidemill.scheduler.core.expiry import expire_nodes
@@ -60,11 +60,13 @@ class BatchSystem:
         self._partitions = partitions
         self._on_change = on_change
         self._on_arrival = on_arrival
-        self.ledger = Ledger(
+        self.ledger = JobTable(
             Limits(submit_interval=0, cancel_interval=0, max_pending=_NEVER_TOO_MANY)
         )
         for pool, partition in partitions.items():
-            self.ledger.pools[pool] = Health(partition.walltime, _NEVER_TOO_MANY, partition.cores)
+            self.ledger.pools[pool] = PoolRecord(
+                partition.walltime, _NEVER_TOO_MANY, partition.cores
+            )
         self.seats: dict[str, str] = {}
         self.history: list[Allocation] = []
         self.alive: dict[str, Allocation] = {}
@@ -89,7 +91,7 @@ class BatchSystem:
             if orders.cancel:
                 ledger.cancelled(orders.cancel, True, now)
                 for job_id in orders.cancel:
-                    self.end(self.alive[job_id], Blame.OUTSIDE)
+                    self.end(self.alive[job_id], EndCause.OUTSIDE)
             if orders.poll:
                 self._list()
             if not (orders.submit or orders.cancel):
@@ -104,9 +106,9 @@ class BatchSystem:
 
     def end_emptied(self) -> None:
         for each in [each for each in self.alive.values() if each.node and not each.node.workers]:
-            self.end(each, Blame.ITSELF)
+            self.end(each, EndCause.ITSELF)
 
-    def end(self, allocation: Allocation, blame: Blame) -> None:
+    def end(self, allocation: Allocation, blame: EndCause) -> None:
         if self.alive.pop(allocation.id, None) is None:
             return
         allocation.ended = now = self._clock.now
@@ -115,7 +117,7 @@ class BatchSystem:
             self.ledger.disconnected(
                 allocation.job, now, expired=node.expired, in_order=not node.workers
             )
-        self._list(Listing(allocation.id, Phase.ENDED, blame=blame))
+        self._list(JobStatus(allocation.id, JobPhase.ENDED, blame=blame))
         for waiting in [each for each in self.alive.values() if allocation in each.after]:
             self._clock.after(0, functools.partial(self._start, waiting))
         self._on_change()
@@ -137,14 +139,14 @@ class BatchSystem:
             allocation.started, allocation.after = now, []
             self._clock.after(partition.launch, lambda: self._connect(allocation))
             if partition.walltime < math.inf:
-                self._clock.after(partition.walltime, lambda: self.end(allocation, Blame.TIME))
+                self._clock.after(partition.walltime, lambda: self.end(allocation, EndCause.TIME))
 
     def _connect(self, allocation: Allocation) -> None:
         partition, state = allocation.partition, self._cluster.state
         if allocation.id not in self.alive:
             return
         if self.ledger.connected(allocation.job.token) is None:
-            self.end(allocation, Blame.OUTSIDE)
+            self.end(allocation, EndCause.OUTSIDE)
             return
         self._list()
         names, ends = (
@@ -162,15 +164,15 @@ class BatchSystem:
                 self._clock.at(moment + 1e-6, self._on_change)
         self._on_arrival(allocation.job)
 
-    def _list(self, *ended: Listing) -> None:
+    def _list(self, *ended: JobStatus) -> None:
         now, listings = self._clock.now, list(ended)
         for each in self.alive.values():
             if each.started is None:
-                listings.append(Listing(each.id, Phase.PENDING, "PENDING", "Priority"))
+                listings.append(JobStatus(each.id, JobPhase.PENDING, "PENDING", "Priority"))
             else:
                 used, limit = now - each.started, each.partition.walltime
                 listings.append(
-                    Listing(each.id, Phase.RUNNING, "RUNNING", "", limit - used, limit, used)
+                    JobStatus(each.id, JobPhase.RUNNING, "RUNNING", "", limit - used, limit, used)
                 )
         self.ledger.listed(listings, now, now, "/")
 

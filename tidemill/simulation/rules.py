@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS, round_up, workers_wanted
 from tidemill.scheduler.core.state import SchedulerState
 
@@ -20,9 +20,9 @@ class Rule(Protocol):
     def wakes(self) -> bool:
         """Whether new demand makes it step at once, rather than at its next tick."""
 
-    def target(self, steering: Steering, state: SchedulerState, now: float) -> int: ...
+    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int: ...
 
-    def wait_counts(self, steering: Steering, now: float) -> tuple[int, int]: ...
+    def wait_counts(self, scaler: PoolScaler, now: float) -> tuple[int, int]: ...
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Default:
     interval: float = 0.25
     wakes: bool = True
 
-    def target(self, steering: Steering, state: SchedulerState, now: float) -> int:
-        return steering.target(now)
+    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int:
+        return scaler.target(now)
 
-    def wait_counts(self, steering: Steering, now: float) -> tuple[int, int]:
-        return steering.wait_counts(self.interval, now)
+    def wait_counts(self, scaler: PoolScaler, now: float) -> tuple[int, int]:
+        return scaler.wait_counts(self.interval, now)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _Baseline:
     wait_count: int = 3
     wakes: bool = False
 
-    def wait_counts(self, steering: Steering, now: float) -> tuple[int, int]:
+    def wait_counts(self, scaler: PoolScaler, now: float) -> tuple[int, int]:
         return self.wait_count, self.wait_count
 
 
@@ -56,8 +56,8 @@ class Base(_Baseline):
     name: str = "base"
     seconds: float = DEFAULT_TARGET_SECONDS
 
-    def target(self, steering: Steering, state: SchedulerState, now: float) -> int:
-        return workers_wanted(state, now, self.seconds, steering.pool.threads, steering.owns)
+    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int:
+        return workers_wanted(state, now, self.seconds, scaler.pool.threads, scaler.owns)
 
 
 @dataclass(frozen=True)
@@ -67,17 +67,17 @@ class TaskCount(_Baseline):
     name: str = "task-count"
     wait_count: int = 120
 
-    def target(self, steering: Steering, state: SchedulerState, now: float) -> int:
-        counts = (n for stage, n in state.stages.sample().items() if steering.owns(stage.needs))
-        return round_up(sum(counts) / steering.pool.threads)
+    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int:
+        counts = (n for stage, n in state.stages.sample().items() if scaler.owns(stage.needs))
+        return round_up(sum(counts) / scaler.pool.threads)
 
 
 @dataclass(frozen=True)
 class Fixed(_Baseline):
     jobs: int = 1
 
-    def target(self, steering: Steering, state: SchedulerState, now: float) -> int:
-        return self.jobs * steering.pool.per_job
+    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int:
+        return self.jobs * scaler.pool.per_job
 
 
 def fixed(jobs: int) -> Fixed:

@@ -8,7 +8,7 @@ from tidemill.adaptive.sizing.arrivals import Arrivals
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.pools import MAIN, PoolView
 from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Situation, Unit
-from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.adaptive.sizing.units import group_into_units
 from tidemill.cluster.core.job_table import LEAST_WAIT_SECONDS, Job
 from tidemill.simulation.batch_system import BatchSystem, Partition
@@ -34,13 +34,13 @@ class Site:
             cluster.state.stages,
             cluster.state.durations.unknown,
         )
-        self.steerings: dict[str, Steering] = {}
+        self.scalers: dict[str, PoolScaler] = {}
         for name, partition in partitions.items():
             pool = planner.main if name == MAIN else PoolView(name, _arrivals(partition))
             pool.per_job, pool.ceiling = partition.cores, partition.cores * partition.most_jobs
             resources = {"walltime": partition.walltime, **partition.resources}
             pool.offer = simulated_shape(partition.cores, 1, resources).offer
-            planner.pools[name], self.steerings[name] = pool, Steering(planner, pool)
+            planner.pools[name], self.scalers[name] = pool, PoolScaler(planner, pool)
         cluster.state.set_supply([pool.offer or {} for pool in planner.pools.values()])
         self.log: list[tuple[float, str, int]] = []  # Each change of a pool's plan, in jobs.
         self._clock = cluster.clock
@@ -94,7 +94,7 @@ class Site:
         passed, self._last_tick = tick - self._last_tick, tick
         self._step(passed)
         if self.jobs.alive and not self._is_at_rest():
-            due = (each.policy.next_due or math.inf for each in self.steerings.values())
+            due = (each.policy.next_due or math.inf for each in self.scalers.values())
             self._tick_by(tick + max(1, int(min(self._doze() / self.rule.interval, *due))))
 
     def _doze(self) -> float:
@@ -104,13 +104,13 @@ class Site:
         if any(stage.children for stage in planner.stages.active):
             cost = min(pool.arrivals.cost(now) for pool in planner.pools.values())
             seconds = min(seconds, max(_DOZE_PER_COST * cost, _DOZE_IN_GRAPH * seconds))
-        reserved = (each.reservation for each in self.steerings.values())
+        reserved = (each.reservation for each in self.scalers.values())
         return min([seconds, *(each.until - now for each in reserved if each)])
 
     def _is_at_rest(self) -> bool:
         """Whether no step can change anything until a task comes or ends."""
         state, pool = self.cluster.state, self.planner.main
-        if state.lifetimes.of or self.planner.budget or len(self.steerings) > 1:
+        if state.lifetimes.of or self.planner.budget or len(self.scalers) > 1:
             return False
         is_full = pool.planned == pool.live == pool.ceiling and not state.roster.idle_slots
         return is_full or (isinstance(self.rule, Fixed) and pool.planned > 0)
@@ -126,13 +126,11 @@ class Site:
             )
             self.jobs.step()
             self._survey()
-        for steering in self.steerings.values():
-            if self._steer(steering, ticks):
+        for scaler in self.scalers.values():
+            if self._steer(scaler, ticks):
                 self.jobs.step()
                 self._survey()
-                self.log.append(
-                    (now, steering.pool.name, steering.pool.planned // steering.pool.per_job)
-                )
+                self.log.append((now, scaler.pool.name, scaler.pool.planned // scaler.pool.per_job))
                 self._stir()
         self._is_stepping = False
 
@@ -147,13 +145,13 @@ class Site:
             pool.follow(plan, set(itertools.chain.from_iterable(coming)) - live, live, now)
         self.planner.review_starvation(now)
 
-    def _steer(self, steering: Steering, ticks: int) -> bool:
-        pool, seats, now = steering.pool, self.jobs.seats, self._clock.now
-        least, most = steering.bounds(0, pool.ceiling, now)
-        target = int(max(least, min(most, self.rule.target(steering, self.cluster.state, now))))
-        waits = self.rule.wait_counts(steering, now)
+    def _steer(self, scaler: PoolScaler, ticks: int) -> bool:
+        pool, seats, now = scaler.pool, self.jobs.seats, self._clock.now
+        least, most = scaler.bounds(0, pool.ceiling, now)
+        target = int(max(least, min(most, self.rule.target(scaler, self.cluster.state, now))))
+        waits = self.rule.wait_counts(scaler, now)
         situation = Situation(pool.planned, target, least, most, *waits, ticks)
-        match steering.policy.decide(situation, self._units_of(steering)):
+        match scaler.policy.decide(situation, self._units_of(scaler)):
             case Grow(total):
                 for _ in range(math.ceil((total - pool.planned) / pool.per_job)):
                     seats[f"{pool.name}-{next(self._seat_numbers)}"] = pool.name
@@ -164,14 +162,12 @@ class Site:
                 return False
         return True
 
-    def _units_of(self, steering: Steering) -> Callable[[], list[Unit]]:
+    def _units_of(self, scaler: PoolScaler) -> Callable[[], list[Unit]]:
         def units() -> list[Unit]:
             seats = (
-                seat
-                for seat, pool in reversed(self.jobs.seats.items())
-                if pool == steering.pool.name
+                seat for seat, pool in reversed(self.jobs.seats.items()) if pool == scaler.pool.name
             )
-            state, is_own = self.cluster.state, steering.owns if len(self.steerings) > 1 else None
+            state, is_own = self.cluster.state, scaler.owns if len(self.scalers) > 1 else None
             present = state.roster.by_name.keys()
             return group_into_units(map(self.jobs.workers_of, seats), present, state, None, is_own)
 

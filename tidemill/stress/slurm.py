@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tidemill.cluster.backends.interface import Listing, Phase
+from tidemill.cluster.backends.interface import JobPhase, JobStatus
 from tidemill.cluster.backends.slurm_commands import FIELDS, SlurmCommands, parse_listing
 from tidemill.cluster.batch.request import requested_memory, slurm_seconds
 from tidemill.config.text import quote
@@ -25,12 +25,12 @@ class Partition:
 
 @dataclass(frozen=True)
 class Job:
-    listing: Listing
+    listing: JobStatus
     nodes: frozenset[str]  # Those that it holds now.
 
     @property
     def has_ended(self) -> bool:
-        return self.listing.phase is Phase.ENDED
+        return self.listing.phase is JobPhase.ENDED
 
 
 class Slurm:
@@ -73,7 +73,7 @@ class Slurm:
             if rest.count("|") >= 6 and (job := parse_listing(rest)).script.startswith(
                 self._prefix
             ):
-                found[job.id] = Job(job, self._expand("" if job.phase is Phase.ENDED else hosts))
+                found[job.id] = Job(job, self._expand("" if job.phase is JobPhase.ENDED else hosts))
         return found
 
     def submit(self, script: Path, options: Sequence[str] = (), argument: str = "") -> str:

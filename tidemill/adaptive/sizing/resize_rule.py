@@ -40,7 +40,7 @@ class Shrink:
 Decision: TypeAlias = Grow | Shrink | None
 
 
-class Policy:
+class ResizeRule:
     def __init__(self) -> None:
         # For each surplus unit: ticks in a row that it has been so, and its runs_started then.
         self._surplus: dict[tuple[Hashable, ...], tuple[int, int]] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tidemill.adaptive.demand.lookahead import Advice
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.pools import PoolView
-from tidemill.adaptive.sizing.resize_rule import Policy
+from tidemill.adaptive.sizing.resize_rule import ResizeRule
 from tidemill.model.resources import Needs, deadline_of
 
 LEAST_WAIT_COUNT = 3
@@ -23,11 +23,11 @@ class Reservation:
     entered: int  # The tasks that had been submitted by then.
 
 
-class Steering:
+class PoolScaler:
     def __init__(self, planner: Planner, pool: PoolView) -> None:
         self.planner = planner
         self.pool = pool
-        self.policy = Policy()
+        self.policy = ResizeRule()
         self.advice: Advice | None = None
         self.reservation: Reservation | None = None
 

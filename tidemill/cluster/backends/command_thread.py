@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Lane:
+class CommandThread:
     """Started early and not a pool's, since jobs must be cancellable as the interpreter exits."""
 
     def __init__(self, name: str) -> None:

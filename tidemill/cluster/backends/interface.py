@@ -10,7 +10,7 @@ from typing import Protocol
 from tidemill.cluster.batch.request import Request
 
 
-class Phase(enum.Enum):
+class JobPhase(enum.Enum):
     PENDING = "pending"
     RUNNING = "running"
     ENDING = "ending"  # It has stopped, and why will be told shortly.
@@ -18,7 +18,7 @@ class Phase(enum.Enum):
     UNKNOWN = "unknown"  # Taken to be alive.
 
 
-class Blame(enum.Enum):
+class EndCause(enum.Enum):
     """What an ending says about the job and its tasks."""
 
     TIME = "its time was up"
@@ -28,9 +28,9 @@ class Blame(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Listing:
+class JobStatus:
     id: str
-    phase: Phase
+    phase: JobPhase
     state: str = ""  # In the batch system's own words.
     reason: str = ""
     seconds_left: float | None = None
@@ -38,18 +38,18 @@ class Listing:
     seconds_used: float | None = None
     script: str = ""
     index: int = 0  # Its place in an array.
-    blame: Blame = Blame.ITSELF
+    blame: EndCause = EndCause.ITSELF
 
 
-class Refused(Exception):
+class JobRefused(Exception):
     """The batch system will never take this job."""
 
 
-class TryLater(Exception):
+class JobDeferred(Exception):
     """A passing fault. No job was created."""
 
 
-class TooMany(TryLater):
+class TooMany(JobDeferred):
     """Fewer jobs at a time might be taken."""
 
 
@@ -61,11 +61,11 @@ class Doubtful(Exception):
     """It failed in words that we do not know: for good, or for now."""
 
 
-class DoubtfulTryLater(Doubtful, TryLater):
+class DoubtfulTryLater(Doubtful, JobDeferred):
     pass
 
 
-class Backend(Protocol):
+class JobBackend(Protocol):
     name: str
     has_arrays: bool
     has_dependencies: bool
@@ -76,7 +76,7 @@ class Backend(Protocol):
         self, request: Request, script: Path, count: int, after: str | None
     ) -> list[str]: ...
 
-    def poll(self, expected: Sequence[str] = ()) -> list[Listing]:
+    def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
         """The user's jobs, among which some are expected. Raises if it cannot be trusted."""
 
     def cancel(self, ids: Sequence[str]) -> None:
@@ -85,7 +85,7 @@ class Backend(Protocol):
     def cancel_all_of(self, folder: str) -> None:
         """Cancel the jobs whose scripts are in a run's folder, as far as they can be told."""
         ours = (each for each in self.poll() if each.script.startswith(folder + os.sep))
-        if alive := [each.id for each in ours if each.phase is not Phase.ENDED]:
+        if alive := [each.id for each in ours if each.phase is not JobPhase.ENDED]:
             self.cancel(alive)
 
     def log_of(self, request: Request, job_id: str) -> Path | None: ...

@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidemill.cluster.backends.interface import (
-    Backend,
-    Blame,
     Doubtful,
     DoubtfulTryLater,
-    Listing,
-    Phase,
-    Refused,
+    EndCause,
+    JobBackend,
+    JobDeferred,
+    JobPhase,
+    JobRefused,
+    JobStatus,
     TooMany,
-    TryLater,
     Uncertain,
 )
 from tidemill.cluster.backends.janitor import Janitor
@@ -32,15 +32,15 @@ from tidemill.cluster.batch.scripts import shell_script
 FIELDS = "%i|%T|%r|%L|%l|%M|%o"
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
 _PHASES = {
-    **dict.fromkeys(_PENDING, Phase.PENDING),
-    "RUNNING": Phase.RUNNING,
-    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.ENDING),
+    **dict.fromkeys(_PENDING, JobPhase.PENDING),
+    "RUNNING": JobPhase.RUNNING,
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), JobPhase.ENDING),
 }
 _ENDINGS = {
-    "TIMEOUT": Blame.TIME,
-    **dict.fromkeys(("CANCELLED", "PREEMPTED", "REVOKED"), Blame.OUTSIDE),
-    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), Blame.MACHINE),
-    **dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE"), Blame.ITSELF),
+    "TIMEOUT": EndCause.TIME,
+    **dict.fromkeys(("CANCELLED", "PREEMPTED", "REVOKED"), EndCause.OUTSIDE),
+    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), EndCause.MACHINE),
+    **dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE"), EndCause.ITSELF),
 }
 _TOO_MANY = re.compile(r"MaxSubmit|GrpSubmit|Invalid job array specification", re.IGNORECASE)
 _PASSING = re.compile(r"connect failure|temporarily|try again", re.IGNORECASE)
@@ -53,8 +53,8 @@ _REFUSAL = re.compile(
 )
 _FAULTS = (
     (_TOO_MANY, TooMany),
-    (_PASSING, TryLater),
-    (_REFUSAL, Refused),
+    (_PASSING, JobDeferred),
+    (_REFUSAL, JobRefused),
     (_CUT_OFF, Uncertain),
     (_NO_JOB, DoubtfulTryLater),
 )
@@ -80,14 +80,14 @@ def sets_memory(request: Request) -> bool:
     return any(re.search(r"--mem(-per-[cg]pu)?\b(?!-)", each) for each in request.directives)
 
 
-def parse_listing(line: str) -> Listing:
+def parse_listing(line: str) -> JobStatus:
     job_id, state, reason, left, limit, used, script = line.strip().split("|", 6)
     blame = _ENDINGS.get(state.partition(" ")[0])
     unlimited = limit == "UNLIMITED"
     index = job_id.partition("_")[2]
-    return Listing(
+    return JobStatus(
         id=job_id,
-        phase=Phase.ENDED if blame else _PHASES.get(state, Phase.UNKNOWN),
+        phase=JobPhase.ENDED if blame else _PHASES.get(state, JobPhase.UNKNOWN),
         state=state,
         reason="" if reason == "None" else reason,
         seconds_left=math.inf if unlimited else slurm_seconds(left),
@@ -95,11 +95,11 @@ def parse_listing(line: str) -> Listing:
         seconds_used=slurm_seconds(used),
         script=script,
         index=int(index) if index.isdigit() else 0,
-        blame=blame or Blame.ITSELF,
+        blame=blame or EndCause.ITSELF,
     )
 
 
-class SlurmCommands(Backend):
+class SlurmCommands(JobBackend):
     name = "Slurm"
     has_arrays = has_dependencies = True
 
@@ -142,7 +142,7 @@ class SlurmCommands(Backend):
         try:
             done = self.run(*command, str(script))
         except FileNotFoundError:
-            raise Refused(
+            raise JobRefused(
                 "sbatch was not found. Run this on a login node of a Slurm cluster."
             ) from None
         except subprocess.TimeoutExpired:
@@ -153,15 +153,15 @@ class SlurmCommands(Backend):
         is_our_default = request.walltime is None and request.queue not in self._without_walltime
         if "time limit is invalid" in text and is_our_default:
             self._without_walltime.add(request.queue)  # The partition's own limit then applies.
-            raise TryLater("")
+            raise JobDeferred("")
         if after and "dependency problem" in text:  # The predecessor has just been purged.
-            raise TryLater(text)
+            raise JobDeferred(text)
         for pattern, fault in _FAULTS if done.returncode else ():
             if pattern.search(text):
                 raise fault(text)
         raise (Doubtful if done.returncode else Uncertain)(text)
 
-    def poll(self, expected: Sequence[str] = ()) -> list[Listing]:
+    def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
         options = ("--noheader", "--all", "--array", "--states=all", f"--format={FIELDS}")
         output = self._checked("squeue", f"--user={os.getuid()}", *options)
         lines = [line for line in output.splitlines() if line.count("|") >= 6]

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tidemill.cluster.backends.interface import Backend, Listing, Phase, Refused
+from tidemill.cluster.backends.interface import JobBackend, JobPhase, JobRefused, JobStatus
 from tidemill.cluster.backends.slurm_commands import (
     FIELDS,
     SlurmCommands,
@@ -25,7 +25,7 @@ _TOO_LATE_SECONDS = 30
 _NO_ROOM = "the allocation has no cores or memory free"
 
 
-class SlurmSteps(Backend):
+class SlurmSteps(JobBackend):
     name = "Slurm"
     has_arrays = has_dependencies = False
 
@@ -50,7 +50,9 @@ class SlurmSteps(Backend):
 
     def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
         if self._seconds_left is not None and self._seconds_left < _TOO_LATE_SECONDS:
-            raise Refused(f"The allocation {self._allocation} is about to end. Ask for more time.")
+            raise JobRefused(
+                f"The allocation {self._allocation} is about to end. Ask for more time."
+            )
         step = f"{self._allocation}+{next(self._numbers)}"
         script.chmod(0o700)
         unset = ("SLURM_MEM_PER_CPU", "SLURM_MEM_PER_NODE", "SLURM_CPU_BIND")
@@ -65,7 +67,7 @@ class SlurmSteps(Backend):
             )
         return [step]
 
-    def poll(self, expected: Sequence[str] = ()) -> list[Listing]:
+    def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
         options = ("--noheader", f"--jobs={self._allocation}", f"--format={FIELDS}")
         whole = parse_listing(self._commands.run("squeue", *options).stdout.splitlines()[0])
         self._seconds_left = whole.seconds_left
@@ -77,9 +79,11 @@ class SlurmSteps(Backend):
             if process.poll() is None and self._name_of(step) in started:
                 listings.append(dataclasses.replace(whole, id=step, script="", seconds_used=None))
             elif process.poll() is None:
-                listings.append(Listing(step, Phase.PENDING, "PENDING", _NO_ROOM))
+                listings.append(JobStatus(step, JobPhase.PENDING, "PENDING", _NO_ROOM))
             else:
-                listings.append(Listing(step, Phase.ENDED, f"exit status {process.returncode}"))
+                listings.append(
+                    JobStatus(step, JobPhase.ENDED, f"exit status {process.returncode}")
+                )
                 self._steps.pop(step, None)
         return listings
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tidemill.adaptive.sizing.arrivals import Arrivals
-from tidemill.cluster.backends.interface import Backend
+from tidemill.cluster.backends.interface import JobBackend
 from tidemill.cluster.batch import logs
 from tidemill.cluster.batch.fleet import BatchFleet, Seat
 from tidemill.cluster.batch.request import ALIASES, Options, Request, count, parse_request, switch
@@ -156,7 +156,7 @@ class BatchCluster(SpecCluster):
         counts = (f", {states.count(state)} {state}" for state in dict.fromkeys(states))
         return f"{super().__repr__()[:-1]}{''.join(counts)})"
 
-    def _make_backend(self) -> Backend:
+    def _make_backend(self) -> JobBackend:
         raise NotImplementedError
 
     def _new_arrivals(self) -> Arrivals:

@@ -11,12 +11,18 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tidemill.cluster.backends.command_thread import Lane
-from tidemill.cluster.backends.interface import Backend, Doubtful, Refused, TooMany, TryLater
+from tidemill.cluster.backends.command_thread import CommandThread
+from tidemill.cluster.backends.interface import (
+    Doubtful,
+    JobBackend,
+    JobDeferred,
+    JobRefused,
+    TooMany,
+)
 from tidemill.cluster.batch import logs
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import worker_command
-from tidemill.cluster.core.job_table import Ending, Ledger, Orders, Submission
+from tidemill.cluster.core.job_table import Ending, JobTable, Orders, Submission
 from tidemill.config.errors import ConfigError
 from tidemill.runtime.background import Background, GiveUp
 
@@ -31,8 +37,8 @@ _CLOSE_RETRY_SECONDS = 2.0
 class Dispatcher:
     def __init__(
         self,
-        backend: Backend,
-        ledger: Ledger,
+        backend: JobBackend,
+        ledger: JobTable,
         requests: Mapping[str, Request],
         folder: Path,
         notify: Callable[[str], None],
@@ -47,7 +53,7 @@ class Dispatcher:
         self._on_change = on_change
         # The ledger waits for word of each order, so it is stuck if one ends without.
         self._background = Background(logger, give_up)
-        self._lanes = {name: Lane(name) for name in ("submit", "poll", "cancel")}
+        self._lanes = {name: CommandThread(name) for name in ("submit", "poll", "cancel")}
         self._numbers = itertools.count()
         self._in_flight: concurrent.futures.Future[list[str]] | None = None
         self._was_uncertain = False
@@ -69,7 +75,7 @@ class Dispatcher:
             try:
                 ids.update(await asyncio.wrap_future(self._in_flight))
             except Exception as error:
-                self._was_uncertain |= not isinstance(error, (Refused, TryLater))
+                self._was_uncertain |= not isinstance(error, (JobRefused, JobDeferred))
         deadline = time.monotonic() + _CLOSE_SECONDS
         while ids or self._was_uncertain:
             try:
@@ -106,9 +112,9 @@ class Dispatcher:
             ledger.submitted(
                 submission, await asyncio.wrap_future(self._in_flight), time.monotonic()
             )
-        except Refused as error:
+        except JobRefused as error:
             ledger.not_submitted(submission, time.monotonic(), f"Its job was refused: {error}")
-        except TryLater as error:
+        except JobDeferred as error:
             ledger.not_submitted(submission, time.monotonic(), too_many=isinstance(error, TooMany))
             if str(error) and not (isinstance(error, TooMany) and len(submission.jobs) > 1):
                 self._note_fault(submission, "A job could not be submitted", error)
@@ -133,7 +139,7 @@ class Dispatcher:
             Path(request.log_directory).mkdir(mode=0o700, parents=True, exist_ok=True)
             ids = self._backend.submit(request, script, len(tokens), submission.after)
         except (OSError, ConfigError) as error:
-            raise Refused(str(error)) from None
+            raise JobRefused(str(error)) from None
         self.submitted.extend((request, job_id) for job_id in ids)
         return ids
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from tidemill.adaptive.limits.budget import Spending
 from tidemill.adaptive.sizing.pools import MAIN, PoolView
-from tidemill.cluster.backends.interface import Backend, Blame, Phase
+from tidemill.cluster.backends.interface import EndCause, JobBackend, JobPhase
 from tidemill.cluster.batch.dispatcher import Dispatcher
 from tidemill.cluster.batch.remarks import remarks
 from tidemill.cluster.batch.request import Request
-from tidemill.cluster.core.job_table import Ending, Health, Job, Ledger, Limits
+from tidemill.cluster.core.job_table import Ending, Job, JobTable, Limits, PoolRecord
 from tidemill.cluster.job_rows import MOST_ENDED, JobRow
 from tidemill.cluster.specs import Spec, pool_of, worker_names
 from tidemill.model.resources import ALONE_ON_NODE, Offer
@@ -40,7 +40,7 @@ _CLOCK_JITTER_SECONDS = 1.5
 class Seat:
     """An entry of ``cluster.workers``: the job that fills one place of the plan."""
 
-    def __init__(self, name: str, ledger: Ledger) -> None:
+    def __init__(self, name: str, ledger: JobTable) -> None:
         self.name = name
         self._ledger = ledger
 
@@ -79,7 +79,7 @@ class BatchFleet:
         plan: dict[Any, Spec],
         seats: dict[Any, Any],
         templates: Callable[[], list[Spec]],
-        backend: Backend,
+        backend: JobBackend,
         limits: Limits,
         folder: Path,
         idle_timeout: float | None,
@@ -91,7 +91,7 @@ class BatchFleet:
         self._templates = templates
         self._idle_timeout = idle_timeout or math.inf
         self._array_size = limits.max_array_size if backend.has_arrays else 1
-        self.ledger = Ledger(limits, backend.has_dependencies)
+        self.ledger = JobTable(limits, backend.has_dependencies)
         self._requests: dict[str, Request] = {}
         self._dispatcher = Dispatcher(
             backend,
@@ -206,7 +206,7 @@ class BatchFleet:
         driver.settle()
 
     def _row(self, job: Job, now: float) -> JobRow:
-        ends = self.ledger.end_of(job) if job.phase is Phase.RUNNING else math.inf
+        ends = self.ledger.end_of(job) if job.phase is JobPhase.RUNNING else math.inf
         return JobRow(
             id=job.id or "",
             name=job.seat,
@@ -216,7 +216,7 @@ class BatchFleet:
             cores=self.ledger.pools[job.pool].cores,
             age=now - job.submitted,
             left=None if ends == math.inf else max(0.0, ends - now),
-            has_ended=job.phase is Phase.ENDED,
+            has_ended=job.phase is JobPhase.ENDED,
         )
 
     def _learn_pools(self) -> None:
@@ -224,7 +224,7 @@ class BatchFleet:
             if (pool := pool_of(spec)) not in self._requests:
                 self._requests[pool] = request = spec["options"]["request"]
                 cores = request.job_cpu * request.nodes
-                self.ledger.pools[pool] = Health(request.seconds, self._array_size, cores)
+                self.ledger.pools[pool] = PoolRecord(request.seconds, self._array_size, cores)
 
     def _offer(self, pool: str) -> Offer:
         return {**self._requests[pool].shape.offer, "walltime": self.ledger.pools[pool].walltime}
@@ -299,14 +299,14 @@ class BatchFleet:
             self._ended.appendleft(self._row(job, time.monotonic()))
             reason = f"was lost when its job {job.id} ended as {job.state}"
             for node in [node for node, owner in self._job_of.items() if owner is job]:
-                if blame is Blame.TIME and node in state.lifetimes.of:
+                if blame is EndCause.TIME and node in state.lifetimes.of:
                     cut_off(state, node)
                 self._driver.hang_up_on(node, reason)
             suspects = self._suspects.pop(job, ())
             level = logging.WARNING if suspects else logging.INFO
             self._driver.record(job.seat, f"Job {job.id} ended as {job.state}.", level)
             death = Death(reason, for_memory=job.state == "OUT_OF_MEMORY")
-            for task, worker in suspects if blame in (Blame.ITSELF, Blame.MACHINE) else ():
+            for task, worker in suspects if blame in (EndCause.ITSELF, EndCause.MACHINE) else ():
                 state.blame.suspect(task, worker, death, ALONE_ON_NODE * (len(suspects) > 1))
         for node, job in self._job_of.items():
             self._set_lifetime(node, job)

@@ -8,7 +8,13 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tidemill.cluster.backends.interface import Backend, Listing, Phase, Refused, TryLater
+from tidemill.cluster.backends.interface import (
+    JobBackend,
+    JobDeferred,
+    JobPhase,
+    JobRefused,
+    JobStatus,
+)
 from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import on_one_line, shell_script
@@ -18,7 +24,7 @@ _PASSING = re.compile(r"connect|temporar|try again|timed out|would exceed|thresh
 _YEAR_SECONDS = 365 * 86400
 
 
-class PsijBackend(Backend):
+class PsijBackend(JobBackend):
     has_arrays = has_dependencies = False
 
     def __init__(self, executor: str, launcher: str, folder: Path, poll_interval: float) -> None:
@@ -68,18 +74,18 @@ class PsijBackend(Backend):
         try:
             self._executor.submit(job)
         except (psij.SubmitException, psij.InvalidJobException) as error:
-            raise (TryLater if _PASSING.search(str(error)) else Refused)(str(error)) from None
+            raise (JobDeferred if _PASSING.search(str(error)) else JobRefused)(str(error)) from None
         job_id = str(job.native_id)
         self._jobs[job_id], self._logs[job_id] = job, log
         return [job_id]
 
-    def poll(self, expected: Sequence[str] = ()) -> list[Listing]:
+    def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
         """PSI/J also calls a job failed when its polls do. So ended jobs are only left out, which
         makes the ledger cancel them before it replaces them."""
         states = {job_id: job.status.state for job_id, job in list(self._jobs.items())}
         active = self._psij.JobState.ACTIVE
         return [
-            Listing(job_id, Phase.RUNNING if state == active else Phase.PENDING, str(state))
+            JobStatus(job_id, JobPhase.RUNNING if state == active else JobPhase.PENDING, str(state))
             for job_id, state in states.items()
             if not state.final
         ]
@@ -110,7 +116,9 @@ class PsijBackend(Backend):
 def _plain(text: str) -> str:
     """PSI/J writes values into its scripts as they are."""
     if re.search(r"[\"'`$\\&<>;|]", on_one_line(text)):
-        raise Refused(f"{text!r} holds a character that PSI/J cannot quote. Choose another value.")
+        raise JobRefused(
+            f"{text!r} holds a character that PSI/J cannot quote. Choose another value."
+        )
     return text
 
 
@@ -118,7 +126,7 @@ class _PsijCluster(BatchCluster):
     _launcher: ClassVar[str] = "mpirun"  # Starts one supervisor on each node of a job.
     _executor: ClassVar[str]
 
-    def _make_backend(self) -> Backend:
+    def _make_backend(self) -> JobBackend:
         return PsijBackend(self._executor, self._launcher, self._folder, self._limits.poll_interval)
 
 

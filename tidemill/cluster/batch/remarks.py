@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from tidemill.cluster.core.job_table import Ledger
+from tidemill.cluster.core.job_table import JobTable
 from tidemill.config.units import format_duration
 from tidemill.model.wording import counted
 
 
-def remarks(ledger: Ledger, pool: str, system: str, seats: set[str], now: float) -> list[str]:
+def remarks(ledger: JobTable, pool: str, system: str, seats: set[str], now: float) -> list[str]:
     health, jobs = ledger.pools[pool], [job for job in ledger.jobs.values() if job.pool == pool]
     coming = [job for job in jobs if not job.has_connected and not job.spent]
     lines = []

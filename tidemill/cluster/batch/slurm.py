@@ -3,7 +3,7 @@
 import dataclasses
 import os
 
-from tidemill.cluster.backends.interface import Backend
+from tidemill.cluster.backends.interface import JobBackend
 from tidemill.cluster.backends.slurm_commands import SlurmCommands
 from tidemill.cluster.backends.slurm_steps import SlurmSteps
 from tidemill.cluster.batch.cluster import BatchCluster
@@ -25,7 +25,7 @@ class SlurmCluster(BatchCluster):
         is_set_elsewhere = self._use_allocation or "SBATCH_TIMELIMIT" in os.environ
         return dataclasses.replace(request, is_limit_unknown=is_set_elsewhere)
 
-    def _make_backend(self) -> Backend:
+    def _make_backend(self) -> JobBackend:
         backend = SlurmSteps if self._use_allocation else SlurmCommands
         return backend(self._folder, self._limits.command_timeout)
 

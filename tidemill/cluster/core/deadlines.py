@@ -32,7 +32,7 @@ class _Account:
     was_reported: bool = False
 
 
-class Timekeeper:
+class DeadlineController:
     def __init__(
         self,
         driver: SchedulerDriver,

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tidemill.adaptive.limits.budget import Spending
-from tidemill.cluster.backends.interface import Blame, Listing, Phase
+from tidemill.cluster.backends.interface import EndCause, JobPhase, JobStatus
 
 LEAST_WAIT_SECONDS = 2.0  # What a job is taken to need to start, until one has.
 _FAILED_ROUNDS_ALLOWED = 2
@@ -40,7 +40,7 @@ class Limits:
 
 
 @dataclass
-class Health:
+class PoolRecord:
     """How a pool's submissions have been going."""
 
     walltime: float
@@ -69,7 +69,7 @@ class Job:
     script: str = ""
     index: int = 0  # Its place in its submission.
     in_flight: bool = True
-    phase: Phase = Phase.PENDING
+    phase: JobPhase = JobPhase.PENDING
     state: str = "SUBMITTING"
     reason: str = ""
     not_started_at: float = 0.0  # The last time when it was known not to have started.
@@ -84,7 +84,7 @@ class Job:
 
     @property
     def is_waiting(self) -> bool:
-        return self.phase is Phase.PENDING and not self.has_connected
+        return self.phase is JobPhase.PENDING and not self.has_connected
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Submission:
 @dataclass(frozen=True)
 class Ending:
     job: Job
-    blame: Blame
+    blame: EndCause
     died_at_start: bool
 
 
@@ -108,11 +108,11 @@ class Orders:
     poll: bool = False
 
 
-class Ledger:
+class JobTable:
     def __init__(self, limits: Limits, has_dependencies: bool = True) -> None:
         self.limits = limits
         self._has_dependencies = has_dependencies
-        self.pools: dict[str, Health] = {}
+        self.pools: dict[str, PoolRecord] = {}
         self.jobs: dict[str, Job] = {}
         self.dormant: set[str] = set()  # Seats that are filled again only for work.
         self.strays: set[str] = set()
@@ -199,10 +199,12 @@ class Ledger:
         vanished = {job for job in gone if job.misses > _MISSES_ALLOWED}
         for job in gone:
             job.state = job.state if job in vanished else "CANCELLED"
-        return [self._end(j, Blame.ITSELF if j in vanished else Blame.OUTSIDE, now) for j in gone]
+        return [
+            self._end(j, EndCause.ITSELF if j in vanished else EndCause.OUTSIDE, now) for j in gone
+        ]
 
     def listed(
-        self, listings: Sequence[Listing] | None, asked: float, now: float, folder: str
+        self, listings: Sequence[JobStatus] | None, asked: float, now: float, folder: str
     ) -> list[Ending]:
         """Take the answer to a poll, or None if there was none. Our scripts are in ``folder``."""
         self._next["poll"] = now + self.limits.poll_interval
@@ -215,9 +217,9 @@ class Ledger:
             listing = by_id.get(job.id or "")
             if listing is not None:
                 self._update(job, listing, asked)
-                if listing.phase is Phase.ENDED:
+                if listing.phase is JobPhase.ENDED:
                     endings.append(self._end(job, listing.blame, now))
-                elif asked >= job.overdue_at and listing.phase is not Phase.ENDING:
+                elif asked >= job.overdue_at and listing.phase is not JobPhase.ENDING:
                     job.cancel_at = now
             elif not job.in_flight and job.submitted < asked and not job.nodes:
                 job.misses += 1
@@ -234,8 +236,8 @@ class Ledger:
             return None
         job.nodes += 1
         job.has_connected, job.misses, job.cancel_at = True, 0, math.inf
-        if job.phase is Phase.PENDING:
-            job.phase, job.state, job.reason = Phase.RUNNING, "RUNNING", ""
+        if job.phase is JobPhase.PENDING:
+            job.phase, job.state, job.reason = JobPhase.RUNNING, "RUNNING", ""
         health = self.pools[job.pool]
         health.failed_rounds, health.stopped, health.last_fault = 0, "", ""
         health.has_been_accepted = True
@@ -333,7 +335,7 @@ class Ledger:
     def _is_ending(self, live: list[Job], now: float) -> bool:
         return len(live) == 1 and live[0].has_connected and now > self.renewal_of(live[0])
 
-    def _recognise(self, ours: Sequence[Listing]) -> None:
+    def _recognise(self, ours: Sequence[JobStatus]) -> None:
         """Find the jobs of submissions that were never confirmed, even if given up since."""
         known = {job.id for job in self.jobs.values()}
         for listing in (each for each in ours if each.id not in known):
@@ -341,38 +343,40 @@ class Ledger:
             match = [job for job in siblings if job.id is None and job.index == listing.index]
             if match and not match[0].in_flight:
                 match[0].id = listing.id
-            elif not match and listing.phase is not Phase.ENDED and listing.id not in self._ended:
+            elif (
+                not match and listing.phase is not JobPhase.ENDED and listing.id not in self._ended
+            ):
                 self.strays.add(listing.id)
 
-    def _update(self, job: Job, listing: Listing, asked: float) -> None:
+    def _update(self, job: Job, listing: JobStatus, asked: float) -> None:
         job.misses = 0
-        if listing.phase is Phase.PENDING and job.has_connected:
+        if listing.phase is JobPhase.PENDING and job.has_connected:
             return  # The answer is older than the connection.
         job.state, job.reason = listing.state, listing.reason
-        if listing.phase is not Phase.UNKNOWN:
+        if listing.phase is not JobPhase.UNKNOWN:
             job.phase = listing.phase
-        if listing.phase is Phase.PENDING:
+        if listing.phase is JobPhase.PENDING:
             job.not_started_at = asked
-        elif listing.phase is Phase.RUNNING:
+        elif listing.phase is JobPhase.RUNNING:
             job.left_at = math.inf if asked > job.left_at else job.left_at
             if listing.seconds_used is not None:  # In whole seconds, rounded down.
                 job.not_started_at = max(job.not_started_at, asked - listing.seconds_used - 1)
-        if listing.seconds_left is not None and listing.phase is Phase.RUNNING:
+        if listing.seconds_left is not None and listing.phase is JobPhase.RUNNING:
             job.ends = asked + listing.seconds_left
             self.pools[job.pool].walltime = listing.limit or self.pools[job.pool].walltime
 
-    def _end(self, job: Job, blame: Blame, now: float) -> Ending:
+    def _end(self, job: Job, blame: EndCause, now: float) -> Ending:
         del self.jobs[job.token]
         self.pools[job.pool].core_seconds += self._billed(job, now)
         self._ended[job.id] = None
         if len(self._ended) > _MOST_REMEMBERED:
             del self._ended[next(iter(self._ended))]
-        job.phase = Phase.ENDED
+        job.phase = JobPhase.ENDED
         health = self.pools[job.pool]
         died_at_start = (
-            not job.has_connected and not job.spent and blame in (Blame.ITSELF, Blame.TIME)
+            not job.has_connected and not job.spent and blame in (EndCause.ITSELF, EndCause.TIME)
         )
-        if blame is Blame.TIME and job.has_connected and not job.spent:
+        if blame is EndCause.TIME and job.has_connected and not job.spent:
             self.dormant.add(job.seat)
         if died_at_start and job.submitted > health.last_failure:  # Side by side, they are one.
             health.failed_rounds, health.last_failure = health.failed_rounds + 1, now

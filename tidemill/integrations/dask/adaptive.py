@@ -14,7 +14,7 @@ from tidemill.adaptive import explanations
 from tidemill.adaptive.sizing.arrivals import Arrivals
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.resize_rule import Unit
-from tidemill.adaptive.sizing.scaler import Steering
+from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.cluster import controller
 from tidemill.cluster.specs import worker_names
 from tidemill.config.settings import load
@@ -58,12 +58,12 @@ class Adaptive(controller.Adaptive):
         if inspect.isawaitable(done := self.cluster.scale_down(jobs)):
             await done
 
-    def _attach(self, cluster: Any) -> Steering:
+    def _attach(self, cluster: Any) -> PoolScaler:
         planner = Planner(Arrivals(_LEAST_WAIT_SECONDS))
-        return Steering(planner, planner.main)
+        return PoolScaler(planner, planner.main)
 
     def _survey(self) -> None:
-        scheduler, planner = self.cluster.scheduler, self._steering.planner
+        scheduler, planner = self.cluster.scheduler, self._scaler.planner
         if not isinstance(scheduler, distributed.Scheduler):
             self.stop()
             raise NotImplementedError("This controller needs the Dask scheduler in this process.")
@@ -82,12 +82,12 @@ class Adaptive(controller.Adaptive):
         pool.threads, pool.ceiling = self._threads_each(), self.maximum
 
     def _target_of_work(self) -> int:
-        scheduler, steering = self.cluster.scheduler, self._steering
+        scheduler, scaler = self.cluster.scheduler, self._scaler
         if self._set_target_duration is not None:
             return int(scheduler.adaptive_target(self._set_target_duration))
-        wanted = steering.target(time.monotonic())
+        wanted = scaler.target(time.monotonic())
         if self.maximum == math.inf and isinstance(self.cluster, distributed.LocalCluster):
-            wanted = min(wanted, max(1, int(core_count() // steering.pool.threads)))
+            wanted = min(wanted, max(1, int(core_count() // scaler.pool.threads)))
         return max(wanted, self._workers_for_results())
 
     def _workers_for_results(self) -> int:
@@ -115,7 +115,7 @@ class Adaptive(controller.Adaptive):
 
     def _explain(self) -> str:
         self._survey()
-        size = explanations.describe_size(self._steering.pool, time.monotonic(), named=False)
+        size = explanations.describe_size(self._scaler.pool, time.monotonic(), named=False)
         kept = ["Dask needs a worker for the results it holds."] * bool(self._workers_for_results())
         return " ".join([*size, *kept, *self._reasons()])
 
