@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tidemill.runtime.imports import when_imported as _when_imported
+from tidemill.runtime.patches import Patch as _Patch
 
 __version__ = "0.1.0"
 
@@ -110,7 +111,9 @@ _FORMER_HOMES = (
     "worker.inprocess",
     "worker.plugins",
 )
-sys.modules.update({f"{__name__}.{home}": sys.modules[__name__] for home in _FORMER_HOMES})
+_Patch("sys:modules").current.update(
+    {f"{__name__}.{home}": sys.modules[__name__] for home in _FORMER_HOMES}
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 from tidemill.model.arguments import warn
 from tidemill.model.extras import require
 from tidemill.runtime.imports import when_imported
+from tidemill.runtime.patches import MissingPatchTarget
 
 
 def dask_adapter() -> Any:
@@ -24,5 +25,7 @@ def _update_dask() -> None:
         from tidemill.integrations.dask import default
     except ImportError as error:  # Neither a client nor the user's ``import dask`` may fail.
         warn(f"Collections will not run on Tidemill: this dask is too old ({error}). Upgrade it.")
+    except MissingPatchTarget as error:
+        warn(f"Collections will not run on Tidemill: {error}")
     else:
         default.update()

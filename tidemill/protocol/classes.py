@@ -13,10 +13,12 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeAlias
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
-from cloudpickle import cloudpickle as by_value
+from tidemill.runtime.patches import Patch
 
 Fill: TypeAlias = Callable[[], object]  # Gives a class the members that one pickle has for it.
 AS_MADE = b"as made"  # The digest of a class that no client has described.
+_random_ids = Patch("cloudpickle.cloudpickle:_DYNAMIC_CLASS_TRACKER_BY_CLASS").current
+_by_random_id = Patch("cloudpickle.cloudpickle:_DYNAMIC_CLASS_TRACKER_BY_ID").current
 
 
 class Version(NamedTuple):
@@ -100,7 +102,7 @@ def find(name: bytes, make: Callable[..., type], arguments: tuple[Any, ...], *ve
         cls = make(*arguments_proper, None, extra)
         versions[cls] = wanted
         _arrived.add(cls)
-        by_value._DYNAMIC_CLASS_TRACKER_BY_CLASS[cls] = random_id
+        _random_ids[cls] = random_id
         return cls
 
     if (chooser := scope.get()) is not None and chooser.is_open:
@@ -111,8 +113,8 @@ def find(name: bytes, make: Callable[..., type], arguments: tuple[Any, ...], *ve
         _unfilled.add(cls := make_skeleton())
         cls = residents.setdefault(wanted.name, cls)
     # The user's own pickles, and dask's tokens, know the class by cloudpickle's id.
-    if is_in_worker or random_id not in by_value._DYNAMIC_CLASS_TRACKER_BY_ID:
-        by_value._DYNAMIC_CLASS_TRACKER_BY_ID[random_id] = cls
+    if is_in_worker or random_id not in _by_random_id:
+        _by_random_id[random_id] = cls
     return cls
 
 

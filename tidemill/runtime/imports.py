@@ -5,6 +5,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from tidemill.runtime.patches import Patch
+
 _waiting: dict[str, list[Callable[[], object]]] = {}
 
 
@@ -16,7 +18,7 @@ def when_imported(name: str, action: Callable[[], object]) -> None:
     if action not in _waiting.setdefault(name, []):
         _waiting[name].append(action)
     if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+        Patch("sys:meta_path").current.insert(0, _Finder)
 
 
 class _Finder:
@@ -45,5 +47,8 @@ class _Loader:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
-        for action in _waiting.pop(module.__spec__.name, ()):
-            action()
+        actions = _waiting.get(name := module.__spec__.name, [])
+        while actions:
+            actions[0]()  # If it fails, so does the import, and the next attempt meets it again.
+            del actions[0]
+        _waiting.pop(name, None)

@@ -19,6 +19,7 @@ from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.batch.request import Request
 from tidemill.cluster.batch.scripts import on_one_line, shell_script
 from tidemill.model.extras import require
+from tidemill.runtime.patches import Patch
 
 _PASSING = re.compile(r"connect|temporar|try again|timed out|would exceed|threshold", re.IGNORECASE)
 _YEAR_SECONDS = 365 * 86400
@@ -104,9 +105,10 @@ class PsijBackend(JobBackend):
         return self._logs.get(job_id)
 
     def close(self) -> None:
-        # PSI/J has no public way to end its polling thread.
-        if poller := getattr(self._executor, "_queue_poll_thread", None):
-            poller.done = True
+        from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutor
+
+        if isinstance(self._executor, BatchSchedulerExecutor):  # The others do not poll.
+            Patch("psij:_queue_poll_thread.done", self._executor).replace(True)
 
     def _attribute(self, directive: str) -> tuple[str, str]:
         key, _, value = re.split(r"(=|\s+|$)", directive.strip().lstrip("-"), maxsplit=1)

@@ -16,6 +16,7 @@ from tidemill.client.futures.nesting import futures_in
 from tidemill.client.session.waiting import Waiter
 from tidemill.integrations.dask import held_futures, locks
 from tidemill.runtime.loops import running_loop
+from tidemill.runtime.patches import Patch
 
 _METHODS = (("dataframe", "shuffle"), ("array", "rechunk"))
 
@@ -100,7 +101,7 @@ class _Settings:
 
     def update(self, clients: int) -> None:
         """A new default client replaces the user's scheduler, but not one that is set later."""
-        config, has_default = dask.config.config, clients > 0
+        config, has_default = Patch("dask.config:config").current, clients > 0
         if clients > self._clients and config.get("scheduler") is not SCHEDULER:
             self._before, config["scheduler"] = config.get("scheduler"), SCHEDULER
         elif not has_default and config.get("scheduler") is SCHEDULER:

@@ -8,13 +8,14 @@ from dask._task_spec import DataNode, Task
 from tidemill.client.future import Future, value_of
 from tidemill.client.session.waiting import Waiter
 from tidemill.runtime.loops import running_loop
+from tidemill.runtime.patches import Patch
 
 _call_task = Task.__call__
 
 
 def install() -> None:
-    DataNode.__call__ = _call_data_node  # type: ignore[method-assign]
-    Task.__call__ = _call_with_values  # type: ignore[method-assign]
+    Patch("dask._task_spec:DataNode.__call__").replace(_call_data_node)
+    Patch("dask._task_spec:Task.__call__").replace(_call_with_values)
 
 
 def _call_data_node(self: DataNode, values: Any = ()) -> Any:

@@ -6,7 +6,6 @@ the functions that choose their locks are wrapped, and behave as ever for any ot
 
 import functools
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from tidemill.client.client import Client
 from tidemill.client.current import get_client
 from tidemill.client.lock import Lock
 from tidemill.runtime.imports import when_imported
+from tidemill.runtime.patches import Patch
 
 _ClientBehind = Callable[[Any], Client | None]
 
@@ -97,23 +97,13 @@ def install(client_behind: _ClientBehind) -> None:
         return WriteLock.named(str(key)) if is_ours() else original(key)
 
     def wrap_xarray() -> None:
-        _wrap("xarray.backends.locks", "get_dask_scheduler", name_of_scheduler)
-        _wrap("xarray.backends.locks", "get_write_lock", lock_for_file)
+        _wrap(Patch("xarray.backends.locks:get_dask_scheduler"), name_of_scheduler)
+        _wrap(Patch("xarray.backends.locks:get_write_lock"), lock_for_file)
 
-    _wrap("dask.utils", "get_scheduler_lock", lock_for_store)
-    when_imported("xarray.backends.locks", wrap_xarray)
+    _wrap(Patch("dask.utils:get_scheduler_lock"), lock_for_store)
+    when_imported("xarray", wrap_xarray)
 
 
-def _wrap(home: str, name: str, wrapper: Callable[..., Any]) -> None:
-    """Replace a function, also in the modules of its package that have imported it by name."""
-    original = getattr(sys.modules[home], name, None)
-    if original is None:
-        return
-    wrapped = functools.wraps(original)(functools.partial(wrapper, original))
-    package = home.partition(".")[0] + "."
-    for module_name, module in sys.modules.copy().items():
-        if (
-            module_name.startswith(package)
-            and getattr(module, "__dict__", {}).get(name) is original
-        ):
-            setattr(module, name, wrapped)
+def _wrap(patch: Patch, wrapper: Callable[..., Any]) -> None:
+    original = patch.current
+    patch.replace_everywhere(functools.wraps(original)(functools.partial(wrapper, original)))

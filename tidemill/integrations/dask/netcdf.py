@@ -6,11 +6,11 @@ metadata is read without them.
 """
 
 import functools
-import sys
 import threading
 from typing import Any
 
 from tidemill.runtime.imports import when_imported
+from tidemill.runtime.patches import Patch
 
 
 class _Reentrant:
@@ -31,30 +31,30 @@ class _Reentrant:
 
 
 _LIBRARIES = _Reentrant()
+_HDF5, _NETCDF = "tidemill-HDF5_LOCK", "tidemill-NETCDFC_LOCK"  # The same in every process.
 
 
 def guard() -> None:
-    when_imported("xarray.backends.locks", _share_locks)
-    when_imported("xarray.backends.netCDF4_", _lock_while_opening)
+    when_imported("xarray", _share_locks)
+    when_imported("xarray", _lock_while_opening)
 
 
 def _share_locks() -> None:
-    for name in ("HDF5_LOCK", "NETCDFC_LOCK"):
-        lock = getattr(sys.modules["xarray.backends.locks"], name, None)
-        if lock is not None and hasattr(lock, "_locks"):
-            lock.token = f"tidemill-{name}"
-            lock.lock = lock._locks[lock.token] = _LIBRARIES
+    by_token = Patch("xarray.backends.locks:SerializableLock._locks").current
+    by_token[_HDF5] = by_token[_NETCDF] = _LIBRARIES
+    Patch("xarray.backends.locks:HDF5_LOCK.token").replace(_HDF5)
+    Patch("xarray.backends.locks:HDF5_LOCK.lock").replace(_LIBRARIES)
+    Patch("xarray.backends.locks:NETCDFC_LOCK.token").replace(_NETCDF)
+    Patch("xarray.backends.locks:NETCDFC_LOCK.lock").replace(_LIBRARIES)
 
 
 def _lock_while_opening() -> None:
-    entry = getattr(sys.modules["xarray.backends.netCDF4_"], "NetCDF4BackendEntrypoint", None)
-    if entry is None:
-        return
-    original = entry.open_dataset
+    patch = Patch("xarray.backends.netCDF4_:NetCDF4BackendEntrypoint.open_dataset")
+    original = patch.current
 
     @functools.wraps(original)
     def open_dataset(*arguments: Any, **keywords: Any) -> Any:
         with _LIBRARIES:
             return original(*arguments, **keywords)
 
-    entry.open_dataset = open_dataset
+    patch.replace(open_dataset)

@@ -7,9 +7,7 @@ An import may itself wait for another thread, so the gate is no plain lock: a th
 of one that seems to be waiting for it.
 """
 
-import builtins
 import functools
-import importlib
 import os
 import sys
 import threading
@@ -18,6 +16,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from tidemill.runtime.patches import Patch
 from tidemill.worker.executor.context import TaskThread, current
 
 # Warnings and tracebacks skip the frames of this file, so the wrappers claim to be in it.
@@ -53,6 +52,7 @@ class _Gate:
     def __init__(self) -> None:
         self.turns: dict[int, _Turn] = {}
         self._lock = threading.RLock()
+        self._import = Patch("builtins:__import__")
         self._statement: tuple[Any, Any] = (None, None)  # ``__import__``, and our wrapper of it.
 
     def enter(self) -> None:
@@ -69,8 +69,8 @@ class _Gate:
         with self._lock:
             self.turns.pop(threading.get_ident(), None)
             plain, watching = self._statement
-            if not self.turns and builtins.__import__ is watching:
-                builtins.__import__ = plain
+            if not self.turns and self._import.current is watching:
+                self._import.replace(plain)
 
     def forget_other_threads(self) -> None:
         self._lock = threading.RLock()
@@ -79,7 +79,7 @@ class _Gate:
 
     def _watch_statements(self) -> None:
         """A module that is whole is found without our knowing, though its package may not be."""
-        plain = builtins.__import__
+        plain = self._import.current
 
         @_as_machinery
         def watching(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -88,7 +88,7 @@ class _Gate:
             return plain(name, *args, **kwargs)
 
         self._statement = (plain, watching)
-        builtins.__import__ = watching
+        self._import.replace(watching)
 
 
 _gate = _Gate()
@@ -124,8 +124,8 @@ def _in_turn(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 @functools.cache
 def install() -> None:
-    machinery: Any = importlib._bootstrap
-    plain = machinery._find_and_load  # Every way of importing a new module leads through it.
+    patch = Patch("importlib._bootstrap:_find_and_load")
+    plain = patch.current  # Every way of importing a new module leads through it.
 
     @_as_machinery
     def find_and_load(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -135,7 +135,7 @@ def install() -> None:
             return _in_turn(plain, name, *args, **kwargs)
         return plain(name, *args, **kwargs)
 
-    machinery._find_and_load = find_and_load
+    patch.replace(find_and_load)
     os.register_at_fork(after_in_child=_gate.forget_other_threads)
 
 

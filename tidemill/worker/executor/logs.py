@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tidemill.runtime.patches import Patch
 from tidemill.worker.executor.context import get_worker
 from tidemill.worker.executor.streams import Printed
 
@@ -43,7 +44,7 @@ def divert(send: Callable[[logging.Logger, logging.LogRecord], bool]) -> None:
             if record.levelno >= handler.level:
                 handler.handle(record)
 
-    logging.Logger.callHandlers = call_handlers  # type: ignore[method-assign, assignment]
+    Patch("logging:Logger.callHandlers").replace(call_handlers)
 
 
 def handlers_of(logger: logging.Logger) -> list[logging.Handler]:

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from tidemill.protocol import classes
 from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.wire.framing import HEADER, body_size, decode_body
+from tidemill.runtime.patches import Patch
 from tidemill.worker.executor import signals, streams
 from tidemill.worker.executor.context import Assignment, WorkerContext, own_process
 from tidemill.worker.executor.runner import WorkerRunner
@@ -47,7 +48,7 @@ def prepare_process(worker: WorkerContext) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # It must not pass for an error of a task's.
     signals.watch_timers()
     streams.install()
-    time.sleep = _in_naps(time.sleep)
+    Patch("time:sleep").replace(_in_naps(time.sleep))
     own_process(worker)
     classes.is_in_worker = True
 
@@ -105,7 +106,7 @@ def _adopt(
     sys.path[:] = path
     sys.path_importer_cache.clear()
     if "tempfile" in sys.modules:
-        sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+        Patch("tempfile:tempdir").replace(None)
 
 
 def _outlast_sigterm(runner: WorkerRunner) -> None:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tidemill.runtime.patches import Patch
 from tidemill.worker.executor.context import TaskThread, current
 from tidemill.worker.executor.interrupting import raise_in
 
@@ -27,8 +28,9 @@ _BELL = signal.SIGURG  # Calls the main thread. It is ignored by default, and ha
 _RING_SECONDS = 0.02
 _PATIENCE_SECONDS = 10.0
 
-_inner: Any = sys.modules["_signal"]  # Also behind functions that were imported by name.
-_set_handler, _get_handler, _set_timer = _inner.signal, _inner.getsignal, signal.setitimer
+# These are also behind functions that were imported by name.
+_setter, _getter = Patch("_signal:signal"), Patch("_signal:getsignal")
+_set_handler, _get_handler, _set_timer = _setter.current, _getter.current, signal.setitimer
 _originals: dict[int, Any] = {}
 _errands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 claims: dict[int, TaskThread] = {}  # For each signal, the running task that last set it up.
@@ -47,15 +49,16 @@ def watch_timers() -> None:
         _claim(_TIMERS.get(which, signal.SIGALRM))
         return _set_timer(which, *args)
 
-    signal.alarm, signal.setitimer = set_alarm, set_timer
+    Patch("signal:alarm").replace(set_alarm)
+    Patch("signal:setitimer").replace(set_timer)
 
 
 def lend_handlers() -> None:
     """Call it on the main thread, once the worker's own handlers are in place."""
     _originals.update({number: _get_handler(number) for number in _WORKERS_OWN})
     _set_handler(_BELL, _run_errands)
-    _inner.signal = _set_for_task
-    _inner.getsignal = lambda number: _as_given(_get_handler(number))
+    _setter.replace(_set_for_task)
+    _getter.replace(lambda number: _as_given(_get_handler(number)))
 
 
 def take_back(thread: TaskThread) -> None:

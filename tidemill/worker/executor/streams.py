@@ -6,7 +6,10 @@ import os
 import sys
 from typing import Any
 
+from tidemill.runtime.patches import Patch
+
 _NAMES = {1: "stdout", 2: "stderr"}
+_PATCHES = {1: Patch("sys:stdout"), 2: Patch("sys:stderr")}
 _spares: dict[int, int] = {}  # A copy of each descriptor, in case a task closes it.
 
 
@@ -44,7 +47,7 @@ def install() -> None:
 def _open(descriptor: int) -> None:
     buffer = _NotingBytes(io.FileIO(descriptor, "w", closefd=False))
     stream = _Noting(buffer, "utf-8", "backslashreplace", line_buffering=True)
-    setattr(sys, _NAMES[descriptor], stream)
+    _PATCHES[descriptor].replace(stream)
 
 
 def _is_lost(descriptor: int) -> bool:

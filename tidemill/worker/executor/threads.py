@@ -3,6 +3,7 @@
 import functools
 import threading
 
+from tidemill.runtime.patches import Patch
 from tidemill.worker.executor import import_gate
 from tidemill.worker.executor.context import INHERITED, current
 
@@ -20,4 +21,4 @@ def pass_places_on() -> None:
             import_gate.note_start(thread)
         start(thread)
 
-    threading.Thread.start = start_here  # type: ignore[method-assign, assignment]
+    Patch("threading:Thread.start").replace(start_here)
