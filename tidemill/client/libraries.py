@@ -10,7 +10,7 @@ from tidemill.runtime.patches import MissingPatchTarget
 
 def dask_adapter() -> Any:
     require("dask", "dask", "Computing a dask collection")
-    from tidemill.integrations.dask import computing
+    from tidemill.integrations.dask import computing, default  # noqa: F401 - It patches dask.
 
     return computing
 

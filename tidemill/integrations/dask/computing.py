@@ -14,8 +14,8 @@ from tidemill.client.future import Future
 from tidemill.client.futures.gathering import values_of
 from tidemill.client.session.waiting import Waiter
 from tidemill.client.submission.options import TASK_OPTIONS
-from tidemill.integrations.dask import default
 from tidemill.integrations.dask.abandoning import letting_go
+from tidemill.integrations.dask.building import building_for
 from tidemill.integrations.dask.graphs import materialize
 from tidemill.integrations.dask.submission import submit_graph
 
@@ -32,7 +32,7 @@ def get(
     given = {**dask.get_annotations(), **{k: v for k, v in options.items() if v is not None}}
     chosen = {name: given[name] for name in TASK_OPTIONS if name in given}
     flat = list(flatten([keys]))
-    with default.building_for(client):
+    with building_for(client):
         graph = materialize(source, flat)
     futures = submit_graph(client, graph, flat, chosen, keep_names=waiter is None)
     if waiter is None:
@@ -113,7 +113,7 @@ def _through(
         else:
             by_optimizer.setdefault(getattr(item, "__dask_optimize__", None), []).append(index)
     outcomes: dict[int, Any] = {}
-    with default.building_for(client):
+    with building_for(client):
         for indices in (expressions, list(itertools.chain(*by_optimizer.values()))):
             some = (items[index] for index in indices)
             found = entry(*some, traverse=False, optimize_graph=optimize_graph, scheduler=schedule)
