@@ -19,7 +19,7 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data"
 
 @needs_torch
 def test_ppo_learns_what_pays_and_numpy_infers_the_same():
-    from tidemill.geo.learning.ppo import Learner, Step
+    from tidemill.geo.training.ppo import Learner, Step
 
     random = np.random.default_rng(0)
     states = np.zeros((256, policy_layers([2, 2])["trunk.1"][0]), np.float32)
@@ -41,7 +41,7 @@ def test_ppo_learns_what_pays_and_numpy_infers_the_same():
 
 @needs_torch
 def test_advantages_stop_at_the_end_of_a_workflow():
-    from tidemill.geo.learning.ppo import Step, advantages
+    from tidemill.geo.training.ppo import Step, advantages
 
     steps = [Step(None, 0, 0, reward, last) for reward, last in [(1, 0), (2, 1), (9, 1)]]
     assert advantages(steps, [0, 1, 0], 0.5) == pytest.approx([1.5 + 0.5 * 0.95, 1, 9])

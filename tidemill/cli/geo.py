@@ -156,10 +156,10 @@ def train(
         words += [word for file in files if file for word in (flag, file)]
     with _errors():
         _check_writable(path)
-        from tidemill.geo.learning import training
         from tidemill.geo.learning.weights import save_weights
         from tidemill.geo.study import grid
         from tidemill.geo.system_file import load_system
+        from tidemill.geo.training import training
 
         places = load_system(system, prices)
         _say("Preparing workflows")

@@ -1,1 +1,1 @@
-"""ECMWS's embeddings and policy. Only training needs torch."""
+"""ECMWS's learned embeddings and policy, as its planner uses them."""

@@ -11,10 +11,7 @@ from tidemill.geo.arrays import Floats
 from tidemill.geo.drafts import Draft, Problem
 from tidemill.geo.graphs import Graph
 from tidemill.geo.learning import features
-from tidemill.geo.learning.encoders import Example, train_encoder
-from tidemill.geo.learning.parameters import torch
 from tidemill.geo.learning.policy import Arrays, Observer, logits
-from tidemill.geo.learning.ppo import Learner, Step
 from tidemill.geo.learning.weights import Weights, as_stored, server_counts
 from tidemill.geo.planners.catalogue import tuned_settings
 from tidemill.geo.planners.ecmws import Ecmws
@@ -23,6 +20,9 @@ from tidemill.geo.simulation import simulate
 from tidemill.geo.study import grid
 from tidemill.geo.submissions import Submission
 from tidemill.geo.system import System
+from tidemill.geo.training.encoders import Example, train_encoder
+from tidemill.geo.training.parameters import torch
+from tidemill.geo.training.ppo import Learner, Step
 
 _ROLLOUT = 2048
 _ENCODER_EPOCHS = 200

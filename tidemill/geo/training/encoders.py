@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tidemill.geo.arrays import Floats, Indices
-from tidemill.geo.learning.parameters import as_arrays, layer, new_layers, torch
 from tidemill.geo.learning.weights import EMBEDDING, encoder_layers
+from tidemill.geo.training.parameters import as_arrays, layer, new_layers, torch
 
 Example = tuple[Floats, Indices]  # A graph's features and links.
 _GRAPHS_IN_A_STEP = 16

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tidemill.geo.arrays import Floats
-from tidemill.geo.learning.parameters import as_arrays, layer, new_layers, torch
 from tidemill.geo.learning.weights import policy_layers
+from tidemill.geo.training.parameters import as_arrays, layer, new_layers, torch
 
 _LAMBDA, _CLIP = 0.95, 0.1
 _VALUE_WEIGHT, _ENTROPY_WEIGHT = 0.5, 0.01

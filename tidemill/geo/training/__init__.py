@@ -1,0 +1,1 @@
+"""Training ECMWS's embeddings and policy. Only this needs torch."""
