@@ -11,14 +11,14 @@ test: compiled
 test-extras: compiled
 	.venv/bin/pytest tests/extras --numprocesses 2 --dist worksteal $(ARGS)
 
-TESTS_WITH_WORKERS = tests/adaptive tests/client tests/cluster tests/worker
+TESTS_WITH_WORKERS = tests/adaptive tests/client tests/cluster tests/worker/test_*.py
 
 # With no extras, on another Python: make test-newest NEWEST=python3.15
 test-newest:
 	$(or $(NEWEST),$(error Set NEWEST to a Python)) -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --quiet --editable '.[test]'
 	.venv-newest/bin/python -m compileall -q tidemill tests
-	.venv-newest/bin/pytest $(TESTS_WITH_WORKERS) tests/protocol tests/scheduler --numprocesses 3 --dist worksteal $(ARGS)
+	.venv-newest/bin/pytest $(TESTS_WITH_WORKERS) tests/protocol tests/runtime tests/scheduler/test_*.py --numprocesses 3 --dist worksteal $(ARGS)
 
 test-spawned: compiled
 	.venv/bin/pytest $(TESTS_WITH_WORKERS) --spawn --numprocesses 3 --dist worksteal $(ARGS)

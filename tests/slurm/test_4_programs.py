@@ -5,10 +5,10 @@ import sys
 import pytest
 
 import tidemill
-from tests.programs.test_shell import make_wheel
 from tests.slurm.conftest import wait_until
 from tests.support import ROOT
 from tests.tasks import notes
+from tests.worker.programs.test_shell import make_wheel
 from tidemill import Client
 
 pytestmark = pytest.mark.timeout(300)

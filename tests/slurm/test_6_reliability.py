@@ -7,11 +7,11 @@ import psutil
 import pytest
 
 import tidemill
-from tests.reliability.test_blame import graph, serial_answer
 from tests.slurm.conftest import wait_until
 from tests.slurm.test_1_long import cut_off
 from tests.support import write_script
 from tests.tasks import notes
+from tests.worker.supervisor.test_blame import graph, serial_answer
 from tidemill import Client
 
 pytestmark = pytest.mark.timeout(400)
