@@ -5,7 +5,7 @@ import struct
 
 from matplotlib.figure import Figure
 
-from tidemill.adaptive.sizing.pools import MAIN
+from tidemill.adaptive.pools import MAIN
 from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
 from tidemill.simulation.cluster import SimulatedCluster

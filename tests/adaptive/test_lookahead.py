@@ -9,7 +9,7 @@ import pytest
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.adaptive.explanations import describe_advice
 from tidemill.adaptive.limits.budget import Budget, Spending, parse_budget
-from tidemill.adaptive.sizing.pools import MAIN
+from tidemill.adaptive.pools import MAIN
 from tidemill.scheduler.core.entities import Constraint, Options
 from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition

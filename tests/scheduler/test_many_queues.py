@@ -7,9 +7,9 @@ import pytest
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tests.simulation.chaos import Endings
-from tidemill.adaptive.sizing.arrivals import Arrivals
+from tidemill.adaptive.arrivals import Arrivals
+from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.pools import PoolView
 from tidemill.model.resources import parse_needs
 from tidemill.scheduler.core.demand import workers_wanted
 from tidemill.scheduler.core.entities import Constraint, Options

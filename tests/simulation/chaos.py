@@ -12,7 +12,7 @@ import sys
 import traceback
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
-from tidemill.adaptive.sizing.pools import MAIN
+from tidemill.adaptive.pools import MAIN
 from tidemill.cluster.backends.interface import EndCause
 from tidemill.model.resources import parse_needs
 from tidemill.protocol.messages import CANCELLED, FAILED, PENDING

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence, Set
 
 from tidemill.adaptive.demand.lookahead import Advice
 from tidemill.adaptive.limits.budget import format_budget
+from tidemill.adaptive.pools import PoolView, candidates
 from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.pools import PoolView, candidates
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.config.units import format_duration
 from tidemill.model.resources import Needs, deadline_of, describe_needs, fits

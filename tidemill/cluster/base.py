@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.limits import bounds
 from tidemill.adaptive.limits.budget import Budget
-from tidemill.adaptive.sizing.arrivals import Arrivals
+from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.pools import PoolView
 from tidemill.adaptive.sizing.resize_rule import Unit
 from tidemill.adaptive.sizing.units import group_into_units
 from tidemill.cluster.controller import Adaptive

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tidemill.adaptive.limits.budget import Spending
-from tidemill.adaptive.sizing.pools import MAIN, PoolView
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.cluster.job_rows import MOST_ENDED, JobRow
 from tidemill.cluster.pool import JobState, Orders, Pool
 from tidemill.cluster.specs import Spec, class_of, pool_of, shape_of, worker_names

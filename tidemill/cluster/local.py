@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tidemill.adaptive.limits.headroom import Headroom, Load
-from tidemill.adaptive.sizing.pools import PoolView
+from tidemill.adaptive.pools import PoolView
 from tidemill.cluster.backends.local_processes import NodeProcess, ProcessWorker
-from tidemill.cluster.environments import prepare
+from tidemill.cluster.options.environments import prepare
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import Spec
 from tidemill.model.arguments import check_foreign_options, whole_number

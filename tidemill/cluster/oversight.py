@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive import explanations
-from tidemill.adaptive.sizing.pools import MAIN, PoolView
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.cluster.fleet import Jobs
 from tidemill.cluster.narrator import Narrator
 from tidemill.cluster.specs import pool_of, worker_names

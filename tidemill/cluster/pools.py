@@ -7,7 +7,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive.limits import bounds
-from tidemill.adaptive.sizing.pools import PoolView
+from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.cluster.controller import Adaptive
 from tidemill.cluster.core.costs import Terms

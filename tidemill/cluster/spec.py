@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from tidemill.adaptive.limits.bounds import in_workers
 from tidemill.adaptive.limits.budget import Budget, Spending
-from tidemill.adaptive.sizing.pools import MAIN, PoolView
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.controller import Adaptive
 from tidemill.cluster.core.costs import Terms

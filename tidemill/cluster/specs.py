@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
-from tidemill.adaptive.sizing.pools import MAIN
+from tidemill.adaptive.pools import MAIN
 from tidemill.model.shape import WorkerShape
 
 Spec: TypeAlias = dict[str, Any]

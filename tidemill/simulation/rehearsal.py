@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tidemill.adaptive.sizing.pools import MAIN
+from tidemill.adaptive.pools import MAIN
 from tidemill.config.settings import load
 from tidemill.config.units import format_duration
 from tidemill.model.keys import kind_of

@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 
-from tidemill.adaptive.sizing.arrivals import Arrivals
+from tidemill.adaptive.arrivals import Arrivals
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.pools import MAIN, PoolView
 from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Situation, Unit
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.adaptive.sizing.units import group_into_units

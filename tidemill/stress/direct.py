@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tidemill.cluster.backends.janitor import Janitor
 from tidemill.cluster.backends.slurm_commands import srun_prefix
-from tidemill.cluster.batch.request import Request
-from tidemill.cluster.batch.scripts import shell_script
+from tidemill.cluster.options.request import Request
+from tidemill.cluster.options.scripts import shell_script
 from tidemill.stress.slurm import Job, Slurm
 from tidemill.stress.verdict import Record
 from tidemill.stress.work import Folder, Work, ending

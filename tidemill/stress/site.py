@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tidemill.cluster.backends.slurm_commands import directive_value
-from tidemill.cluster.batch.request import Options, Request, parse_request
 from tidemill.cluster.core.job_table import Limits
+from tidemill.cluster.options.request import Options, Request, parse_request
 from tidemill.config.settings import load, load_site
 from tidemill.config.units import parse_duration
 from tidemill.protocol.wire.connection_file import state_folder

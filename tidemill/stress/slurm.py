@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tidemill.cluster.backends.interface import JobPhase, JobStatus
 from tidemill.cluster.backends.slurm_commands import FIELDS, SlurmCommands, parse_listing
-from tidemill.cluster.batch.request import requested_memory, slurm_seconds
+from tidemill.cluster.options.request import requested_memory, slurm_seconds
 from tidemill.config.text import quote
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from tidemill.cluster.batch.logs import tail
+from tidemill.cluster.backends.logs import tail
 from tidemill.stress.slurm import Job
 from tidemill.stress.verdict import Record
 

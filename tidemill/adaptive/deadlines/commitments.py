@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tidemill.adaptive.deadlines import timetable
 from tidemill.adaptive.deadlines.occupancy import Occupancy
 from tidemill.adaptive.deadlines.timetable import Group, Timetable, Venue
-from tidemill.adaptive.sizing.pools import PoolView, candidates
+from tidemill.adaptive.pools import PoolView, candidates
 from tidemill.model.resources import deadline_of
 from tidemill.model.tariffs import FREE
 from tidemill.scheduler.core.deadlines import Deadline, Quota

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tidemill.adaptive.demand.forecast import Forecast, Moment, Work
-from tidemill.adaptive.sizing.pools import PoolView, Sharers
+from tidemill.adaptive.pools import PoolView, Sharers
 from tidemill.scheduler.core.demand import round_up
 
 LEAST_TARGET_SECONDS = 1.0

@@ -7,7 +7,7 @@ count on that pool at its largest, and on the workers that the others keep in an
 import math
 from collections.abc import Collection
 
-from tidemill.adaptive.sizing.pools import MAIN, PoolView
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.model.resources import NODE_GPUS, NODE_MEMORY, Offer
 
 

@@ -3,12 +3,12 @@
 import functools
 import math
 
+from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.demand.lookahead import LEAST_TARGET_SECONDS, Advice, advise
 from tidemill.adaptive.demand.outline import Place, outline
 from tidemill.adaptive.limits.budget import Budget
 from tidemill.adaptive.limits.reach import reach_of
-from tidemill.adaptive.sizing.arrivals import Arrivals
-from tidemill.adaptive.sizing.pools import MAIN, PoolView, Sharers, candidates, owners
+from tidemill.adaptive.pools import MAIN, PoolView, Sharers, candidates, owners
 from tidemill.model.resources import Needs, deadline_of
 from tidemill.scheduler.core.demand import round_up
 from tidemill.scheduler.core.stages import Stages

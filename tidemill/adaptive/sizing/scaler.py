@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from tidemill.adaptive.demand.lookahead import Advice
+from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.pools import PoolView
 from tidemill.adaptive.sizing.resize_rule import ResizeRule
 from tidemill.model.resources import Needs, deadline_of
 

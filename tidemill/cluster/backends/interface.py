@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from tidemill.cluster.batch.request import Request
+from tidemill.cluster.options.request import Request
 
 
 class JobPhase(enum.Enum):

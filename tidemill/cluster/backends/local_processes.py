@@ -12,7 +12,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tidemill.cluster.environments import Environment
+from tidemill.cluster.options.environments import Environment
 from tidemill.config.settings import load
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.messages import Message

@@ -22,12 +22,12 @@ from tidemill.cluster.backends.interface import (
     Uncertain,
 )
 from tidemill.cluster.backends.janitor import Janitor
-from tidemill.cluster.batch.request import (
+from tidemill.cluster.options.request import (
     DEFAULT_WALLTIME,
     Request,
     slurm_seconds,
 )
-from tidemill.cluster.batch.scripts import shell_script
+from tidemill.cluster.options.scripts import shell_script
 
 FIELDS = "%i|%T|%r|%L|%l|%M|%o"
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")

@@ -17,8 +17,8 @@ from tidemill.cluster.backends.slurm_commands import (
     parse_listing,
     srun_prefix,
 )
-from tidemill.cluster.batch.request import Request
-from tidemill.cluster.batch.scripts import shell_script
+from tidemill.cluster.options.request import Request
+from tidemill.cluster.options.scripts import shell_script
 
 _EXIT_SECONDS = 10
 _TOO_LATE_SECONDS = 30

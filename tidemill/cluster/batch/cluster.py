@@ -9,14 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tidemill.adaptive.sizing.arrivals import Arrivals
+from tidemill.adaptive.arrivals import Arrivals
+from tidemill.cluster.backends import logs
 from tidemill.cluster.backends.interface import JobBackend
-from tidemill.cluster.batch import logs
 from tidemill.cluster.batch.fleet import BatchFleet, Seat
-from tidemill.cluster.batch.request import ALIASES, Options, Request, count, parse_request, switch
-from tidemill.cluster.batch.scripts import worker_command
 from tidemill.cluster.core.job_table import LEAST_WAIT_SECONDS, Limits
-from tidemill.cluster.environments import prepare
+from tidemill.cluster.options.environments import prepare
+from tidemill.cluster.options.request import ALIASES, Options, Request, count, parse_request, switch
+from tidemill.cluster.options.scripts import worker_command
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import Spec
 from tidemill.config.settings import Settings, load, load_site

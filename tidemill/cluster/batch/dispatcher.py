@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from tidemill.cluster.backends import logs
 from tidemill.cluster.backends.command_thread import CommandThread
 from tidemill.cluster.backends.interface import (
     Doubtful,
@@ -19,10 +20,9 @@ from tidemill.cluster.backends.interface import (
     JobRefused,
     TooMany,
 )
-from tidemill.cluster.batch import logs
-from tidemill.cluster.batch.request import Request
-from tidemill.cluster.batch.scripts import worker_command
 from tidemill.cluster.core.job_table import Ending, JobTable, Orders, Submission
+from tidemill.cluster.options.request import Request
+from tidemill.cluster.options.scripts import worker_command
 from tidemill.config.errors import ConfigError
 from tidemill.runtime.background import Background, GiveUp
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from tidemill.adaptive.limits.budget import Spending
-from tidemill.adaptive.sizing.pools import MAIN, PoolView
+from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.cluster.backends.interface import EndCause, JobBackend, JobPhase
 from tidemill.cluster.batch.dispatcher import Dispatcher
 from tidemill.cluster.batch.remarks import remarks
-from tidemill.cluster.batch.request import Request
 from tidemill.cluster.core.job_table import Ending, Job, JobTable, Limits, PoolRecord
 from tidemill.cluster.job_rows import MOST_ENDED, JobRow
+from tidemill.cluster.options.request import Request
 from tidemill.cluster.specs import Spec, pool_of, worker_names
 from tidemill.model.resources import ALONE_ON_NODE, Offer
 from tidemill.model.shape import WorkerShape

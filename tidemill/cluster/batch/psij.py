@@ -16,8 +16,8 @@ from tidemill.cluster.backends.interface import (
     JobStatus,
 )
 from tidemill.cluster.batch.cluster import BatchCluster
-from tidemill.cluster.batch.request import Request
-from tidemill.cluster.batch.scripts import on_one_line, shell_script
+from tidemill.cluster.options.request import Request
+from tidemill.cluster.options.scripts import on_one_line, shell_script
 from tidemill.model.extras import require
 from tidemill.runtime.patches import Patch
 

@@ -7,7 +7,7 @@ from tidemill.cluster.backends.interface import JobBackend
 from tidemill.cluster.backends.slurm_commands import SlurmCommands
 from tidemill.cluster.backends.slurm_steps import SlurmSteps
 from tidemill.cluster.batch.cluster import BatchCluster
-from tidemill.cluster.batch.request import Options, Request, switch
+from tidemill.cluster.options.request import Options, Request, switch
 
 
 class SlurmCluster(BatchCluster):

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from tidemill.adaptive.deadlines import wording
 from tidemill.adaptive.deadlines.commitments import Commitments, commit
-from tidemill.adaptive.sizing.pools import PoolView
+from tidemill.adaptive.pools import PoolView
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.stages import Stage
 from tidemill.scheduler.driver.driver import SchedulerDriver

@@ -11,7 +11,7 @@ from typing import Any
 import distributed
 
 from tidemill.adaptive import explanations
-from tidemill.adaptive.sizing.arrivals import Arrivals
+from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.resize_rule import Unit
 from tidemill.adaptive.sizing.scaler import PoolScaler

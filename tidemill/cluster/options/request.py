@@ -10,8 +10,8 @@ from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any
 
-from tidemill.cluster.batch.worker_flags import parse_worker_flags
-from tidemill.cluster.environments import Environment
+from tidemill.cluster.options.environments import Environment
+from tidemill.cluster.options.worker_flags import parse_worker_flags
 from tidemill.config.errors import ConfigError, ConfigWarning
 from tidemill.config.settings import Settings
 from tidemill.config.text import printable

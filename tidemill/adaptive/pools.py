@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from tidemill.adaptive.sizing.arrivals import Arrivals
+from tidemill.adaptive.arrivals import Arrivals
 from tidemill.model.resources import (
     MARKS,
     NODES,

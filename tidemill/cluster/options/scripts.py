@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tidemill.cluster.batch.request import CONTROL, Request, user_paths
+from tidemill.cluster.options.request import CONTROL, Request, user_paths
 from tidemill.config.errors import ConfigError
 from tidemill.config.text import quote
 

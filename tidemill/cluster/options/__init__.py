@@ -1,0 +1,1 @@
+"""From users' arguments to what each job asks for and runs."""
