@@ -14,6 +14,7 @@ from tests.support import wait_until
 from tests.tasks import held, inc, where
 from tidemill import Client, LocalCluster
 from tidemill.scheduler.core.invariants import validate
+from tidemill.scheduler.port import Membership
 
 PRICES = {"cheap": 3600, "dear": 5 * 3600}
 
@@ -34,9 +35,12 @@ def client():
 
 def test_a_loose_deadline_uses_only_the_cheap_pool_and_the_bill_is_its_workers_time(client):
     lives = defaultdict(list)
-    client.cluster.scheduler._driver.on_membership.append(
-        lambda change: lives[change.worker.name].append(time.monotonic())
-    )
+
+    def note(event):
+        if isinstance(event, Membership):
+            lives[event.worker.name].append(time.monotonic())
+
+    client.cluster._port.subscribe(note)
     with client.deadline("1h") as deadline:
         first = client.map(work, [0.5] * 12, range(12))
         last = client.submit(work, 0.5, first)

@@ -80,7 +80,7 @@ async def test_spending_stays_within_the_budget_and_waiting_tasks_name_it(second
         futures = client.map(slow_inc, range(2000), delay=seconds)
         await until(lambda: adaptive.log)
         await until(lambda: not cluster.workers and "pays for no worker" in adaptive.explain())
-        assert 4 < cluster._fleet.spending(time.monotonic()).core_seconds <= 9
+        assert 4 < cluster._provisioner.jobs.spending(time.monotonic()).core_seconds <= 9
         assert "budget of 9 core-seconds" in await futures[-1].explain()
         del futures
         cluster.adapt(budget="1 core-hour")

@@ -1,4 +1,4 @@
-"""The default policy on the virtual clock, with the real scheduler state and ledger."""
+"""The default policy on the virtual clock, with the real scheduler state and provisioner."""
 
 import itertools
 import math
@@ -8,8 +8,9 @@ import pytest
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
 from tidemill.adaptive.explanations import describe_advice
-from tidemill.adaptive.limits.budget import Budget, Spending, parse_budget
+from tidemill.adaptive.limits.budget import parse_budget
 from tidemill.adaptive.pools import MAIN
+from tidemill.cluster.core.events import AttachScaler
 from tidemill.scheduler.core.entities import Constraint, Options
 from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
@@ -43,7 +44,7 @@ class Run:
         return [jobs for _, name, jobs in self.site.log if name == pool]
 
     def jobs_of(self, pool):
-        return [each for each in self.jobs if each.job.pool == pool]
+        return [each for each in self.jobs if each.job.seat.pool == pool]
 
     @property
     def alive(self):
@@ -227,7 +228,7 @@ def test_big_memory_work_does_not_take_gpus_that_it_has_no_use_for():
     }
     run = Run(pools=pools)
     run.finish(run.stage("big", 3, 100, options=BIG))
-    assert [job.job.pool for job in run.jobs] == ["big"] * 3
+    assert [job.job.seat.pool for job in run.jobs] == ["big"] * 3
 
 
 def test_a_task_that_no_pool_fits_fails_at_once_and_brings_no_job():
@@ -244,9 +245,9 @@ def test_a_pool_that_stays_pending_falls_back_and_withdraws_its_request():
     run = Run(pools=pools, queue_wait=math.inf)
     keys = run.stage("step", 4, 1000)
     run.clock.advance(59)
-    assert {job.job.pool for job in run.jobs} == {MAIN}
+    assert {job.job.seat.pool for job in run.jobs} == {MAIN}
     run.clock.advance(30)
-    assert [job.job.pool for job in run.site.jobs.alive.values()] == ["spare"] * 4
+    assert [job.job.seat.pool for job in run.site.jobs.alive.values()] == ["spare"] * 4
     run.finish(keys)
     assert len(run.jobs) == 8
 
@@ -271,7 +272,7 @@ def test_a_budget_is_never_exceeded_and_is_put_to_use(seed):
     pools = {"gpu": Partition(1, 3, chance.choice([0, 20]), resources={"gpus": 1})}
     run = Run(pools=pools, cores=cores, queue_wait=chance.choice([0, 3, 30]))
     limit = chance.choice([100, 1000])
-    run.site.planner.budget = Budget(limit, Spending())
+    run.site.handle(AttachScaler(run.site.scalers[MAIN], budget=limit))
     run.stage("step", max(10, int(10 * limit / seconds)), seconds)
     run.stage("gpu", seed % 2 * 5, seconds, options=GPU)
     run.clock.advance(2000)

@@ -74,7 +74,7 @@ def test_a_pools_own_options_beat_those_that_it_inherits():
     with SlurmCluster(**options, scheduler_options=LOOPBACK) as cluster:
         with pytest.warns(FutureWarning):
             cluster.add_pool("big", cores=4, project="b")
-        request = cluster._pools["big"].template["options"]["request"]
+        request = cluster._provisioner.pools.added["big"].template["options"]["request"]
     assert (request.account, request.job_cpu) == ("b", 4)
 
 

@@ -13,8 +13,7 @@ from tornado.ioloop import IOLoop
 from tests.support import until
 from tests.tasks import held, inc
 from tidemill import Client, Cluster, LocalCluster, Scheduler, SpecCluster, Status, Worker
-from tidemill.cluster import oversight
-from tidemill.cluster.pool import Pool
+from tidemill.cluster.core import provisioner
 from tidemill.runtime import machine
 from tidemill.runtime.loops import LoopThread
 
@@ -160,20 +159,8 @@ async def test_jobs_that_keep_failing_fail_whatever_waits_for_them(monkeypatch):
                 await waiting
 
 
-def test_failed_starts_back_off():
-    pool, now, waits = Pool(), 0.0, []
-    for _ in range(12):
-        for name in pool.reconcile(["a", "b"], now).start:
-            pool.ended(name, OSError(), now)
-        pool.validate()
-        waits.append(pool.reconcile(["a", "b"], now).wake_at - now)
-        now += waits[-1] + 1e-9
-    assert waits[:3] == pytest.approx([0.1, 0.2, 0.4])
-    assert waits[-1] == pytest.approx(60)
-
-
 async def test_tasks_on_a_cluster_that_plans_no_workers_do_not_wait_in_silence(caplog, monkeypatch):
-    monkeypatch.setattr(oversight, "_STRANDED_SECONDS", 0.02)
+    monkeypatch.setattr(provisioner, "_STRANDED_SECONDS", 0.02)
     async with Client(n_workers=0, dashboard_address=None) as client:
         future = client.submit(inc, 1)
         await until(lambda: "cluster.scale(n)" in caplog.text)

@@ -10,10 +10,9 @@ import pytest
 from tests.support import PATIENCE, until
 from tests.tasks import inc
 from tidemill import Client, LocalCluster, Scheduler, SlurmCluster, Status
-from tidemill.cluster.batch.fleet import BatchFleet
 from tidemill.cluster.core.deadlines import DeadlineController
 from tidemill.cluster.core.job_table import JobTable
-from tidemill.cluster.fleet import Fleet
+from tidemill.cluster.core.jobs import Jobs
 from tidemill.runtime import background
 from tidemill.scheduler.history.timeline import Timeline
 from tidemill.scheduler.recording.edits import Edits
@@ -71,7 +70,7 @@ async def test_the_story_may_fail_for_ever_without_ending_the_run(break_method, 
 
 @pytest.mark.expects_errors
 async def test_work_with_a_deadline_runs_although_its_first_plans_fail(break_method):
-    break_method(DeadlineController, "_plan", 3)
+    break_method(DeadlineController, "plan", 3)
     async with local(1) as cluster, Client(cluster) as client, client.deadline("1 h"):
         assert await client.submit(inc, 1).result(PATIENCE) == 2
 
@@ -79,7 +78,7 @@ async def test_work_with_a_deadline_runs_although_its_first_plans_fail(break_met
 @pytest.mark.expects_errors
 async def test_a_change_of_plan_that_failed_is_made_later(break_method):
     async with local(0) as cluster, Client(cluster) as client:
-        break_method(Fleet, "_plans", 3)
+        break_method(Jobs, "follow_plan", 3)
         with pytest.raises(ZeroDivisionError):
             cluster.scale(1)
         assert await client.submit(inc, 1).result(PATIENCE) == 2
@@ -89,13 +88,13 @@ async def test_a_change_of_plan_that_failed_is_made_later(break_method):
 async def test_a_batch_cluster_outlasts_a_failed_step_and_ends_loudly_if_all_fail(
     break_method, monkeypatch
 ):
-    monkeypatch.setattr("tidemill.cluster.batch.fleet._TICK_SECONDS", 0.001)
+    monkeypatch.setattr("tidemill.cluster.core.provisioner._REVIEW_SECONDS", 0.001)
     async with SlurmCluster(**SLURM) as cluster, Client(cluster) as client:
         future = client.submit(inc, 1)
-        calls = break_method(BatchFleet, "_report_long_waits", 2)
+        calls = break_method(Jobs, "follow_plan", 2)
         await until(lambda: len(calls) > 20 and cluster.scheduler.tasks)
         assert cluster.status is Status.running
-        break_method(JobTable, "plan", float("inf"))
+        break_method(JobTable, "orders", float("inf"))
         with pytest.raises(RuntimeError, match=r"cannot go on.*ZeroDivisionError: on purpose"):
             await future.result(PATIENCE)
         await until(lambda: cluster.status is Status.closed)

@@ -3,7 +3,7 @@
 import pytest
 
 from tidemill import SlurmCluster
-from tidemill.cluster.batch import psij
+from tidemill.cluster.backends import psij
 from tidemill.config.errors import ConfigError
 
 BASE = {"cores": 1, "memory": "1GB"}

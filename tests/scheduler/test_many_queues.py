@@ -15,6 +15,7 @@ from tidemill.scheduler.core.demand import workers_wanted
 from tidemill.scheduler.core.entities import Constraint, Options
 from tidemill.scheduler.core.placement import placement
 from tidemill.scheduler.core.state import Rules
+from tidemill.scheduler.port import SchedulerView
 
 GB = 2**30
 
@@ -112,12 +113,13 @@ def test_a_wide_task_is_not_starved_behind_many_that_nothing_can_run():
 
 
 def waiting(count, options_of):
-    sim, planner = Sim(check_invariants=False), Planner(Arrivals(1.0))
-    planner.stages, planner.main.offer = sim.state.stages, {"cores": 1, "memory": GB}
+    sim = Sim(check_invariants=False)
+    planner = Planner(SchedulerView(sim.state), Arrivals(1.0))
+    planner.main.offer = {"cores": 1, "memory": GB}
     planner.pools["big"] = PoolView("big", Arrivals(1.0), {"cores": 1, "memory": 2 * GB})
     for n in range(count):
         sim.run(Spec(n), kind=f"kind{n}", options=options_of(n))
-    planner.review_reach()
+    sim.state.stages.divide_by(pool.offer for pool in planner.pools.values())
     return sim, planner
 
 

@@ -12,18 +12,20 @@ import sys
 import traceback
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
+from tests.simulation.unreliable import UnreliableSite
 from tidemill.adaptive.pools import MAIN
-from tidemill.cluster.backends.interface import EndCause
+from tidemill.cluster.core.events import AttachScaler, Refresh
+from tidemill.cluster.core.job_status import EndCause
 from tidemill.model.resources import parse_needs
 from tidemill.protocol.messages import CANCELLED, FAILED, PENDING
 from tidemill.scheduler.core.entities import Constraint, Options
 from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
 from tidemill.simulation.rules import Base, Default
-from tidemill.simulation.site import Site
 
 ACTIONS = ["submit"] * 4 + ["wait"] * 6
 ACTIONS += ["release", "cancel", "kill_worker", "preempt", "evict", "rescale", "reserve", "pause"]
+ACTIONS += ["crash", "limit_spending"]
 NEEDS = [{}] * 5 + [{"cores": 2}, {"ranks": 2}, {"gpus": 1}, {"memory": 6e8}]
 PATIENCE = 10_000
 
@@ -43,7 +45,12 @@ class Chaos:
             )
             for name, resources in ((MAIN, {}), ("gpu", {"gpus": 1}))
         }
-        self.site = Site(self.sim, pools, chance.choice([Default(interval=1), Default(), Base()]))
+        rule, faults = (
+            chance.choice([Default(interval=1), Default(), Base()]),
+            chance.choice([0, 0.2]),
+        )
+        self.site = UnreliableSite(self.sim, pools, rule, faults=faults, seed=seed)
+        self.most_spent = math.inf
         self.expected, self.held = {}, []
 
     def play(self):
@@ -51,16 +58,18 @@ class Chaos:
         sim = self.sim
         for _ in range(self.chance.randint(10, 30)):
             getattr(self, self.chance.choice(ACTIONS))()
-            self.site.jobs.ledger.validate()
-        for pool in self.site.planner.pools.values():
-            pool.ceiling = pool.ceiling or pool.per_job
-        self.site.wake()
+            self.site.provisioner.validate()
+            assert self.spent() <= self.most_spent, "The budget is exceeded."
+        for scaler in self.site.scalers.values():
+            scaler.settings.maximum = scaler.settings.maximum or scaler.pool.per_job
+        self.site.handle(AttachScaler(self.site.scalers[MAIN], budget=None))
         deadline = sim.clock.now + PATIENCE
         sim.clock.advance_until(
             lambda: (not self.site.jobs.alive and self.is_done()) or sim.clock.now > deadline
         )
         sim.clock.advance(PATIENCE)
         assert self.is_done() and not self.site.jobs.alive, "It hangs, or keeps jobs."
+        assert not self.site.provisioner.table.jobs, "It believes in jobs that are gone."
         self.check_results()
         return hashlib.md5(repr((sim.started, self.site.log)).encode()).hexdigest()
 
@@ -135,18 +144,32 @@ class Chaos:
         for job in self.some(self.site.jobs.alive.values(), 2):
             self.site.jobs.end(job, self.chance.choice([EndCause.OUTSIDE, EndCause.MACHINE]))
 
+    def crash(self):
+        """The verdict counts against the tasks that ran there."""
+        for job in self.some([each for each in self.site.jobs.alive.values() if each.node], 1):
+            self.site.jobs.end(job, EndCause.ITSELF)
+
+    def limit_spending(self):
+        limit = self.chance.choice([100, 300])
+        self.site.handle(AttachScaler(self.site.scalers[MAIN], budget=limit))
+        if not self.site.faults:  # Else a job that cannot be cancelled runs on.
+            self.most_spent = self.spent() + limit
+
+    def spent(self):
+        return sum(each.core_seconds(self.sim.clock.now) for each in self.site.jobs.history)
+
     def evict(self):
         for worker in self.workers():
             self.sim.retire(*worker.node.workers, force=True, wait=False)
 
     def rescale(self):
-        pool = self.chance.choice(list(self.site.planner.pools.values()))
-        pool.ceiling = pool.per_job * self.chance.randint(0, 3)
-        self.site.wake()
+        scaler = self.chance.choice(list(self.site.scalers.values()))
+        scaler.settings.maximum = scaler.pool.per_job * self.chance.randint(0, 3)
+        self.site.handle(Refresh())
 
     def reserve(self):
         self.site.scalers[MAIN].reserve(self.chance.randint(1, 6), self.sim.clock.now + 10)
-        self.site.wake()
+        self.site.handle(Refresh())
 
 
 class Endings(Chaos):

@@ -127,7 +127,7 @@ def test_a_tasks_walltime_is_held_against_the_limit_that_slurm_gave(slurm, monke
     monkeypatch.setenv("SBATCH_TIMELIMIT", "300")
     with slurm.cluster(n_workers=1) as cluster, Client(cluster) as client:
         assert client.submit(inc, 1, resources={"walltime": "1h"}).result() == 2
-        wait_until(lambda: cluster._fleet.ledger.pools["default"].walltime == 18000)
+        wait_until(lambda: cluster._provisioner.table.pools["default"].walltime == 18000)
         with pytest.raises(Unschedulable, match="5h"):
             wait_until(lambda: client.submit(inc, 2, resources={"walltime": "6h"}).result(1))
 

@@ -1,4 +1,4 @@
-"""What a new worker of a pool costs, learned from those that have come. No I/O and no clock."""
+"""What a new worker of a pool costs, learned from those that have come."""
 
 import statistics
 from collections import deque

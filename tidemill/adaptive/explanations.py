@@ -1,4 +1,4 @@
-"""Why a pool has the workers that it has, in plain sentences. No I/O and no clock."""
+"""Why a pool has the workers that it has, in plain sentences."""
 
 import math
 from collections.abc import Hashable, Sequence, Set
@@ -7,6 +7,7 @@ from tidemill.adaptive.demand.lookahead import Advice
 from tidemill.adaptive.limits.budget import format_budget
 from tidemill.adaptive.pools import PoolView, candidates
 from tidemill.adaptive.sizing.planner import Planner
+from tidemill.adaptive.sizing.resize_rule import Decision, Shrink
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.config.units import format_duration
 from tidemill.model.resources import Needs, deadline_of, describe_needs, fits
@@ -61,10 +62,41 @@ def describe_advice(advice: Advice, pool: PoolView) -> list[str]:
     return lines
 
 
-def describe_limits(
-    scaler: PoolScaler, target: int, minimum: int, maximum: float, now: float
-) -> list[str]:
+def describe_scaler(scaler: PoolScaler, now: float, afresh: bool = True) -> list[str]:
+    """For the target as it is now, or else as the last step found it."""
+    lines = _describe_target(scaler, now, afresh)
+    if surplus := scaler.rule.surplus:
+        due = format_duration(scaler.rule.next_due * scaler.settings.interval)
+        lines.append(f"Unless work comes, {counted(surplus, 'worker')} will go, from {due} on.")
+    return lines
+
+
+def describe_decision(
+    scaler: PoolScaler, decision: Decision, arrived: Set[Hashable], now: float
+) -> str:
+    leaving = _describe_leaving(decision.names, arrived) if isinstance(decision, Shrink) else []
+    return " ".join([*_describe_target(scaler, now, afresh=False), *leaving])
+
+
+def _describe_target(scaler: PoolScaler, now: float, afresh: bool) -> list[str]:
+    if scaler.overruled_by:
+        limits = _describe_limits(scaler, scaler.last_wanted, now)
+        return [f"{scaler.overruled_by} sets the size.", *limits]
+    target, lines = scaler.work_target(now) if afresh else scaler.last_wanted, []
+    if (seconds := scaler.settings.target_duration) is not None:
+        lines.append(f"The runnable tasks are to be done in {format_duration(seconds)}.")
+    elif advice := scaler.advice:
+        lines += describe_advice(advice, scaler.pool)
+        if target < advice.target:
+            lines.append("With no maximum, it grows only as far as the machine has room.")
+    if promised := scaler.pool.promised:
+        lines.append(f"Tasks with a deadline are booked on {counted(promised, 'worker')}.")
+    return [*lines, *_describe_limits(scaler, target, now)]
+
+
+def _describe_limits(scaler: PoolScaler, target: int, now: float) -> list[str]:
     """What stands between the work's ``target`` and the plan."""
+    minimum, maximum = scaler.settings.minimum, scaler.settings.maximum
     lines = [f"The work calls for {counted(target, 'worker')}."]
     if target > maximum:
         lines.append(f"The maximum is {maximum:g}.")
@@ -79,7 +111,7 @@ def describe_limits(
     return lines
 
 
-def describe_leaving(names: Sequence[Hashable], arrived: Set[Hashable]) -> list[str]:
+def _describe_leaving(names: Sequence[Hashable], arrived: Set[Hashable]) -> list[str]:
     live = sum(name in arrived for name in names)
     lines = [f"It withdraws {counted(len(names) - live, 'request')}."] if live < len(names) else []
     return [*lines, f"It lets {counted(live, 'worker')} go."] if live else lines

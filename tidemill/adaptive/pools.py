@@ -1,4 +1,4 @@
-"""What the policy knows of each pool, and which pool is to run what. No I/O and no clock."""
+"""What the policy knows of each pool, and which pool is to run what."""
 
 import math
 from collections.abc import Hashable, Iterable, Set

@@ -1,26 +1,26 @@
 """What every cluster has: a life cycle, a plan, and a controller that may scale it."""
 
 import concurrent.futures
+import functools
 import os
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.limits import bounds
-from tidemill.adaptive.limits.budget import Budget
-from tidemill.adaptive.pools import PoolView
-from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.resize_rule import Unit
-from tidemill.adaptive.sizing.units import group_into_units
 from tidemill.cluster.controller import Adaptive
-from tidemill.model.resources import Needs
+from tidemill.cluster.core.provisioner import Provisioner
+from tidemill.cluster.driver import ProvisionerDriver
+from tidemill.cluster.specs import describe_job
+from tidemill.cluster.views import cluster_facts
+from tidemill.dashboard.cards import card
 from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop
 from tidemill.runtime.service import Done, Service
-from tidemill.scheduler.core.entities import WorkerState
+from tidemill.scheduler.live_port import LivePort
+from tidemill.scheduler.port import SchedulerView
 from tidemill.scheduler.server import Scheduler
 
 _Adaptive = Adaptive
@@ -44,7 +44,6 @@ class Cluster(Service):
         self._adaptive_options: dict[str, Any] = dict(getattr(self, "_adaptive_options", {}))
         self._controllers: weakref.WeakSet[Adaptive] = weakref.WeakSet()
         self._own_scheduler: Scheduler | None = None
-        self._planner = Planner(self._new_arrivals())
         self._built = True
 
     @property
@@ -67,8 +66,7 @@ class Cluster(Service):
     @property
     def observed(self) -> set[Any]:
         self._await_start()
-        scheduler = self._own_scheduler
-        return set(scheduler._state.roster.by_name) if scheduler else set()
+        return set(self._provisioning.provisioner.view.workers)
 
     @property
     def scheduler_address(self) -> str:
@@ -78,7 +76,7 @@ class Cluster(Service):
     @property
     def dashboard_link(self) -> str:
         self._await_start()
-        return self._own_scheduler._dashboard_link if self._own_scheduler else ""
+        return self._live_port.dashboard_link if self._live_port else ""
 
     def scale(self, n: int) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define scale(n).")
@@ -125,10 +123,8 @@ class Cluster(Service):
         """Recent events as text, under "Cluster", "Scheduler", each worker's name and "Job ID"."""
 
         def collect() -> dict[Any, str]:
-            own = self._own_scheduler
-            events = (
-                [(_line(when, text), name) for when, name, text in own._driver.log] if own else []
-            )
+            log = self._live_port.log if self._live_port else ()
+            events = [(_line(when, text), name) for when, name, text in log]
             logs: dict[Any, str] = {"Cluster": f"{self!r}\n"} if cluster else {}
             if scheduler:
                 logs["Scheduler"] = "".join(line for line, _ in events)
@@ -146,25 +142,40 @@ class Cluster(Service):
         from tidemill.dashboard.document import document
 
         self._await_start()
-        scheduler, story = self._own_scheduler, None
-        if scheduler is not None and self._aio is not None:
-            story = scheduler._last_story or call_on_loop(self._aio, scheduler._story)
+        port = self._live_port
+        story = call_on_loop(self._aio, port.report) if port and self._aio else None
         if story is None:
             raise RuntimeError(f"{self!r} has run no scheduler to report on. Start it first.")
-        text = document({**story, "has_ended": scheduler and not scheduler._history})
+        text = document(story)
         with open(os.path.expanduser(path), "w", encoding="utf-8", newline="") as file:
             file.write(text)
         return Done() if self.asynchronous else None
 
     def _repr_html_(self) -> str:
-        from tidemill.cluster.views import cluster_html
+        status, port = self.status, self._live_port
+        heading = (type(self).__name__, str(self.name), status.value)
+        if status is not Status.running or port is None or self._aio is None:
+            return card(*heading, {})
 
-        return cluster_html(self)
+        def compose() -> str:
+            notes = self._explain().splitlines()
+            return card(*heading, cluster_facts(port), notes, port.dashboard_link)
+
+        return call_on_loop(self._aio, compose)
 
     def __repr__(self) -> str:
         own = self._own_scheduler
         where = f"{own.address!r}, workers={len(own.workers)}, " if own else ""
         return f"{type(self).__name__}({self.name}, {where}{self._status.value})"
+
+    @functools.cached_property
+    def _provisioning(self) -> ProvisionerDriver:
+        """By default, for a cluster that runs its jobs itself."""
+        return ProvisionerDriver(Provisioner(SchedulerView(), describe_job))
+
+    @property
+    def _live_port(self) -> LivePort | None:
+        return LivePort(self._own_scheduler) if self._own_scheduler else None
 
     @property
     def _workers_per_job(self) -> int:
@@ -179,50 +190,11 @@ class Cluster(Service):
     def _await_start(self) -> None:
         """Called before anything is read that only a started cluster has."""
 
-    def _new_arrivals(self) -> Arrivals:
-        return Arrivals()
-
-    def _new_budget(self, core_seconds: float) -> Budget:
-        raise NotImplementedError(f"{type(self).__name__} does not know what its workers spend.")
-
-    def _survey(self) -> None:
-        """Tell the planner how each pool stands."""
-
     def _job_logs(self) -> dict[str, str]:
         return {}
 
     def _explain(self) -> str:
         return ""
-
-    def _within_machine(self, pool: PoolView, wanted: int, *, cautious: bool) -> int:
-        """Cap a target that the user has not capped."""
-        return wanted
-
-    def _in_other_pools(self) -> set[Any]:
-        """The workers that are not the main controller's to scale."""
-        return set()
-
-    def _jobs_of(self, names: set[Any]) -> Iterable[tuple[Hashable, ...]]:
-        """These workers' names, grouped by job."""
-        return ((name,) for name in names)
-
-    def _units(
-        self,
-        names: set[Any],
-        observed: set[Any],
-        worker_key: Callable[[WorkerState], Hashable] | None = None,
-        is_own: Callable[[Needs], bool] | None = None,
-    ) -> list[Unit]:
-        state = self._own_scheduler._state if self._own_scheduler else None
-        return group_into_units(self._jobs_of(names), observed, state, worker_key, is_own)
-
-    def _begin_retiring(self, groups: Sequence[Sequence[Any]]) -> None:
-        """Stop giving tasks to these workers. Each group leaves the scheduler as one."""
-        if self._own_scheduler is not None:
-            state = self._own_scheduler._state
-            for names in groups:
-                live = state.roster.by_name
-                state.retire([live[name] for name in names if name in live], force=False)
 
     def _wake_controllers(self) -> None:
         for controller in self._controllers:

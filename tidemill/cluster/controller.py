@@ -1,40 +1,65 @@
-"""The controller that applies the scaling policy to a cluster, periodically and on new demand."""
+"""The controller of a cluster's main pool: it steps that pool's scaler through users' hooks."""
 
 import asyncio
 import contextlib
 import functools
 import inspect
 import logging
-import math
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, cast
 
 from tornado.ioloop import IOLoop, PeriodicCallback
 
 from tidemill.adaptive import explanations
 from tidemill.adaptive.demand.lookahead import target_seconds
 from tidemill.adaptive.limits.budget import parse_budget
-from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Situation, Unit
-from tidemill.adaptive.sizing.scaler import PoolScaler
+from tidemill.adaptive.pools import MAIN
+from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Unit
+from tidemill.adaptive.sizing.scaler import PoolScaler, ScalerSettings
+from tidemill.adaptive.sizing.units import WorkerKey
+from tidemill.cluster.core.events import AttachScaler, DetachScaler, Event, Refresh, Release, Survey
+from tidemill.cluster.driver import ProvisionerDriver
 from tidemill.cluster.ticker import Ticker
-from tidemill.config.settings import load
-from tidemill.config.units import format_duration, parse_duration
+from tidemill.config.settings import Settings, load
+from tidemill.config.units import parse_duration
 from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.model.status import Status
-from tidemill.model.wording import Explanation, counted
+from tidemill.model.wording import Explanation
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop, running_loop
 from tidemill.runtime.service import Done
-from tidemill.scheduler.core.demand import workers_wanted
-from tidemill.scheduler.core.entities import WorkerState
+from tidemill.scheduler.server import Scheduler
 
 logger = logging.getLogger("tidemill.adaptive")
 
 _LOG_LENGTH = 10_000
 # Options of dask's controller that choose among surplus workers, which ours does by itself.
 _HARMLESS = ("memory_ratio", "attribute")
+
+
+class Scalable(Protocol):
+    """What a controller uses of its cluster."""
+
+    _controllers: "weakref.WeakSet[Adaptive]"
+    _own_scheduler: Scheduler | None
+
+    @property
+    def _provisioning(self) -> ProvisionerDriver: ...
+    @property
+    def loop(self) -> IOLoop: ...
+    @property
+    def asynchronous(self) -> bool: ...
+    @property
+    def plan(self) -> set[Any]: ...
+    @property
+    def requested(self) -> set[Any]: ...
+    @property
+    def observed(self) -> set[Any]: ...
+    def scale(self, n: int) -> object: ...
+    def scale_down(self, workers: Iterable[Any]) -> object: ...
+    def _explain(self) -> str: ...
 
 
 class _StartsOnceBuilt(type):
@@ -51,13 +76,13 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     def __init__(
         self,
-        cluster: Any,
+        cluster: Scalable,
         interval: Any = None,
         minimum: int | None = None,
         maximum: float | None = None,
         wait_count: int | None = None,
         target_duration: Any = None,
-        worker_key: Callable[[WorkerState], Hashable] | None = None,
+        worker_key: WorkerKey | None = None,
         *,
         budget: str | None = None,
         patience: Any = None,
@@ -66,64 +91,79 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         check_foreign_options("Adaptive", options, _HARMLESS, ())
         if worker_key is not None and not callable(worker_key):
             raise TypeError(f"worker_key must be a function of a worker, not {worker_key!r}.")
-        settings = load()
-        self.interval: float = settings.resolve("adaptive.interval", interval, "interval")
-        self.minimum, self.maximum = _bounds(settings, minimum, maximum)
-        self._set_wait_count: int | None = settings.resolve(
-            "adaptive.wait-count", wait_count, "wait_count"
+        self._settings = scaler_settings(
+            interval, minimum, maximum, wait_count, target_duration, patience
         )
-        self._set_target_duration: float | None = settings.resolve(
-            "adaptive.target-duration", target_duration, "target_duration"
-        )
-        patience = settings.resolve("adaptive.patience", patience, "patience")
-        self.worker_key = worker_key
+        self.interval, self.worker_key = self._settings.interval, worker_key
         self.log: deque[tuple[float, dict[str, Any]]] = deque(maxlen=_LOG_LENGTH)
         self.state = "starting"
         self._adapting = self._saw_it_run = False
-        self._work_target = self._bounded_target = 0
-        self._budget = None if budget is None else cluster._new_budget(parse_budget(budget))
-        self._scaler = self._attach(cluster)
-        self._scaler.pool.patience = patience
-        if self._budget is not None:
-            self._scaler.planner.budget = self._budget
+        self._io_loop: IOLoop = cluster.loop
+        self._scaler = self._make_scaler(cluster)
+        if budget is not None and not self._driver_of(cluster).provisioner.runs_jobs:
+            name = type(cluster).__name__
+            raise NotImplementedError(f"{name} does not know what its workers spend.")
+        limit = None if budget is None else parse_budget(budget)
+        for hook in ("target", "safe_target"):
+            if getattr(type(self), hook) is not getattr(Adaptive, hook):
+                self._scaler.overruled_by = f"{type(self).__name__}.{hook}()"
         self._turn = asyncio.Lock()
         self._stepper: asyncio.Task[None] | None = None
         self._step_due = self._tick_due = False
 
         # The cluster, the timer and the scheduler all refer to the controller weakly.
         self._cluster = weakref.ref(cluster)
-        self._io_loop: IOLoop = cluster.loop
+        self._tell(AttachScaler(self._scaler, limit))
         on_tick = functools.partial(if_alive, weakref.WeakMethod(self._on_tick))
         timer = Ticker(on_tick, self.interval * 1000)
         self.periodic_callback: PeriodicCallback | None = timer
         weakref.finalize(self, _stop_timer, self._io_loop, timer).atexit = False
 
     @property
-    def cluster(self) -> Any:
-        return self._cluster()
+    def cluster(self) -> Scalable:
+        return cast(Scalable, self._cluster())  # None once it has been dropped.
+
+    @property
+    def minimum(self) -> int:
+        return self._settings.minimum
+
+    @minimum.setter
+    def minimum(self, workers: int) -> None:
+        self._settings.minimum = workers
+        self._tell(Refresh())
+
+    @property
+    def maximum(self) -> float:
+        return self._settings.maximum
+
+    @maximum.setter
+    def maximum(self, workers: float) -> None:
+        self._settings.maximum = workers
+        self._tell(Refresh())
 
     @property
     def wait_count(self) -> int:
         """As set, or else as many ticks as an idle worker is worth holding."""
-        return self._wait_counts(time.monotonic())[0]
+        return self._scaler.wait_counts(time.monotonic())[0]
 
     @wait_count.setter
     def wait_count(self, count: int) -> None:
-        self._set_wait_count = count
+        self._settings.wait_count = count
 
     @property
     def target_duration(self) -> float:
         """As set, or else the least work that is worth a new worker."""
-        return self._set_target_duration or target_seconds(self._scaler.pool, time.monotonic())
+        return self._settings.target_duration or target_seconds(self._scaler.pool, time.monotonic())
 
     @target_duration.setter
     def target_duration(self, duration: Any) -> None:
-        self._set_target_duration = parse_duration(duration)
+        self._settings.target_duration = parse_duration(duration)
 
     @property
     def plan(self) -> set[Any]:
         """The names of the workers that the cluster means to have."""
-        return set(self.cluster.plan).difference(self.cluster._in_other_pools())
+        pools = self._driver.provisioner.plan.workers.copy()
+        return set(self.cluster.plan).difference(*(pools[name] for name in pools if name != MAIN))
 
     @property
     def requested(self) -> set[Any]:
@@ -137,13 +177,13 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     async def target(self) -> int:
         """How many workers the work calls for, whatever the bounds."""
-        return self._target_of_work()
+        scheduler, seconds = self._scheduler, self._settings.target_duration
+        by_base_rule = scheduler.adaptive_target(seconds) if scheduler and seconds else None
+        return self._scaler.work_target(time.monotonic(), by_base_rule)
 
     async def safe_target(self) -> int:
         """The target within the bounds."""
-        self._work_target = target = await _resolved(self.target())
-        least, most = self._scaler.bounds(self.minimum, self.maximum, time.monotonic())
-        return int(max(least, min(most, target)))
+        return self._scaler.bounded(await _resolved(self.target()), time.monotonic())
 
     async def scale_up(self, n: int) -> None:
         await _resolved(self.cluster.scale(n))
@@ -151,7 +191,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     async def scale_down(self, workers: Iterable[Any]) -> None:
         """Begin to retire workers. The controller does not wait for busy ones to finish."""
         workers = list(workers)
-        self.cluster._begin_retiring([unit.names for unit in self._units(set(workers))])
+        self._tell(Release([unit.names for unit in self._units(set(workers))]))
         await _resolved(self.cluster.scale_down(workers))
 
     async def adapt(self) -> None:
@@ -190,14 +230,33 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.state}, {self.minimum} to {self.maximum} workers>"
 
+    @property
+    def _driver(self) -> ProvisionerDriver:
+        return self._driver_of(self.cluster)
+
+    @property
+    def _scheduler(self) -> Scheduler | None:
+        return self.cluster._own_scheduler
+
+    def _driver_of(self, cluster: Scalable) -> ProvisionerDriver:
+        return cluster._provisioning
+
+    def _make_scaler(self, cluster: Scalable) -> PoolScaler:
+        cluster._controllers.add(self)
+        planner = cluster._provisioning.provisioner.planner
+        return PoolScaler(planner, planner.main, self._settings)
+
+    def _tell(self, event: Event) -> None:
+        if self._cluster() is not None:
+            call_on_loop(asyncio_loop_of(self._io_loop), lambda: self._driver.handle(event))
+
     def _stop_on_loop(self) -> None:
         if self.state != "stopped":
             self.state = "stopped"
             timer, self.periodic_callback = self.periodic_callback, None
             assert timer is not None
             timer.stop()
-            if self._scaler.planner.budget is self._budget:
-                self._scaler.planner.budget = None
+            self._tell(DetachScaler(self._scaler))
             logger.info(
                 "Adaptive scaling stopped: minimum=%s maximum=%s", self.minimum, self.maximum
             )
@@ -254,98 +313,57 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         target = await _resolved(self.safe_target())
         if not self._may_act():
             return
-        plan, scaler, now = self.plan, self._scaler, time.monotonic()
-        target = int(min(target, scaler.planner.affordable(scaler.pool, now)))
-        self._bounded_target = target
-        bounds = scaler.bounds(self.minimum, self.maximum, now)
-        situation = Situation(len(plan), target, *bounds, *self._wait_counts(now), int(is_tick))
-        match scaler.policy.decide(situation, lambda: self._units(plan)):
-            case Grow(total):
-                self.log.append((time.time(), {"status": "up", "n": total}))
-                self._history(len(plan), total)
-                await _resolved(self.scale_up(total))
-            case Shrink(names):
-                self.log.append((time.time(), {"status": "down", "workers": list(names)}))
-                self._history(len(plan), len(plan) - len(names), leaving=names)
-                await _resolved(self.scale_down(names))
-
-    def _history(self, before: int, after: int, leaving: Sequence[Hashable] = ()) -> None:
-        scheduler = getattr(self.cluster, "_own_scheduler", None)  # A dask cluster has none.
-        if scheduler is not None and scheduler._history is not None:
-            lines = self._grounds(afresh=False)
-            if leaving:
-                lines += explanations.describe_leaving(leaving, self.observed)
-            scheduler._history.decided(self._scaler.pool.name, before, after, " ".join(lines))
+        plan, scaler, driver, now = self.plan, self._scaler, self._driver, time.monotonic()
+        if scaler.overruled_by.endswith("safe_target()"):
+            scaler.last_wanted = target
+        decision = scaler.decide(target, len(plan), lambda: self._units(plan), int(is_tick), now)
+        if decision is None:
+            return
+        present = driver.provisioner.view.workers.keys()
+        driver.controller_reason = explanations.describe_decision(scaler, decision, present, now)
+        try:
+            match decision:
+                case Grow(total):
+                    self.log.append((time.time(), {"status": "up", "n": total}))
+                    await _resolved(self.scale_up(total))
+                case Shrink(names):
+                    self.log.append((time.time(), {"status": "down", "workers": list(names)}))
+                    await _resolved(self.scale_down(names))
+        finally:
+            driver.controller_reason = ""
 
     def _units(self, names: set[Any]) -> list[Unit]:
-        is_own = self._scaler.is_kept_by if len(self._scaler.planner.pools) > 1 else None
-        units: list[Unit] = self.cluster._units(names, self.observed, self.worker_key, is_own)
-        return units
-
-    def _attach(self, cluster: Any) -> PoolScaler:
-        cluster._controllers.add(self)
-        return PoolScaler(cluster._planner, cluster._planner.main)
+        self._settings.worker_key = self.worker_key
+        return self._driver.provisioner.pools.units(self._scaler, names, self.observed)
 
     def _survey(self) -> None:
-        self.cluster._survey()
+        self._driver.handle(Survey())
 
     def _explain(self) -> str:
-        return str(self.cluster._explain() or " ".join(self._reasons()))
-
-    def _wait_counts(self, now: float) -> tuple[int, int]:
-        count = self._set_wait_count
-        return self._scaler.wait_counts(self.interval, now) if count is None else (count, count)
-
-    def _target_of_work(self) -> int:
-        cluster, scaler, now = self.cluster, self._scaler, time.monotonic()
-        scheduler, pool, seconds = cluster._own_scheduler, scaler.pool, self._set_target_duration
-        if scheduler is None:
-            return 0
-        if seconds is None:
-            wanted = scaler.target(now)
-            if pool is scaler.planner.main:
-                wanted = wanted and max(wanted, scheduler._workers_for_memory())
-        elif pool is scaler.planner.main:
-            wanted = scaler.planner.sharers(pool).leave_to(pool, scheduler.adaptive_target(seconds))
-        else:
-            wanted = workers_wanted(scheduler._state, now, seconds, pool.threads, scaler.owns)
-        if seconds is not None:  # The base rule counts only cores.
-            wanted = wanted and max(wanted, scaler.planner.widest(pool))
-        if self.maximum == math.inf:
-            wanted = cluster._within_machine(pool, wanted, cautious=seconds is None)
-        return max(int(wanted), pool.promised)
-
-    def _reasons(self, afresh: bool = True) -> list[str]:
-        lines, policy = self._grounds(afresh), self._scaler.policy
-        if surplus := policy.surplus:
-            due = format_duration(policy.next_due * self.interval)
-            lines.append(f"Unless work comes, {counted(surplus, 'worker')} will go, from {due} on.")
-        return lines
-
-    def _grounds(self, afresh: bool) -> list[str]:
-        """For the target as it is now, or else as the last step found it."""
-        scaler, now = self._scaler, time.monotonic()
-        if type(self).safe_target is not Adaptive.safe_target:
-            target = self._bounded_target
-            lines = [f"{type(self).__name__}.safe_target() sets the size."]
-        elif type(self).target is not Adaptive.target:
-            target, lines = self._work_target, [f"{type(self).__name__}.target() sets the size."]
-        else:
-            target, lines = self._target_of_work() if afresh else self._work_target, []
-            if self._set_target_duration is not None:
-                within = format_duration(self._set_target_duration)
-                lines.append(f"The runnable tasks are to be done in {within}.")
-            elif advice := scaler.advice:
-                lines += explanations.describe_advice(advice, scaler.pool)
-                if target < advice.target:
-                    lines.append("With no maximum, it grows only as far as the machine has room.")
-            if promised := scaler.pool.promised:
-                lines.append(f"Tasks with a deadline are booked on {counted(promised, 'worker')}.")
-        lines += explanations.describe_limits(scaler, target, self.minimum, self.maximum, now)
-        return lines
+        reasons = self.cluster._explain()
+        return reasons or " ".join(explanations.describe_scaler(self._scaler, time.monotonic()))
 
 
-def _bounds(settings: Any, minimum: Any, maximum: Any) -> tuple[int, float]:
+def scaler_settings(
+    interval: Any = None,
+    minimum: int | None = None,
+    maximum: float | None = None,
+    wait_count: int | None = None,
+    target_duration: Any = None,
+    patience: Any = None,
+) -> ScalerSettings:
+    """These arguments, and the user's settings for those that are not given."""
+    settings = load()
+    return ScalerSettings(
+        settings.resolve("adaptive.interval", interval, "interval"),
+        *_bounds(settings, minimum, maximum),
+        settings.resolve("adaptive.wait-count", wait_count, "wait_count"),
+        settings.resolve("adaptive.target-duration", target_duration, "target_duration"),
+        settings.resolve("adaptive.patience", patience, "patience"),
+    )
+
+
+def _bounds(settings: Settings, minimum: int | None, maximum: float | None) -> tuple[int, float]:
     least = settings.resolve("adaptive.minimum", minimum, "minimum")
     most = settings.resolve("adaptive.maximum", maximum, "maximum")
     if least <= most:

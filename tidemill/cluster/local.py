@@ -2,18 +2,16 @@
 
 import logging
 import math
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from tidemill.adaptive.limits.headroom import Headroom, Load
-from tidemill.adaptive.pools import PoolView
+from tidemill.adaptive.limits.headroom import Headroom
 from tidemill.cluster.backends.local_processes import NodeProcess, ProcessWorker
+from tidemill.cluster.core.plan import Spec
+from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.options.environments import prepare
 from tidemill.cluster.spec import SpecCluster
-from tidemill.cluster.specs import Spec
 from tidemill.model.arguments import check_foreign_options, whole_number
-from tidemill.model.resources import Offer
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.server import Scheduler
 from tidemill.worker.executor.setup import dask_settings
@@ -79,7 +77,7 @@ class LocalCluster(SpecCluster):
         count = max(1, cores // shape.nthreads) if n_workers is None else n_workers
         each["resources"] = shape.resources  # As configured now, not when a worker starts.
         self._dask_settings = dask_settings.current_settings()  # Before a ``with`` undoes them.
-        self._headroom = Headroom(cores, memory_bytes(), shape.nthreads)
+        self._headroom = Headroom(cores, 0 if in_process else memory_bytes(), shape.nthreads)
         self._node = None if in_process else NodeProcess(local_directory, death_timeout, preload)
         if self._node is None:
             each |= {"local_directory": local_directory, "death_timeout": death_timeout}
@@ -125,43 +123,23 @@ class LocalCluster(SpecCluster):
             options["environment"] = prepare(options["environment"])
         return super()._pool_template(name, options)
 
-    def _within_machine(self, pool: PoolView, wanted: int, *, cautious: bool) -> int:
-        if pool is not self._planner.main:
-            return min(wanted, max(1, int(core_count() // pool.threads)))
-        workers = [each for each in self._scheduler.workers.values() if each.name in self.workers]
-        processes = {worker.pid: worker for worker in workers}.values()
-        load = Load(
-            workers=len(workers),
-            busy_slots=sum(worker.busy_slots for worker in workers),
-            cpu=sum(worker.cpu for worker in processes),
-            memory=sum(worker.memory for worker in processes) if self._node else 0,
-        )
-        return self._headroom.limit(wanted, pool.planned, load, time.monotonic(), cautious=cautious)
+    def _make_provisioner(self) -> Provisioner:
+        provisioner = super()._make_provisioner()
+        planner = provisioner.planner
+        planner.machine_cores, planner.headroom = core_count(), self._headroom
+        return provisioner
 
-    def _within_reach(self, offers: Iterable[Offer]) -> list[Offer]:
-        """What such workers can come to give one task on this node, as things are set."""
-        self._survey()
-        pools, threads = self._planner.pools.values(), self._scheduler._state.roster.threads
-        disk = {"disk": self._node.free_disk()} if self._node else {}
-        limited = list[Offer]()
-        for offer in offers:
-            reaches = [pool.reach for pool in pools if pool.offer == offer]
-            if not reaches:  # Its spec was edited by hand.
-                cores = max(threads, self._planner.main.reach.get("cores", 0))
-                reaches = [{"cores": cores} if offer["cores"] == math.inf else {}]
-            free = disk if offer["disk"] == math.inf else {}
-            limited += ({**offer, **reach, **free} for reach in reaches)
-        return limited
+    def _disk(self) -> float:
+        return self._node.free_disk() if self._node else math.inf
 
     async def _start(self) -> None:
-        self._planner.machine_cores = core_count()
-        self._scheduler._state.supply.within_reach = self._within_reach
         if self._node is not None:
-            self._node.spawn(self._scheduler)
+            self._node.spawn(self._port)
         await super()._start()
         if self._dask_settings:
-            self._scheduler._driver.setups.add(*dask_settings.setup_for(self._dask_settings))
+            self._port.add_setup(*dask_settings.setup_for(self._dask_settings))
         if self._node is not None:
+            self._port.subscribe(self._node.on_event)
             await self._node.connect()
 
     async def _close(self) -> None:

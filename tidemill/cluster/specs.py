@@ -1,13 +1,11 @@
 """Specifications: a class and its options, from which a scheduler or a job is built."""
 
 import importlib
-from collections.abc import Hashable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
-from tidemill.adaptive.pools import MAIN
+from tidemill.cluster.core.plan import JobShape, Spec, worker_names
 from tidemill.model.shape import WorkerShape
-
-Spec: TypeAlias = dict[str, Any]
 
 
 def class_of(spec: Spec) -> Any:
@@ -20,18 +18,15 @@ def class_of(spec: Spec) -> Any:
     return cls
 
 
-def worker_names(job: Hashable, spec: Spec) -> tuple[Hashable, ...]:
-    """A job is one worker under the job's name, unless "group" lists suffixes for several."""
-    if "group" in spec:
-        return tuple(f"{job}{suffix}" for suffix in spec["group"])
-    return (job,)
-
-
-def pool_of(spec: Spec) -> str:
-    return str(spec.get("pool", MAIN))
-
-
 def shape_of(spec: Spec) -> WorkerShape | None:
     """What each worker of such a job will be like, if its class can say."""
     describe = getattr(class_of(spec), "_shape_of", None)
     return None if describe is None else describe(spec.get("options", {}))
+
+
+def describe_job(spec: Spec) -> JobShape:
+    try:
+        shape = shape_of(spec)
+    except (TypeError, ValueError):  # Starting the job will report the bad option.
+        shape = None
+    return JobShape(shape, len(worker_names("", spec)) * (shape.nthreads if shape else 1))

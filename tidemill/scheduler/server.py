@@ -8,7 +8,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,6 @@ from tidemill.dashboard.feed import Feed
 from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.keys import Key
-from tidemill.model.resources import Needs
 from tidemill.protocol.messages import Message, Source, WorkerInfo
 from tidemill.protocol.storage.file_service import serve_files
 from tidemill.protocol.storage.store import Store
@@ -39,8 +38,6 @@ from tidemill.protocol.wire.tls import make_identity
 from tidemill.runtime.server import Server
 from tidemill.scheduler.core.demand import (
     DEFAULT_TARGET_SECONDS,
-    workers_for_memory,
-    workers_wanted,
 )
 from tidemill.scheduler.core.entities import Task, WorkerState
 from tidemill.scheduler.core.state import Rules, SchedulerState
@@ -49,6 +46,7 @@ from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.driver.worker_sessions import NodeSession
 from tidemill.scheduler.history import pages
 from tidemill.scheduler.history.run_history import RunHistory
+from tidemill.scheduler.port import SchedulerView
 from tidemill.scheduler.reporting import reports
 
 if TYPE_CHECKING:
@@ -134,7 +132,8 @@ class Scheduler(Server):
             settings["scheduler.spill-quota"],
             settings["scheduler.memory-ceiling"],
         )
-        self._state = SchedulerState(rules, spill=Source("", "", ""))
+        self._state = SchedulerState(rules)
+        self._view = SchedulerView(self._state, settings["worker.memory.target"])
         encrypted = (
             (scheme == "tls" or not is_loopback(self._host)) if security is None else security
         )
@@ -143,8 +142,6 @@ class Scheduler(Server):
         self._contacts = [split_address(each, default_port=0) for each in contacts or ()]
         self._listener = Listener(self._credentials, self._admit)
         self._nodes: dict[str, NodeSession] = {}
-        self._pool_threads = 1  # The threads of a worker that its cluster would start.
-        self._is_main_pools: Callable[[Needs], bool] | None = None  # Set if there are others.
         self._running_hub: SchedulerDriver | None = None
         self._files: ConnectionFiles | None = None
         self._dashboard: Dashboard | None = None
@@ -187,12 +184,11 @@ class Scheduler(Server):
         """How many workers would finish the runnable and running tasks in ``target_duration``."""
         settings = self._settings
         seconds = settings.resolve("adaptive.target-duration", target_duration, "target_duration")
-        roster, counts = self._state.roster, self._is_main_pools
-        live = 0 if counts else len(roster.workers)
-        threads = roster.threads / live if live else self._pool_threads
+        provider = self._running_hub.provider if self._running_hub else None
+        threads, counts = provider.main_pool() if provider else (1, None)
         seconds = seconds or DEFAULT_TARGET_SECONDS
-        wanted = workers_wanted(self._state, time.monotonic(), seconds, threads, counts)
-        return wanted and max(wanted, self._workers_for_memory())
+        wanted = self._view.base_target(time.monotonic(), seconds, threads, counts)
+        return self._view.with_room_in_memory(wanted)
 
     def __repr__(self) -> str:
         where = self.address if self._running_hub else "not started"
@@ -209,9 +205,6 @@ class Scheduler(Server):
         """The address for peers on this machine."""
         return self._address_at(own_host(self._host))
 
-    def _workers_for_memory(self) -> int:
-        return workers_for_memory(self._state, self._settings["worker.memory.target"])
-
     def _address_at(self, host: str, port: int = 0) -> str:
         return join_address(host, port or self._listener.port, bool(self._credentials.tls))
 
@@ -223,9 +216,8 @@ class Scheduler(Server):
         store = Store("scheduler", parent, self._credentials)
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
         self._running_hub = driver = SchedulerDriver(
-            self._state, store, heartbeat, settings["worker.output-rate"]
+            self._state, store, heartbeat, settings["worker.output-rate"], self._close_soon
         )
-        driver.on_breakdown = self._close_soon
         self._history = history = RunHistory(driver)
         if self._run_directory is not None:
             from tidemill.scheduler.recording.recorder import Recorder

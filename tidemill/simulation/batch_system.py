@@ -1,19 +1,15 @@
-"""A batch system on the virtual clock, driven by the real ledger."""
+"""A batch system on the virtual clock, as a back end."""
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from tidemill.cluster.backends.interface import EndCause, JobPhase, JobStatus
-from tidemill.cluster.core.job_table import Job, JobTable, Limits, PoolRecord
+from tidemill.cluster.core.job_status import EndCause, JobPhase, JobStatus
+from tidemill.cluster.core.job_table import Job, Submit
 from tidemill.model.resources import Offer
-from tidemill.scheduler.core.entities import Node
-from tidemill.scheduler.core.expiry import expire_nodes
+from tidemill.scheduler.port import Node
 from tidemill.simulation.cluster import SimulatedCluster
-
-_NEVER_TOO_MANY = 10**9
 
 
 @dataclass(frozen=True)
@@ -23,9 +19,7 @@ class Partition:
     cores: int = 4
     most_jobs: int = 16
     queue_wait: float = 0.0
-    launch: float = (
-        1.0  # From the start of a job, when its billing begins, to its workers' arrival.
-    )
+    launch: float = 1.0  # From a job's start, when its billing begins, to its workers' arrival.
     walltime: float = math.inf
     resources: Offer = field(default_factory=dict)
     is_local: bool = False  # A local cluster expects no wait until it has measured one.
@@ -46,84 +40,62 @@ class Allocation:
         end = until if self.ended is None else min(until, self.ended)
         return 0.0 if self.started is None else self.partition.cores * max(0.0, end - self.started)
 
+    def status(self, now: float) -> JobStatus:
+        script, index = self.job.script, self.job.index
+        if self.started is None:
+            return JobStatus(self.id, JobPhase.PENDING, "", "Priority", script=script, index=index)
+        used, limit = now - self.started, self.partition.walltime
+        return JobStatus(
+            self.id, JobPhase.RUNNING, "", "", limit - used, limit, used, script, index
+        )
+
 
 class BatchSystem:
-    def __init__(
-        self,
-        cluster: SimulatedCluster,
-        partitions: Mapping[str, Partition],
-        on_change: Callable[[], None],
-        on_arrival: Callable[[Job], None],
-    ) -> None:
-        self._cluster = cluster
-        self._clock = cluster.clock
-        self._partitions = partitions
-        self._on_change = on_change
-        self._on_arrival = on_arrival
-        self.ledger = JobTable(
-            Limits(submit_interval=0, cancel_interval=0, max_pending=_NEVER_TOO_MANY)
-        )
-        for pool, partition in partitions.items():
-            self.ledger.pools[pool] = PoolRecord(
-                partition.walltime, _NEVER_TOO_MANY, partition.cores
-            )
-        self.seats: dict[str, str] = {}
+    def __init__(self, cluster: SimulatedCluster, on_change: Callable[[], None]) -> None:
+        self._cluster, self._clock, self._on_change = cluster, cluster.clock, on_change
         self.history: list[Allocation] = []
         self.alive: dict[str, Allocation] = {}
+        self._verdicts: list[JobStatus] = []  # Each is given once.
         self._ids = itertools.count()
-        self._worked_at = 0.0
 
-    def workers_of(self, seat: str) -> tuple[str, ...]:
-        return _names(seat, self._partitions[self.seats[seat]].cores)
+    def submit(self, submission: Submit) -> list[str]:
+        after = [self.alive[each] for each in submission.after if each in self.alive]
+        return [self._queue(job, after) for job in submission.jobs]
 
-    def step(self) -> None:
-        """Bring the jobs in line with the seats."""
-        state, ledger, now = self._cluster.state, self.ledger, self._clock.now
-        self._worked_at = now if state.stages.active else self._worked_at
-        while True:
-            orders = ledger.plan(now, self.seats, idle_for=now - self._worked_at)
-            if orders.submit:
-                after = [
-                    self.alive[each] for each in (orders.submit.after or "").split(":") if each
-                ]
-                ids = [self._submit(job, after) for job in orders.submit.jobs]
-                ledger.submitted(orders.submit, ids, now)
-            if orders.cancel:
-                ledger.cancelled(orders.cancel, True, now)
-                for job_id in orders.cancel:
-                    self.end(self.alive[job_id], EndCause.OUTSIDE)
-            if orders.poll:
-                self._list()
-            if not (orders.submit or orders.cancel):
-                break
-        for each in self.alive.values():
-            if each.node and each.job.spent and each.node.staying:
-                state.retire(list(each.node.workers), force=True)
-        if state.lifetimes.of:
-            self._cluster.settle()
-            expire_nodes(state, now)
-        self._cluster.settle()
+    def poll(self) -> list[JobStatus]:
+        verdicts, self._verdicts = self._verdicts, []
+        return [*verdicts, *(each.status(self._clock.now) for each in self.alive.values())]
 
-    def end_emptied(self) -> None:
-        for each in [each for each in self.alive.values() if each.node and not each.node.workers]:
+    def cancel(self, ids: Sequence[str]) -> None:
+        for allocation in filter(None, map(self.alive.get, ids)):
+            self.end(allocation, EndCause.OUTSIDE)
+
+    def end_job_of(self, node: Node) -> None:
+        """Its supervisor has exited."""
+        for each in [each for each in self.alive.values() if each.node is node]:
             self.end(each, EndCause.ITSELF)
 
-    def end(self, allocation: Allocation, blame: EndCause) -> None:
+    def end(self, allocation: Allocation, cause: EndCause) -> None:
         if self.alive.pop(allocation.id, None) is None:
             return
-        allocation.ended = now = self._clock.now
-        if node := allocation.node:
-            self._cluster.kill_node(node)
-            self.ledger.disconnected(
-                allocation.job, now, expired=node.expired, in_order=not node.workers
-            )
-        self._list(JobStatus(allocation.id, JobPhase.ENDED, blame=blame))
-        for waiting in [each for each in self.alive.values() if allocation in each.after]:
-            self._clock.after(0, functools.partial(self._start, waiting))
-        self._on_change()
+        allocation.ended, job = self._clock.now, allocation.job
+        verdict = JobStatus(
+            allocation.id, JobPhase.ENDED, script=job.script, index=job.index, cause=cause
+        )
 
-    def _submit(self, job: Job, after: list[Allocation]) -> str:
-        partition = self._partitions[job.pool]
+        def conclude() -> None:
+            self._verdicts.append(verdict)
+            for waiting in [each for each in self.alive.values() if allocation in each.after]:
+                self._start(waiting)
+            self._on_change()
+
+        if allocation.node is None:
+            conclude()
+        else:
+            self._cluster.kill_node(allocation.node, then=conclude)
+
+    def _queue(self, job: Job, after: list[Allocation]) -> str:
+        partition: Partition = job.seat.spec["partition"]
         allocation = Allocation(str(next(self._ids)), job, partition, self._clock.now, after)
         self.alive[allocation.id] = allocation
         self.history.append(allocation)
@@ -142,41 +114,12 @@ class BatchSystem:
                 self._clock.after(partition.walltime, lambda: self.end(allocation, EndCause.TIME))
 
     def _connect(self, allocation: Allocation) -> None:
-        partition, state = allocation.partition, self._cluster.state
-        if allocation.id not in self.alive:
-            return
-        if self.ledger.connected(allocation.job.token) is None:
-            self.end(allocation, EndCause.OUTSIDE)
-            return
-        self._list()
-        names, ends = (
-            _names(allocation.job.seat, partition.cores),
-            self.ledger.end_of(allocation.job),
-        )
-        resources = {"walltime": partition.walltime, **partition.resources}
-        allocation.node = self._cluster.add_node(names, resources=resources, ends=ends)[0].node
-        if life := state.lifetimes.of.get(allocation.node):
-            for moment in (
-                self.ledger.renewal_of(allocation.job),
-                life.last_task_ends,
-                life.cut_off,
-            ):
-                self._clock.at(moment + 1e-6, self._on_change)
-        self._on_arrival(allocation.job)
-
-    def _list(self, *ended: JobStatus) -> None:
-        now, listings = self._clock.now, list(ended)
-        for each in self.alive.values():
-            if each.started is None:
-                listings.append(JobStatus(each.id, JobPhase.PENDING, "PENDING", "Priority"))
-            else:
-                used, limit = now - each.started, each.partition.walltime
-                listings.append(
-                    JobStatus(each.id, JobPhase.RUNNING, "RUNNING", "", limit - used, limit, used)
-                )
-        self.ledger.listed(listings, now, now, "/")
-
-
-@functools.lru_cache(maxsize=4096)
-def _names(seat: str, cores: int) -> tuple[str, ...]:
-    return tuple(f"{seat}-{number}" for number in range(cores))
+        if allocation.id in self.alive:
+            job, partition = allocation.job, allocation.partition
+            allocation.node = self._cluster.connect_node(job.token)
+            if allocation.id in self.alive and job.nodes:
+                resources = {"walltime": partition.walltime, **partition.resources}
+                self._cluster.add_workers(allocation.node, job.seat.workers, 1, resources)
+                self._on_change()
+            else:  # It was turned away.
+                self.end(allocation, EndCause.ITSELF)

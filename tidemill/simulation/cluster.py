@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tidemill.model.keys import Key
@@ -15,6 +15,7 @@ from tidemill.scheduler.core.blame import Death
 from tidemill.scheduler.core.entities import ClientState, Node, Options, Slot, WorkerState
 from tidemill.scheduler.core.invariants import validate
 from tidemill.scheduler.core.state import Rules, SchedulerState
+from tidemill.scheduler.port import DemandChanged, NodeJoined, NodeLeft, SchedulerEvent
 from tidemill.simulation.clock import Clock, Link
 from tidemill.simulation.workers import Result, SimulatedSlot
 
@@ -45,7 +46,8 @@ class SimulatedCluster:
         self.outcomes: dict[Key, Outcome] = {}  # The client's latest news of each key.
         self.stores: dict[str, dict[str, bytes]] = {spill.address: {}}
         self.on_outcome: Callable[[Key], None] = lambda _: None
-        self.on_settled: Callable[[bool], None] = lambda _: None  # Told if a worker has left.
+        self.on_event: Callable[[SchedulerEvent], None] = lambda _: None
+        self.on_settled: Callable[[], None] = lambda: None
         self._chance = random.Random(seed)
         self._latency = latency
         self._check_invariants = check_invariants
@@ -93,16 +95,27 @@ class SimulatedCluster:
         nodes: int = 1,
     ) -> list[WorkerState]:
         """``workers`` is their number or their names, and ``ends`` is when their job does."""
-        host = f"node{next(self._numbers)}"
-        address = f"tcp://{host}:1"
-        node = self.state.add_node(Source(address, host, ""), persistent=False, job=job)
+        node = self.connect_node(job)
         if ends < math.inf:
             self.state.lifetimes.now = self.clock.now
             self.state.lifetimes.set(node, ends, self.state.nodes.values())
+        host = node.source.host
+        names = [f"{host}-{n}" for n in range(workers)] if isinstance(workers, int) else workers
+        return self.add_workers(node, names, threads, resources or {}, nodes)
+
+    def connect_node(self, job: str) -> Node:
+        host = f"node{next(self._numbers)}"
+        address = f"tcp://{host}:1"
+        node = self.state.add_node(Source(address, host, ""), persistent=False, job=job)
         self.stores[address] = {}
         self._links[address] = (self.new_link(), self.new_link())
-        names = [f"{host}-{n}" for n in range(workers)] if isinstance(workers, int) else workers
-        shape = simulated_shape(len(names), threads, resources or {}, nodes)
+        self.on_event(NodeJoined(node))
+        return node
+
+    def add_workers(
+        self, node: Node, names: Sequence[Hashable], threads: int, resources: Offer, nodes: int = 1
+    ) -> list[WorkerState]:
+        address, shape = node.source.address, simulated_shape(len(names), threads, resources, nodes)
         offer, pooled, added = shape.offer, shape.pooled(free_disk=10**12), []
         for index, name in enumerate(names):
             info = WorkerInfo(f"{address}/{index}", address, name, threads, 0, offer, {}, 0, pooled)
@@ -130,12 +143,19 @@ class SimulatedCluster:
         if slots:
             self.clock.at(max(each.up.clear_at for each in slots) + self._latency, bury)
 
-    def kill_node(self, node: Node) -> None:
+    def kill_node(self, node: Node, then: Callable[[], None] = lambda: None) -> None:
+        """``then`` is called once the scheduler has noticed."""
+
+        def remove() -> None:
+            self.on_event(NodeLeft(node, in_order=not node.workers))
+            self.state.remove_node(node, "was lost with its node")
+
+        up, _ = self._links[node.source.address]
         if self.stores.pop(node.source.address, None) is not None:
             for worker in node.workers:
                 self._halt(worker)
-            up, _ = self._links[node.source.address]
-            self.tell_scheduler(up, lambda: self.state.remove_node(node, "was lost with its node"))
+            self.tell_scheduler(up, remove)
+        self.clock.at(up.clear_at, then)
 
     def settle(self) -> None:
         self.state.lifetimes.now = self.clock.now
@@ -150,16 +170,21 @@ class SimulatedCluster:
                 self._links[peer.source.address][1].send(obey)
             elif slot := self._slots.get(peer):
                 slot.down.send(functools.partial(slot.receive, message))
-        has_left = any(change.change in ("retired", "lost") for change in self.state.membership)
-        for change in self.state.membership:
+        changes, self.state.membership = self.state.membership, []
+        for change in changes:
             if change.change == "retired":
                 self._halt(change.worker)
                 if not change.worker.node.workers:
                     self.kill_node(change.worker.node)
-        self.state.membership.clear()
         if self._check_invariants:
             validate(self.state)
-        self.on_settled(has_left)
+        placement = self.state.placement
+        has_demand, placement.enqueued = placement.enqueued and placement.queues, 0
+        for change in changes:
+            self.on_event(change)
+        if has_demand:
+            self.on_event(DemandChanged())
+        self.on_settled()
 
     def new_link(self) -> Link:
         return Link(self.clock, self._chance, self._latency)

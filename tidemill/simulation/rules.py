@@ -1,52 +1,47 @@
-"""The default policy and its baselines, in the form in which a simulated site steps them."""
+"""The default policy and its baselines. Each gives a pool its scaler."""
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
-from tidemill.adaptive.sizing.scaler import PoolScaler
-from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS, round_up, workers_wanted
-from tidemill.scheduler.core.state import SchedulerState
-
-
-class Rule(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def interval(self) -> float: ...
-
-    @property
-    def wakes(self) -> bool:
-        """Whether new demand makes it step at once, rather than at its next tick."""
-
-    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int: ...
-
-    def wait_counts(self, scaler: PoolScaler, now: float) -> tuple[int, int]: ...
+from tidemill.adaptive.pools import PoolView
+from tidemill.adaptive.sizing.planner import Planner
+from tidemill.adaptive.sizing.scaler import PoolScaler, ScalerSettings
+from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS, round_up
 
 
 @dataclass(frozen=True)
-class Default:
+class Rule:
     name: str = "default"
     interval: float = 0.25
-    wakes: bool = True
 
-    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int:
-        return scaler.target(now)
+    def scaler(self, planner: Planner, pool: PoolView, maximum: int) -> PoolScaler:
+        return PoolScaler(planner, pool, ScalerSettings(self.interval, 0, maximum))
 
-    def wait_counts(self, scaler: PoolScaler, now: float) -> tuple[int, int]:
-        return scaler.wait_counts(self.interval, now)
+
+Default = Rule
 
 
 @dataclass(frozen=True)
-class _Baseline:
-    name: str
+class _Baseline(Rule):
     interval: float = 1.0
     wait_count: int = 3
-    wakes: bool = False
 
-    def wait_counts(self, scaler: PoolScaler, now: float) -> tuple[int, int]:
-        return self.wait_count, self.wait_count
+    def scaler(self, planner: Planner, pool: PoolView, maximum: int) -> PoolScaler:
+        settings = ScalerSettings(self.interval, 0, maximum, self.wait_count)
+        scaler = _BaselineScaler(planner, pool, settings)
+        scaler.baseline = self
+        return scaler
+
+    def target(self, scaler: PoolScaler, now: float) -> int:
+        raise NotImplementedError
+
+
+class _BaselineScaler(PoolScaler):
+    wakes = False
+    baseline: _Baseline
+
+    def work_target(self, now: float, by_base_rule: int | None = None) -> int:
+        return self.baseline.target(self, now)
 
 
 @dataclass(frozen=True)
@@ -56,8 +51,8 @@ class Base(_Baseline):
     name: str = "base"
     seconds: float = DEFAULT_TARGET_SECONDS
 
-    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int:
-        return workers_wanted(state, now, self.seconds, scaler.pool.threads, scaler.owns)
+    def target(self, scaler: PoolScaler, now: float) -> int:
+        return scaler.planner.view.base_target(now, self.seconds, scaler.pool.threads, scaler.owns)
 
 
 @dataclass(frozen=True)
@@ -67,16 +62,17 @@ class TaskCount(_Baseline):
     name: str = "task-count"
     wait_count: int = 120
 
-    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int:
-        counts = (n for stage, n in state.stages.sample().items() if scaler.owns(stage.needs))
-        return round_up(sum(counts) / scaler.pool.threads)
+    def target(self, scaler: PoolScaler, now: float) -> int:
+        runnable = scaler.planner.stages.sample()
+        tasks = sum(count for stage, count in runnable.items() if scaler.owns(stage.needs))
+        return round_up(tasks / scaler.pool.threads)
 
 
 @dataclass(frozen=True)
 class Fixed(_Baseline):
     jobs: int = 1
 
-    def target(self, scaler: PoolScaler, state: SchedulerState, now: float) -> int:
+    def target(self, scaler: PoolScaler, now: float) -> int:
         return self.jobs * scaler.pool.per_job
 
 

@@ -1,20 +1,27 @@
-"""An adaptive cluster on the virtual clock: the real scheduler state, planner and ledger."""
+"""Drives the real provisioner on the virtual clock, with a simulated batch system."""
 
+import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Hashable, Iterator, Mapping
 
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.pools import MAIN, PoolView
-from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Situation, Unit
 from tidemill.adaptive.sizing.scaler import PoolScaler
-from tidemill.adaptive.sizing.units import group_into_units
-from tidemill.cluster.core.job_table import LEAST_WAIT_SECONDS, Job
+from tidemill.cluster.core import events
+from tidemill.cluster.core.job_table import UNLIMITED, Cancel, JobTable, Poll, Submit, Traits
+from tidemill.cluster.core.plan import JobShape, Spec
+from tidemill.cluster.core.provisioner import Provisioner
+from tidemill.scheduler import port
+from tidemill.scheduler.core.expiry import expire_nodes
 from tidemill.simulation.batch_system import BatchSystem, Partition
 from tidemill.simulation.cluster import SimulatedCluster, simulated_shape
 from tidemill.simulation.rules import Fixed, Rule
 
+_TRAITS = Traits("The simulation", has_arrays=True, has_dependencies=True)
+_LIMITS = dataclasses.replace(UNLIMITED, poll_interval=10)
 # While nothing happens, ticks are skipped for this share of the quiet time so far. Estimates move
 # in proportion to that time, so a decision is late by no more than this share.
 _DOZE = 0.2
@@ -26,76 +33,129 @@ class Site:
     def __init__(
         self, cluster: SimulatedCluster, partitions: Mapping[str, Partition], rule: Rule
     ) -> None:
-        self.cluster = cluster
-        self.rule = rule
-        self.jobs = BatchSystem(cluster, partitions, self.wake, self._on_arrival)
-        self.planner = planner = Planner(_arrivals(partitions[MAIN]))
-        planner.stages, planner.unknown_seconds = (
-            cluster.state.stages,
-            cluster.state.durations.unknown,
-        )
+        self.cluster, self.rule, self._clock = cluster, rule, cluster.clock
+        self.jobs = BatchSystem(cluster, lambda: self.handle(events.JobsChanged()))
+        table = JobTable(_LIMITS, _TRAITS, "/scripts")
+        self.provisioner = Provisioner(port.SchedulerView(cluster.state), _describe, table)
+        self.planner = self.provisioner.planner
         self.scalers: dict[str, PoolScaler] = {}
-        for name, partition in partitions.items():
-            pool = planner.main if name == MAIN else PoolView(name, _arrivals(partition))
-            pool.per_job, pool.ceiling = partition.cores, partition.cores * partition.most_jobs
-            resources = {"walltime": partition.walltime, **partition.resources}
-            pool.offer = simulated_shape(partition.cores, 1, resources).offer
-            planner.pools[name], self.scalers[name] = pool, PoolScaler(planner, pool)
-        cluster.state.set_supply([pool.offer or {} for pool in planner.pools.values()])
         self.log: list[tuple[float, str, int]] = []  # Each change of a pool's plan, in jobs.
-        self._clock = cluster.clock
-        self._seat_numbers = itertools.count()
-        self._stirred_at = 0.0
-        self._last_tick = self._next_tick = 0
-        self._is_woken = self._is_stepping = False
-        cluster.on_settled = self._on_settled
-        self.wake()
+        self._events: deque[events.Event] = deque()
+        self._is_handling = False
+        self._stirred_at, self._tick_at, self._due_at = 0.0, math.inf, math.inf
+        self._moments: set[float] = set()
+        for name, partition in partitions.items():
+            self._add_pool(name, partition)
+        cluster.on_event, cluster.on_settled = self._on_scheduler_event, self._on_settled
+        self.handle(events.Started(self._clock.now))
 
-    def wake(self) -> None:
-        """Take a step that is not a tick, as the controller does on new demand."""
-        self._stir()
-        if not self._is_woken:
-            self._is_woken = True
-            self._clock.after(0, self._on_wake)
-
-    def _on_wake(self) -> None:
-        self._is_woken = False
-        self._step(ticks=0)
-
-    def _on_arrival(self, job: Job) -> None:
-        if job.seat in self.jobs.seats:
-            for name in self.jobs.workers_of(job.seat):
-                self.planner.pools[job.pool].arrivals.arrived(name, self._clock.now)
-
-    def _on_settled(self, has_left: bool) -> None:
-        placement = self.cluster.state.placement
-        has_demand, placement.enqueued = placement.enqueued and placement.queues, 0
-        if has_left:
-            self._clock.after(0, self.jobs.end_emptied)
-        if self._is_stepping or self._is_at_rest():
+    def handle(self, event: events.Event) -> None:
+        self._events.append(event)
+        if self._is_handling:
             return
-        if has_demand and self.rule.wakes:
-            self.wake()
-        else:
+        self._is_handling = True
+        while self._events:
+            event = self._events.popleft()
+            if not isinstance(event, (events.Tick, events.Polled)):
+                self._stir()
+            if instructions := self.provisioner.handle(event, self._clock.now):
+                for instruction in instructions:
+                    self._carry_out(instruction)
+                self.cluster.settle()
+        self._is_handling = False
+        if (due_at := self.provisioner.due_at) < self._due_at:
+            self._due_at = due_at
+            self._clock.at(due_at, self._on_due)
+
+    def ask_batch_system(self, instruction: events.BackendInstruction) -> events.Event:
+        match instruction:
+            case Submit():
+                return events.Submitted(instruction, self.jobs.submit(instruction))
+            case Poll():
+                return events.Polled(instruction, self.jobs.poll())
+            case Cancel(ids):
+                self.jobs.cancel(ids)
+                return events.Cancelled(ids, None)
+            case events.ReadLog(job):
+                return events.LogRead(job, "")
+
+    def _add_pool(self, name: str, partition: Partition) -> None:
+        pool = self.planner.main if name == MAIN else PoolView(name, Arrivals())
+        pool.arrivals.usual_wait = 0.0 if partition.is_local else _TRAITS.least_wait
+        group = [f"-{number}" for number in range(partition.cores)]
+        template = {"pool": name, "partition": partition, "group": group}
+        new_job = functools.partial(next, _jobs_like(template))
+        self.scalers[name] = self.rule.scaler(
+            self.planner, pool, partition.cores * partition.most_jobs
+        )
+        self.provisioner.handle(
+            events.AddPool(pool, template, new_job, self.scalers[name]), self._clock.now
+        )
+
+    def _carry_out(self, instruction: events.Instruction) -> None:
+        state, now = self.cluster.state, self._clock.now
+        if isinstance(instruction, events.BackendInstruction):
+            self.handle(self.ask_batch_system(instruction))
+        elif isinstance(instruction, port.RecordDecision):
+            per_job = self.planner.pools[instruction.pool].per_job
+            self.log.append((now, instruction.pool, instruction.after // per_job))
+            self._stir()
+        elif isinstance(instruction, port.StateCommand):
+            port.apply(state, instruction, now)
+            if isinstance(instruction, port.UpdateJob):
+                self._mark_moments(instruction.token)
+
+    def _mark_moments(self, token: str) -> None:
+        """No tick is skipped at which a job is renewed or emptied."""
+        state, table = self.cluster.state, self.provisioner.table
+        for life in filter(None, map(state.lifetimes.of.get, state.nodes_of(token))):
+            moments = (table.renewal_of(table.jobs[token]), life.last_task_ends, life.cut_off)
+            for moment in sorted({round(each, 3) + 1e-3 for each in moments} - self._moments):
+                self._moments.add(moment)
+                self._clock.at(moment, lambda: self.handle(events.JobsChanged()))
+
+    def _on_scheduler_event(self, event: port.SchedulerEvent) -> None:
+        if isinstance(event, port.NodeLeft):
+            self._clock.after(0, functools.partial(self.jobs.end_job_of, event.node))
+        if not (isinstance(event, port.DemandChanged) and self._is_at_rest()):
+            self.handle(event)
+
+    def _on_settled(self) -> None:
+        if not self._is_handling and not self._is_at_rest():
             self._stir()
 
     def _stir(self) -> None:
         self._stirred_at = self._clock.now
-        self._tick_by(math.floor(self._clock.now / self.rule.interval + 1e-6) + 1)
+        self._tick_by(self._ticks_from_now(1))
 
-    def _tick_by(self, tick: int) -> None:
-        if self._next_tick <= self._last_tick or tick < self._next_tick:
-            self._next_tick = tick
-            self._clock.at(tick * self.rule.interval, lambda: self._on_tick(tick))
+    def _ticks_from_now(self, count: int) -> float:
+        interval = self.rule.interval
+        return (math.floor(self._clock.now / interval + 1e-6) + count) * interval
 
-    def _on_tick(self, tick: int) -> None:
-        if tick != self._next_tick or tick <= self._last_tick:
+    def _tick_by(self, when: float) -> None:
+        if when < self._tick_at:
+            self._tick_at = when
+            self._clock.at(when, lambda: self._tick(when))
+
+    def _on_due(self) -> None:
+        self._due_at, state, now = math.inf, self.cluster.state, self._clock.now
+        if state.lifetimes.of:  # As the scheduler's own timer does.
+            self._is_handling = True
+            expire_nodes(state, now)
+            self.cluster.settle()
+            self._is_handling = False
+        self.handle(events.Tick(now))
+
+    def _tick(self, when: float) -> None:
+        if when != self._tick_at:
             return
-        passed, self._last_tick = tick - self._last_tick, tick
-        self._step(passed)
-        if self.jobs.alive and not self._is_at_rest():
-            due = (each.policy.next_due or math.inf for each in self.scalers.values())
-            self._tick_by(tick + max(1, int(min(self._doze() / self.rule.interval, *due))))
+        self._tick_at, state, table = math.inf, self.cluster.state, self.provisioner.table
+        self._on_due()
+        is_owed = state.stages.active and self.provisioner.plan.seats
+        if (table.jobs or self.jobs.alive or is_owed) and not self._is_at_rest():
+            due = (each.rule.next_due or math.inf for each in self.scalers.values())
+            ticks = max(1, int(min(self._doze() / self.rule.interval, *due)))
+            self._tick_by(self._ticks_from_now(ticks))
 
     def _doze(self) -> float:
         """For how many seconds ticks may be skipped."""
@@ -112,67 +172,22 @@ class Site:
         state, pool = self.cluster.state, self.planner.main
         if state.lifetimes.of or self.planner.budget or len(self.scalers) > 1:
             return False
+        if (
+            not len(self.jobs.alive)
+            == len(self.provisioner.table.jobs)
+            == pool.planned // pool.per_job
+        ):
+            return False
         is_full = pool.planned == pool.live == pool.ceiling and not state.roster.idle_slots
         return is_full or (isinstance(self.rule, Fixed) and pool.planned > 0)
 
-    def _step(self, ticks: int) -> None:
-        self._is_stepping, now, planner = True, self._clock.now, self.planner
-        self.jobs.step()
-        self._survey()
-        if planner.budget and planner.budget.update(self.jobs.ledger.spending(now)):
-            self.jobs.seats.clear()
-            self.cluster.state.retire(
-                list(self.cluster.state.roster.workers.values()), force=True, wait=False
-            )
-            self.jobs.step()
-            self._survey()
-        for scaler in self.scalers.values():
-            if self._steer(scaler, ticks):
-                self.jobs.step()
-                self._survey()
-                self.log.append((now, scaler.pool.name, scaler.pool.planned // scaler.pool.per_job))
-                self._stir()
-        self._is_stepping = False
 
-    def _survey(self) -> None:
-        jobs, present, now = self.jobs, self.cluster.state.roster.by_name, self._clock.now
-        asked = {job.seat for job in jobs.ledger.jobs.values() if not job.spent}
-        for name, pool in self.planner.pools.items():
-            seats = [seat for seat, owner in jobs.seats.items() if owner == name]
-            plan = set(itertools.chain.from_iterable(map(jobs.workers_of, seats)))
-            live = plan & present.keys()
-            coming = (jobs.workers_of(seat) for seat in seats if seat in asked)
-            pool.follow(plan, set(itertools.chain.from_iterable(coming)) - live, live, now)
-        self.planner.review_starvation(now)
-
-    def _steer(self, scaler: PoolScaler, ticks: int) -> bool:
-        pool, seats, now = scaler.pool, self.jobs.seats, self._clock.now
-        least, most = scaler.bounds(0, pool.ceiling, now)
-        target = int(max(least, min(most, self.rule.target(scaler, self.cluster.state, now))))
-        waits = self.rule.wait_counts(scaler, now)
-        situation = Situation(pool.planned, target, least, most, *waits, ticks)
-        match scaler.policy.decide(situation, self._units_of(scaler)):
-            case Grow(total):
-                for _ in range(math.ceil((total - pool.planned) / pool.per_job)):
-                    seats[f"{pool.name}-{next(self._seat_numbers)}"] = pool.name
-            case Shrink(names):
-                for seat in [each for each in seats if self.jobs.workers_of(each)[0] in names]:
-                    del seats[seat]
-            case None:
-                return False
-        return True
-
-    def _units_of(self, scaler: PoolScaler) -> Callable[[], list[Unit]]:
-        def units() -> list[Unit]:
-            seats = (
-                seat for seat, pool in reversed(self.jobs.seats.items()) if pool == scaler.pool.name
-            )
-            state, is_own = self.cluster.state, scaler.owns if len(self.scalers) > 1 else None
-            present = state.roster.by_name.keys()
-            return group_into_units(map(self.jobs.workers_of, seats), present, state, None, is_own)
-
-        return units
+def _describe(spec: Spec) -> JobShape:
+    partition: Partition = spec["partition"]
+    resources = {"walltime": partition.walltime, **partition.resources}
+    shape = simulated_shape(partition.cores, 1, resources)
+    return JobShape(shape, partition.cores, partition.walltime)
 
 
-def _arrivals(partition: Partition) -> Arrivals:
-    return Arrivals(0.0 if partition.is_local else LEAST_WAIT_SECONDS)
+def _jobs_like(template: Spec) -> Iterator[dict[Hashable, Spec]]:
+    return ({f"{template['pool']}-{number}": template} for number in itertools.count())

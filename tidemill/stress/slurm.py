@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tidemill.cluster.backends.interface import JobPhase, JobStatus
 from tidemill.cluster.backends.slurm_commands import FIELDS, SlurmCommands, parse_listing
+from tidemill.cluster.core.job_status import JobPhase, JobStatus
 from tidemill.cluster.options.request import requested_memory, slurm_seconds
 from tidemill.config.text import quote
 

@@ -11,7 +11,8 @@ from tidemill.client.future import Future
 from tidemill.client.futures.completion import as_completed
 from tidemill.cluster.local import LocalCluster
 from tidemill.cluster.spec import SpecCluster
-from tidemill.scheduler.core.state import Membership
+from tidemill.scheduler.live_port import LivePort
+from tidemill.scheduler.port import Membership, SchedulerEvent
 from tidemill.workflows.stand_in import Run, stand_in
 from tidemill.workflows.wfformat import Workflow
 
@@ -62,10 +63,12 @@ async def replay(
     ):
         began = time.monotonic()
 
-        def note_workers(_: Membership) -> None:
-            record.workers.append((time.monotonic() - began, len(cluster.scheduler.workers)))
+        def note_workers(event: SchedulerEvent) -> None:
+            if isinstance(event, Membership):
+                record.workers.append((time.monotonic() - began, len(cluster.scheduler.workers)))
 
-        cluster.scheduler._driver.on_membership.append(note_workers)
+        port = LivePort(cluster.scheduler)
+        port.subscribe(note_workers)
         cluster.adapt(minimum=0, maximum=maximum)
         running = asyncio.create_task(_run(client, record, time_scale, began))
         try:
@@ -76,7 +79,7 @@ async def replay(
         finally:
             running.cancel()
         running.result()
-        record.executions = cluster.scheduler._state.runs.finished
+        record.executions = port.view.finished
     return record
 
 

@@ -1,4 +1,4 @@
-"""Plans the tasks that have deadlines, and says what each pool is to do. No I/O and no clock."""
+"""Plans the tasks that have deadlines, and says what each pool is to do."""
 
 import math
 import statistics
@@ -13,10 +13,11 @@ from tidemill.adaptive.deadlines.timetable import Group, Timetable, Venue
 from tidemill.adaptive.pools import PoolView, candidates
 from tidemill.model.resources import deadline_of
 from tidemill.model.tariffs import FREE
-from tidemill.scheduler.core.deadlines import Deadline, Quota
+from tidemill.scheduler.core.deadlines import Deadline, Quota, Quotas
 from tidemill.scheduler.core.demand import round_up
+from tidemill.scheduler.core.durations import Kind
 from tidemill.scheduler.core.stages import Stage
-from tidemill.scheduler.core.state import SchedulerState
+from tidemill.scheduler.port import SchedulerView
 
 _WAIT_CAUTION = 1.5
 _SPARE, _LEAST_SPARE_SECONDS, _MOST_SPARE = 0.05, 1.0, 0.2  # Of the time that was allowed.
@@ -33,12 +34,15 @@ class Commitment:
     homeless: int  # Those of them that no pool may run.
     untimed: list[str]
     soonest: float | None  # If it cannot be met: when the work can be done, in seconds from now.
+    quotas: Quotas
 
 
 @dataclass
 class Commitments:
     of: dict[Deadline, Commitment] = field(default_factory=dict)
     workers: dict[str, int] = field(default_factory=dict)  # That each pool is to have.
+    # Each deadline's recent kinds that had a single task.
+    loners: dict[Deadline, list[Kind]] = field(default_factory=dict)
 
 
 class _Run(NamedTuple):
@@ -47,19 +51,23 @@ class _Run(NamedTuple):
 
 
 def commit(
-    state: SchedulerState, most: Mapping[PoolView, float], now: float, unix_now: float
+    view: SchedulerView,
+    most: Mapping[PoolView, float],
+    last: Commitments,
+    now: float,
+    unix_now: float,
 ) -> Commitments:
-    """Set every deadline's quotas, the nearest first. ``most`` is each pool's largest size."""
-    planning = _Planning(state, most, now, unix_now)
+    """Plan every deadline, the nearest first. ``most`` is each pool's largest size."""
+    planning = _Planning(view, most, now, unix_now)
     stages = defaultdict[Deadline, list[Stage]](list)
-    for stage in state.stages.open.values():
-        if deadline := state.deadlines.of.get(deadline_of(stage.needs)):
+    for stage in view.stages.open.values():
+        if deadline := view.deadlines.get(deadline_of(stage.needs)):
             stages[deadline].append(stage)
     commitments = Commitments()
-    for deadline in state.deadlines.of.values():
-        deadline.quotas = {}
+    commitments.loners = {each: last.loners.get(each, []) for each in view.deadlines.values()}
     for deadline in sorted(stages, key=lambda deadline: deadline.ends):
-        commitments.of[deadline] = planning.plan(deadline, stages[deadline])
+        loners = commitments.loners[deadline]
+        commitments.of[deadline] = planning.plan(deadline, stages[deadline], loners)
     for pool, venue in planning.venues.items():
         soon = venue.wait + _LOOK_SECONDS
         commitments.workers[pool.name] = round_up(planning.wanted[venue].peak(0, soon))
@@ -68,14 +76,14 @@ def commit(
 
 class _Planning:
     def __init__(
-        self, state: SchedulerState, most: Mapping[PoolView, float], now: float, unix_now: float
+        self, view: SchedulerView, most: Mapping[PoolView, float], now: float, unix_now: float
     ) -> None:
-        self._state, self._now = state, now
+        self._view, self._now = view, now
         self.venues = {pool: _venue(pool, size, now, unix_now) for pool, size in most.items()}
         self.wanted = {venue: Occupancy() for venue in self.venues.values()}
         self._runs = defaultdict[Stage, list[_Run]](list)
         pools = {pool.name: pool for pool in most}
-        for worker in state.roster.workers.values():
+        for worker in view.workers.values():
             if worker.live_runs and (pool := pools.get(worker.pool or "")):
                 for run, task in worker.runs().items():
                     if task.run == run and run not in worker.seceded:
@@ -83,12 +91,12 @@ class _Planning:
                         self._runs[task.stage].append(_Run(pool, age))
         self._running_until = {stage: self._occupy(stage) for stage in self._runs}
 
-    def plan(self, deadline: Deadline, stages: list[Stage]) -> Commitment:
+    def plan(self, deadline: Deadline, stages: list[Stage], loners: list[Kind]) -> Commitment:
         members = defaultdict[object, list[Stage]](list)
         for stage in sorted(stages, key=lambda stage: stage.depth):
             is_merged = len(stages) > _MOST_STAGES
             members[(stage.depth, stage.needs) if is_merged else stage].append(stage)
-        groups = self._groups(list(members.values()), self._typical_loner(deadline, stages))
+        groups = self._groups(list(members.values()), self._typical_loner(loners, stages))
         venues, left = list(self.venues.values()), deadline.ends - self._now
         span = deadline.ends - deadline.began
         spare = min(max(_SPARE * span, _LEAST_SPARE_SECONDS), _MOST_SPARE * span)
@@ -106,28 +114,28 @@ class _Planning:
             # A deep graph is booked only so far, and must not then wait for the next plan.
             for group in set(groups).difference(booking.group for booking in chosen.bookings):
                 quotas[group][last.venue.name] = group.count
+        of_stages: Quotas = {}
         for group, its_stages in zip(groups, members.values(), strict=True):
-            deadline.quotas.update(
-                dict.fromkeys(its_stages, quotas[group] if group.shares else None)
-            )
+            of_stages.update(dict.fromkeys(its_stages, quotas[group] if group.shares else None))
         untimed = list(dict.fromkeys(stage.kind.name for stage in stages if stage.kind.is_unseen))
         unfinished = sum(stage.unfinished for stage in stages)
         homeless = sum(group.count for group in groups if not group.shares)
-        return Commitment(chosen, unfinished, homeless, untimed, None if homeless else soonest)
+        return Commitment(
+            chosen, unfinished, homeless, untimed, None if homeless else soonest, of_stages
+        )
 
-    def _typical_loner(self, deadline: Deadline, stages: list[Stage]) -> float:
+    def _typical_loner(self, loners: list[Kind], stages: list[Stage]) -> float:
         """Where each task has a name of its own, those that have run speak for the rest."""
         running = [stage for stage in stages if _is_loner(stage) and stage in self._runs]
-        loners = [*deadline.loners, *(stage.kind for stage in running)]
-        deadline.loners = dict.fromkeys(list(dict.fromkeys(loners))[-_MOST_STAGES:])
-        timed = [kind.mean for kind in deadline.loners if kind.finished]
+        loners[:] = list(dict.fromkeys([*loners, *(each.kind for each in running)]))[-_MOST_STAGES:]
+        timed = [kind.mean for kind in loners if kind.finished]
         return statistics.median(timed or list(map(self._seconds, running)) or [0.0])
 
     def _groups(self, members: list[list[Stage]], loner: float) -> list[Group]:
         index_of = {stage: index for index, stages in enumerate(members) for stage in stages}
         parents, releases = [set[int]() for _ in members], [0.0] * len(members)
         outside = self._outside_ends(index_of)
-        for stage in self._state.stages.open.values():
+        for stage in self._view.stages.open.values():
             for child in stage.children:
                 index = index_of.get(child)
                 if index is not None and child.unfinished > child.runnable:
@@ -156,7 +164,7 @@ class _Planning:
     def _outside_ends(self, inside: Container[Stage]) -> dict[Stage, float]:
         """When the other stages should end, each alone on the first pool that fits it."""
         starts, ends = defaultdict[Stage, float](float), dict[Stage, float]()
-        others = (stage for stage in self._state.stages.open.values() if stage not in inside)
+        others = (stage for stage in self._view.stages.open.values() if stage not in inside)
         for stage in sorted(others, key=lambda stage: stage.depth):
             ends[stage] = starts[stage]
             for venue, share in list(self._shares(stage).items())[:1]:

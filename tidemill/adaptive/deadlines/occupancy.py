@@ -1,4 +1,4 @@
-"""How much of a pool is spoken for at each time to come. No I/O and no clock."""
+"""How much of a pool is spoken for at each time to come."""
 
 import bisect
 import math

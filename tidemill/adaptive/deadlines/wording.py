@@ -1,8 +1,8 @@
-"""A deadline's plan and bill, in plain sentences. No I/O and no clock."""
+"""A deadline's plan and bill, in plain sentences."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping
+from datetime import datetime
 
 from tidemill.adaptive.deadlines.commitments import Commitment
 from tidemill.config.units import format_duration
@@ -49,7 +49,7 @@ def describe_plan(commitment: Commitment, left: float, unix_now: float) -> list[
         starts[name] = min(start, starts.get(name, start))
     for name, count in tasks.items():
         seconds, is_deferred = starts[name]
-        clock = time.strftime("%a %H:%M", time.localtime(unix_now + seconds + 0.5))
+        clock = datetime.fromtimestamp(unix_now + seconds + 0.5).strftime("%a %H:%M")
         when = f", from {clock}, when it is cheaper" * is_deferred
         lines.append(f"The plan has {counted(count, 'more task')} on the pool {name!r}{when}.")
     if commitment.untimed:

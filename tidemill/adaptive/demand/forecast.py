@@ -1,4 +1,4 @@
-"""Plays the outline of the graph forward on the workers at hand. No I/O and no clock.
+"""Plays the outline of the graph forward on the workers at hand.
 
 Tasks move in waves, so the cost depends on the number of stages and not on the number of tasks.
 """

@@ -1,4 +1,4 @@
-"""The default policy: how many workers a pool should have, and why. No I/O and no clock."""
+"""The default policy: how many workers a pool should have, and why."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Turns the scheduler's stages into work with estimated durations. No I/O and no clock."""
+"""Turns the scheduler's stages into work with estimated durations."""
 
 import heapq
 import itertools

@@ -1,4 +1,4 @@
-"""A limit on the core-seconds of a whole cluster. No I/O and no clock."""
+"""A limit on the core-seconds of a whole cluster."""
 
 import math
 import re

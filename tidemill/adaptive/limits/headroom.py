@@ -1,7 +1,10 @@
-"""How far a cluster on one machine may grow when the user has set no maximum. No I/O."""
+"""How far a cluster on one machine may grow when the user has set no maximum."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from tidemill.scheduler.port import WorkerState
 
 _THREADS_PER_CORE = 8
 _FULL = 0.85
@@ -21,10 +24,21 @@ class Load:
 
 class Headroom:
     def __init__(self, cores: int, memory: int, threads_each: int) -> None:
+        """``memory`` is zero if the workers are threads, whose own use cannot be told."""
         self._cores = cores
         self._memory = memory
         self._threads_each = threads_each
         self._unmeasured_since: float | None = None
+
+    def load_of(self, workers: Iterable[WorkerState]) -> Load:
+        workers = list(workers)
+        processes = {worker.pid: worker for worker in workers}.values()
+        return Load(
+            workers=len(workers),
+            busy_slots=sum(worker.busy_slots for worker in workers),
+            cpu=sum(worker.cpu for worker in processes),
+            memory=sum(worker.memory for worker in processes) if self._memory else 0,
+        )
 
     def limit(self, wanted: int, planned: int, load: Load, now: float, *, cautious: bool) -> int:
         """``wanted``, or fewer. If cautious, cores are shared only once seen to be idle."""

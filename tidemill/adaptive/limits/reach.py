@@ -1,4 +1,4 @@
-"""How wide a task each pool of one machine can grow for. No I/O and no clock.
+"""How wide a task each pool of one machine can grow for.
 
 A wide task borrows from all the workers of its node, but makes only one pool grow. So it can
 count on that pool at its largest, and on the workers that the others keep in any case.

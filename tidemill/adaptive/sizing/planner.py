@@ -1,27 +1,30 @@
-"""One cluster's pools, work and budget, and the advice that follows. No I/O and no clock."""
+"""One cluster's pools, work and budget, and the advice that follows."""
 
 import functools
 import math
+from collections.abc import Callable
 
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.adaptive.demand.lookahead import LEAST_TARGET_SECONDS, Advice, advise
 from tidemill.adaptive.demand.outline import Place, outline
 from tidemill.adaptive.limits.budget import Budget
+from tidemill.adaptive.limits.headroom import Headroom
 from tidemill.adaptive.limits.reach import reach_of
 from tidemill.adaptive.pools import MAIN, PoolView, Sharers, candidates, owners
 from tidemill.model.resources import Needs, deadline_of
 from tidemill.scheduler.core.demand import round_up
-from tidemill.scheduler.core.stages import Stages
+from tidemill.scheduler.port import SchedulerView
 
 
 class Planner:
-    def __init__(self, arrivals: Arrivals) -> None:
+    def __init__(self, view: SchedulerView, arrivals: Arrivals) -> None:
+        self.view = view
         self.main = PoolView(MAIN, arrivals)
         self.pools = {MAIN: self.main}
-        self.stages = Stages()
-        self.unknown_seconds = 0.5
+        self.stages, self.unknown_seconds = view.stages, view.unknown_seconds
         self.budget: Budget | None = None
         self.machine_cores = 0  # Of the one machine that all pools share, if they do.
+        self.headroom: Headroom | None = None  # With it, the main pool may outgrow those cores.
 
     def owners(self, needs: Needs) -> list[PoolView]:
         """None if no pool can grow for such tasks, or if their deadline has a plan for them."""
@@ -31,8 +34,20 @@ class Planner:
             return [self.main] if self.main.takes(needs) else []
         return owners(self.pools.values(), needs)
 
-    def is_main_pools(self, needs: Needs) -> bool:
-        return self.main in self.owners(needs)
+    def tasks_of(self, pool: PoolView) -> Callable[[Needs], bool] | None:
+        """Tells which tasks are the pool's, unless nothing else could have any."""
+        is_alone = len(self.pools) == 1 and not self.view.deadlines
+        return None if is_alone else lambda needs: pool in self.owners(needs)
+
+    def within_machine(self, pool: PoolView, wanted: int, now: float, *, cautious: bool) -> int:
+        """Cap a target that the user has not capped."""
+        if not self.machine_cores:
+            return wanted
+        if pool is not self.main or self.headroom is None:
+            return min(wanted, max(1, int(self.machine_cores // pool.threads)))
+        ours = (each for each in self.view.workers.values() if each.pool is not None)
+        load = self.headroom.load_of(ours if wanted > pool.planned else ())
+        return self.headroom.limit(wanted, pool.planned, load, now, cautious=cautious)
 
     def advise(self, pool: PoolView, now: float) -> Advice:
         @functools.cache
@@ -57,7 +72,6 @@ class Planner:
         """Work out which tasks each pool can run."""
         for pool in self.pools.values() if self.machine_cores else ():
             pool.reach = reach_of(pool, self.pools.values(), self.machine_cores)
-        self.stages.divide_by(pool.offer for pool in self.pools.values() if pool.offer)
 
     def review_starvation(self, now: float) -> None:
         if len(self.pools) == 1:

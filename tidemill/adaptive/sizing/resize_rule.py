@@ -1,4 +1,4 @@
-"""Given a target, whether to grow, and which workers should leave. No I/O and no clock."""
+"""Given a target, whether to grow, and which workers should leave."""
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence

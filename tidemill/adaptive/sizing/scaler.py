@@ -1,12 +1,15 @@
-"""One controller's decisions for one pool, live or simulated. No I/O and no clock."""
+"""One pool's target, and whether to grow or shrink for it."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tidemill.adaptive.demand.lookahead import Advice
+from tidemill.adaptive.limits.budget import Budget
 from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.resize_rule import ResizeRule
+from tidemill.adaptive.sizing.resize_rule import Decision, ResizeRule, Situation, Unit
+from tidemill.adaptive.sizing.units import WorkerKey
 from tidemill.model.resources import Needs, deadline_of
 
 LEAST_WAIT_COUNT = 3
@@ -23,17 +26,66 @@ class Reservation:
     entered: int  # The tasks that had been submitted by then.
 
 
-class PoolScaler:
-    def __init__(self, planner: Planner, pool: PoolView) -> None:
-        self.planner = planner
-        self.pool = pool
-        self.policy = ResizeRule()
-        self.advice: Advice | None = None
-        self.reservation: Reservation | None = None
+@dataclass
+class ScalerSettings:
+    interval: float = 0.25
+    minimum: int = 0
+    maximum: float = math.inf
+    wait_count: int | None = None  # Unless it is set, it follows from what a new worker costs.
+    target_duration: float | None = None  # If it is set, the base rule replaces the forecast.
+    patience: float | None = None
+    worker_key: WorkerKey | None = None
 
-    def target(self, now: float) -> int:
-        self.advice = self.planner.advise(self.pool, now)
-        return self.advice.target
+
+class PoolScaler:
+    wakes = True  # New demand makes it step at once, rather than at its next tick.
+
+    def __init__(self, planner: Planner, pool: PoolView, settings: ScalerSettings) -> None:
+        self.planner, self.pool, self.settings = planner, pool, settings
+        pool.patience = settings.patience
+        self.rule = ResizeRule()
+        self.budget: Budget | None = None
+        self.reservation: Reservation | None = None
+        self.overruled_by = ""  # The user's method that gives the target, if one does.
+        # From the last step.
+        self.advice: Advice | None = None
+        self.last_wanted = self.last_target = 0
+
+    @property
+    def may_grow(self) -> bool:
+        return self.wakes and self.pool.planned < self.settings.maximum
+
+    def work_target(self, now: float, by_base_rule: int | None = None) -> int:
+        """How many workers the work calls for. A scheduler may have its own base rule."""
+        planner, pool, seconds = self.planner, self.pool, self.settings.target_duration
+        if seconds is None:
+            self.advice = planner.advise(pool, now)
+            wanted = self.advice.target
+        elif by_base_rule is None:
+            wanted = planner.view.base_target(now, seconds, pool.threads, planner.tasks_of(pool))
+        else:
+            wanted = by_base_rule
+        if pool is planner.main and by_base_rule is None:
+            wanted = planner.view.with_room_in_memory(wanted)
+        if seconds is not None:
+            if pool is planner.main:
+                wanted = planner.sharers(pool).leave_to(pool, wanted)
+            wanted = wanted and max(wanted, planner.widest(pool))  # That rule counts only cores.
+        if self.settings.maximum == math.inf:
+            wanted = planner.within_machine(pool, wanted, now, cautious=seconds is None)
+        return max(int(wanted), pool.promised)
+
+    def bounded(self, wanted: int, now: float) -> int:
+        self.last_wanted = wanted
+        least, most = self._bounds(now)
+        return int(max(least, min(most, wanted)))
+
+    def decide(
+        self, target: int, planned: int, units: Callable[[], Sequence[Unit]], ticks: int, now: float
+    ) -> Decision:
+        self.last_target = target = int(min(target, self.planner.affordable(self.pool, now)))
+        situation = Situation(planned, target, *self._bounds(now), *self.wait_counts(now), ticks)
+        return self.rule.decide(situation, units)
 
     def owns(self, needs: Needs) -> bool:
         return self.pool in self.planner.owners(needs)
@@ -45,12 +97,12 @@ class PoolScaler:
     def reserve(self, workers: int, until: float) -> None:
         self.reservation = Reservation(workers, until, self.planner.stages.entered)
 
-    def bounds(self, minimum: int, maximum: float, now: float) -> tuple[int, float]:
+    def _bounds(self, now: float) -> tuple[int, float]:
         """A reservation raises the minimum, and the budget overrules both bounds."""
         if self.reservation and (now >= self.reservation.until or self._work_has_come()):
             self.reservation = None
-        most = min(maximum, self.planner.affordable(self.pool, now))
-        least = max(minimum, self.reservation.workers if self.reservation else 0)
+        most = min(self.settings.maximum, self.planner.affordable(self.pool, now))
+        least = max(self.settings.minimum, self.reservation.workers if self.reservation else 0)
         return int(min(least, most)), most
 
     def hold_seconds(self, now: float) -> float:
@@ -69,8 +121,11 @@ class PoolScaler:
         earned = _LULL_PER_QUEUED * arrivals.longest_pending(now)
         return min(max(earned, min(arrivals.usual_wait, _LULL_SECONDS)), self.hold_seconds(now))
 
-    def wait_counts(self, interval: float, now: float) -> tuple[int, int]:
+    def wait_counts(self, now: float) -> tuple[int, int]:
         """In ticks, for idle jobs and for requests."""
+        interval, count = self.settings.interval, self.settings.wait_count
+        if count is not None:
+            return count, count
         hold, lull = self.hold_seconds(now) / interval, self.lull_seconds(now) / interval
         return max(LEAST_WAIT_COUNT, math.ceil(hold)), max(LEAST_WAIT_COUNT, math.ceil(lull))
 

@@ -1,95 +1,70 @@
-"""What a batch system has to do for us. Its methods block, and run off the event loop."""
+"""What a batch system has to do for a cluster."""
 
-import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Hashable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Protocol
 
-from tidemill.cluster.options.request import Request
-
-
-class JobPhase(enum.Enum):
-    PENDING = "pending"
-    RUNNING = "running"
-    ENDING = "ending"  # It has stopped, and why will be told shortly.
-    ENDED = "ended"
-    UNKNOWN = "unknown"  # Taken to be alive.
-
-
-class EndCause(enum.Enum):
-    """What an ending says about the job and its tasks."""
-
-    TIME = "its time was up"
-    OUTSIDE = "it was cancelled or preempted"
-    MACHINE = "its node failed"
-    ITSELF = "it failed or ran out of memory"
+from tidemill.cluster.core.job_status import JobPhase, JobStatus
 
 
 @dataclass(frozen=True)
-class JobStatus:
-    id: str
-    phase: JobPhase
-    state: str = ""  # In the batch system's own words.
-    reason: str = ""
-    seconds_left: float | None = None
-    limit: float | None = None
-    seconds_used: float | None = None
-    script: str = ""
-    index: int = 0  # Its place in an array.
-    blame: EndCause = EndCause.ITSELF
+class JobRequest:
+    """What ``JobBackend.submit`` is asked for."""
+
+    seats: tuple[Hashable, ...]  # The job's name in ``cluster.workers``; several for an array.
+    script: str = ""  # The path of an executable file, to be run once on each node.
+    name: str = ""
+    cores: int = 1  # On each node.
+    memory: int = 0  # Bytes, on each node.
+    nodes: int = 1
+    walltime: float = float("inf")  # Seconds.
+    has_default_walltime: bool = False
+    queue: str = ""
+    account: str = ""
+    directives: tuple[str, ...] = ()  # The user's ``job_extra_directives``.
+    log_directory: str = ""  # It exists.
+    after: tuple[str, ...] = ()  # With ``has_dependencies``, the jobs that must end first.
 
 
-class JobRefused(Exception):
-    """The batch system will never take this job."""
+class JobBackend:
+    """A batch system. Subclass it, and give an instance to ``BatchCluster(backend=...)``.
 
+    ``submit``, ``poll`` and ``cancel`` may block, since each has a thread of its own. So they may
+    run at the same time. If they are ``async def``, they run on the cluster's loop.
+    """
 
-class JobDeferred(Exception):
-    """A passing fault. No job was created."""
+    name = "The batch system"  # For messages.
+    has_dependencies = False
 
+    def submit(self, request: JobRequest) -> str | Sequence[str] | Awaitable[str | Sequence[str]]:
+        """Queue the job, and return its id.
 
-class TooMany(JobDeferred):
-    """Fewer jobs at a time might be taken."""
+        Raise ``JobRefused`` if it will never be taken, and ``JobDeferred`` if it may be later.
+        After any other error, the job is taken to exist until polls have shown otherwise.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define submit(request).")
 
+    def poll(self, expected: Sequence[str]) -> Sequence[JobStatus] | Awaitable[Sequence[JobStatus]]:
+        """All jobs that it has submitted and still knows of. Others of the user's do no harm.
 
-class Uncertain(Exception):
-    """There was no clear answer, so a job may or may not have been created."""
+        ``expected`` holds the ids of those that the cluster has no other news of. One that is left
+        out twice is cancelled and replaced, so raise rather than give an answer that may be wrong.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define poll(expected).")
 
+    def cancel(self, ids: Sequence[str]) -> Awaitable[None] | None:
+        """Return only if none of these jobs will run on. Some may have ended already."""
+        raise NotImplementedError(f"{type(self).__name__} does not define cancel(ids).")
 
-class Doubtful(Exception):
-    """It failed in words that we do not know: for good, or for now."""
-
-
-class DoubtfulTryLater(Doubtful, JobDeferred):
-    pass
-
-
-class JobBackend(Protocol):
-    name: str
-    has_arrays: bool
-    has_dependencies: bool
-
-    def script(self, request: Request, command: str) -> str: ...
-
-    def submit(
-        self, request: Request, script: Path, count: int, after: str | None
-    ) -> list[str]: ...
-
-    def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
-        """The user's jobs, among which some are expected. Raises if it cannot be trusted."""
-
-    def cancel(self, ids: Sequence[str]) -> None:
-        """Returns only if none of these jobs will run on."""
-
-    def cancel_all_of(self, folder: str) -> None:
-        """Cancel the jobs whose scripts are in a run's folder, as far as they can be told."""
-        ours = (each for each in self.poll() if each.script.startswith(folder + os.sep))
-        if alive := [each.id for each in ours if each.phase is not JobPhase.ENDED]:
-            self.cancel(alive)
-
-    def log_of(self, request: Request, job_id: str) -> Path | None: ...
+    def log(self, job_id: str) -> str | None:
+        """What the job has printed, or the end of that. None if there is no log."""
+        return None
 
     def close(self) -> None:
-        """Stop anything that runs in the background."""
-        return
+        """Stop anything that runs in the background. The jobs have been cancelled."""
+
+
+def alive_in(folder: str, statuses: Sequence[JobStatus]) -> list[str]:
+    """The jobs whose scripts are in a run's folder, as far as they can be told."""
+    ours = (each for each in statuses if each.script.startswith(folder + os.sep))
+    return [each.id for each in ours if each.phase is not JobPhase.ENDED]

@@ -20,8 +20,8 @@ from tidemill.protocol.wire.channel import SocketChannel
 from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import Scratch, restore_folder
 from tidemill.runtime.server import Server
-from tidemill.scheduler.core.entities import Node
-from tidemill.scheduler.server import Scheduler
+from tidemill.scheduler.live_port import LivePort
+from tidemill.scheduler.port import NodeLeft, SchedulerEvent
 from tidemill.worker.executor.context import WorkerSettings
 from tidemill.worker.shared.environment import with_hash_seed
 from tidemill.worker.shared.options import shape_from_options
@@ -49,9 +49,9 @@ class NodeProcess:
         self._job_ids = itertools.count()
         self._problem = ""
 
-    def spawn(self, scheduler: Scheduler) -> None:
+    def spawn(self, port: LivePort) -> None:
         """Start the process, so that it can import while the scheduler starts."""
-        self._scheduler = scheduler
+        self._port = port
         self._scratch = Scratch("cluster", self._parent_folder)
         self._socket, theirs = socket.socketpair()
         path = [entry for entry in sys.path if isinstance(entry, str)]
@@ -118,38 +118,29 @@ class NodeProcess:
     async def _connect(self) -> SocketChannel:
         if self._socket is None:
             await self._end_process()
-            self.spawn(self._scheduler)
+            self.spawn(self._port)
         assert self._socket is not None
         sock, self._socket = self._socket, None
         self._channel = await SocketChannel.wrap(sock)
         self._channel.attach(self)
-        if self._on_node not in self._scheduler._driver.on_node:
-            self._scheduler._driver.on_node.append(self._on_node)
         self._channel.send(self._instructions())
         return self._channel
 
-    def _on_node(self, node: Node, connected: bool) -> None:
+    def on_event(self, event: SchedulerEvent) -> None:
         """A supervisor that the scheduler has given up may be frozen, and would never exit."""
-        if node.persistent and not connected and (process := self._process):
+        if isinstance(event, NodeLeft) and event.node.persistent and (process := self._process):
             asyncio.get_running_loop().call_later(_EXIT_SECONDS, process.kill)
 
     def _instructions(self) -> Message:
-        scheduler, scratch = self._scheduler, self._scratch
+        (address, credentials, files), scratch = self._port.local_access(), self._scratch
         assert scratch is not None
-        assert scheduler._files is not None
         options = {
             "timeout": self._timeout,
             "parent_folder": scratch.path,
             "worker_settings": self._worker_settings,
         }
-        # What the supervisor removes if this process is killed.
-        leftovers = [
-            scratch.path,
-            scheduler._driver.store.folder,
-            *map(str, scheduler._files.paths),
-        ]
         method = self.settings["worker.start-method"]
-        return ("join", scheduler._own_address, scheduler._credentials, options, method, leftovers)
+        return ("join", address, credentials, options, method, [scratch.path, *files])
 
     async def _end_process(self) -> None:
         if self._channel is not None:

@@ -22,7 +22,7 @@ def forget_old(run_folder: Path) -> None:
                 shutil.rmtree(folder)
 
 
-def tail(path: Path, limit: int) -> str:
+def tail(path: Path, limit: int = 2**16) -> str:
     with open(path, "rb") as log:
         log.seek(max(0, os.fstat(log.fileno()).st_size - limit))
         return log.read().decode(errors="replace")

@@ -9,11 +9,12 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tidemill.cluster.backends.interface import (
-    Doubtful,
-    DoubtfulTryLater,
+from tidemill.cluster.backends import logs
+from tidemill.cluster.backends.interface import JobBackend, JobRequest, alive_in
+from tidemill.cluster.backends.janitor import Janitor
+from tidemill.cluster.core.job_status import (
+    DeferredInDoubt,
     EndCause,
-    JobBackend,
     JobDeferred,
     JobPhase,
     JobRefused,
@@ -21,12 +22,7 @@ from tidemill.cluster.backends.interface import (
     TooMany,
     Uncertain,
 )
-from tidemill.cluster.backends.janitor import Janitor
-from tidemill.cluster.options.request import (
-    DEFAULT_WALLTIME,
-    Request,
-    slurm_seconds,
-)
+from tidemill.cluster.options.request import DEFAULT_WALLTIME, Request, slurm_seconds
 from tidemill.cluster.options.scripts import shell_script
 
 FIELDS = "%i|%T|%r|%L|%l|%M|%o"
@@ -56,7 +52,7 @@ _FAULTS = (
     (_PASSING, JobDeferred),
     (_REFUSAL, JobRefused),
     (_CUT_OFF, Uncertain),
-    (_NO_JOB, DoubtfulTryLater),
+    (_NO_JOB, DeferredInDoubt),
 )
 # What the surrounding job, or the user's taste in listings, must not pass on.
 _INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|PMIX?_|OMPI_COMM")
@@ -82,12 +78,12 @@ def sets_memory(request: Request) -> bool:
 
 def parse_listing(line: str) -> JobStatus:
     job_id, state, reason, left, limit, used, script = line.strip().split("|", 6)
-    blame = _ENDINGS.get(state.partition(" ")[0])
+    cause = _ENDINGS.get(state.partition(" ")[0])
     unlimited = limit == "UNLIMITED"
     index = job_id.partition("_")[2]
     return JobStatus(
         id=job_id,
-        phase=JobPhase.ENDED if blame else _PHASES.get(state, JobPhase.UNKNOWN),
+        phase=JobPhase.ENDED if cause else _PHASES.get(state, JobPhase.UNKNOWN),
         state=state,
         reason="" if reason == "None" else reason,
         seconds_left=math.inf if unlimited else slurm_seconds(left),
@@ -95,18 +91,19 @@ def parse_listing(line: str) -> JobStatus:
         seconds_used=slurm_seconds(used),
         script=script,
         index=int(index) if index.isdigit() else 0,
-        blame=blame or EndCause.ITSELF,
+        cause=cause or EndCause.ITSELF,
     )
 
 
 class SlurmCommands(JobBackend):
     name = "Slurm"
-    has_arrays = has_dependencies = True
+    has_dependencies = True
 
     def __init__(self, folder: Path, timeout: float) -> None:
         self._folder = folder
         self._timeout = timeout
         self._without_walltime: set[str] = set()  # Partitions that refused the default.
+        self._log_folders: set[str] = set()
         self._janitor: Janitor | None = None
 
     def header(self, request: Request) -> list[str]:
@@ -134,13 +131,15 @@ class SlurmCommands(JobBackend):
             command = f"{srun_prefix(request)} env {command}"
         return shell_script(request, self.header(request), command)
 
-    def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
+    def submit(self, request: JobRequest) -> list[str]:
+        count, after = len(request.seats), ":".join(request.after)
+        self._log_folders.add(request.log_directory)
         self._janitor = self._janitor or Janitor(self._folder, self._timeout)
         command = ["sbatch", "--parsable"]
         command += [f"--array=0-{count - 1}"] if count > 1 else []
         command += [f"--dependency=afterany:{after}"] if after else []
         try:
-            done = self.run(*command, str(script))
+            done = self.run(*command, request.script)
         except FileNotFoundError:
             raise JobRefused(
                 "sbatch was not found. Run this on a login node of a Slurm cluster."
@@ -150,7 +149,9 @@ class SlurmCommands(JobBackend):
         if match := re.search(r"^(?:Submitted batch job )?(\d+)(;\S+)?\s*$", done.stdout, re.M):
             return [f"{match[1]}_{index}" for index in range(count)] if count > 1 else [match[1]]
         text = (done.stderr.strip() or done.stdout.strip() or "sbatch said nothing.")[-2000:]
-        is_our_default = request.walltime is None and request.queue not in self._without_walltime
+        is_our_default = (
+            request.has_default_walltime and request.queue not in self._without_walltime
+        )
         if "time limit is invalid" in text and is_our_default:
             self._without_walltime.add(request.queue)  # The partition's own limit then applies.
             raise JobDeferred("")
@@ -159,7 +160,7 @@ class SlurmCommands(JobBackend):
         for pattern, fault in _FAULTS if done.returncode else ():
             if pattern.search(text):
                 raise fault(text)
-        raise (Doubtful if done.returncode else Uncertain)(text)
+        raise (RuntimeError if done.returncode else Uncertain)(text)
 
     def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
         options = ("--noheader", "--all", "--array", "--states=all", f"--format={FIELDS}")
@@ -180,16 +181,17 @@ class SlurmCommands(JobBackend):
     def cancel(self, ids: Sequence[str]) -> None:
         self._checked("scancel", *ids, harmless=r"already complet|Invalid job id")
 
-    def log_of(self, request: Request, job_id: str) -> Path | None:
+    def log(self, job_id: str) -> str | None:
         array, _, index = job_id.partition("_")
-        found = list(Path(request.log_directory).glob(f"tidemill-{array}_{index or '*'}.out"))
+        name = f"tidemill-{array}_{index or '*'}.out"
+        found = [path for folder in self._log_folders.copy() for path in Path(folder).glob(name)]
         if not any(path.stat().st_size for path in found):  # A directive may have named another.
             record = self.run("scontrol", "show", "job", job_id).stdout
             path, number = re.search(r"StdErr=(.+)", record), re.search(r"JobId=(\d+)", record)
             if path and number:
                 pattern = re.sub(r"%\d*j", f"*{number[1]}", glob.escape(path[1]))
                 found += map(Path, glob.glob(re.sub(r"%\d*[A-Za-z]", "*", pattern)))
-        return max(found, key=lambda path: path.stat().st_size, default=None)
+        return logs.tail(max(found, key=lambda path: path.stat().st_size)) if found else None
 
     def close(self) -> None:
         if self._janitor is not None:
@@ -216,8 +218,10 @@ class SlurmCommands(JobBackend):
 
 def sweep(folder: str, timeout: str) -> None:
     """Leave nothing of a cluster whose program has died."""
+    slurm = SlurmCommands(Path(folder), float(timeout))
     try:
-        SlurmCommands(Path(folder), float(timeout)).cancel_all_of(folder)
+        if alive := alive_in(folder, slurm.poll()):
+            slurm.cancel(alive)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -9,7 +9,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from tidemill.cluster.backends.interface import JobBackend, JobPhase, JobRefused, JobStatus
+from tidemill.cluster.backends import logs
+from tidemill.cluster.backends.interface import JobBackend, JobRequest
 from tidemill.cluster.backends.slurm_commands import (
     FIELDS,
     SlurmCommands,
@@ -17,6 +18,7 @@ from tidemill.cluster.backends.slurm_commands import (
     parse_listing,
     srun_prefix,
 )
+from tidemill.cluster.core.job_status import JobPhase, JobRefused, JobStatus
 from tidemill.cluster.options.request import Request
 from tidemill.cluster.options.scripts import shell_script
 
@@ -27,7 +29,6 @@ _NO_ROOM = "the allocation has no cores or memory free"
 
 class SlurmSteps(JobBackend):
     name = "Slurm"
-    has_arrays = has_dependencies = False
 
     def __init__(self, folder: Path, timeout: float) -> None:
         self._allocation = os.environ.get("SLURM_JOB_ID", "")
@@ -39,6 +40,7 @@ class SlurmSteps(JobBackend):
         self._folder = folder
         self._commands = SlurmCommands(folder, timeout)
         self._steps: dict[str, subprocess.Popen[bytes]] = {}
+        self._logs: dict[str, Path] = {}
         self._numbers = itertools.count()
         self._seconds_left: float | None = None
 
@@ -48,24 +50,24 @@ class SlurmSteps(JobBackend):
             prefix += " --overlap"
         return shell_script(request, [], f'{prefix} --job-name="$1" env {command}')
 
-    def submit(self, request: Request, script: Path, count: int, after: str | None) -> list[str]:
+    def submit(self, request: JobRequest) -> str:
         if self._seconds_left is not None and self._seconds_left < _TOO_LATE_SECONDS:
             raise JobRefused(
                 f"The allocation {self._allocation} is about to end. Ask for more time."
             )
         step = f"{self._allocation}+{next(self._numbers)}"
-        script.chmod(0o700)
+        self._logs[step] = Path(request.log_directory, f"{self._name_of(step)}.out")
         unset = ("SLURM_MEM_PER_CPU", "SLURM_MEM_PER_NODE", "SLURM_CPU_BIND")
-        with open(self.log_of(request, step), "wb") as log:
+        with open(self._logs[step], "wb") as log:
             self._steps[step] = subprocess.Popen(
-                [script, self._name_of(step)],
+                [request.script, self._name_of(step)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 env={k: v for k, v in os.environ.items() if not k.startswith(unset)},
                 start_new_session=True,
             )
-        return [step]
+        return step
 
     def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
         options = ("--noheader", f"--jobs={self._allocation}", f"--format={FIELDS}")
@@ -99,5 +101,5 @@ class SlurmSteps(JobBackend):
     def _name_of(self, step: str) -> str:
         return f"{self._folder.name}-{step}"
 
-    def log_of(self, request: Request, job_id: str) -> Path:
-        return Path(request.log_directory, f"{self._name_of(job_id)}.out")
+    def log(self, job_id: str) -> str:
+        return logs.tail(self._logs[job_id])

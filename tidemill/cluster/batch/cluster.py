@@ -4,30 +4,36 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-import subprocess
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tidemill.adaptive.arrivals import Arrivals
 from tidemill.cluster.backends import logs
-from tidemill.cluster.backends.interface import JobBackend
-from tidemill.cluster.batch.fleet import BatchFleet, Seat
-from tidemill.cluster.core.job_table import LEAST_WAIT_SECONDS, Limits
+from tidemill.cluster.backends.calls import BackendCalls
+from tidemill.cluster.backends.interface import JobBackend, JobRequest
+from tidemill.cluster.batch.seats import BatchSeat
+from tidemill.cluster.core.job_status import JobRefused
+from tidemill.cluster.core.job_table import JobTable, Limits, Submit, Traits
+from tidemill.cluster.core.plan import JobShape, Spec
+from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.options.environments import prepare
 from tidemill.cluster.options.request import ALIASES, Options, Request, count, parse_request, switch
-from tidemill.cluster.options.scripts import worker_command
+from tidemill.cluster.options.scripts import shell_script, worker_command
 from tidemill.cluster.spec import SpecCluster
-from tidemill.cluster.specs import Spec
+from tidemill.cluster.specs import shape_of
+from tidemill.config.errors import ConfigError
 from tidemill.config.settings import Settings, load, load_site
 from tidemill.config.units import parse_duration
 from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.protocol.wire.address import interface_if_present
 from tidemill.protocol.wire.connection_file import state_folder
 from tidemill.runtime.scratch import Scratch
+from tidemill.scheduler.port import Notify
 from tidemill.scheduler.server import Scheduler
 
-_LOG_BYTES = 2**16
+_EPILOGUE_SECONDS = 3.0
+_MOST_LOGS = 1000
 _HARMLESS = ("nanny", "use_stdin", "lsf_units")
 _UNSUPPORTED = ("scheduler_cls", "job_cls", "resource_spec", "disk", "ncpus", "mem")
 _MOVED = {
@@ -52,12 +58,16 @@ _LIMITS: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 
 
 class BatchCluster(SpecCluster):
-    config_name: str
+    """A cluster on any batch system, through a ``JobBackend``. See docs/backends.md."""
+
+    config_name = "batch"
+    _has_arrays = False
 
     def __init__(
         self,
         n_workers: int = 0,
         *,
+        backend: JobBackend | None = None,
         name: str | None = None,
         asynchronous: bool = False,
         loop: Any = None,
@@ -71,6 +81,12 @@ class BatchCluster(SpecCluster):
     ) -> None:
         for old in _MOVED.keys() & arguments.keys():
             raise ValueError(f"{type(self).__name__} does not take {old}=. Use {_MOVED[old]}.")
+        has_own = type(self)._make_backend is not BatchCluster._make_backend
+        if not (backend is None if has_own else isinstance(backend, JobBackend)):
+            raise TypeError(
+                f"{type(self).__name__} cannot use backend={backend!r}. Give an instance of a "
+                "subclass of JobBackend, as in BatchCluster(backend=MyBackend(), ...)."
+            )
         self.config_name = config_name or self.config_name
         self._settings = settings = load()
         options = Options(settings, self.config_name, arguments)
@@ -86,7 +102,7 @@ class BatchCluster(SpecCluster):
         options.warn_of_unknown_keys()
         self._scratch = Scratch("run", self._shared or state_folder() / "runs")
         self._folder = Path(self._scratch.path)
-        self._backend = self._make_backend()
+        self._backend = self._make_backend() if backend is None else backend
         logs.forget_old(self._folder)
         template = self._template(request)
         jobs = -(-whole_number(n_workers, "n_workers") // (request.processes * request.nodes))
@@ -121,46 +137,46 @@ class BatchCluster(SpecCluster):
     @property
     def log_directory(self) -> Path:
         """Where the main pool's jobs write their logs. It outlasts the cluster."""
-        assert self.new_spec is not None
-        return Path(self.new_spec["options"]["request"].log_directory)
+        return Path(_request_of(self.new_spec).log_directory)
+
+    @property
+    def workers(self) -> dict[Any, Any]:
+        self._await_start()
+        table = self._provisioner.table
+        taken = (job.seat.name for job in list(table.jobs.values()) if job.nodes)
+        return {name: BatchSeat(name, table) for name in (*list(self.worker_spec), *taken)}
 
     def job_script(self) -> str:
         """The script of the main pool's jobs."""
-        assert self.new_spec is not None
-        return self._script_for(self.new_spec["options"]["request"])
-
-    def _script_for(self, request: Request) -> str:
-        command = worker_command(request, self._folder / "scheduler.json", ["NAME.0"])
-        return self._backend.script(request, command)
+        return self._script_for(_request_of(self.new_spec))
 
     def scale(  # type: ignore[override]  # The order of dask-jobqueue's arguments.
         self, n: int | None = None, jobs: int | None = 0, memory: Any = None, cores: Any = None
     ) -> Any:
         """Have enough jobs for this many workers, this many jobs, this memory and these cores."""
-
-        def wake() -> None:
-            if isinstance(self._fleet, BatchFleet):
-                self._fleet.wake()
-
-        result = super().scale(n or 0, memory=memory, cores=cores, jobs=jobs)
-        self._change_plan(wake)
-        return result
+        return super().scale(n or 0, memory=memory, cores=cores, jobs=jobs)
 
     def new_worker_spec(self) -> dict[Any, Spec]:
         assert self.new_spec is not None
         names = (f"default-{number}" for number in self._job_numbers)
-        return {next(name for name in names if name not in self._worker_spec): self.new_spec}
+        return {next(name for name in names if name not in self.worker_spec): self.new_spec}
 
     def __repr__(self) -> str:
-        states = [f"{seat.state} {seat.reason}".strip() for seat in list(self._instances.values())]
+        seats = self.workers.values() if self._backend_calls else ()
+        states = [f"{seat.state} {seat.reason}".strip() for seat in seats]
         counts = (f", {states.count(state)} {state}" for state in dict.fromkeys(states))
         return f"{super().__repr__()[:-1]}{''.join(counts)})"
 
     def _make_backend(self) -> JobBackend:
         raise NotImplementedError
 
-    def _new_arrivals(self) -> Arrivals:
-        return Arrivals(LEAST_WAIT_SECONDS)
+    def _render(self, request: Request, command: str) -> str:
+        """The script of a job that runs this command."""
+        return shell_script(request, [], command)
+
+    def _script_for(self, request: Request, tokens: Sequence[str] = ("NAME.0",)) -> str:
+        command = worker_command(request, self._folder / "scheduler.json", tokens)
+        return self._render(request, command)
 
     def _read_own_options(self, options: Options) -> None:
         """Take the options that only one batch system has."""
@@ -181,16 +197,14 @@ class BatchCluster(SpecCluster):
         self._script_for(request)  # What cannot be written is refused now, not at the first job.
         workers = request.processes * request.nodes
         group = {"group": [f"-{n}" for n in range(workers)]} if workers > 1 else {}
-        return {"cls": Seat, "options": {"request": request}, **group}
+        return {"cls": BatchSeat, "options": {"request": request}, **group}
 
     def _job_logs(self) -> dict[str, str]:
         found = {}
-        for request, job_id in (
-            list(self._fleet.submitted) if isinstance(self._fleet, BatchFleet) else ()
-        ):
-            with contextlib.suppress(OSError, subprocess.SubprocessError):
-                if path := self._backend.log_of(request, job_id):
-                    found[f"Job {job_id}"] = logs.tail(path, _LOG_BYTES)
+        for job_id in self._provisioner.table.latest_ids(_MOST_LOGS):
+            with contextlib.suppress(Exception):
+                if (text := self._backend.log(job_id)) is not None:
+                    found[f"Job {job_id}"] = text
         return found
 
     def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
@@ -200,30 +214,68 @@ class BatchCluster(SpecCluster):
         merged = Options(self._settings, self.config_name, {**inherited, **options})
         return self._template(self._read_request(merged))
 
-    def _make_fleet(self) -> BatchFleet:
-        return BatchFleet(
-            self._scheduler._driver,
-            self._worker_spec,
-            self._instances,
-            self._templates,
-            self._backend,
-            self._limits,
-            self._folder,
-            self._idle_timeout,
+    def _make_provisioner(self) -> Provisioner:
+        traits = Traits(self._backend.name, self._has_arrays, self._backend.has_dependencies)
+        table = JobTable(self._limits, traits, str(self._folder))
+        return Provisioner(self._port.view, _describe, table, self._idle_timeout or math.inf)
+
+    def _job_backend(self) -> JobBackend:
+        return self._backend
+
+    def _prepare(self, submission: Submit) -> JobRequest:
+        """Write the script. This runs off the loop."""
+        request, script = _request_of(submission.jobs[0].seat.spec), Path(submission.script)
+        try:
+            text = self._script_for(request, [job.token for job in submission.jobs])
+            script.write_text(text, errors="surrogateescape")
+            script.chmod(0o700)
+            Path(request.log_directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+        except (OSError, ConfigError) as error:
+            raise JobRefused(str(error)) from None
+        return JobRequest(
+            seats=tuple(job.seat.name for job in submission.jobs),
+            script=submission.script,
+            name=request.job_name,
+            cores=request.job_cpu,
+            memory=request.memory,
+            nodes=request.nodes,
+            walltime=request.seconds,
+            has_default_walltime=request.walltime is None,
+            queue=request.queue,
+            account=request.account,
+            directives=request.directives,
+            log_directory=request.log_directory,
+            after=submission.after,
         )
 
-    async def _before_jobs(self) -> None:
-        if directory := self._scheduler._run_directory:
-            earlier = await asyncio.to_thread(directory.swap_note, "jobs-folder", str(self._folder))
-            try:
-                if Path(earlier).name.startswith("tidemill-run-"):
-                    await asyncio.to_thread(self._backend.cancel_all_of, earlier)
-            except (OSError, subprocess.SubprocessError) as error:
-                self._scheduler._driver.notify(f"An earlier run may have left jobs: {error}")
+    async def _before_jobs(self, backend: BackendCalls) -> None:
+        earlier = await self._port.swap_note("jobs-folder", str(self._folder))
+        try:
+            if Path(earlier).name.startswith("tidemill-run-"):
+                await backend.cancel_all_of(earlier)
+        except Exception as error:
+            self._port.obey([Notify(f"An earlier run may have left jobs: {error}")])
 
     async def _close(self) -> None:
+        await self._background.close()
+        await self._scheduler.close()
+        jobs = self._provisioner.table.jobs.values()
+        if any(job.nodes and _request_of(job.seat.spec).epilogue for job in jobs):
+            await asyncio.sleep(_EPILOGUE_SECONDS)
         await super()._close()
         self._scratch.remove()
+
+
+def _request_of(spec: Spec | None) -> Request:
+    assert spec is not None
+    request: Request = spec["options"]["request"]
+    return request
+
+
+def _describe(spec: Spec) -> JobShape:
+    request = _request_of(spec)
+    cores = request.job_cpu * request.nodes
+    return JobShape(shape_of(spec), cores, request.seconds, request.lifetime, request.log_directory)
 
 
 def _as_given(value: Any) -> Any:

@@ -14,9 +14,11 @@ class SlurmCluster(BatchCluster):
     """Takes dask-jobqueue's arguments, and ``nodes``. See docs/slurm.md."""
 
     config_name = "slurm"
+    _backend: SlurmCommands | SlurmSteps
 
     def _read_own_options(self, options: Options) -> None:
         self._use_allocation = options.take("use_allocation", switch, False)
+        self._has_arrays = not self._use_allocation
 
     def _read_request(self, options: Options) -> Request:
         request = super()._read_request(options)
@@ -28,6 +30,9 @@ class SlurmCluster(BatchCluster):
     def _make_backend(self) -> JobBackend:
         backend = SlurmSteps if self._use_allocation else SlurmCommands
         return backend(self._folder, self._limits.command_timeout)
+
+    def _render(self, request: Request, command: str) -> str:
+        return self._backend.script(request, command)
 
 
 SLURMCluster = SlurmCluster

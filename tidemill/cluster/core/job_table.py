@@ -1,19 +1,30 @@
-"""Which batch jobs exist, and which to submit or cancel. No I/O and no clock.
+"""Which jobs exist, and which to submit, cancel and poll, whatever the back end.
 
-Each entry of the cluster's plan is a *seat*, which one job after another fills. A job leaves the
-ledger only when the batch system has said that it ended, or has accepted its cancellation, so no
-slow or missing answer can cause a duplicate or a forgotten job.
+A job leaves the table only when the back end has said that it ended, or has accepted its
+cancellation, so no slow or missing answer can cause a duplicate or a forgotten job.
 """
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tidemill.adaptive.limits.budget import Spending
-from tidemill.cluster.backends.interface import EndCause, JobPhase, JobStatus
+from tidemill.cluster.core.job_status import (
+    DeferredInDoubt,
+    EndCause,
+    JobDeferred,
+    JobPhase,
+    JobRefused,
+    JobStatus,
+    TooMany,
+    Uncertain,
+)
+from tidemill.cluster.core.plan import Seat
+from tidemill.scheduler.port import WorkerState
 
-LEAST_WAIT_SECONDS = 2.0  # What a job is taken to need to start, until one has.
 _FAILED_ROUNDS_ALLOWED = 2
 _LONGEST_BACKOFF_SECONDS = 30.0
 _MISSES_ALLOWED = 1
@@ -25,12 +36,14 @@ _EPILOGUE_SECONDS = 60.0
 _NOTICE_SECONDS = 30.0  # What a busy batch system may need to notice that a job has died.
 _VERDICT_SECONDS = 300.0  # And to clear up after it, and say why.
 _MOST_REMEMBERED = 10_000
+_MOST_SHOWN = 200
 _EXIT_SECONDS = 1.0  # From the last node's farewell to the end of its job.
-_STOP_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
 class Limits:
+    """How much a site lets us ask of its batch system."""
+
     poll_interval: float = 10.0
     submit_interval: float = 0.1
     cancel_interval: float = 0.5
@@ -39,13 +52,32 @@ class Limits:
     command_timeout: float = 60.0
 
 
+@dataclass(frozen=True)
+class Traits:
+    """How a back end's jobs behave."""
+
+    name: str
+    has_arrays: bool = False
+    has_dependencies: bool = False
+    # Its jobs are objects in this process, with no queue and no walltime. It says when one is up,
+    # and their workers are known by name. A batch job is up when a node brings its token.
+    is_direct: bool = False
+    least_wait: float = 2.0  # What a job is taken to need to start, until one has.
+    first_backoff: float = 1.0
+    stop_seconds: float = 4.0
+
+
+# A worker that does not stop when asked is killed after a second.
+DIRECT = Traits("The cluster", True, False, True, least_wait=0, first_backoff=0.1, stop_seconds=1.5)
+UNLIMITED = Limits(0, 0, 0, max_pending=10**9, max_array_size=10**9)
+
+
 @dataclass
 class PoolRecord:
     """How a pool's submissions have been going."""
 
     walltime: float
     array_size: int
-    cores: int = 1  # Of each job.
     core_seconds: float = 0.0  # Of the jobs that have ended.
     has_been_accepted: bool = False
     doubts: int = 0
@@ -54,172 +86,168 @@ class PoolRecord:
     last_failure: float = -math.inf
     faults: int = 0
     resume_at: float = -math.inf
-    stopped: str = ""
+    stopped: str = ""  # Why it is given up. Direct jobs are still tried, ever less often.
     explaining: bool = False  # The log that says why it stopped is still being read.
 
 
 @dataclass(eq=False)
 class Job:
     token: str
-    seat: str
-    pool: str
+    seat: Seat
     submitted: float
     is_renewal: bool  # It was submitted only because work remains.
+    script: str
+    index: int  # Its place in its submission.
     id: str | None = None
-    script: str = ""
-    index: int = 0  # Its place in its submission.
     in_flight: bool = True
     phase: JobPhase = JobPhase.PENDING
     state: str = "SUBMITTING"
     reason: str = ""
     not_started_at: float = 0.0  # The last time when it was known not to have started.
     ends: float | None = None
-    left_at: float = math.inf  # When it is believed to have ended, until the batch system says.
+    left_at: float = math.inf  # When it ended, or is believed to have until the back end says.
     misses: int = 0
     nodes: int = 0  # Connected now.
-    has_connected: bool = False
+    workers: dict[WorkerState, None] = field(default_factory=dict)
+    is_up: bool = False  # Or has been.
     spent: bool = False  # It will run no more tasks, so its seat is free.
     cancel_at: float = math.inf
     overdue_at: float = math.inf  # It lost its nodes, and is cancelled if listed as alive by then.
 
     @property
     def is_waiting(self) -> bool:
-        return self.phase is JobPhase.PENDING and not self.has_connected
+        return self.phase is JobPhase.PENDING and not self.is_up
+
+    def is_planned(self, seats: Mapping[Hashable, Seat]) -> bool:
+        seat = seats.get(self.seat.name)
+        return seat is not None and seat.pool == self.seat.pool
 
 
 @dataclass(frozen=True)
-class Submission:
+class Submit:
     pool: str
     jobs: list[Job]
-    after: str | None  # The ids of the jobs that must end first, joined by colons.
+    script: str
+    after: tuple[str, ...]  # The ids of the jobs that must end first.
+
+
+@dataclass(frozen=True)
+class Poll:
+    asked: float
+    expected: list[str]
+
+
+@dataclass(frozen=True)
+class Cancel:
+    ids: list[str]
 
 
 @dataclass(frozen=True)
 class Ending:
     job: Job
-    blame: EndCause
+    cause: EndCause
     died_at_start: bool
 
 
-@dataclass
-class Orders:
-    submit: Submission | None = None
-    cancel: list[str] = field(default_factory=list)
-    poll: bool = False
-
-
 class JobTable:
-    def __init__(self, limits: Limits, has_dependencies: bool = True) -> None:
-        self.limits = limits
-        self._has_dependencies = has_dependencies
+    def __init__(self, limits: Limits, traits: Traits, folder: str = "") -> None:
+        """``folder`` is where the jobs' scripts go."""
+        self.limits, self.traits, self.folder = limits, traits, folder
         self.pools: dict[str, PoolRecord] = {}
         self.jobs: dict[str, Job] = {}
-        self.dormant: set[str] = set()  # Seats that are filled again only for work.
+        self.ended: deque[Job] = deque(maxlen=_MOST_SHOWN)  # The latest first.
+        self.dormant: set[Hashable] = set()  # Seats that are filled again only for work.
         self.strays: set[str] = set()
-        self._ended: dict[str | None, None] = {}  # A listing may still show these as alive.
-        self._serials = itertools.count()
-        # When each kind of command may next be run; never, while one is in flight.
-        self._next = {"submit": -math.inf, "cancel": -math.inf, "poll": -math.inf}
+        self.may_have_strays = False
+        self.may_submit_more = False
+        self.has_news = False  # The back end has asked to be polled.
+        self._ended_ids: dict[str | None, None] = {}  # A poll may still show these as alive.
+        self._cancelling: set[str] = set()
+        self._serials, self._scripts = itertools.count(), itertools.count()
+        # When each kind of command may next be run. For a submission in flight, never.
+        self._submit_at = self._cancel_at = self._poll_at = -math.inf
+        self._is_polling = False
 
-    def plan(self, now: float, seats: Mapping[str, str], idle_for: float) -> Orders:
-        """``seats`` maps each to its pool. ``idle_for`` is how long there has been no work."""
-        orders = Orders()
+    def add_pool(self, name: str, walltime: float) -> None:
+        size = self.limits.max_array_size if self.traits.has_arrays else 1
+        self.pools.setdefault(name, PoolRecord(walltime, size)).walltime = walltime
+
+    def orders(
+        self, now: float, seats: Mapping[Hashable, Seat], idle_for: float
+    ) -> list[Submit | Cancel | Poll]:
+        """``idle_for`` is how long there has been no work."""
         self.dormant &= seats.keys()
-        by_seat: dict[str, list[Job]] = {}
         for job in self.jobs.values():
-            by_seat.setdefault(job.seat, []).append(job)
-            is_needless = idle_for > _PATIENCE_FOR_WORK * self.pools[job.pool].walltime
-            if job.seat not in seats and job.nodes:
-                job.spent = True  # It ends by itself once its workers have retired.
-            elif not job.spent and (job.seat not in seats or self._is_vain(job, is_needless)):
-                job.spent, job.cancel_at = True, now
-        if now >= self._next["submit"]:
-            orders.submit = self._next_submission(now, seats, by_seat, has_work=not idle_for)
-        due = [job.id for job in self.jobs.values() if job.id and now >= job.cancel_at]
-        if (due or self.strays) and now >= self._next["cancel"]:
-            orders.cancel, self._next["cancel"] = [*due, *self.strays], math.inf
-        settled = (job for job in self.jobs.values() if not job.in_flight)
-        if now >= self._next["poll"] and any(
-            now >= j.submitted + _FIRST_POLL_SECONDS for j in settled
-        ):
-            orders.poll, self._next["poll"] = True, math.inf
-        return orders
+            if not job.spent and (not job.is_planned(seats) or self._is_vain(job, idle_for)):
+                self._give_up(job, now)
+        submit = self._next_submission(now, seats, has_work=not idle_for)
+        return [each for each in (submit, self._next_cancel(now), self._next_poll(now)) if each]
 
     def revive(self, pools: Iterable[str]) -> None:
         """More workers have been asked of these pools, so they get another chance."""
-        for health in map(self.pools.__getitem__, pools):
-            health.stopped, health.failed_rounds, health.doubts = "", 0, 0
+        for record in map(self.pools.__getitem__, pools):
+            record.stopped, record.failed_rounds, record.doubts = "", 0, 0
 
-    def rest(self, now: float, seats: Iterable[str]) -> None:
+    def rest(self, now: float, seats: Iterable[Hashable]) -> None:
         """End all jobs, and fill no seat until there is work."""
         self.dormant.update(seats)
         for job in self.jobs.values():
             if not job.spent:
-                job.spent, job.cancel_at = True, math.inf if job.nodes else now
+                self._give_up(job, now)
 
-    def submitted(self, submission: Submission, ids: Sequence[str] | None, now: float) -> None:
-        """Without ids the outcome is uncertain, and the next listings will settle it."""
-        self._next["submit"] = now + self.limits.submit_interval
+    def submitted(self, submission: Submit, outcome: Sequence[str] | Exception, now: float) -> str:
+        """Returns what the user should be told. Polls settle an outcome that is uncertain."""
+        self._submit_at = now + self.limits.submit_interval
+        record = self.pools[submission.pool]
         for index, job in enumerate(submission.jobs):
-            job.id, job.in_flight, job.submitted = ids[index] if ids else None, False, now
-            job.state = "PENDING" if ids else "UNCONFIRMED"
-        if ids:
-            health = self.pools[submission.pool]
-            health.faults, health.has_been_accepted = 0, True
+            job.in_flight, job.submitted, job.state = False, now, "UNCONFIRMED"
+            if not isinstance(outcome, Exception):
+                job.id, job.state = outcome[index], "PENDING"
+            elif isinstance(outcome, (JobRefused, JobDeferred)):
+                del self.jobs[job.token]
+        if not isinstance(outcome, Exception):
+            record.faults, record.has_been_accepted = 0, True
+        elif isinstance(outcome, JobRefused):
+            record.stopped = f"Its job was refused: {outcome}"
+        elif isinstance(outcome, TooMany) and len(submission.jobs) > 1:
+            record.array_size = len(submission.jobs) // 2
         else:
-            self._back_off(submission.pool, now)
-
-    def not_submitted(
-        self, submission: Submission, now: float, refusal: str = "", too_many: bool = False
-    ) -> None:
-        self._next["submit"] = now + self.limits.submit_interval
-        health = self.pools[submission.pool]
-        for job in submission.jobs:
-            del self.jobs[job.token]
-        health.stopped = refusal
-        if too_many and len(submission.jobs) > 1:
-            health.array_size = len(submission.jobs) // 2
-        elif not refusal:
-            self._back_off(submission.pool, now)
-
-    def doubt(self, pool: str, text: str) -> None:
-        """A submission failed in words that we do not know. If none ever worked, they mean no."""
-        health = self.pools[pool]
-        health.doubts += 1
-        if health.doubts > _DOUBTS_ALLOWED and not health.has_been_accepted:
-            health.stopped = f"Its job was refused {health.doubts} times: {text}"
+            return self._note_fault(record, outcome, now)
+        return ""
 
     def cancelled(self, ids: Sequence[str], succeeded: bool, now: float) -> list[Ending]:
-        self._next["cancel"] = now + self.limits.cancel_interval * (1 if succeeded else 4)
+        interval = self.limits.cancel_interval
+        self._cancel_at = now + (interval if succeeded else 4 * (interval or 0.5))
+        self._cancelling.difference_update(ids)
         if not succeeded:
             return []
         self.strays.difference_update(ids)
-        cancelled = set(ids)
-        gone = [job for job in self.jobs.values() if job.id in cancelled]
-        vanished = {job for job in gone if job.misses > _MISSES_ALLOWED}
-        for job in gone:
-            job.state = job.state if job in vanished else "CANCELLED"
-        return [
-            self._end(j, EndCause.ITSELF if j in vanished else EndCause.OUTSIDE, now) for j in gone
-        ]
+        cancelled, endings = set(ids), []
+        for job in [job for job in self.jobs.values() if job.id in cancelled]:
+            has_vanished = job.misses > _MISSES_ALLOWED
+            if not has_vanished:
+                job.state = "COMPLETED" if self.traits.is_direct else "CANCELLED"
+            cause = EndCause.ITSELF if has_vanished else EndCause.OUTSIDE
+            endings.append(self._end(job, cause, now))
+        return endings
 
-    def listed(
-        self, listings: Sequence[JobStatus] | None, asked: float, now: float, folder: str
+    def polled(
+        self, statuses: Sequence[JobStatus] | None, asked: float, now: float
     ) -> list[Ending]:
-        """Take the answer to a poll, or None if there was none. Our scripts are in ``folder``."""
-        self._next["poll"] = now + self.limits.poll_interval
-        if listings is None:
+        """Take the answer to a poll, or None if there was none."""
+        self._is_polling, self._poll_at = False, now + self.limits.poll_interval
+        if statuses is None:
             return []
-        by_id = {listing.id: listing for listing in listings}
-        self._recognise([each for each in listings if each.script.startswith(folder)])
+        by_id = {status.id: status for status in statuses}
+        self._recognise([s for s in statuses if s.script.startswith(self.folder + os.sep)])
         endings = []
         for job in list(self.jobs.values()):
-            listing = by_id.get(job.id or "")
-            if listing is not None:
-                self._update(job, listing, asked)
-                if listing.phase is JobPhase.ENDED:
-                    endings.append(self._end(job, listing.blame, now))
-                elif asked >= job.overdue_at and listing.phase is not JobPhase.ENDING:
+            status = by_id.get(job.id or "")
+            if status is not None:
+                self._update(job, status, asked)
+                if status.phase is JobPhase.ENDED:
+                    endings.append(self._end(job, status.cause, now))
+                elif asked >= job.overdue_at and status.phase is not JobPhase.ENDING:
                     job.cancel_at = now
             elif not job.in_flight and job.submitted < asked and not job.nodes:
                 job.misses += 1
@@ -234,14 +262,10 @@ class JobTable:
         job = self.jobs.get(token)
         if job is None or job.spent:
             return None
-        job.nodes += 1
-        job.has_connected, job.misses, job.cancel_at = True, 0, math.inf
+        job.nodes, job.misses, job.cancel_at = job.nodes + 1, 0, math.inf
         if job.phase is JobPhase.PENDING:
             job.phase, job.state, job.reason = JobPhase.RUNNING, "RUNNING", ""
-        health = self.pools[job.pool]
-        health.failed_rounds, health.stopped, health.last_fault = 0, "", ""
-        health.has_been_accepted = True
-        self.dormant.discard(job.seat)
+        self._come_up(job)
         return job
 
     def disconnected(
@@ -250,8 +274,8 @@ class JobTable:
         job.nodes -= 1
         job.spent = True  # Its nodes are released, and replaced, as one.
         if expired:
-            self.dormant.add(job.seat)
-        if job.nodes:
+            self.dormant.add(job.seat.name)
+        if job.nodes or job.phase is JobPhase.ENDED:
             return
         if in_order:
             job.cancel_at = min(job.cancel_at, now + _EPILOGUE_SECONDS)
@@ -261,130 +285,192 @@ class JobTable:
             job.cancel_at = min(job.cancel_at, now + _VERDICT_SECONDS + self.limits.poll_interval)
             job.left_at = math.inf
 
+    def latest_ids(self, count: int) -> list[str]:
+        return [i for i in (*self._ended_ids, *(job.id for job in self.jobs.values())) if i][
+            -count:
+        ]
+
     def end_of(self, job: Job) -> float:
         """Until the batch system has said, the earliest time at which the job can end."""
-        return job.ends or job.not_started_at + self.pools[job.pool].walltime
+        return job.ends or job.not_started_at + self.pools[job.seat.pool].walltime
 
     def renewal_of(self, job: Job) -> float:
         """When its successor is queued, if there is work then."""
-        walltime = self.pools[job.pool].walltime
+        walltime = self.pools[job.seat.pool].walltime
         return math.inf if walltime == math.inf else self.end_of(job) - _RENEW_IN_LAST * walltime
 
     def spending(self, now: float) -> Spending:
         """An upper bound: a job counts from when it was last known not to have started."""
         spent, cores, unconfirmed = sum(self.core_seconds(now).values()), 0, 0.0
         for job in self.jobs.values():
-            each = self.pools[job.pool].cores
-            cores += each * (now < job.left_at)
-            unconfirmed += each * (now - job.not_started_at) * job.is_waiting
-        return Spending(spent, cores, unconfirmed, _STOP_SECONDS, self.limits.poll_interval)
+            cores += job.seat.shape.cores * (now < job.left_at)
+            unconfirmed += job.seat.shape.cores * (now - job.not_started_at) * job.is_waiting
+        stop, blind = self.traits.stop_seconds, self.limits.poll_interval
+        return Spending(spent, cores, unconfirmed, stop, blind)
 
     def core_seconds(self, now: float) -> dict[str, float]:
-        spent = {pool: health.core_seconds for pool, health in self.pools.items()}
+        spent = {pool: record.core_seconds for pool, record in self.pools.items()}
         for job in self.jobs.values():
-            spent[job.pool] += self._billed(job, now)
+            spent[job.seat.pool] += _billed(job, now)
         return spent
 
     def validate(self) -> None:
-        live = [job for job in self.jobs.values() if not job.spent]
-        for seat, jobs in itertools.groupby(sorted(live, key=lambda j: j.seat), lambda j: j.seat):
-            first, *rest = jobs
-            assert len(rest) <= first.has_connected, f"{seat} has a duplicate"
+        by_seat: dict[Hashable, list[Job]] = {}
+        for job in self.jobs.values():
+            if not job.spent:
+                by_seat.setdefault(job.seat.name, []).append(job)
+        for seat, (first, *rest) in by_seat.items():
+            assert len(rest) <= first.is_up, f"{seat} has a duplicate"
             assert all(job.is_renewal for job in rest), seat
         assert sum(job.is_waiting for job in self.jobs.values()) <= self.limits.max_pending
 
-    def _billed(self, job: Job, now: float) -> float:
-        seconds = 0.0 if job.is_waiting else min(now, job.left_at) - job.not_started_at
-        return self.pools[job.pool].cores * seconds
-
-    def _is_vain(self, job: Job, is_needless: bool) -> bool:
+    def _is_vain(self, job: Job, idle_for: float) -> bool:
+        is_needless = idle_for > _PATIENCE_FOR_WORK * self.pools[job.seat.pool].walltime
         if job.is_renewal and job.is_waiting and is_needless:
-            self.dormant.add(job.seat)
+            self.dormant.add(job.seat.name)
             return True
         return False
 
+    @staticmethod
+    def _give_up(job: Job, now: float) -> None:
+        """A job that has nodes ends by itself, once its workers have retired."""
+        job.spent, job.cancel_at = True, math.inf if job.nodes else now
+
     def _next_submission(
-        self, now: float, seats: Mapping[str, str], by_seat: Mapping[str, list[Job]], has_work: bool
-    ) -> Submission | None:
+        self, now: float, seats: Mapping[Hashable, Seat], has_work: bool
+    ) -> Submit | None:
+        self.may_submit_more = now < self._submit_at
+        if self.may_submit_more:
+            return None
+        by_seat: dict[Hashable, list[Job]] = {}
+        for job in self.jobs.values():
+            by_seat.setdefault(job.seat.name, []).append(job)
         room = self.limits.max_pending - sum(job.is_waiting for job in self.jobs.values())
-        submission = None
-        for seat, pool in seats.items():
-            health, earlier = self.pools[pool], by_seat.get(seat, [])
-            if room <= 0 or health.stopped or now < health.resume_at:
+        submission, traits = None, self.traits
+        for seat in seats.values():
+            record, earlier = self.pools[seat.pool], by_seat.get(seat.name, [])
+            if room <= 0 or (record.stopped and not traits.is_direct) or now < record.resume_at:
                 continue
             live = [job for job in earlier if not job.spent]
-            is_renewal = bool(live) or seat in self.dormant
+            is_renewal = bool(live) or seat.name in self.dormant
             if (is_renewal and not has_work) or (live and not self._is_ending(live, now)):
                 continue
-            if earlier and not (self._has_dependencies and all(job.id for job in earlier)):
+            if earlier and not (traits.has_dependencies and all(job.id for job in earlier)):
                 continue
-            after = ":".join(str(job.id) for job in earlier) or None
+            after = tuple(str(job.id) for job in earlier)
             if submission is None:
-                submission = Submission(pool, [], after)
-            elif after or submission.after or pool != submission.pool:
+                script = os.path.join(self.folder, f"job-{next(self._scripts)}.sh")
+                submission = Submit(seat.pool, [], script, after)
+            elif after or submission.after or seat.pool != submission.pool:
                 continue
-            token = f"{seat}.{next(self._serials)}"
-            job = self.jobs[token] = Job(token, seat, pool, now, is_renewal, not_started_at=now)
-            job.index = len(submission.jobs)
+            token, index = f"{seat.name}.{next(self._serials)}", len(submission.jobs)
+            job = self.jobs[token] = Job(token, seat, now, is_renewal, submission.script, index)
+            job.not_started_at = now
             submission.jobs.append(job)
-            room = min(room - 1, health.array_size - len(submission.jobs))
+            room = min(room - 1, record.array_size - len(submission.jobs))
         if submission is not None:
-            self._next["submit"] = math.inf
+            self._submit_at, self.may_submit_more = math.inf, True
         return submission
 
+    def _next_cancel(self, now: float) -> Cancel | None:
+        due = (j.id for j in self.jobs.values() if j.id and now >= j.cancel_at and not j.workers)
+        ids = [each for each in (*due, *sorted(self.strays)) if each not in self._cancelling]
+        if not ids or now < self._cancel_at:
+            return None
+        self._cancelling.update(ids)
+        if self.limits.cancel_interval:  # Without one, a slow cancellation holds up no other.
+            self._cancel_at = math.inf
+        return Cancel(ids)
+
+    def _next_poll(self, now: float) -> Poll | None:
+        settled = (job for job in self.jobs.values() if not job.in_flight)
+        is_time = not self.traits.is_direct and now >= self._poll_at
+        is_due = is_time and any(now >= job.submitted + _FIRST_POLL_SECONDS for job in settled)
+        if self._is_polling or not (is_due or self.has_news):
+            return None
+        self._is_polling, self.has_news = True, False
+        return Poll(now, [job.id for job in self.jobs.values() if job.id and not job.nodes])
+
     def _is_ending(self, live: list[Job], now: float) -> bool:
-        return len(live) == 1 and live[0].has_connected and now > self.renewal_of(live[0])
+        return len(live) == 1 and live[0].is_up and now > self.renewal_of(live[0])
+
+    def _note_fault(self, record: PoolRecord, error: Exception, now: float) -> str:
+        self._back_off(record, record.faults, now)
+        record.faults += 1
+        is_deferred = isinstance(error, JobDeferred)
+        self.may_have_strays |= not is_deferred
+        if is_deferred and not str(error):
+            return ""
+        what = "A job could not be submitted" if is_deferred else "A submission got no clear answer"
+        record.last_fault = f"{what}: {error}"
+        if isinstance(error, DeferredInDoubt) or not isinstance(error, (JobDeferred, Uncertain)):
+            record.doubts += 1  # Words that we do not know mean no, if nothing ever worked.
+            if record.doubts > _DOUBTS_ALLOWED and not record.has_been_accepted:
+                record.stopped = f"Its job was refused {record.doubts} times: {error}"
+        return f"{what}, and will be tried again if no job came of it: {error}"
 
     def _recognise(self, ours: Sequence[JobStatus]) -> None:
         """Find the jobs of submissions that were never confirmed, even if given up since."""
         known = {job.id for job in self.jobs.values()}
-        for listing in (each for each in ours if each.id not in known):
-            siblings = [job for job in self.jobs.values() if job.script == listing.script]
-            match = [job for job in siblings if job.id is None and job.index == listing.index]
+        for status in (each for each in ours if each.id not in known):
+            siblings = [job for job in self.jobs.values() if job.script == status.script]
+            match = [job for job in siblings if job.id is None and job.index == status.index]
             if match and not match[0].in_flight:
-                match[0].id = listing.id
-            elif (
-                not match and listing.phase is not JobPhase.ENDED and listing.id not in self._ended
-            ):
-                self.strays.add(listing.id)
+                match[0].id = status.id
+            elif not (match or status.phase is JobPhase.ENDED or status.id in self._ended_ids):
+                self.strays.add(status.id)
 
-    def _update(self, job: Job, listing: JobStatus, asked: float) -> None:
-        job.misses = 0
-        if listing.phase is JobPhase.PENDING and job.has_connected:
+    def _update(self, job: Job, status: JobStatus, asked: float) -> None:
+        job.misses, record = 0, self.pools[job.seat.pool]
+        if status.phase is JobPhase.PENDING and job.is_up:
             return  # The answer is older than the connection.
-        job.state, job.reason = listing.state, listing.reason
-        if listing.phase is not JobPhase.UNKNOWN:
-            job.phase = listing.phase
-        if listing.phase is JobPhase.PENDING:
+        job.state, job.reason = status.state or status.phase.name, status.reason
+        if status.phase is not JobPhase.UNKNOWN:
+            job.phase = status.phase
+        if status.phase is JobPhase.PENDING:
             job.not_started_at = asked
-        elif listing.phase is JobPhase.RUNNING:
+        elif status.phase is JobPhase.RUNNING:
             job.left_at = math.inf if asked > job.left_at else job.left_at
-            if listing.seconds_used is not None:  # In whole seconds, rounded down.
-                job.not_started_at = max(job.not_started_at, asked - listing.seconds_used - 1)
-        if listing.seconds_left is not None and listing.phase is JobPhase.RUNNING:
-            job.ends = asked + listing.seconds_left
-            self.pools[job.pool].walltime = listing.limit or self.pools[job.pool].walltime
+            if status.seconds_used is not None:  # In whole seconds, rounded down.
+                job.not_started_at = max(job.not_started_at, asked - status.seconds_used - 1)
+            if status.seconds_left is not None:
+                job.ends = asked + status.seconds_left
+                record.walltime = status.limit or record.walltime
+            if self.traits.is_direct and not job.is_up:
+                self._come_up(job)
+                record.resume_at = -math.inf
 
-    def _end(self, job: Job, blame: EndCause, now: float) -> Ending:
+    def _come_up(self, job: Job) -> None:
+        record = self.pools[job.seat.pool]
+        job.is_up = record.has_been_accepted = True
+        record.failed_rounds, record.stopped, record.last_fault = 0, "", ""
+        self.dormant.discard(job.seat.name)
+
+    def _end(self, job: Job, cause: EndCause, now: float) -> Ending:
+        record = self.pools[job.seat.pool]
         del self.jobs[job.token]
-        self.pools[job.pool].core_seconds += self._billed(job, now)
-        self._ended[job.id] = None
-        if len(self._ended) > _MOST_REMEMBERED:
-            del self._ended[next(iter(self._ended))]
-        job.phase = JobPhase.ENDED
-        health = self.pools[job.pool]
-        died_at_start = (
-            not job.has_connected and not job.spent and blame in (EndCause.ITSELF, EndCause.TIME)
-        )
-        if blame is EndCause.TIME and job.has_connected and not job.spent:
-            self.dormant.add(job.seat)
-        if died_at_start and job.submitted > health.last_failure:  # Side by side, they are one.
-            health.failed_rounds, health.last_failure = health.failed_rounds + 1, now
-            if health.failed_rounds > _FAILED_ROUNDS_ALLOWED:
-                health.stopped = "Its jobs keep ending before a worker connects."
-        return Ending(job, blame, died_at_start)
+        record.core_seconds += _billed(job, now)
+        job.phase, job.left_at = JobPhase.ENDED, now
+        self.ended.appendleft(job)
+        self._ended_ids[job.id] = None
+        if len(self._ended_ids) > _MOST_REMEMBERED:
+            del self._ended_ids[next(iter(self._ended_ids))]
+        is_own_fault = cause in (EndCause.ITSELF, EndCause.TIME)
+        died_at_start = not job.is_up and not job.spent and is_own_fault
+        if cause is EndCause.TIME and job.is_up and not job.spent:
+            self.dormant.add(job.seat.name)
+        if died_at_start and job.submitted > record.last_failure:  # Side by side, they are one.
+            self._back_off(record, record.failed_rounds, now)
+            record.failed_rounds, record.last_failure = record.failed_rounds + 1, now
+            if record.failed_rounds > _FAILED_ROUNDS_ALLOWED:
+                record.stopped = "Its jobs keep ending before a worker connects."
+        return Ending(job, cause, died_at_start)
 
-    def _back_off(self, pool: str, now: float) -> None:
-        health = self.pools[pool]
-        health.resume_at = now + min(2.0 ** min(health.faults, 10), _LONGEST_BACKOFF_SECONDS)
-        health.faults += 1
+    def _back_off(self, record: PoolRecord, earlier_failures: int, now: float) -> None:
+        seconds = self.traits.first_backoff * 2 ** min(earlier_failures, 20)
+        record.resume_at = now + min(seconds, _LONGEST_BACKOFF_SECONDS)
+
+
+def _billed(job: Job, now: float) -> float:
+    seconds = 0.0 if job.is_waiting else min(now, job.left_at) - job.not_started_at
+    return float(job.seat.shape.cores * seconds)

@@ -1,29 +1,59 @@
-"""Tidemill's controller over a Dask cluster."""
+"""Tidemill's controller and provisioner over a Dask cluster, which runs the jobs itself."""
 
 import functools
 import inspect
 import math
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 import distributed
 
 from tidemill.adaptive import explanations
-from tidemill.adaptive.arrivals import Arrivals
-from tidemill.adaptive.sizing.planner import Planner
-from tidemill.adaptive.sizing.resize_rule import Unit
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.cluster import controller
-from tidemill.cluster.specs import worker_names
+from tidemill.cluster.core.events import AddPool, Refresh, ReplacePlan
+from tidemill.cluster.core.plan import JobShape, Spec, worker_names
+from tidemill.cluster.core.provisioner import Provisioner
+from tidemill.cluster.driver import ProvisionerDriver
 from tidemill.config.settings import load
 from tidemill.integrations.dask.mirror import Mirror
+from tidemill.model.resources import Needs
 from tidemill.runtime.machine import core_count
-from tidemill.scheduler.core.durations import Durations
+from tidemill.scheduler.core.state import Rules, SchedulerState
+from tidemill.scheduler.port import Activity, SchedulerView
 
 _LEAST_WAIT_SECONDS = 2.0  # A dask worker is a new interpreter.
 _MEMORY_HEADROOM = 2.0
+
+
+class _DaskView(SchedulerView):
+    """Its stages are the mirror's, and its workers are dask's own."""
+
+    workers: dict[Any, Any]
+
+    def activity(self, worker: Any, is_own: Callable[[Needs], bool] | None) -> Activity:
+        # Dask counts no runs, but a worker's last task shows as a change in what it holds.
+        return Activity(bool(worker.processing), len(worker.has_what), False)
+
+    def workers_for_results(self) -> int:
+        """Dask keeps results nowhere but on workers."""
+        workers = self.workers.values()
+        if not any(each.has_what for each in workers):
+            return 0
+        limit = min(each.memory_limit or math.inf for each in workers)
+        return max(1, math.ceil(_MEMORY_HEADROOM * sum(each.nbytes for each in workers) / limit))
+
+
+class _DaskScaler(PoolScaler):
+    view: _DaskView
+    base_rule: Callable[[float], int]
+
+    def work_target(self, now: float, by_base_rule: int | None = None) -> int:
+        if (seconds := self.settings.target_duration) is not None:
+            return int(self.base_rule(seconds))
+        return max(super().work_target(now), self.view.workers_for_results())
 
 
 class Adaptive(controller.Adaptive):
@@ -37,106 +67,81 @@ class Adaptive(controller.Adaptive):
             )
         if options.get("budget") is not None:
             raise NotImplementedError("A Dask cluster cannot keep to a budget. Remove budget=.")
+        settings = load()
+        rules = Rules(
+            unknown_duration=settings["scheduler.unknown-task-duration"],
+            durations=settings["scheduler.default-task-durations"],
+        )
+        self._shadow = SchedulerState(rules)
+        self._view = _DaskView(self._shadow)
+        self._own_driver = ProvisionerDriver(Provisioner(self._view, _describe))
+        planner = self._own_driver.provisioner.planner
+        planner.main.arrivals.usual_wait = _LEAST_WAIT_SECONDS
+        planner.machine_cores = core_count() * isinstance(cluster, distributed.LocalCluster)
+        self._own_driver.handle(AddPool(planner.main, cluster.new_spec or None, dict))
         self._mirror: Mirror | None = None
-        super().__init__(cluster, *args, **options)
-
-    @property
-    def plan(self) -> set[Any]:
-        return set(self.cluster.plan)
+        super().__init__(cast(controller.Scalable, cluster), *args, **options)
 
     @property
     def observed(self) -> set[Any]:
-        return set(self._workers())
+        return {each.name for each in self._dask.scheduler.workers.values()}
 
     async def scale_down(self, workers: Iterable[Any]) -> None:
         """Dask moves results off a worker before it goes. One that it cannot empty stays."""
-        names, scheduler = set(workers), self.cluster.scheduler
-        if live := [each.address for name, each in self._workers().items() if name in names]:
+        names, scheduler = set(workers), self._dask.scheduler
+        if live := [each.address for each in scheduler.workers.values() if each.name in names]:
             await scheduler.retire_workers(live, close_workers=True, remove=True)
         staying = names & self.observed
-        jobs = [job for job, members in self._jobs(names) if staying.isdisjoint(members)]
-        if inspect.isawaitable(done := self.cluster.scale_down(jobs)):
+        every = ((job, worker_names(job, spec)) for job, spec in self._dask.worker_spec.items())
+        jobs = [job for job, its in every if not names.isdisjoint(its) and staying.isdisjoint(its)]
+        if inspect.isawaitable(done := self._dask.scale_down(jobs)):
             await done
 
-    def _attach(self, cluster: Any) -> PoolScaler:
-        planner = Planner(Arrivals(_LEAST_WAIT_SECONDS))
-        return PoolScaler(planner, planner.main)
+    @property
+    def _dask(self) -> Any:
+        return self.cluster
+
+    @property
+    def _scheduler(self) -> None:
+        return None
+
+    def _driver_of(self, cluster: controller.Scalable) -> ProvisionerDriver:
+        return self._own_driver
+
+    def _make_scaler(self, cluster: controller.Scalable) -> PoolScaler:
+        planner, dask = self._own_driver.provisioner.planner, weakref.proxy(cluster)
+        scaler = _DaskScaler(planner, planner.main, self._settings)
+        scaler.view, scaler.base_rule = self._view, lambda s: dask.scheduler.adaptive_target(s)
+        return scaler
 
     def _survey(self) -> None:
-        scheduler, planner = self.cluster.scheduler, self._scaler.planner
+        scheduler, driver = self._dask.scheduler, self._own_driver
         if not isinstance(scheduler, distributed.Scheduler):
             self.stop()
             raise NotImplementedError("This controller needs the Dask scheduler in this process.")
         if self._mirror is None:
-            settings = load()
-            planner.unknown_seconds = unknown = settings["scheduler.unknown-task-duration"]
-            durations = Durations(settings["scheduler.default-task-durations"], unknown)
             wake = functools.partial(controller.if_alive, weakref.WeakMethod(self._wake))
-            self._mirror = Mirror(scheduler, durations, wake)
+            self._mirror = Mirror(scheduler, self._shadow.stages, self._shadow.durations, wake)
             scheduler.add_plugin(self._mirror)
-            planner.stages = self._mirror.stages
         self._mirror.catch_up()
-        plan, pool = self.plan, planner.main
-        live = plan & self.observed
-        pool.follow(plan, plan - live, live, time.monotonic())
-        pool.threads, pool.ceiling = self._threads_each(), self.maximum
-
-    def _target_of_work(self) -> int:
-        scheduler, scaler = self.cluster.scheduler, self._scaler
-        if self._set_target_duration is not None:
-            return int(scheduler.adaptive_target(self._set_target_duration))
-        wanted = scaler.target(time.monotonic())
-        if self.maximum == math.inf and isinstance(self.cluster, distributed.LocalCluster):
-            wanted = min(wanted, max(1, int(core_count() // scaler.pool.threads)))
-        return max(wanted, self._workers_for_results())
-
-    def _workers_for_results(self) -> int:
-        """Dask keeps results nowhere but on workers."""
-        workers = self._workers().values()
-        if not any(each.has_what for each in workers):
-            return 0
-        limit = min(each.memory_limit or math.inf for each in workers)
-        return max(1, math.ceil(_MEMORY_HEADROOM * sum(each.nbytes for each in workers) / limit))
-
-    def _units(self, names: set[Any]) -> list[Unit]:
-        live, groups = self._workers(), dict[Hashable, tuple[Hashable, ...]]()
-        key: Callable[[Any], Hashable] | None = self.worker_key
-        for job, members in self._jobs(names):
-            first = next((live[name] for name in members if name in live), None)
-            group = (True, key(first)) if key and first else (False, job)
-            groups[group] = groups.get(group, ()) + members
-        units = []
-        for members in groups.values():
-            workers = [live[name] for name in members if name in live]
-            # Dask counts no runs, but a worker's last task shows as a change in what it holds.
-            activity = sum(len(each.has_what) for each in workers)
-            units.append(Unit(members, bool(workers), any(w.processing for w in workers), activity))
-        return units
+        self._view.workers = {each.name: each for each in scheduler.workers.values()}
+        is_same = driver.provisioner.plan.is_equal_to(self._dask.worker_spec)
+        driver.handle(Refresh() if is_same else ReplacePlan(self._dask.worker_spec, ""))
 
     def _explain(self) -> str:
         self._survey()
-        size = explanations.describe_size(self._scaler.pool, time.monotonic(), named=False)
-        kept = ["Dask needs a worker for the results it holds."] * bool(self._workers_for_results())
-        return " ".join([*size, *kept, *self._reasons()])
+        now = time.monotonic()
+        lines = explanations.describe_size(self._scaler.pool, now, named=False)
+        if self._view.workers_for_results():
+            lines.append("Dask needs a worker for the results it holds.")
+        return " ".join([*lines, *explanations.describe_scaler(self._scaler, now)])
 
     def _stop_on_loop(self) -> None:
-        if self._mirror is not None and self.cluster is not None:
-            self.cluster.scheduler.plugins.pop(self._mirror.name, None)
+        if self._mirror is not None and self._dask is not None:
+            self._dask.scheduler.plugins.pop(self._mirror.name, None)
         super()._stop_on_loop()
 
-    def _workers(self) -> dict[Any, Any]:
-        return {each.name: each for each in self.cluster.scheduler.workers.values()}
 
-    def _jobs(self, names: set[Any]) -> list[tuple[Hashable, tuple[Hashable, ...]]]:
-        jobs = (
-            (job, worker_names(job, s)) for job, s in reversed(self.cluster.worker_spec.items())
-        )
-        return [(job, members) for job, members in jobs if not names.isdisjoint(members)]
-
-    def _threads_each(self) -> float:
-        if workers := self._workers().values():
-            return float(sum(each.nthreads for each in workers) / len(workers))
-        spec = self.cluster.new_spec or {}
-        options = spec.get("options", {})
-        threads = options.get("nthreads") or options.get("cores") or 1
-        return float(max(1, threads // len(worker_names("", spec))))
+def _describe(spec: Spec) -> JobShape:
+    options, workers = spec.get("options", {}), len(worker_names("", spec))
+    return JobShape(None, max(workers, options.get("nthreads") or options.get("cores") or 1))

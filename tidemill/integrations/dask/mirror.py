@@ -23,9 +23,11 @@ class _Entry:
 
 
 class Mirror(SchedulerPlugin):
-    def __init__(self, scheduler: Any, durations: Durations, on_demand: Callable[[], None]) -> None:
+    def __init__(
+        self, scheduler: Any, stages: Stages, durations: Durations, on_demand: Callable[[], None]
+    ) -> None:
         self.name = f"tidemill-adaptive-{id(self)}"
-        self.stages = Stages()
+        self.stages = stages
         self._scheduler = scheduler
         self._durations = durations
         self._on_demand = on_demand

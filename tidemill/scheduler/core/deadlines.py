@@ -1,23 +1,22 @@
 """Which pools may start the tasks of each deadline, and what became of them. No I/O."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tidemill.model.resources import deadline_of
-from tidemill.scheduler.core.durations import Kind
 from tidemill.scheduler.core.entities import QUEUED, WAITING, Task, WorkerState
 from tidemill.scheduler.core.stages import Stage
 
 Quota = dict[str, int]  # How many more tasks each pool may start.
+# Stages that were planned together share one. None means anywhere; no entry, nowhere yet.
+Quotas = dict[Stage, Quota | None]
 
 
 @dataclass(eq=False)
 class Deadline:
     began: float
     ends: float
-    # Stages that were planned together share one. None means anywhere; no entry, nowhere yet.
-    quotas: dict[Stage, Quota | None] = field(default_factory=dict)
-    loners: dict[Kind, None] = field(default_factory=dict)  # Recent kinds that had a single task.
+    quotas: Quotas = field(default_factory=dict)
     # Of its tasks, also those that a nearer deadline took over.
     ended: int = 0
     cancelled: int = 0
@@ -28,8 +27,11 @@ class Deadline:
 class Deadlines:
     def __init__(self) -> None:
         self.of: dict[float, Deadline] = {}
-        self.on_count: Callable[[], None] = lambda: None
+        self.has_progressed = False  # The driver resets this.
         self._former: dict[Task, list[Deadline]] = {}  # Of unfinished tasks that were taken over.
+
+    def forget(self, deadline: Deadline) -> None:
+        del self.of[next(number for number, each in self.of.items() if each is deadline)]
 
     def overtaken(self, number: float, tasks: Iterable[Task]) -> list[Task]:
         """Which of these and their ancestors wait for a later deadline, parents first."""
@@ -58,7 +60,7 @@ class Deadlines:
             each.cancelled += is_cancelled
             each.ended += not is_cancelled
             each.last_was_cancelled = is_cancelled
-            self.on_count()
+            self.has_progressed = True
 
     def admit(self, worker: WorkerState, task: Task) -> bool:
         """Whether the task may start there now. If so, it is counted."""

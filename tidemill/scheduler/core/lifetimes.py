@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tidemill.scheduler.core.durations import Durations, Kind
 from tidemill.scheduler.core.entities import Constraint, Node, Task, WorkerState
@@ -18,10 +19,17 @@ _LONGEST_HAND_OVER = 0.25
 _CAUTION = 1.1
 # For this share of its life a node is fresh: no other would give a task much more time.
 _FRESH = 0.1
+_CLOCK_JITTER_SECONDS = 1.5
 
 
 def hand_over_seconds(node: Node) -> float:
     return node.nbytes / _HAND_OVER_BYTES_PER_SECOND + len(node.blobs) * _HAND_OVER_SECONDS_EACH
+
+
+class JobTerms(NamedTuple):
+    walltime: float
+    ends: float
+    longest_stay: float = math.inf  # Of each of its nodes, from when that joins.
 
 
 @dataclass
@@ -60,6 +68,14 @@ class Lifetimes:
         joined = self.of[node].joined if node in self.of else self.now
         self.of[node] = Lifetime(joined, ends, hand_over_seconds(node))
         self.measure(nodes)
+
+    def follow(self, node: Node, terms: JobTerms, nodes: Iterable[Node]) -> None:
+        known = self.of.get(node)
+        ends = min(terms.ends, (known.joined if known else self.now) + terms.longest_stay)
+        if ends == math.inf:
+            self.of.pop(node, None)
+        elif known is None or abs(known.ends - ends) > _CLOCK_JITTER_SECONDS:
+            self.set(node, ends, nodes)
 
     def measure(self, nodes: Iterable[Node]) -> None:
         lives = map(self.of.get, nodes)

@@ -42,7 +42,7 @@ from tidemill.scheduler.core.entities import (
     WorkerState,
 )
 from tidemill.scheduler.core.graph import TaskGraph
-from tidemill.scheduler.core.lifetimes import Lifetimes
+from tidemill.scheduler.core.lifetimes import JobTerms, Lifetimes
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.placement.roster import Roster
 from tidemill.scheduler.core.replicas import Replicas
@@ -54,6 +54,7 @@ from tidemill.scheduler.core.supply import Supply
 # Values no larger than a blob's own record stay inline even when the budget is spent.
 _ALWAYS_INLINE = 256
 _SHORT_GRACE_SECONDS = 1.5
+_NOWHERE = Source("", "", "")
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,21 @@ class Membership:
     reason: str = ""
 
 
+@dataclass
+class _Job:
+    """A batch job whose verdict is still to come."""
+
+    terms: JobTerms
+    suspects: list[tuple[Task, WorkerState]] = field(default_factory=list)  # Of its lost nodes.
+
+
 class SchedulerState:
-    def __init__(self, rules: Rules, spill: Source) -> None:
+    def __init__(self, rules: Rules, spill: Source = _NOWHERE) -> None:
         self._inline_budget = rules.inline_budget
         self._outbox: list[Instruction] = []
         self.nodes: dict[str, Node] = {}
+        self._jobs: dict[str, _Job] = {}
+        self._nodes_of: dict[str, list[Node]] = {}
         self.roster = Roster()
         self.durations = Durations(rules.durations, rules.unknown_duration)
         self.lifetimes = Lifetimes(self.durations)
@@ -248,7 +259,25 @@ class SchedulerState:
 
     def add_node(self, source: Source, persistent: bool, job: str = "") -> Node:
         node = self.nodes[source.address] = Node(source, persistent, job)
+        self._nodes_of.setdefault(job, []).append(node)
         return node
+
+    def nodes_of(self, job: str) -> list[Node]:
+        return list(self._nodes_of.get(job, ()))
+
+    def update_job(self, job: str, terms: JobTerms) -> None:
+        self._jobs.setdefault(job, _Job(terms)).terms = terms
+        for node in self.nodes_of(job):
+            self.lifetimes.follow(node, terms, self.nodes.values())
+            for worker in node.workers:
+                self.roster.set_walltime(worker, terms.walltime)
+
+    def end_job(self, job: str, death: Death | None) -> None:
+        """``death`` is given if the tasks of its lost nodes may have caused it."""
+        suspects = self._jobs.pop(job).suspects if job in self._jobs else []
+        for task, worker in suspects:
+            if death is not None:
+                self.blame.suspect(task, worker, death, ALONE_ON_NODE * (len(suspects) > 1))
 
     def remove_node(self, node: Node, reason: str) -> None:
         crowd = sum(bool(slot.runs) for worker in node.workers for slot in worker.slots)
@@ -256,12 +285,17 @@ class SchedulerState:
             # Without the supervisor's report, the best guess is that each slot ran its first.
             running = [next(iter(slot.runs)) for slot in worker.slots if slot.runs]
             # Only the batch system knows why its job ended, so blame waits for its word.
+            if job := self._jobs.get(node.job):
+                job.suspects += ((worker.runs()[run], worker) for run in running)
             suspects = () if node.job else running
             self.remove_worker(worker, suspects, Death(reason), ALONE_ON_NODE * (crowd > 1))
         for run, holding in self.placement.packing.holdings.items():
             if node in holding.shares:  # Its other ranks would wait for ever.
                 interruptions.interrupt(self._outbox, holding.lead, run, interruptions.EVICTED)
         del self.nodes[node.source.address]
+        self._nodes_of[node.job].remove(node)
+        if not self._nodes_of[node.job]:
+            del self._nodes_of[node.job]
         if self.lifetimes.of.pop(node, None):
             self.lifetimes.measure(self.nodes.values())
         self.retirements.node_gone(node)
@@ -269,7 +303,10 @@ class SchedulerState:
 
     def add_worker(self, info: WorkerInfo) -> WorkerState:
         worker = WorkerState(info, self.nodes[info.node])
+        worker.pool, worker.speed = self.supply.members.get(worker.name, (None, 1.0))
         self.roster.add(worker)
+        if job := self._jobs.get(worker.node.job):
+            self.roster.set_walltime(worker, job.terms.walltime)
         self.placement.set_accepting(worker, True)
         self.supply.worker_arrived()
         self.membership.append(Membership(worker, "joined"))

@@ -1,6 +1,8 @@
 """What workers can ever be had, and so whether a queued task should wait or fail. No I/O."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from tidemill.model.resources import Offer, describe_shortfall, fits
 from tidemill.protocol.messages import Failure
@@ -11,6 +13,18 @@ from tidemill.scheduler.core.placement.roster import Roster
 _MOST_NOTICES = 20  # Until another worker arrives. Each task may have a reason of its own.
 
 
+class Member(NamedTuple):
+    pool: str
+    speed: float
+
+
+class Reach(NamedTuple):
+    """What the one node of a local cluster can come to give a single task."""
+
+    of_pools: Sequence[tuple[Offer | None, Offer]]  # Each pool's offer, and the limits on it.
+    main_cores: float
+
+
 class Supply:
     def __init__(self) -> None:
         # What a worker of each pool offers, or None where workers are started by hand.
@@ -18,9 +32,11 @@ class Supply:
         # Why the cluster has given up starting workers, if it has.
         self.breakdown = ""
         self.healthy: Sequence[Offer] = ()  # The offers of the pools that it has not given up.
-        # Limits offers to what a local cluster's one node can come to have.
-        self.within_reach: Callable[[Iterable[Offer]], list[Offer]] = list
         self.expected = 0  # The workers that those pools plan to have.
+        self.members: Mapping[Hashable, Member] = {}  # The planned workers of all pools.
+        self.reach: Reach | None = None
+        self.free_disk = math.inf  # On that node, when it was last measured.
+        self.awaited = 0  # How many clients wait for workers to arrive.
         self._told: set[str] = set()
 
     def worker_arrived(self) -> None:
@@ -49,12 +65,11 @@ class Supply:
         needs = task.options.constraint.needs
         if not needs or self.offers is None:
             return None
-        is_of_node = any(name in ("cores", "ranks", "disk") for name, _ in needs)
-        limited = self.within_reach if is_of_node else list
-        offers = limited(self.offers)
+        reach = self.reach if any(name in ("cores", "ranks", "disk") for name, _ in needs) else None
+        offers = self._limited(self.offers, reach, roster)
         if any(fits(needs, offer) for offer in offers):
             return None
-        live = limited(worker.offer for worker in roster.workers.values())
+        live = self._limited((each.offer for each in roster.workers.values()), reach, roster)
         if any(fits(needs, offer) for offer in live):
             return None
         fix = "start the cluster with workers that have enough"
@@ -65,6 +80,19 @@ class Supply:
             f"Task {task.key!r} needs {describe_shortfall(needs, [*offers, *live])}. "
             f"Ask for less, or {fix}.",
         )
+
+    def _limited(self, offers: Iterable[Offer], reach: Reach | None, roster: Roster) -> list[Offer]:
+        if reach is None:
+            return list(offers)
+        limited = list[Offer]()
+        for offer in offers:
+            limits = [limit for of_pool, limit in reach.of_pools if of_pool == offer]
+            if not limits:  # Its spec was edited by hand.
+                cores = max(roster.threads, reach.main_cores)
+                limits = [{"cores": cores} if offer["cores"] == math.inf else {}]
+            free = {"disk": self.free_disk} if offer["disk"] == math.inf else {}
+            limited += ({**offer, **limit, **free} for limit in limits)
+        return limited
 
 
 def reason_to_wait(constraint: Constraint, roster: Roster) -> str:

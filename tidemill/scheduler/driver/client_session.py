@@ -103,6 +103,9 @@ class ClientSession:
     ) -> None:
         recorder, function = self._recorder, self._functions[digest]
         options = _options(fields, self._lineage(lineage))
+        needs, provider = options.constraint.needs, self._driver.provider
+        if needs and provider is not None and "disk" in dict(needs):
+            self._state.supply.free_disk = provider.free_disk()
         if recorder is None:
             self._state.submit(self._client, function, kind, options, calls, carried)
         else:
@@ -128,16 +131,16 @@ class ClientSession:
 
     def _on_deadline(self, number: float, seconds: float) -> None:
         now = time.monotonic()
-        self._driver.on_deadline(number, Deadline(now, now + seconds))
+        self._driver.open_deadline(number, Deadline(now, now + seconds))
 
     def _on_bring_forward(self, deadline: float, keys: Sequence[Key]) -> None:
         self._state.bring_forward(deadline, keys)
 
     def _ask_explain_deadline(self, number: float) -> str:
         deadline = self._state.deadlines.of.get(number)
-        if deadline is None:
+        if deadline is None or self._driver.provider is None:
             return "There is no plan for this deadline: it is too old, or there is no cluster."
-        return self._driver.explain_deadline(deadline)
+        return self._driver.provider.explain_deadline(deadline)
 
     def _on_nested(self) -> None:
         self._client.is_nested = True
@@ -249,7 +252,7 @@ class ClientSession:
 
     async def _ask_wait_for_workers(self, count: int) -> str:
         state = self._state
-        self._driver.awaiting_workers += 1
+        state.supply.awaited += 1
         try:
             await self._driver.until(
                 lambda: (
@@ -258,7 +261,7 @@ class ClientSession:
                 )
             )
         finally:
-            self._driver.awaiting_workers -= 1
+            state.supply.awaited -= 1
         return "" if len(state.roster.workers) >= count else state.supply.breakdown
 
     async def _ask_retire_workers(self, names: tuple[Any, ...] | None, most: int | None) -> Any:

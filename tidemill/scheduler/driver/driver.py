@@ -17,14 +17,24 @@ from tidemill.runtime.background import Background
 from tidemill.runtime.collector import GcFreezer
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import ACTIVE, Node, Peer, WorkerState
+from tidemill.scheduler.core.expiry import expire_nodes
 from tidemill.scheduler.core.locks import Locks
-from tidemill.scheduler.core.state import Membership, SchedulerState
+from tidemill.scheduler.core.state import SchedulerState
 from tidemill.scheduler.driver.broadcast import Broadcast
 from tidemill.scheduler.driver.setups import Setups
+from tidemill.scheduler.port import (
+    DeadlineOpened,
+    DeadlineProgressed,
+    DemandChanged,
+    Provider,
+    SchedulerEvent,
+)
 
 logger = logging.getLogger("tidemill.scheduler")
 
 _LOG_LENGTH = 2000
+_EXPIRY_SECONDS = 0.1
+_DEMAND_CHANGED = DemandChanged()
 _NO_POOLS = (
     "This scheduler has no cluster that could plan for a deadline, so the work starts at once."
 )
@@ -32,8 +42,14 @@ _NO_POOLS = (
 
 class SchedulerDriver:
     def __init__(
-        self, state: SchedulerState, store: Store, heartbeat: float, output_rate: int | None
+        self,
+        state: SchedulerState,
+        store: Store,
+        heartbeat: float,
+        output_rate: int | None,
+        close: Callable[[], object],
     ) -> None:
+        self._close = close
         self.heartbeat = heartbeat  # How often nodes are to report.
         self.state = state
         self.store = store
@@ -46,25 +62,15 @@ class SchedulerDriver:
         self.clients: dict[Channel, Node | None] = {}  # With the node, for that of a task.
         self.silence: dict[Node, float] = {}  # Seconds since each node was heard from.
         self.log: deque[tuple[float, Any, str]] = deque(maxlen=_LOG_LENGTH)
-        self.on_membership: list[Callable[[Membership], None]] = []
-        self.on_demand: list[Callable[[], None]] = []
-        self.on_imports: list[Callable[[WorkerState], None]] = []
-        # Its cluster's account of the pools that are to run such tasks, or of them all.
-        self.explain_supply: Callable[[Needs | None], str] = lambda _: ""
-        self.count_planned: Callable[[list[Any]], int] = len  # Of the workers of these names.
-        self.place_worker: Callable[[WorkerState], None] = lambda _: None  # Sets pool and speed.
-        self.on_deadline: Callable[[float, Deadline], None] = lambda *_: self.notify(_NO_POOLS)
-        self.explain_deadline: Callable[[Deadline], str] = lambda _: _NO_POOLS
+        self.listeners: list[Callable[[SchedulerEvent], None]] = []
+        self.provider: Provider | None = None
         self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
-        # Told of a node when it has connected (True), and just before it is removed (False).
-        self.on_node: list[Callable[[Node, bool], None]] = []
-        self.on_breakdown: Callable[[], object] = lambda: None
         self.disconnect_reasons: dict[Node, str] = {}  # Why we are hanging up on a node.
         self.told: set[str] = set()
-        self.awaiting_workers = 0
         self.hash_seed = ""  # Of the worker that joined last.
         self.closing = False
         self._call_ids = itertools.count()
+        self._expiry: asyncio.Task[None] | None = None
         self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
 
     def settle(self) -> None:
@@ -74,6 +80,7 @@ class SchedulerDriver:
         state, channels = self.state, self.channels
         if state.lifetimes.of:
             state.lifetimes.now = time.monotonic()
+            self._expiry = self._expiry or self.background.repeat(self._expire, self.break_down)
         for peer, message in state.settle():
             if channel := channels.get(peer):
                 channel.send(message)
@@ -84,6 +91,23 @@ class SchedulerDriver:
         if state.placement.enqueued:
             state.placement.enqueued = 0
             self.signal_demand()
+        if state.deadlines.has_progressed:
+            state.deadlines.has_progressed = False
+            self.emit(DeadlineProgressed())
+
+    def emit(self, event: SchedulerEvent) -> None:
+        for listener in self.listeners:
+            listener(event)
+
+    def explain_supply(self, needs: Needs | None) -> str:
+        return self.provider.explain(needs) if self.provider else ""
+
+    def open_deadline(self, number: float, deadline: Deadline) -> None:
+        if self.provider is None:
+            self.notify(_NO_POOLS)
+        else:
+            self.state.deadlines.of[number] = deadline
+            self.emit(DeadlineOpened(deadline))
 
     def break_down(self, part: str, error: BaseException) -> None:
         """Something that the cluster needs has failed for good. End it, so that nobody waits."""
@@ -96,12 +120,11 @@ class SchedulerDriver:
                     self.state.graph.fail(task, Failure("RuntimeError", text))
             self.settle()
         finally:
-            self.on_breakdown()
+            self._close()
 
     def signal_demand(self) -> None:
         if self.state.placement.queues:
-            for listener in self.on_demand:
-                listener()
+            self.emit(_DEMAND_CHANGED)
 
     def notify(self, text: str) -> None:
         """Tell every client something that its user should know."""
@@ -122,6 +145,10 @@ class SchedulerDriver:
             self.told.clear()
         self.told.add(text)
         return True
+
+    def turn_away(self, node: Node) -> None:
+        self.channels[node].send(("goodbye",))
+        self.channels[node].close()
 
     def hang_up_on(self, node: Node, reason: str) -> None:
         if channel := self.channels.get(node):
@@ -178,6 +205,12 @@ class SchedulerDriver:
             answer.set_result(None)
         return answer
 
+    async def _expire(self) -> None:
+        await asyncio.sleep(_EXPIRY_SECONDS)
+        if not self.closing:
+            expire_nodes(self.state, time.monotonic())
+            self.settle()
+
     def _spread_news(self) -> None:
         state = self.state
         notices, changes, state.notices, state.membership = state.notices, state.membership, [], []
@@ -190,8 +223,7 @@ class SchedulerDriver:
             self.record(worker.name, f"{text}: {change.reason}" if change.reason else text, level)
             if change.change in ("retired", "lost"):
                 self._hang_up(worker)
-            for listener in self.on_membership:
-                listener(change)
+            self.emit(change)
         self.check_waiters()
 
     def _hang_up(self, worker: WorkerState) -> None:

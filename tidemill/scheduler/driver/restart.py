@@ -26,7 +26,8 @@ async def restart(driver: SchedulerDriver, wait_for_workers: bool) -> str:
     supply = state.supply
 
     def are_back() -> bool:  # One that had no name comes back under another, so they are counted.
-        return len(state.roster.workers) >= driver.count_planned(names)
+        planned = supply.members.keys() & names if driver.provider else names
+        return len(state.roster.workers) >= len(planned)
 
     if not wait_for_workers or not names:
         return ""

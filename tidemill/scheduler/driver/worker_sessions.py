@@ -13,6 +13,7 @@ from tidemill.scheduler.core.blame import Death
 from tidemill.scheduler.core.entities import Slot, WorkerState
 from tidemill.scheduler.core.expiry import cut_off
 from tidemill.scheduler.driver.driver import SchedulerDriver
+from tidemill.scheduler.port import ImportsTimed, NodeJoined, NodeLeft
 
 # How long a dead worker's sockets may stay open, with results still in them.
 _LAST_WORDS_SECONDS = 1.0
@@ -56,8 +57,7 @@ class NodeSession:
         driver.channels[self.node] = channel
         driver.silence[self.node] = 0.0
         channel.send(("welcome", driver.heartbeat, driver.state.replicas.spill.source.address))
-        for listener in driver.on_node:
-            listener(self.node, True)
+        driver.emit(NodeJoined(self.node))
 
     def admit_slot(self, channel: Channel, info: WorkerInfo, index: int) -> SlotSession:
         """A worker joins once all of its slots have connected."""
@@ -97,8 +97,8 @@ class NodeSession:
         if not driver.closing:
             for worker in list(self.node.workers):
                 self._handle_exit(worker)
-            for listener in driver.on_node:
-                listener(self.node, False)
+            was_silent = self.node in driver.disconnect_reasons
+            driver.emit(NodeLeft(self.node, not self.node.workers, was_silent))
             reason = driver.disconnect_reasons.pop(self.node, "lost contact together with its node")
             driver.state.remove_node(self.node, reason)
             driver.settle()
@@ -114,7 +114,6 @@ class NodeSession:
             return
         self._compare_hash_seed(info.hash_seed)
         worker = driver.state.add_worker(info)
-        driver.place_worker(worker)
         for index, session in sessions.items():
             session.slot = worker.slots[index]
             driver.channels[worker.slots[index]] = session.channel
@@ -177,8 +176,7 @@ class NodeSession:
 
     def _on_imported(self, worker: WorkerState, seconds: float) -> None:
         worker.import_seconds += seconds
-        for listener in self._driver.on_imports:
-            listener(worker)
+        self._driver.emit(ImportsTimed(worker))
 
     def _on_answer(self, worker: WorkerState, call_id: int, outcome: Any) -> None:
         answer = self._driver.calls[worker].pop(call_id)

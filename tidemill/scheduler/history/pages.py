@@ -26,7 +26,7 @@ def page(history: RunHistory, name: str) -> Page:
     """One of ``PAGES``, or else only what all of them have."""
     point = history.point()
     common = {
-        **(history.provider.summary() if history.provider else _NO_CLUSTER),
+        **(history.driver.provider.summary() if history.driver.provider else _NO_CLUSTER),
         "started": history.started,
         "now": point._asdict(),
         "failed": history.errors.failed,
@@ -88,7 +88,7 @@ def _workers(history: RunHistory) -> Page:
 
 
 def _jobs(history: RunHistory) -> Page:
-    jobs = history.provider.jobs() if history.provider else []
+    jobs = history.driver.provider.jobs() if history.driver.provider else []
     return {"jobs": jobs[:_MOST_ROWS], "job_count": len(jobs)}
 
 

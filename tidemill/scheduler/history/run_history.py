@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from tidemill.model.resources import Needs, per_rank, ranks_of
 from tidemill.protocol.messages import Failure
@@ -20,33 +20,16 @@ from tidemill.scheduler.history.errors import Errors
 from tidemill.scheduler.history.kinds import Kinds
 from tidemill.scheduler.history.stream import Stream
 from tidemill.scheduler.history.timeline import Decision, Decisions, Point, Timeline
+from tidemill.scheduler.port import SchedulerEvent, Standing
 
 _SAMPLE_SECONDS = 0.5
 _SOON_SECONDS = 0.05
 _MOST_DEPARTED = 200
 
 
-class Standing(NamedTuple):
-    wanted: int
-    requested: int
-    core_seconds: float
-
-
-class Provider(Protocol):
-    """The cluster that brings a scheduler its workers."""
-
-    def standing(self) -> Standing: ...
-
-    def summary(self) -> dict[str, Any]:
-        """Its ``title``, ``explanation`` and ``pools``."""
-
-    def jobs(self) -> list[dict[str, Any]]: ...
-
-
 class RunHistory:
     def __init__(self, driver: SchedulerDriver) -> None:
         self.driver = driver
-        self.provider: Provider | None = None
         self.started = time.time()
         self.origin = time.monotonic()
         self.timeline = Timeline()
@@ -61,7 +44,7 @@ class RunHistory:
         self._stirred = asyncio.Event()
         driver.state.runs.on_work = self._on_work
         driver.state.graph.on_failure = self._on_failure
-        driver.on_membership.append(self._on_membership)
+        driver.listeners.append(self._on_event)
         driver.background.repeat(self._sample)
 
     @property
@@ -75,7 +58,8 @@ class RunHistory:
     def point(self) -> Point:
         state, now = self.driver.state, self.now
         running, clock = len(state.roster.workers), now + self.origin
-        standing = self.provider.standing() if self.provider else Standing(running, running, 0.0)
+        provider = self.driver.provider
+        standing = provider.standing() if provider else Standing(running, running, 0.0)
         held = max(standing.core_seconds, self._hold(now))
         used = self._used + sum(
             _cores(stage.needs) * (clock * len(stage.started) - sum(stage.started.values()))
@@ -126,6 +110,10 @@ class RunHistory:
 
     def _on_failure(self, task: Task, failure: Failure, dependents: int) -> None:
         self.errors.add(task, failure, dependents, self.now)
+
+    def _on_event(self, event: SchedulerEvent) -> None:
+        if isinstance(event, Membership):
+            self._on_membership(event)
 
     def _on_membership(self, change: Membership) -> None:
         worker = change.worker

@@ -1,0 +1,115 @@
+"""The jobs that a cluster means to have. Each entry is a *seat*, which job after job fills."""
+
+import itertools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Set
+from typing import Any, NamedTuple, TypeAlias
+
+from tidemill.adaptive.pools import MAIN
+from tidemill.model.shape import WorkerShape
+
+Spec: TypeAlias = dict[str, Any]
+
+
+class JobShape(NamedTuple):
+    """What is known of the jobs of a specification before one has run."""
+
+    worker: WorkerShape | None
+    cores: int  # What a job is billed for.
+    walltime: float = math.inf
+    longest_stay: float = math.inf  # Of its workers.
+    log_directory: str = ""
+
+
+class Seat(NamedTuple):
+    name: Hashable
+    pool: str
+    workers: tuple[Hashable, ...]
+    shape: JobShape
+    spec: Spec
+
+
+def worker_names(job: Hashable, spec: Spec) -> tuple[Hashable, ...]:
+    """A job is one worker under the job's name, unless "group" lists suffixes for several."""
+    if "group" in spec:
+        return tuple(f"{job}{suffix}" for suffix in spec["group"])
+    return (job,)
+
+
+def pool_of(spec: Spec) -> str:
+    return str(spec.get("pool", MAIN))
+
+
+class Plan:
+    def __init__(self, describe: Callable[[Spec], JobShape]) -> None:
+        self.specs: dict[Hashable, Spec] = {}  # The public ``worker_spec``, which users may edit.
+        self.seats: dict[Hashable, Seat] = {}
+        self.workers = defaultdict[str, set[Hashable]](set)  # Of each pool.
+        self.seat_of: dict[Hashable, Seat] = {}  # Each worker's.
+        self.version = 0
+        self._describe = describe
+        self._indexed: dict[Hashable, Spec] = {}
+        self._shapes: dict[int, tuple[Spec, JobShape]] = {}
+
+    @property
+    def is_edited(self) -> bool:
+        return not self.is_equal_to(self.specs)
+
+    def is_equal_to(self, specs: dict[Hashable, Spec]) -> bool:
+        specs, indexed = specs.copy(), self._indexed.copy()  # Any thread may ask.
+        is_same = map(operator.is_, specs.values(), indexed.values())
+        return specs.keys() == indexed.keys() and all(is_same)
+
+    def shape_of(self, spec: Spec) -> JobShape:
+        if id(spec) not in self._shapes:
+            self._shapes[id(spec)] = (spec, self._describe(spec))
+        return self._shapes[id(spec)][1]
+
+    def add(self, name: Hashable, spec: Spec) -> None:
+        seat = Seat(name, pool_of(spec), worker_names(name, spec), self.shape_of(spec), spec)
+        self.remove(name)
+        self.specs[name] = self._indexed[name] = spec
+        self.seats[name] = seat
+        self.workers[seat.pool].update(seat.workers)
+        self.seat_of.update(dict.fromkeys(seat.workers, seat))
+        self.version += 1
+
+    def remove(self, name: Hashable) -> None:
+        self.specs.pop(name, None)
+        if seat := self.seats.pop(name, None):
+            del self._indexed[name]
+            self.workers[seat.pool].difference_update(seat.workers)
+            for worker in seat.workers:
+                self.seat_of.pop(worker, None)
+            self.version += 1
+
+    def replace(self, specs: dict[Hashable, Spec]) -> None:
+        specs = specs.copy()
+        for name in {*self.seats, *self.specs}:
+            self.remove(name)
+        for name, spec in specs.items():
+            self.add(name, spec)
+
+    def take_in_edits(self) -> None:
+        if self.is_edited:
+            self.replace(self.specs)
+
+    def keep_shapes_of(self, templates: Iterable[Spec]) -> list[tuple[Spec, JobShape]]:
+        """Those of these and of the plan, each once. The others are forgotten."""
+        specs = {id(spec): spec for spec in (*templates, *self._indexed.values())}
+        self._shapes = {key: (spec, self.shape_of(spec)) for key, spec in specs.items()}
+        return list(self._shapes.values())
+
+    def jobs_of(self, names: Set[Hashable]) -> list[tuple[Hashable, ...]]:
+        """Newest first: of equally idle jobs, the oldest have the most imported and stored."""
+        every = (seat.workers for seat in reversed(self.seats.values()))
+        jobs = [workers for workers in every if not names.isdisjoint(workers)]
+        others = names - set(itertools.chain.from_iterable(jobs))
+        return [*jobs, *((name,) for name in others)]
+
+    def validate(self) -> None:
+        assert self.seats.keys() == self._indexed.keys()
+        assert set(self.seat_of) == {name for seat in self.seats.values() for name in seat.workers}
+        assert set(self.seat_of) == set().union(*self.workers.values())

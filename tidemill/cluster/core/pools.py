@@ -1,0 +1,127 @@
+"""A cluster's pools: resizing their part of the plan, and telling the policy how each stands."""
+
+import math
+import weakref
+from collections.abc import Hashable, Set
+
+from tidemill.adaptive.pools import MAIN, PoolView
+from tidemill.adaptive.sizing.planner import Planner
+from tidemill.adaptive.sizing.resize_rule import Unit
+from tidemill.adaptive.sizing.scaler import PoolScaler
+from tidemill.adaptive.sizing.units import group_into_units
+from tidemill.cluster.core.events import AddPool
+from tidemill.cluster.core.job_table import JobTable
+from tidemill.cluster.core.plan import JobShape, Plan, pool_of, worker_names
+from tidemill.model.resources import Offer
+from tidemill.scheduler.port import Member, Reach, SetSupply
+
+
+class Pools:
+    def __init__(self, planner: Planner, plan: Plan, table: JobTable) -> None:
+        self._planner, self._plan, self._table = planner, plan, table
+        self._view = planner.view
+        self.added: dict[str, AddPool] = {}
+        # Weakly, since a controller that nobody refers to stops.
+        self.scalers = weakref.WeakKeyDictionary[PoolScaler, None]()
+
+    def add(self, pool: AddPool) -> None:
+        name = pool.view.name
+        self.added[name], self._planner.pools[name] = pool, pool.view
+        shape = self._plan.shape_of(pool.template) if pool.template else None
+        self._table.add_pool(name, shape.walltime if shape else math.inf)
+        if pool.scaler is not None:
+            self.scalers[pool.scaler] = None
+
+    def scaler_of(self, pool: PoolView) -> PoolScaler | None:
+        return next((each for each in reversed([*self.scalers]) if each.pool is pool), None)
+
+    def sizes(self) -> dict[str, int]:
+        return {name: len(self._plan.workers[name]) for name in self.added}
+
+    def resize(self, pool: str, workers: int) -> None:
+        """In whole jobs, and to no fewer workers than these."""
+        planned = self._plan.workers[pool]
+        while len(planned) < workers:
+            for name, spec in self.added[pool].new_job().items():
+                self._plan.add(name, spec)
+        if len(planned) > workers:
+            units = group_into_units(self._plan.jobs_of(planned), self._observed, self._view)
+            for unit in sorted(units, key=lambda unit: (unit.arrived, unit.busy)):
+                if len(planned) - len(unit.names) >= workers:
+                    self.drop(set(unit.names))
+
+    def drop(self, names: Set[Hashable]) -> None:
+        for name in names:
+            self._plan.remove(name)
+            if seat := self._plan.seat_of.get(name):
+                self._plan.remove(seat.name)
+
+    def units(
+        self, scaler: PoolScaler, names: Set[Hashable], observed: Set[Hashable] | None = None
+    ) -> list[Unit]:
+        is_own = scaler.is_kept_by if len(self.added) > 1 else None
+        observed = self._observed if observed is None else observed
+        jobs, key = self._plan.jobs_of(names), scaler.settings.worker_key
+        return group_into_units(jobs, observed, self._view, key, is_own)
+
+    def survey(self, requested: Set[Hashable], now: float) -> None:
+        """``requested`` holds the seats that have a job."""
+        present, seat_of = self._view.workers, self._plan.seat_of
+        for name, pool in self._planner.pools.items():
+            planned, template = self._plan.workers[name], self.added[name].template
+            live = planned & present.keys()
+            awaited = {worker for worker in planned - live if seat_of[worker].name in requested}
+            pool.follow(planned, awaited, live, now)
+            pool.has_stopped = bool(self._table.pools[name].stopped)
+            if template is not None:
+                shape = self._plan.shape_of(template)
+                pool.per_job = len(worker_names("", template))
+                pool.offer, pool.cores = self._offer(name, shape), shape.cores / pool.per_job
+                pool.threads = shape.worker.nthreads if shape.worker else pool.cores
+            if pool.offer is None and present:
+                threads = sum(worker.nthreads for worker in present.values())
+                pool.threads = pool.cores = threads / len(present)
+            scaler = self.scaler_of(pool)
+            pool.ceiling = scaler.settings.maximum if scaler else len(planned)
+            pool.floor = scaler.settings.minimum if scaler else len(planned)
+        self._planner.review_reach()
+
+    def supply(self) -> SetSupply:
+        """After a survey."""
+        plan, pools, records = self._plan, self._planner.pools, self._table.pools
+        templates = [pool.template for pool in self.added.values() if pool.template]
+        offers = [self._offer(pool_of(s), shape) for s, shape in plan.keep_shapes_of(templates)]
+        known = [offer for offer in offers if offer is not None]
+        broken = [name for name, record in records.items() if record.stopped and plan.workers[name]]
+        reported = [name for name in broken if not records[name].explaining]
+        healthy = (pool for name, pool in pools.items() if pool.ceiling and name not in reported)
+        members: dict[Hashable, Member] = {}
+        for name, pool in pools.items():
+            members.update(dict.fromkeys(plan.workers[name], Member(name, pool.speed)))
+        reaches = [(pool.offer, pool.reach) for pool in pools.values()]
+        reach = Reach(reaches, pools[MAIN].reach.get("cores", 0))
+        return SetSupply(
+            offers=known if known and len(known) == len(offers) else None,
+            healthy=[pool.offer for pool in healthy if pool.offer],
+            breakdown="\n".join(map(self._describe_breakdown, reported)),
+            expected=sum(len(plan.workers[name]) for name in pools if name not in broken),
+            members=members,
+            reach=reach if self._planner.machine_cores else None,
+            pool_offers=[pool.offer for pool in pools.values() if pool.offer],
+        )
+
+    @property
+    def _observed(self) -> Set[Hashable]:
+        return self._view.workers.keys()
+
+    def _offer(self, pool: str, shape: JobShape) -> Offer | None:
+        if shape.worker is None or self._table.traits.is_direct:
+            return shape.worker.offer if shape.worker else None
+        return {**shape.worker.offer, "walltime": self._table.pools[pool].walltime}
+
+    def _describe_breakdown(self, pool: str) -> str:
+        why = self._table.pools[pool].stopped
+        if not self._table.traits.is_direct:
+            return f"The pool {pool!r} has stopped. {why}"
+        owner = "cluster" if pool == MAIN else f"pool {pool!r}"
+        return f"The {owner}'s workers keep failing to start: {why}"

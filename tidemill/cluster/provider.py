@@ -1,0 +1,49 @@
+"""Answers what a scheduler, its clients and its dashboard ask about the cluster."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tidemill.cluster.core.events import Refresh, Survey
+from tidemill.cluster.driver import ProvisionerDriver
+from tidemill.model.resources import Needs
+from tidemill.scheduler.port import Deadline, Standing
+
+
+class ClusterProvider:
+    def __init__(
+        self, driver: ProvisionerDriver, title: str, free_disk: Callable[[], float]
+    ) -> None:
+        self._driver, self._provisioner = driver, driver.provisioner
+        self._title = title
+        self.free_disk = free_disk
+
+    def explain(self, needs: Needs | None) -> str:
+        self._driver.handle(Refresh(replan=True))
+        return self._provisioner.reports.explain(time.monotonic(), needs)
+
+    def explain_deadline(self, deadline: Deadline) -> str:
+        self._driver.handle(Refresh(replan=True))
+        return self._provisioner.deadlines.describe(deadline, time.monotonic())
+
+    def main_pool(self) -> tuple[float, Callable[[Needs], bool] | None]:
+        planner = self._provisioner.planner
+        return planner.main.threads, planner.tasks_of(planner.main)
+
+    def standing(self) -> Standing:
+        provisioner = self._provisioner
+        held = sum(each for each, _ in provisioner.accounts.totals(time.monotonic()).values())
+        return Standing(provisioner.reports.wanted(), len(provisioner.jobs.requested()), held)
+
+    def summary(self) -> dict[str, Any]:
+        self._driver.handle(Survey())
+        provisioner = self._provisioner
+        explanation = provisioner.reports.explain(time.monotonic(), afresh=False)
+        pools = [
+            {"name": name, "running": provisioner.planner.pools[name].live, **vars(bill)}
+            for name, bill in provisioner.accounts.bills.items()
+        ]
+        return {"title": self._title, "explanation": explanation, "pools": pools}
+
+    def jobs(self) -> list[dict[str, Any]]:
+        return [row._asdict() for row in self._provisioner.reports.rows(time.monotonic())]
