@@ -8,7 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tidemill.cluster.backends.slurm_commands import FIELDS, SlurmCommands, parse_listing
+from tidemill.cluster.backends.slurm_commands import (
+    FIELDS,
+    SlurmCommands,
+    parse_job_id,
+    parse_listing,
+)
 from tidemill.cluster.core.job_status import JobPhase, JobStatus
 from tidemill.cluster.options.request import requested_memory, slurm_seconds
 from tidemill.config.text import quote
@@ -78,8 +83,8 @@ class Slurm:
 
     def submit(self, script: Path, options: Sequence[str] = (), argument: str = "") -> str:
         output = self._ask("sbatch", "--parsable", *options, str(script), argument)
-        if match := re.search(r"^(?:Submitted batch job )?(\d+)(;\S+)?\s*$", output, re.M):
-            return match[1]
+        if job_id := parse_job_id(output):
+            return job_id
         raise OSError(f"sbatch gave no job id, but {quote(output)}.")
 
     def cancel_all(self) -> None:

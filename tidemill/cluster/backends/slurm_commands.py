@@ -76,6 +76,11 @@ def sets_memory(request: Request) -> bool:
     return any(re.search(r"--mem(-per-[cg]pu)?\b(?!-)", each) for each in request.directives)
 
 
+def parse_job_id(output: str) -> str | None:
+    match = re.search(r"^(?:Submitted batch job )?(\d+)(;\S+)?\s*$", output, re.M)
+    return match[1] if match else None
+
+
 def parse_listing(line: str) -> JobStatus:
     job_id, state, reason, left, limit, used, script = line.strip().split("|", 6)
     cause = _ENDINGS.get(state.partition(" ")[0])
@@ -146,8 +151,8 @@ class SlurmCommands(JobBackend):
             ) from None
         except subprocess.TimeoutExpired:
             raise Uncertain(f"sbatch did not answer within {self._timeout:g} s.") from None
-        if match := re.search(r"^(?:Submitted batch job )?(\d+)(;\S+)?\s*$", done.stdout, re.M):
-            return [f"{match[1]}_{index}" for index in range(count)] if count > 1 else [match[1]]
+        if job_id := parse_job_id(done.stdout):
+            return [f"{job_id}_{index}" for index in range(count)] if count > 1 else [job_id]
         text = (done.stderr.strip() or done.stdout.strip() or "sbatch said nothing.")[-2000:]
         is_our_default = (
             request.has_default_walltime and request.queue not in self._without_walltime
