@@ -19,10 +19,19 @@ if TYPE_CHECKING:
     from tidemill.client.future import Future
     from tidemill.client.futures.completion import as_completed, fire_and_forget, wait
     from tidemill.client.lock import Lock
+    from tidemill.cluster.backends.interface import JobBackend, JobRequest
     from tidemill.cluster.base import Cluster
+    from tidemill.cluster.batch.cluster import BatchCluster
     from tidemill.cluster.batch.psij import FluxCluster, LSFCluster, PBSCluster
     from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
     from tidemill.cluster.controller import Adaptive
+    from tidemill.cluster.core.job_status import (
+        EndCause,
+        JobDeferred,
+        JobPhase,
+        JobRefused,
+        JobStatus,
+    )
     from tidemill.cluster.local import LocalCluster
     from tidemill.cluster.spec import SpecCluster
     from tidemill.model.commands import CommandFailed, CommandResult
@@ -36,14 +45,22 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Adaptive",
+    "BatchCluster",
     "CancelledError",
     "Client",
     "Cluster",
     "CommandFailed",
     "CommandResult",
+    "EndCause",
     "File",
     "FluxCluster",
     "Future",
+    "JobBackend",
+    "JobDeferred",
+    "JobPhase",
+    "JobRefused",
+    "JobRequest",
+    "JobStatus",
     "KilledWorker",
     "LSFCluster",
     "LocalCluster",
@@ -71,24 +88,32 @@ __all__ = [
 # Names are imported on first use, so that a worker's process loads only what it needs.
 _HOMES = {
     "Adaptive": ".cluster.controller",
+    "BatchCluster": ".cluster.batch.cluster",
     "CancelledError": ".model.errors",
     "Client": ".client.client",
     "Cluster": ".cluster.base",
     "CommandFailed": ".model.commands",
     "CommandResult": ".model.commands",
+    "EndCause": ".cluster.core.job_status",
     "File": ".model.files",
-    "StagingError": ".model.errors",
     "FluxCluster": ".cluster.batch.psij",
-    "LSFCluster": ".cluster.batch.psij",
-    "PBSCluster": ".cluster.batch.psij",
-    "SLURMCluster": ".cluster.batch.slurm",
-    "SlurmCluster": ".cluster.batch.slurm",
     "Future": ".client.future",
+    "JobBackend": ".cluster.backends.interface",
+    "JobDeferred": ".cluster.core.job_status",
+    "JobPhase": ".cluster.core.job_status",
+    "JobRefused": ".cluster.core.job_status",
+    "JobRequest": ".cluster.backends.interface",
+    "JobStatus": ".cluster.core.job_status",
     "KilledWorker": ".model.errors",
+    "LSFCluster": ".cluster.batch.psij",
     "LocalCluster": ".cluster.local",
     "Lock": ".client.lock",
+    "PBSCluster": ".cluster.batch.psij",
+    "SLURMCluster": ".cluster.batch.slurm",
     "Scheduler": ".scheduler.server",
+    "SlurmCluster": ".cluster.batch.slurm",
     "SpecCluster": ".cluster.spec",
+    "StagingError": ".model.errors",
     "Status": ".model.status",
     "TimeoutError": "builtins",
     "Unschedulable": ".model.errors",

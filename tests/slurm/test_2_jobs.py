@@ -11,8 +11,9 @@ import pytest
 from tests.slurm.conftest import wait_until
 from tests.support import write_script
 from tests.tasks import held, inc, large, notes
-from tidemill import Client, PBSCluster, Unschedulable, wait
+from tidemill import Client, PBSCluster, SlurmCluster, Unschedulable, wait
 from tidemill.protocol.wire.address import split_address
+from tidemill.testing import check_backend
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -380,11 +381,14 @@ def test_an_existing_allocation_is_used_instead_of_submitting(slurm, tmp_path):
     source = """
         import socket
         from tidemill import Client, SlurmCluster
+        from tidemill.testing import check_backend
         with SlurmCluster(cores=2, memory="1GB", nodes=2, use_allocation=True) as cluster:
             cluster.scale(jobs=1)
             with Client(cluster) as client:
                 client.wait_for_workers(4)
                 print(sorted(client.run(socket.gethostname).values()))
+        with SlurmCluster(cores=1, memory="100MB", use_allocation=True, poll_interval=1) as cluster:
+            check_backend(cluster)
     """
     command = f"{sys.executable} {write_script(tmp_path, source)}"
     slurm.run("sbatch", "--wait", "-N2", "-c2", "--mem=2G", "-o", "out", "--wrap", command)
@@ -411,3 +415,10 @@ def test_the_psij_back_end(slurm, nodes):
     wait_until(lambda: not slurm.jobs())
     with pytest.raises(RuntimeError, match="Invalid partition"):
         slurm.cluster(ThroughPsij, n_workers=1, queue="nope")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
+@pytest.mark.parametrize("cls", [SlurmCluster, ThroughPsij])
+def test_the_back_ends_conform(slurm, cls):
+    with slurm.cluster(cls, queue="short", walltime="00:02:00") as cluster:
+        check_backend(cluster)

@@ -42,9 +42,9 @@ class InstanceBackend(JobBackend):
         return ids
 
     async def poll(self, expected: Sequence[str]) -> list[JobStatus]:
-        statuses = list(self._statuses.values())
-        self._statuses = {each.id: each for each in statuses if each.phase is not JobPhase.ENDED}
-        return statuses
+        known = {job.id for job in self._table.jobs.values()} | self._lives.keys()
+        self._statuses = {key: each for key, each in self._statuses.items() if key in known}
+        return list(self._statuses.values())
 
     async def cancel(self, ids: Sequence[str]) -> None:
         await asyncio.sleep(0)  # A task that is cancelled before its first step would not clean up.
