@@ -16,6 +16,7 @@ PAGES = [
     "docs/geo.md",
     "docs/configuration.md",
     "docs/reliability.md",
+    "docs/backends.md",
 ]
 
 
