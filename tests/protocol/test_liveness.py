@@ -9,6 +9,7 @@ import tidemill
 from tests.support import PATIENCE, until
 from tests.tasks import inc
 from tidemill import CancelledError, Client, LocalCluster, Lock
+from tidemill.protocol.connections.store import Chunk
 from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.channel import SocketChannel
 
@@ -62,7 +63,7 @@ async def test_a_peer_that_has_stopped_reading_is_not_given_up(monkeypatch):
             lambda: SocketChannel(None), *deaf.getsockname()
         )
         channel.end_when_cut(0.2)
-        channel.send(("chunk", bytes(2**24)))
+        channel.send(Chunk(bytes(2**24)))
         await until(lambda: len(checks) > 6 * liveness.CHECKS or not channel.is_open)
         assert channel.is_open
         assert channel.is_behind

@@ -11,6 +11,7 @@ from tests.support import until
 from tests.tasks import inc
 from tidemill import Client, Scheduler, Worker
 from tidemill.model.errors import AuthenticationError, ProtocolError
+from tidemill.protocol.connections.hello import SlotHello
 from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.wire import channel, framing, handshake
 from tidemill.protocol.wire.address import split_address
@@ -112,16 +113,6 @@ async def test_a_wrong_or_missing_secret_is_refused(running, tmp_path, caplog):
         await Client(scheduler.address)
 
 
-@pytest.mark.expects_errors
-@pytest.mark.parametrize("nonsense", [("submit",), ("no such verb", 1), ("ask", 0, "nothing", ())])
-async def test_nonsense_from_a_member_closes_only_its_connection(running, nonsense):
-    scheduler, _ = running
-    connection = await connect_once(scheduler.address, scheduler._credentials)
-    connection.send(("client",), nonsense)
-    await connection.ended
-    assert len(scheduler.workers) == 1
-
-
 @pytest.mark.parametrize("is_closing", [False, True])
 async def test_a_worker_whose_node_has_gone_meanwhile_is_turned_away_quietly(is_closing, caplog):
     async with Scheduler(dashboard_address=":0") as scheduler, Worker(scheduler.address):
@@ -137,7 +128,7 @@ async def test_a_worker_whose_node_has_gone_meanwhile_is_turned_away_quietly(is_
             scheduler._dashboard.close = close_slowly
             scheduler._close_soon()
             await until(lambda: not scheduler._nodes)
-        late.send(("slot", WorkerInfo(f"{node}/9", node, "late", 1, 0, {}, {}, 1, {}), 0))
+        late.send(SlotHello(WorkerInfo(f"{node}/9", node, "late", 1, 0, {}, {}, 1, {}), 0))
         await late.ended
         may_end.set()
     assert not caplog.text

@@ -11,6 +11,7 @@ from tidemill.cli.serving import one_line_errors
 from tidemill.client.client import Client
 from tidemill.config.text import printable
 from tidemill.model.keys import Key, check_key
+from tidemill.protocol.connections.questions import ClusterStatus, ExplainTask
 from tidemill.scheduler.reporting.explanations import no_such_task
 
 
@@ -30,7 +31,7 @@ def command(
         one_line_errors(),
         Client(address, timeout=timeout, scheduler_file=scheduler_file) as client,
     ):
-        status = client._reply(client._ask("status"), timeout=timeout)
+        status = client._reply(client._ask(ClusterStatus()), timeout=timeout)
         if task is not None:
             status["explanation"] = _explain(client, task, timeout)
     if as_json:
@@ -42,7 +43,7 @@ def command(
 def _explain(client: Client, text: str, timeout: str) -> str:
     keys = _readings(text)
     for key in keys:
-        answer: str = client._reply(client._ask("explain", key), timeout=timeout)
+        answer: str = client._reply(client._ask(ExplainTask(key)), timeout=timeout)
         if answer != no_such_task(key):
             return answer
     return no_such_task(keys[0])

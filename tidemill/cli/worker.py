@@ -11,9 +11,9 @@ import click
 
 from tidemill.cli.serving import one_line_errors, prepare_to_serve
 from tidemill.config.settings import load
+from tidemill.protocol.connections.launch import WorkerSettings
 from tidemill.protocol.wire.address import interface_address, interface_if_present
 from tidemill.runtime.machine import core_count
-from tidemill.worker.executor.context import WorkerSettings
 from tidemill.worker.shared.options import parse_resource_pairs, worker_shape
 from tidemill.worker.supervisor.forkserver import start_fork_server
 
@@ -59,7 +59,8 @@ def command(**options: Any) -> None:
 async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **given: Any) -> None:
     from tidemill.protocol.wire.rendezvous import Rendezvous
     from tidemill.worker.nodes.standalone import StandaloneNode
-    from tidemill.worker.supervisor.launchers import ProcessEnvironment, ProcessLauncher
+    from tidemill.worker.shared.environment import current_environment
+    from tidemill.worker.supervisor.launchers import ProcessLauncher
     from tidemill.worker.supervisor.supervisor import Supervisor
 
     settings = load()
@@ -99,8 +100,8 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     numbered = name and (nworkers > 1 or rank or given["nodes"] > 1)
     names = [f"{name}-{number}" if numbered else name for number in numbers]
     sys.path[:0] = [entry for entry in given["path"] if entry not in sys.path]
-    surroundings = ProcessEnvironment.current(settings)._replace(outlasts_sigterm=bool(job))
-    await StandaloneNode(supervisor, launcher, shape, surroundings).run(names)
+    environment = current_environment(settings)._replace(outlasts_sigterm=bool(job))
+    await StandaloneNode(supervisor, launcher, shape, environment).run(names)
 
 
 def _place_in_job(tokens: str) -> tuple[str, int]:

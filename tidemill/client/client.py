@@ -5,7 +5,7 @@ import concurrent.futures
 import functools
 import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from xxhash import xxh3_128_digest
 
@@ -14,9 +14,7 @@ from tidemill.client.connection import Connection
 from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.future import Future
 from tidemill.client.futures import gathering
-from tidemill.client.futures.nesting import (
-    futures_in,
-)
+from tidemill.client.futures.nesting import futures_in
 from tidemill.client.plugins import check_plugin, note_upload, read_upload
 from tidemill.client.provenance.provenance import sources
 from tidemill.client.session.callbacks import Callbacks
@@ -29,6 +27,22 @@ from tidemill.client.submission.worker_calls import pickled_call, run_results, s
 from tidemill.cluster.base import Cluster
 from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.model.keys import Key
+from tidemill.protocol.connections.client import InWorker
+from tidemill.protocol.connections.questions import (
+    AwaitCopies,
+    CountThreads,
+    Processing,
+    Question,
+    Restart,
+    RetireWorkers,
+    Retry,
+    RunOnWorkers,
+    SchedulerInfo,
+    SetUp,
+    TearDown,
+    WaitForWorkers,
+    WhoHas,
+)
 from tidemill.runtime.loops import running_loop
 from tidemill.runtime.service import Service
 from tidemill.worker.executor.context import current
@@ -39,6 +53,8 @@ _RESTART_TIMEOUTS = 4  # As with dask: this many times the timeout for connectin
 _NO_NANNY = "nanny=True is not supported: supervisors run no user code."
 
 default_clients: list["Client"] = []  # The last that is still open is the default.
+
+T = TypeVar("T")
 
 
 class Client(Service):
@@ -69,7 +85,7 @@ class Client(Service):
         self._connection.share_dask_settings()
         self._submitter = Submitter(self, self._session)
         if (worker := current.worker) is not None:
-            self._session.outbox.send(("in_worker", worker.address))
+            self._session.outbox.send(InWorker(worker.address))
         self._launch()
         if set_as_default:
             default_clients.append(self)
@@ -212,7 +228,7 @@ class Client(Service):
         else:
             shaped = list(map(put, data)) if isinstance(data, (range, Iterator)) else put(data)
         keys = [future.key for future in futures_in(shaped)]
-        answer = self._session.ask("copies", keys)
+        answer = self._session.ask(AwaitCopies(keys))
         return self._reply(answer, asynchronous, lambda _: shaped, timeout)
 
     def cancel(
@@ -236,7 +252,7 @@ class Client(Service):
     def retry(self, futures: Any, asynchronous: bool | None = None) -> Any:
         """Run failed futures again, together with the failed tasks that they depend on."""
         keys = [future.key for future in futures_in(futures)]
-        return self._deliver(self._ask("retry", keys), asynchronous)
+        return self._deliver(self._ask(Retry(keys)), asynchronous)
 
     def get_executor(self, *, pure: bool = False, **options: Any) -> concurrent.futures.Executor:
         """A standard executor whose tasks all have these options of ``submit``."""
@@ -295,7 +311,7 @@ class Client(Service):
         if nanny:
             raise NotImplementedError(_NO_NANNY)
         pickled = pickled_call(function, args, kwargs, wait)
-        answer = self._ask("run", pickled, worker_names(workers))
+        answer = self._ask(RunOnWorkers(pickled, worker_names(workers)))
         return self._reply(answer, None, lambda reply: run_results(on_error, *reply))
 
     def deadline(self, when: Any) -> Deadline:
@@ -309,7 +325,7 @@ class Client(Service):
         """Cancel every future, and replace the workers' processes. Batch jobs are kept."""
         self._require_open()
         self._connection.share_dask_settings()
-        answer = self._ask("restart", bool(wait_for_workers))
+        answer = self._ask(Restart(bool(wait_for_workers)))
         read_sources_again()
         seconds = _RESTART_TIMEOUTS * self._connection.timeout if timeout is None else timeout
         return self._reply(answer, None, _raise_if, seconds, "the workers to come back")
@@ -325,7 +341,7 @@ class Client(Service):
         name = str(name or f"{type(plugin).__name__}-{os.urandom(8).hex()}")
         once = getattr(plugin, "idempotent", False) if idempotent is None else idempotent
         call = pickled_call(set_up, (name, plugin))
-        answer = self._ask("set_up", f"the plugin {name!r}", call, bool(once))
+        answer = self._ask(SetUp(f"the plugin {name!r}", call, bool(once)))
         return self._reply(answer, None, statuses)
 
     def register_worker_plugin(
@@ -344,7 +360,7 @@ class Client(Service):
                 raise ValueError(f"The worker plugin {name!r} does not exist.")
             return statuses(outcomes)
 
-        answer = self._ask("tear_down", f"the plugin {name!r}", pickled_call(tear_down, (name,)))
+        answer = self._ask(TearDown(f"the plugin {name!r}", pickled_call(tear_down, (name,))))
         return self._reply(answer, None, conclude)
 
     def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
@@ -353,7 +369,7 @@ class Client(Service):
 
         name, content = read_upload(filename, load)
         call = pickled_call(receive, (name, content, load))
-        answer = self._ask("set_up", f"the file {name!r}", call, False)
+        answer = self._ask(SetUp(f"the file {name!r}", call, False))
         sources.uploaded[name] = xxh3_128_digest(content)
         note_upload(self._session)
         read_sources_again()
@@ -362,7 +378,7 @@ class Client(Service):
     def wait_for_workers(self, n_workers: int, timeout: Any = None) -> Any:
         count = whole_number(n_workers, "n_workers")
 
-        answer = self._ask("wait_for_workers", count)
+        answer = self._ask(WaitForWorkers(count))
         return self._reply(answer, None, _raise_if, timeout, f"{count} workers")
 
     def retire_workers(
@@ -376,27 +392,27 @@ class Client(Service):
         """Let workers finish, hand over their results and leave. By default, the idle ones."""
         chosen = worker_names(names if workers is None else workers)
         most = None if n is None else whole_number(n, "n")
-        return self._reply(self._ask("retire_workers", chosen, most))
+        return self._reply(self._ask(RetireWorkers(chosen, most)))
 
     def scheduler_info(self, n_workers: int | None = None) -> Any:
         """The scheduler's address and all its workers."""
         scheduler = self._cluster._own_scheduler if self._cluster else None
         if scheduler is not None and self._session.is_open and self._aio is running_loop():
             return _Info(scheduler._info())  # As with dask, this form needs no ``await``.
-        answer = self._ask("scheduler_info")
+        answer = self._ask(SchedulerInfo())
         return self._reply(answer, None, _Info)
 
     def nthreads(self, workers: Any = None) -> Any:
-        return self._reply(self._ask("nthreads", worker_names(workers)))
+        return self._reply(self._ask(CountThreads(worker_names(workers))))
 
     def who_has(self, futures: Any = None) -> Any:
         """For each key, the workers that have its value at hand."""
         keys = None if futures is None else [future.key for future in futures_in(futures)]
-        return self._reply(self._ask("who_has", keys), None, lambda reply: _each(list, reply))
+        return self._reply(self._ask(WhoHas(keys)), None, lambda reply: _each(list, reply))
 
     def processing(self, workers: Any = None) -> Any:
         """For each worker, the keys that it is running or is about to."""
-        answer = self._ask("processing", worker_names(workers))
+        answer = self._ask(Processing(worker_names(workers)))
         return self._reply(answer, None, lambda reply: _each(tuple, reply))
 
     def shutdown(self) -> Any:
@@ -432,9 +448,9 @@ class Client(Service):
     def _waiter(self, asynchronous: bool | None, timeout: Any = None) -> Waiter:
         return Waiter(bool(asynchronous) or self.asynchronous, timeout)
 
-    def _ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
+    def _ask(self, question: Question[T]) -> concurrent.futures.Future[T]:
         self._require_open()
-        return self._session.ask(question, *arguments)
+        return self._session.ask(question)
 
     def _reply(
         self,

@@ -9,6 +9,9 @@ from tidemill.client.session.session import Session
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.config.settings import load
+from tidemill.protocol.connections.client import AddSetup, Ask
+from tidemill.protocol.connections.hello import ClientHello
+from tidemill.protocol.connections.questions import Barrier, Shutdown
 from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.service import Service
@@ -49,7 +52,7 @@ class Connection:
         """Only with this program's own cluster. On another, they would reach others' tasks."""
         if self.cluster is not None and (settings := dask_settings.current_settings()):
             earlier = self.cluster._dask_settings if isinstance(self.cluster, LocalCluster) else {}
-            self.session.outbox.send(("set_up", *dask_settings.setup_for(earlier | settings)))
+            self.session.outbox.send(AddSetup(*dask_settings.setup_for(earlier | settings)))
 
     async def open(self, asynchronous: bool) -> None:
         if self._owns_cluster:
@@ -71,7 +74,7 @@ class Connection:
         assert rendezvous is not None
         socket_channel = await rendezvous.connect(self.timeout)
         socket_channel.end_when_cut(self._silence)
-        socket_channel.send(("client",))
+        socket_channel.send(ClientHello())
         assert rendezvous.credentials is not None
         return await self.session.open(socket_channel, rendezvous.address, rendezvous.credentials)
 
@@ -79,7 +82,7 @@ class Connection:
         if self.session.is_open and not self._owns_cluster:
             # Fire-and-forget tasks that were only just submitted must still get there.
             with contextlib.suppress(OSError):
-                barrier = asyncio.wrap_future(self.session.ask("barrier"))
+                barrier = asyncio.wrap_future(self.session.ask(Barrier()))
                 await asyncio.wait_for(barrier, _FLUSH_SECONDS)
         await self.session.close()
 
@@ -100,7 +103,7 @@ class _RemoteScheduler(Service):
     async def _close(self) -> None:
         with contextlib.suppress(OSError):
             channel = await self._rendezvous.connect(timeout=1.0)
-            channel.send(("client",), ("ask", 0, "shutdown", ()))
+            channel.send(ClientHello(), Ask(0, Shutdown()))
             await asyncio.wait([channel.ended], timeout=_FLUSH_SECONDS)
             channel.abort()
 

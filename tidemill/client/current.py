@@ -3,6 +3,7 @@
 from typing import Any
 
 from tidemill.client.client import Client, default_clients
+from tidemill.protocol.connections.client import Nested
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.worker.executor.context import WorkerContext, current, refuse_on_a_rank
 
@@ -35,7 +36,7 @@ def _client_of(worker: WorkerContext, timeout: Any) -> Client:
             rendezvous = Rendezvous(worker._scheduler_address, credentials=worker._credentials)
             client = _TaskClient(rendezvous, timeout=timeout, set_as_default=False)
             client._session.is_nested = True
-            client._session.outbox.send(("nested",))
+            client._session.outbox.send(Nested())
             client._ensure_started()
             client._asynchronous = True  # For ``async def`` tasks; others have no running loop.
             worker._client = client

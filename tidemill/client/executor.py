@@ -16,6 +16,7 @@ from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.session import INHERITED_FUTURE
 from tidemill.client.session.waiting import Waiter, yield_slot
 from tidemill.client.submission.submitter import Submitter
+from tidemill.protocol.connections.questions import Processing
 from tidemill.runtime.loops import running_loop
 
 _Standard = concurrent.futures.Future[Any]
@@ -91,7 +92,7 @@ class ClientExecutor(concurrent.futures.Executor):
     def _running(self) -> set[Any]:
         with contextlib.suppress(RuntimeError, ConnectionError):  # The client has closed.
             if self._unfinished and not self._client._is_paused():
-                by_worker = self._client._session.ask("processing", None).result()
+                by_worker = self._client._session.ask(Processing(None)).result()
                 return {key for keys in by_worker.values() for key in keys}
         return set()
 

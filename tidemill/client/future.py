@@ -26,6 +26,7 @@ from tidemill.model.errors import FutureCancelledError
 from tidemill.model.files import check_name
 from tidemill.model.keys import Key
 from tidemill.model.wording import Explanation
+from tidemill.protocol.connections.questions import CarryInResult, ExplainTask
 from tidemill.protocol.failures import raisable, restore, serialization_failure
 from tidemill.protocol.messages import CANCELLED, FAILED, STORED, Outcome
 from tidemill.protocol.pickling import carried, input_value
@@ -117,7 +118,7 @@ class Future:
 
     def explain(self) -> Any:
         """Say in plain sentences where the task is, and why it is not running if it is not."""
-        return self.client._reply(self.client._ask("explain", self.key), None, Explanation)
+        return self.client._reply(self.client._ask(ExplainTask(self.key)), None, Explanation)
 
     def add_done_callback(self, fn: Callable[[Future], object]) -> None:
         """Call ``fn(future)`` in a thread of the client's once it is done, however that is."""
@@ -150,7 +151,7 @@ class Future:
         for session in {future.client._session for future in futures}:
             keys = [future.key for future in futures if future.client._session is session]
             with contextlib.suppress(RuntimeError, ConnectionError):  # Its client has closed.
-                session.ask("carry_in_result", address, run, keys).result()
+                session.ask(CarryInResult(address, run, keys)).result()
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         # dask keeps one expression for each token, and that must not hold an earlier future.

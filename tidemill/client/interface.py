@@ -3,10 +3,13 @@
 import asyncio
 import concurrent.futures
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.session import Session
+from tidemill.protocol.connections.questions import Question
+
+T = TypeVar("T")
 
 
 class ClientInterface(Protocol):
@@ -25,7 +28,7 @@ class ClientInterface(Protocol):
 
     def _is_paused(self) -> bool: ...
 
-    def _ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]: ...
+    def _ask(self, question: Question[T]) -> concurrent.futures.Future[T]: ...
 
     def _reply(
         self,

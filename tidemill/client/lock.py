@@ -7,6 +7,8 @@ from tidemill.client.client import Client
 from tidemill.client.current import get_client
 from tidemill.model.arguments import timeout_seconds
 from tidemill.model.keys import Key, check_key
+from tidemill.protocol.connections.client import AbandonLock
+from tidemill.protocol.connections.questions import AcquireLock, IsLocked, ReleaseLock
 
 
 class Lock:
@@ -26,7 +28,7 @@ class Lock:
 
     def locked(self) -> Any:
         client = self._client or get_client()
-        return client._reply(client._ask("is_locked", self.name))
+        return client._reply(client._ask(IsLocked(self.name)))
 
     def __enter__(self) -> Self:
         if (self._client or get_client()).asynchronous:
@@ -61,10 +63,10 @@ class Lock:
 
         async def acquire() -> bool:
             try:
-                answer = client._ask("acquire", self.name, token, seconds)
+                answer = client._ask(AcquireLock(self.name, token, seconds))
                 is_held: bool = await waiter.answer(answer, f"the lock {self.name!r}")
             except BaseException:  # It may have been granted just as we were interrupted.
-                client._session.outbox.send(("unlock", self.name, token))
+                client._session.outbox.send(AbandonLock(self.name, token))
                 raise
             if is_held:
                 self._held.append((client, token))
@@ -76,4 +78,4 @@ class Lock:
         if not self._held:
             raise RuntimeError(f"Released too often: this {self!r} has not been acquired.")
         client, token = self._held.pop()
-        return client._reply(client._ask("unlock", self.name, token), asynchronous)
+        return client._reply(client._ask(ReleaseLock(self.name, token)), asynchronous)

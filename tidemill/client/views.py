@@ -9,6 +9,7 @@ from tidemill.cluster.base import Cluster
 from tidemill.cluster.views import capacity, capacity_of
 from tidemill.config.units import format_size
 from tidemill.dashboard.cards import card
+from tidemill.protocol.connections.questions import SchedulerInfo
 from tidemill.protocol.messages import Failure
 
 _ASK_SECONDS = 1.0
@@ -24,7 +25,7 @@ def client_html(client: ClientInterface, status: str, cluster: Cluster | None) -
         facts |= capacity_of(cluster._own_scheduler)
     elif not client.asynchronous:
         with contextlib.suppress(OSError):  # A view must not hang on a scheduler that is busy.
-            info = client._reply(client._ask("scheduler_info"), timeout=_ASK_SECONDS)
+            info = client._reply(client._ask(SchedulerInfo()), timeout=_ASK_SECONDS)
             facts |= capacity(
                 [(w["nthreads"], w["memory_limit"]) for w in info["workers"].values()]
             )

@@ -1,12 +1,14 @@
-"""The vocabulary of the wire. docs/architecture.md tells who says what, and when.
-
-A message is a tuple whose first item names it. Plain tuples keep the cost for each task low.
-"""
+"""The values that messages carry. The messages themselves are in ``connections``."""
 
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple, TypeAlias
 
-Message: TypeAlias = tuple[Any, ...]
+from tidemill.model.keys import Key
+
+# One task of a submission: its key, its pickled arguments, and the keys of its inputs.
+Call: TypeAlias = tuple[Key, bytes | None, Sequence[Key]]
+# Where output comes from: 1 for stdout, 2 for stderr, or a logger's name and a level.
+Origin: TypeAlias = int | tuple[str, int]
 
 # How a task ended: the pickled value itself if that is small, else a tuple with one of these tags.
 Outcome: TypeAlias = bytes | tuple[Any, ...]
@@ -56,6 +58,13 @@ class Source(NamedTuple):
     address: str
     host: str
     folder: str
+
+
+class FetchProblem(NamedTuple):
+    """Why a blob did not reach a node."""
+
+    is_own_fault: bool  # The node's own, rather than that of the blob's sources.
+    detail: str
 
 
 class WorkerInfo(NamedTuple):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tidemill.model.resources import Needs, Offer
+from tidemill.protocol.connections.node import Death
 from tidemill.scheduler.core import demand
-from tidemill.scheduler.core.blame import Death
 from tidemill.scheduler.core.deadlines import Deadline, Quotas
 from tidemill.scheduler.core.entities import Constraint, Node, WorkerState
 from tidemill.scheduler.core.expiry import cut_off

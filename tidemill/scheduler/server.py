@@ -10,14 +10,22 @@ import os
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, assert_never
 
 from tidemill.config.settings import load
 from tidemill.dashboard.feed import Feed
 from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.keys import Key
-from tidemill.protocol.messages import Message, Source, WorkerInfo
+from tidemill.protocol.connections.hello import (
+    HELLOS,
+    ClientHello,
+    FilesHello,
+    Goodbye,
+    NodeHello,
+    SlotHello,
+)
+from tidemill.protocol.connections.store import GetBlob, PutBlob, RelayBlob
 from tidemill.protocol.storage.file_service import serve_files
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.storage.transfer import Conversation
@@ -36,9 +44,7 @@ from tidemill.protocol.wire.handshake import Credentials
 from tidemill.protocol.wire.network import Listener
 from tidemill.protocol.wire.tls import make_identity
 from tidemill.runtime.server import Server
-from tidemill.scheduler.core.demand import (
-    DEFAULT_TARGET_SECONDS,
-)
+from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS
 from tidemill.scheduler.core.entities import Task, WorkerState
 from tidemill.scheduler.core.state import Rules, SchedulerState
 from tidemill.scheduler.driver.client_session import ClientSession
@@ -254,7 +260,7 @@ class Scheduler(Server):
         driver.broadcast.close()
         driver.check_waiters()
         for channel in [*driver.clients, *(driver.channels[node] for node in driver.silence)]:
-            channel.send(("goodbye",))
+            channel.send(Goodbye())
             channel.close()
         if self._dashboard is not None:
             await self._dashboard.close()
@@ -287,33 +293,33 @@ class Scheduler(Server):
             self._driver, channel, self._identity(), self._close_soon, self._recorder
         )
 
-    def _admit(self, channel: Channel, hello: Message) -> Receiver | None:
-        role, *details = hello
+    def _admit(self, channel: Channel, first: object) -> Receiver | None:
+        hello = HELLOS.parse(first)
         if self._driver.closing:
-            if role in ("client", "node"):
-                channel.send(("goodbye",))
+            if isinstance(hello, ClientHello | NodeHello):
+                channel.send(Goodbye())
             return None
-        if role in ("client", "slot") and self._worker_ttl:
+        if isinstance(hello, ClientHello | SlotHello) and self._worker_ttl:
             channel.end_when_cut(self._worker_ttl)
-        if role == "client":
-            return self._admit_client(channel)
-        if role == "node":
-            source = Source(*details[0])
-            session = self._nodes[source.address] = NodeSession(
-                self._driver, channel, source, *details[1:]
-            )
-            channel.ended.add_done_callback(lambda _: self._nodes.pop(source.address, None))
-            return session
-        if role == "slot":
-            info = WorkerInfo(*details[0])
-            if info.node not in self._state.nodes:  # It went while the worker was starting.
-                return None
-            return self._nodes[info.node].admit_slot(channel, info, details[1])
-        if role == "files":
-            conversation = Conversation(channel)
-            self._driver.background.spawn(serve_files(conversation))
-            return conversation
-        return self._driver.store.serve(channel, hello)
+        match hello:
+            case ClientHello():
+                return self._admit_client(channel)
+            case NodeHello(source):
+                session = self._nodes[source.address] = NodeSession(self._driver, channel, hello)
+                channel.ended.add_done_callback(lambda _: self._nodes.pop(source.address, None))
+                return session
+            case SlotHello(info, slot):
+                if info.node not in self._state.nodes:  # It went while the worker was starting.
+                    return None
+                return self._nodes[info.node].admit_slot(channel, info, slot)
+            case FilesHello():
+                conversation = Conversation(channel)
+                self._driver.background.spawn(serve_files(conversation))
+                return conversation
+            case GetBlob() | PutBlob() | RelayBlob():
+                return self._driver.store.serve(channel, hello)
+            case _:
+                assert_never(hello)
 
     def _identity(self) -> dict[str, Any]:
         return {

@@ -5,13 +5,21 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
 
 from tidemill.model.keys import Key
 from tidemill.model.resources import Offer
 from tidemill.model.shape import WorkerShape
-from tidemill.protocol.messages import PENDING, STORED, Message, Outcome, Source, WorkerInfo
-from tidemill.scheduler.core.blame import Death
+from tidemill.protocol.connections.client import Outcomes
+from tidemill.protocol.connections.node import (
+    TO_NODE,
+    CopyBlob,
+    Death,
+    DeleteBlobs,
+    StopRun,
+    ToNode,
+)
+from tidemill.protocol.connections.slot import TO_SLOT
+from tidemill.protocol.messages import PENDING, STORED, Call, Outcome, Source, WorkerInfo
 from tidemill.scheduler.core.entities import ClientState, Node, Options, Slot, WorkerState
 from tidemill.scheduler.core.invariants import validate
 from tidemill.scheduler.core.state import Rules, SchedulerState
@@ -57,14 +65,12 @@ class SimulatedCluster:
         self._slots: dict[Slot, SimulatedSlot] = {}
         self._links = {spill.address: (self.new_link(), self.new_link())}
 
-    def submit(
-        self, calls: Sequence[Message], kind: str = "task", options: Options = _PLAIN
-    ) -> None:
+    def submit(self, calls: Sequence[Call], kind: str = "task", options: Options = _PLAIN) -> None:
         """Each call is a key, a payload and the keys of its inputs."""
         self.state.submit(self.client, self._function, kind, options, calls)
         self.settle()
 
-    def submit_all(self, batches: Iterable[tuple[str, Sequence[Message]]]) -> None:
+    def submit_all(self, batches: Iterable[tuple[str, Sequence[Call]]]) -> None:
         """Calls of several kinds that arrive in one message."""
         for kind, calls in batches:
             self.state.submit(self.client, self._function, kind, _PLAIN, calls)
@@ -161,15 +167,16 @@ class SimulatedCluster:
         self.state.lifetimes.now = self.clock.now
         for peer, message in self.state.settle():
             if isinstance(peer, ClientState):
-                self.outcomes.update(message[2])
-                for key, outcome in message[2]:
+                assert isinstance(message, Outcomes)
+                self.outcomes.update(message.news)
+                for key, outcome in message.news:
                     if outcome != (PENDING,):
                         self.on_outcome(key)
             elif isinstance(peer, Node):
-                obey = functools.partial(self._obey, peer, *message)
+                obey = functools.partial(self._obey, peer, TO_NODE.parse(message))
                 self._links[peer.source.address][1].send(obey)
             elif slot := self._slots.get(peer):
-                slot.down.send(functools.partial(slot.receive, message))
+                slot.down.send(functools.partial(slot.receive, TO_SLOT.parse(message)))
         changes, self.state.membership = self.state.membership, []
         for change in changes:
             if change.change == "retired":
@@ -218,17 +225,20 @@ class SimulatedCluster:
             self._slots[slot] = SimulatedSlot(self, slot, self._links[info.node][0])
         return worker
 
-    def _obey(self, node: Node, verb: str, *details: Any) -> None:
-        store = self.stores.get(node.source.address)
-        if store is not None and verb == "delete":
-            for name in details[0]:
-                store.pop(name, None)
-        elif store is not None and verb == "interrupt":
-            worker = self.state.roster.workers.get(details[0])
-            if worker and (slot := self._slots.get(worker.slots[details[1]])):
-                slot.interrupt(details[2])
-        elif store is not None and verb == "copy":
-            self.pull(node.source.address, details[0], details[1], told=True)
+    def _obey(self, node: Node, order: ToNode) -> None:
+        """Workers join and leave through the scheduler's state, so other orders need nothing."""
+        if (store := self.stores.get(node.source.address)) is None:
+            return
+        match order:
+            case DeleteBlobs(names):
+                for name in names:
+                    store.pop(name, None)
+            case CopyBlob(name, sources):
+                self.pull(node.source.address, name, sources, told=True)
+            case StopRun(address, index, run):
+                worker = self.state.roster.workers.get(address)
+                if worker and (slot := self._slots.get(worker.slots[index])):
+                    slot.interrupt(run)
 
     def _halt(self, worker: WorkerState) -> list[SimulatedSlot]:
         slots = [self._slots.pop(slot) for slot in worker.slots if slot in self._slots]

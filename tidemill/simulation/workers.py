@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tidemill.protocol.messages import FAILED, MISSING, NOT_READY, STORED, Failure, Message, Outcome
+from tidemill.protocol.connections.slot import Record, Run, RunTasks, ToSlot
+from tidemill.protocol.messages import FAILED, MISSING, NOT_READY, STORED, Failure, Outcome
 from tidemill.scheduler.core.entities import Slot
 from tidemill.scheduler.core.state import SchedulerState
 from tidemill.simulation.clock import Clock, Link
@@ -45,14 +46,14 @@ class SimulatedSlot:
         self.up, self.down = world.new_link(), world.new_link()
         self.alive = True
         self.running = 0
-        self.unsent: list[Message] = []
-        self._batches: deque[Message] = deque()
+        self.unsent: list[Record] = []
+        self._batches: deque[RunTasks] = deque()
         self._barred = self._void = 0
         self._finish: Callable[[bool], None] = lambda _: None
 
-    def receive(self, message: Message) -> None:
-        if message[0] == "tasks" and self.alive:
-            self._batches.append(message[1:])
+    def receive(self, message: ToSlot) -> None:
+        if isinstance(message, RunTasks) and self.alive:  # It needs no functions and no grants.
+            self._batches.append(message)
             self._next_batch()
 
     def interrupt(self, run: int) -> None:
@@ -61,11 +62,11 @@ class SimulatedSlot:
 
     def _next_batch(self) -> None:
         while self._batches and not self.running:
-            epoch, limit, batch = self._batches.popleft()
-            if epoch > self._void:
-                self._next_task(epoch, limit, deque(batch), self._world.clock.now + _BATCH_SECONDS)
+            batch, deadline = self._batches.popleft(), self._world.clock.now + _BATCH_SECONDS
+            if batch.epoch > self._void:
+                self._next_task(batch.epoch, batch.inline_limit, deque(batch.runs), deadline)
 
-    def _next_task(self, epoch: int, limit: int, batch: deque[Message], deadline: float) -> None:
+    def _next_task(self, epoch: int, limit: int, batch: deque[Run], deadline: float) -> None:
         world = self._world
         self.running = 0
         if not batch or epoch <= self._barred or world.clock.now > deadline:
@@ -78,7 +79,7 @@ class SimulatedSlot:
             return
         run, _, payload, references = batch.popleft()
         self.running = run
-        seconds, conclude = self._start(str(run), payload, references or (), limit)
+        seconds, conclude = self._start(str(run), payload or b"", references or (), limit)
 
         def finish(is_interrupted: bool = False) -> None:
             if self.alive and self.running == run:

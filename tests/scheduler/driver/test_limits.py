@@ -5,6 +5,9 @@ import pytest
 from tests.tasks import inc
 from tidemill import Client, LocalCluster
 from tidemill.model.errors import ProtocolError
+from tidemill.protocol.connections.client import Ask
+from tidemill.protocol.connections.hello import ClientHello
+from tidemill.protocol.connections.questions import ExplainTask
 from tidemill.protocol.wire import network
 from tidemill.protocol.wire.address import split_address
 from tidemill.protocol.wire.blocking import BlockingChannel
@@ -15,10 +18,10 @@ async def test_a_client_that_does_not_read_cannot_fill_the_scheduler():
     def ask_without_end(scheduler):
         channel = BlockingChannel.connect(scheduler.address, scheduler._credentials, 10)
         channel._socket.settimeout(1)
-        channel.send(("client",))
+        channel.send(ClientHello())
         with pytest.raises(TimeoutError):  # The scheduler has stopped listening to it.
             for _ in range(100_000):
-                channel.send(("ask", 0, "explain", ("x" * 10_000,)))
+                channel.send(Ask(0, ExplainTask("x" * 10_000)))
         return channel
 
     async with LocalCluster(n_workers=1, dashboard_address=None) as cluster:

@@ -16,6 +16,7 @@ from tidemill.client.session.states import (
 )
 from tidemill.client.session.waiting import Signal, Waiter, yield_slot
 from tidemill.model.errors import FutureCancelledError
+from tidemill.protocol.connections.client import FireAndForget
 from tidemill.protocol.failures import raisable
 from tidemill.runtime.loops import running_loop
 
@@ -53,7 +54,7 @@ async def _wait(futures: list[Future], first: bool, waiter: Waiter) -> DoneAndNo
 def fire_and_forget(obj: Any) -> None:
     """Run these futures' tasks even if the futures are dropped or their client closes."""
     for future in futures_in(obj):
-        future.client._session.outbox.send(("keep", [future.key]))
+        future.client._session.outbox.send(FireAndForget([future.key]))
 
 
 class as_completed:

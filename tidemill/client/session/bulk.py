@@ -5,14 +5,16 @@ import contextlib
 import os
 import tempfile
 import weakref
-from collections.abc import Sequence
-from typing import Any, BinaryIO
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
 
 from tidemill.client.session.session import Session
 from tidemill.client.session.states import FutureState
 from tidemill.client.session.waiting import Waiter
-from tidemill.model.keys import Key
-from tidemill.protocol.messages import FAILED, STORED, Failure, Message, Outcome, Source
+from tidemill.protocol.connections.client import Provide
+from tidemill.protocol.connections.questions import Locate
+from tidemill.protocol.connections.store import GetBlob, PutBlob, RelayBlob
+from tidemill.protocol.messages import FAILED, STORED, Failure, Outcome, Source
 from tidemill.protocol.pickling import Pieces
 from tidemill.protocol.storage.blobs import storing, write_blob, write_pieces
 from tidemill.protocol.storage.store import visible_path
@@ -38,12 +40,14 @@ class Upload:
                 nbytes = write_pieces(self._file, pieces)
         self._outcome: Outcome = (STORED, self._name, nbytes, pickled_type)
 
-    def provide_as(self, key: Key, details: tuple[Any, ...]) -> None:
-        async def send() -> Message:
-            return ("provide", key, await self._send(), details)
+    def provide(self, message_for: Callable[[Outcome], Provide]) -> None:
+        """Tell the scheduler of the value, once that is in its store."""
+
+        async def send() -> Provide:
+            return message_for(await self._send())
 
         if self._file is None:
-            self._session.outbox.send(("provide", key, self._outcome, details))
+            self._session.outbox.send(message_for(self._outcome))
         else:
             self._session.outbox.hold_for(send)
 
@@ -51,10 +55,10 @@ class Upload:
         assert self._file is not None
         session = self._session
         try:
-            async with session.connections.converse(session.address, ("put", self._name)) as peer:
+            async with session.connections.converse(session.address, PutBlob(self._name)) as peer:
                 self._file.seek(0)
                 await peer.send_file(self._file)
-                await peer.next()
+                await peer.confirmation()
         except (OSError, Unavailable) as error:
             return (FAILED, Failure("OSError", f"Could not send a value to the scheduler: {error}"))
         finally:
@@ -80,12 +84,12 @@ async def open_result(
             raise ConnectionError(
                 f"Cannot fetch {what}: {session.ended}. Large results must be read before that."
             )
-        located = await waiter.answer(session.ask("locate", state.key, name, unreadable), what)
+        located = await waiter.answer(session.ask(Locate(state.key, name, unreadable)), what)
         if state.outcome[:2] != (STORED, name):
             return None
         if located is None:
             break
-        sources = [Source(*fields) for fields in located[1]]
+        sources = [Source(*fields) for fields in located]
         for source in sources:
             with contextlib.suppress(FileNotFoundError):
                 if path := visible_path(source, name):
@@ -103,7 +107,7 @@ async def open_result(
 async def _download(session: Session, name: str, sources: Sequence[Source]) -> BinaryIO:
     problems = []
     for source in sources:
-        opening = ("get", name) if source == session.spill else ("relay", name, source.address)
+        opening = GetBlob(name) if source == session.spill else RelayBlob(name, source.address)
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(_nameless_file(session))
             try:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Coroutine, Sized
 from typing import Any, NamedTuple
 
 from tidemill.model.keys import Key
-from tidemill.protocol.messages import UNKNOWN, Lineage, Message
+from tidemill.protocol.connections.client import DefineFunction, DropFunction, FromClient, Submit
+from tidemill.protocol.messages import UNKNOWN, Call, Lineage
 from tidemill.protocol.wire.channel import Channel
 from tidemill.runtime.background import Background
 
@@ -49,16 +50,16 @@ class Outbox:
         self._channel = None
         self._items.clear()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: FromClient) -> None:
         self._items.append((None, message))
         self.wake()
 
-    def submit(self, header: Header, calls: list[Message]) -> None:
+    def submit(self, header: Header, calls: list[Call]) -> None:
         self._items.append((header, calls))
         if not self._awake:
             self.wake()
 
-    def hold_for(self, work: Callable[[], Coroutine[Any, Any, Message]]) -> None:
+    def hold_for(self, work: Callable[[], Coroutine[Any, Any, FromClient]]) -> None:
         """Send the message that ``work`` returns. Later ones wait for it, to keep their order."""
         self._items.append((None, work))
         self.wake()
@@ -89,9 +90,9 @@ class Outbox:
         if self._items or self._backlog:
             self.wake()
 
-    def _take_batch(self) -> tuple[list[Message], Any]:
-        items, messages = self._items, list[Message]()
-        room, open_header, open_calls = CALLS_PER_TURN, None, list[Message]()
+    def _take_batch(self) -> tuple[list[FromClient], Any]:
+        items, messages = self._items, list[FromClient]()
+        room, open_header, open_calls = CALLS_PER_TURN, None, list[Call]()
         while items and room > 0:
             header, content = items.popleft()
             if header is None:
@@ -103,21 +104,22 @@ class Outbox:
             if header is not open_header and header != open_header:
                 self._define(header, messages)
                 open_header, open_calls = header, []
-                messages.append(("submit", *header[:3], *header[4:], open_calls))
+                digest, kind, options, _, lineage, carried = header
+                messages.append(Submit(digest, kind, options, lineage, carried, open_calls))
             open_calls += content
             room -= len(content)
         return messages, None
 
-    def _define(self, header: Header, messages: list[Message]) -> None:
+    def _define(self, header: Header, messages: list[FromClient]) -> None:
         if header.digest in self._defined:
             self._defined.move_to_end(header.digest)
             return
         self._defined[header.digest] = None
-        messages.append(("function", header.digest, header.definition))
+        messages.append(DefineFunction(header.digest, *header.definition))
         if len(self._defined) > _FUNCTIONS_AT_SCHEDULER:
-            messages.append(("function", self._defined.popitem(last=False)[0], None))
+            messages.append(DropFunction(self._defined.popitem(last=False)[0]))
 
-    async def _resume_after(self, work: Callable[[], Coroutine[Any, Any, Message]]) -> None:
+    async def _resume_after(self, work: Callable[[], Coroutine[Any, Any, FromClient]]) -> None:
         try:
             self._items.appendleft((None, await work()))
         finally:

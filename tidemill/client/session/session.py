@@ -10,14 +10,31 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar, assert_never
 
 from tidemill.client.provenance.provenance import sources
 from tidemill.client.session.log_levels import chosen_levels
 from tidemill.client.session.outbox import Outbox
 from tidemill.client.session.states import IS_PENDING, LOCK, FutureState
 from tidemill.model.keys import Key, check_key
-from tidemill.protocol.messages import CANCELLED, FAILED, Failure, Message, Outcome, Source
+from tidemill.protocol.connections.client import (
+    TO_CLIENT,
+    AddSetup,
+    Answer,
+    Ask,
+    ClientWelcome,
+    Notice,
+    Outcomes,
+    Release,
+    Retract,
+    StartBatch,
+    TasksPrinted,
+    Want,
+    WatchSources,
+)
+from tidemill.protocol.connections.hello import Goodbye
+from tidemill.protocol.connections.questions import Cancel, Question
+from tidemill.protocol.messages import CANCELLED, FAILED, Failure, Origin, Outcome, Source
 from tidemill.protocol.pickling import dumps
 from tidemill.protocol.storage.connection_pool import ConnectionPool
 from tidemill.protocol.wire.channel import Channel
@@ -35,6 +52,8 @@ _RELEASED = (CANCELLED, "it was released")
 INHERITED_FUTURE = f"This future cannot be waited for: {INHERITED}."
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 _last_shown: dict[str, int] = {}  # For each scheduler, since this process may have several clients.
+
+T = TypeVar("T")
 
 
 class Session:
@@ -141,18 +160,18 @@ class Session:
             self.check_not_ended()
             if self.holds(key):
                 return self.hold(key)
-            self.outbox.send(("want", [key]))
+            self.outbox.send(Want([key]))
             # A name alone does not tell which work it stands for this time.
             return self.hold_as(key, os.urandom(16) if origin is None else origin)
 
-    def ask(self, question: str, *arguments: Any) -> concurrent.futures.Future[Any]:
+    def ask(self, question: Question[T]) -> concurrent.futures.Future[T]:
         """Send a request now. Cancelling the answer retracts it."""
-        answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        answer: concurrent.futures.Future[T] = concurrent.futures.Future()
         with LOCK:
             self.check_not_ended()
             request = next(self._request_ids)
             self._requests[request] = answer
-            self.outbox.send(("ask", request, question, arguments))
+            self.outbox.send(Ask(request, question))
         answer.add_done_callback(lambda _: self._retract(request))
         return answer
 
@@ -161,28 +180,31 @@ class Session:
     ) -> concurrent.futures.Future[Any]:
         with LOCK:
             keys = [state.key for state in states if self._forget(state, (CANCELLED, reason))]
-            answer = self.ask("cancel", keys, force, reason)
+            answer = self.ask(Cancel(keys, force, reason))
             self._start_batch()
         return answer
 
-    def received(self, messages: Sequence[Message]) -> None:
-        for verb, *details in messages:
-            if verb == "outcomes":
-                self._learn(*details)
-            elif verb == "answer":
-                if answer := self._requests.pop(details[0], None):
-                    with contextlib.suppress(concurrent.futures.InvalidStateError):
-                        answer.set_result(details[1])
-            elif verb == "printed":
-                self._show(*details)
-            elif verb == "notice":
-                show((logger.name, logging.WARNING), details[0].encode(errors="replace"))
-            elif verb == "welcome":
-                self.identity, self.spill = details[0], Source(*details[1])
-                self.is_recorded = bool(self.identity["run_directory"])
-                self._welcomed.set()
-            else:
-                self._disconnect_reason = "its scheduler has closed"
+    def received(self, messages: Sequence[object]) -> None:
+        for message in map(TO_CLIENT.parse, messages):
+            match message:
+                case Outcomes():
+                    self._learn(message.batch, message.news)
+                case Answer(request, value):
+                    if answer := self._requests.pop(request, None):
+                        with contextlib.suppress(concurrent.futures.InvalidStateError):
+                            answer.set_result(value)
+                case TasksPrinted(serial, origin, data):
+                    self._show(serial, origin, data)
+                case Notice(text):
+                    show((logger.name, logging.WARNING), text.encode(errors="replace"))
+                case ClientWelcome(identity, spill):
+                    self.identity, self.spill = identity, spill
+                    self.is_recorded = bool(identity["run_directory"])
+                    self._welcomed.set()
+                case Goodbye():
+                    self._disconnect_reason = "its scheduler has closed"
+                case _:
+                    assert_never(message)
 
     def disconnected(self) -> None:
         assert self._channel is not None
@@ -216,21 +238,21 @@ class Session:
                     del states[key]
                 state.settle(outcome)
 
-    def _show(self, serial: int, origin: Any, data: bytes) -> None:
+    def _show(self, serial: int, origin: Origin, data: bytes) -> None:
         if not self.is_nested and _last_shown.get(self.identity["id"], 0) < serial:
             _last_shown[self.identity["id"]] = serial
             show(origin, data)
 
     def _retract(self, request: int) -> None:
         if self._requests.pop(request, None):
-            self.outbox.send(("retract", request))
+            self.outbox.send(Retract(request))
 
     def _catch_up(self) -> None:
         self._share_log_levels()
         if self.is_recorded and (fresh := sources.read[self._sources_told :]):
             self._sources_told += len(fresh)
             assert self._channel is not None
-            self._channel.send(("sources", fresh))
+            self._channel.send(WatchSources(fresh))
         self._release_some()
 
     def _share_log_levels(self) -> None:
@@ -243,7 +265,7 @@ class Session:
 
             self._levels = levels
             assert self._channel is not None
-            self._channel.send(("set_up", "logging", dumps((forward, (levels,), {}, True))))
+            self._channel.send(AddSetup("logging", dumps((forward, (levels,), {}, True))))
 
     def _release_some(self) -> None:
         if not self.dropped:
@@ -256,7 +278,7 @@ class Session:
                 if not state.references and self._forget(state, _RELEASED):
                     keys.append(state.key)
             if keys:
-                self.outbox.send(("release", keys))
+                self.outbox.send(Release(keys))
                 self._start_batch()
         self.freezer.note(len(self.states))
 
@@ -269,7 +291,7 @@ class Session:
 
     def _start_batch(self) -> None:
         self._batch += 1
-        self.outbox.send(("batch", self._batch))
+        self.outbox.send(StartBatch(self._batch))
 
 
 def _disown_all() -> None:

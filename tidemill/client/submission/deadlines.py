@@ -15,6 +15,8 @@ from tidemill.client.session.session import Session
 from tidemill.config.units import parse_duration
 from tidemill.model.resources import DEADLINE
 from tidemill.model.wording import Explanation
+from tidemill.protocol.connections.client import SetDeadline
+from tidemill.protocol.connections.questions import ExplainDeadline
 
 _LONGEST_SECONDS = 366 * 86400
 _NO_OPTIONS = (0.0, 0, False, (), (), False)
@@ -33,13 +35,13 @@ class Deadline:
         self._client, self._ends = client, now + seconds
         self._due = time.monotonic() + seconds  # The wall clock may be set between two deadlines.
         self._id = float(int.from_bytes(os.urandom(6)) + 1)
-        client._session.outbox.send(("deadline", self._id, seconds))
+        client._session.outbox.send(SetDeadline(self._id, seconds))
         client._session.has_deadlines = True
 
     def explain(self) -> Any:
         """The plan and the bill so far, in plain sentences."""
         client = self._client
-        return client._reply(client._ask("explain_deadline", self._id), None, Explanation)
+        return client._reply(client._ask(ExplainDeadline(self._id)), None, Explanation)
 
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self))

@@ -28,15 +28,18 @@ from tidemill.client.submission.deadlines import deadline_in_force, with_deadlin
 from tidemill.client.submission.packing import ClientPickler, Intact, Packed, pack, plain_pickler
 from tidemill.model.files import travel
 from tidemill.model.keys import Key, check_key, kind_of
+from tidemill.protocol.connections.client import BringForward, ExpectOutputs, Provide, Want
+from tidemill.protocol.connections.questions import Barrier
 from tidemill.protocol.failures import restore, serialization_failure
 from tidemill.protocol.messages import (
     CANCELLED,
     FAILED,
     INLINE_LIMIT,
     UNKNOWN,
+    Call,
     Failure,
     Lineage,
-    Message,
+    Outcome,
 )
 from tidemill.protocol.pickling import PROTOCOL, Pieces, pickled_type
 
@@ -152,7 +155,7 @@ class Submitter:
 
     def _encode(
         self, header: Header, calls: Calls, args: tuple[Any, ...], key: Key | None, prefix: str
-    ) -> Message | Future:
+    ) -> Call | Future:
         """A plain call as the scheduler takes it. Any other is submitted here."""
         are_atoms = ATOMS.issuperset(map(type, args))
         if key is None and are_atoms and calls.are_atoms and calls.callee.is_plain:
@@ -218,7 +221,7 @@ class Submitter:
             packed = Packed(payload, [], [])
             inputs.append(self.provide(f"arguments-{self._unique()}", packed, _PART_OF_A_CALL))
         if outputs and self._session.is_recorded:
-            self._session.outbox.send(("publishes", key, [*map(os.fsencode, outputs)]))
+            self._session.outbox.send(ExpectOutputs(key, [*map(os.fsencode, outputs)]))
         if (carried or more) and (carried := self._at_hand([*carried, *more])):
             header = header._replace(carried=tuple(future.key for future in carried))
         inline = payload if isinstance(payload, bytes) else None
@@ -243,7 +246,7 @@ class Submitter:
                 key,
             )
 
-    def _register(self, header: Header, calls: Sequence[Message]) -> list[Future]:
+    def _register(self, header: Header, calls: Sequence[Call]) -> list[Future]:
         session, client = self._session, self.client
         with LOCK:
             if session.ended:
@@ -277,15 +280,20 @@ class Submitter:
         session, value = self._session, packed.payload
         session.check_not_ended()
         carried = self._at_hand(packed.carried)
-        details = (workers, lineage, [future.key for future in carried])
+        keys = [future.key for future in carried]
+
+        def message_for(outcome: Outcome) -> Provide:
+            return Provide(key, outcome, workers, lineage, keys)
+
         upload = Upload(session, value, value_type) if isinstance(value, Pieces) else None
         with LOCK:
             session.check_not_ended()
             session.holds(key)  # A future of this key may have just been dropped.
             if upload is not None:
-                upload.provide_as(key, details)
+                upload.provide(message_for)
             else:
-                session.outbox.send(("provide", key, value, details))
+                assert isinstance(value, bytes)
+                session.outbox.send(message_for(value))
             return Future(key, self.client, session.hold_as(key, lineage.origin))
 
     def reuse(self, key: Key) -> Future | None:
@@ -299,13 +307,13 @@ class Submitter:
     def _bring_forward(self, keys: list[Key]) -> None:
         """For tasks that were submitted before, perhaps with a later deadline than now."""
         if keys and self._session.has_deadlines and (deadline := deadline_in_force(self._session)):
-            self._session.outbox.send(("bring_forward", deadline, keys))
+            self._session.outbox.send(BringForward(deadline, keys))
 
     def _failed(self, key: Key, failure: Failure) -> Future:
         """The scheduler is told too, so that dependants fail in the same way."""
         with LOCK:
             self._session.check_not_ended()
-            self._session.outbox.send(("provide", key, (FAILED, failure), (None, UNKNOWN, ())))
+            self._session.outbox.send(Provide(key, (FAILED, failure), None, UNKNOWN, ()))
             return Future(key, self.client, self._session.hold(key))
 
     def _cancelled(self, key: Key, reason: str) -> Future:
@@ -333,18 +341,18 @@ class Submitter:
             )
         theirs, ours = future.client._session, self._session
 
-        async def want() -> Message:
+        async def want() -> Want:
             if heard is not None:
                 with contextlib.suppress(ConnectionError):  # That client has closed.
                     await asyncio.wrap_future(heard)
-            ours.ask("barrier").add_done_callback(lambda _: future)  # Keeps it alive until then.
-            return ("want", [future.key])
+            ours.ask(Barrier()).add_done_callback(lambda _: future)  # Keeps it alive until then.
+            return Want([future.key])
 
         with LOCK:
             if not ours.holds(future.key):
                 # Asked now, so that it precedes any wait of that client for us.
                 is_news = future._state.status is IS_PENDING and not theirs.ended
-                heard = theirs.ask("barrier") if is_news else None
+                heard = theirs.ask(Barrier()) if is_news else None
                 ours.outbox.hold_for(want)
             return Future(future.key, self.client, ours.hold_as(future.key, future._state.origin))
 

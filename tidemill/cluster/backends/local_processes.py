@@ -10,22 +10,29 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from tidemill.cluster.options.environments import Environment
 from tidemill.config.settings import load
 from tidemill.model.shape import WorkerShape
-from tidemill.protocol.messages import Message
+from tidemill.protocol.connections.launch import ProcessEnvironment, WorkerSettings
+from tidemill.protocol.connections.local_node import (
+    FROM_LOCAL_NODE,
+    JoinFailed,
+    JoinScheduler,
+    LocalWorkerEnded,
+    LocalWorkerStarted,
+    StartLocalWorker,
+    StopLocalWorker,
+)
 from tidemill.protocol.wire.channel import SocketChannel
 from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import Scratch, restore_folder
 from tidemill.runtime.server import Server
 from tidemill.scheduler.live_port import LivePort
 from tidemill.scheduler.port import NodeLeft, SchedulerEvent
-from tidemill.worker.executor.context import WorkerSettings
-from tidemill.worker.shared.environment import with_hash_seed
+from tidemill.worker.shared.environment import current_environment, with_hash_seed
 from tidemill.worker.shared.options import shape_from_options
-from tidemill.worker.supervisor.launchers import ProcessEnvironment
 
 _EXIT_SECONDS = 3.0
 _POLL_SECONDS = 0.002
@@ -77,11 +84,13 @@ class NodeProcess:
             self._connecting = connecting = asyncio.create_task(self._connect())
         return await asyncio.shield(connecting)
 
-    async def start_job(self, job: "ProcessWorker", details: Sequence[Any]) -> int:
+    async def start_job(
+        self, job: "ProcessWorker", shape: WorkerShape, environment: ProcessEnvironment
+    ) -> int:
         channel = await self.connect()
         job_id = next(self._job_ids)
         self._jobs[job_id] = job
-        channel.send(("start", job_id, *details))
+        channel.send(StartLocalWorker(job_id, job.name, dataclasses.astuple(shape), environment))
         if channel.ended.done():
             self.disconnected()
         return job_id
@@ -93,7 +102,7 @@ class NodeProcess:
 
     def stop_job(self, job_id: int) -> None:
         if self._channel is not None:
-            self._channel.send(("stop", job_id))
+            self._channel.send(StopLocalWorker(job_id))
 
     async def close(self) -> None:
         self._closed = True
@@ -101,14 +110,17 @@ class NodeProcess:
             await asyncio.gather(self._connecting, return_exceptions=True)
         await self._end_process()
 
-    def received(self, messages: Sequence[Message]) -> None:
-        for verb, first, *details in messages:
-            if verb == "broken":
-                self._problem = first
-            elif verb == "started":
-                self._jobs[first]._on_started(*details)
-            else:
-                self._jobs.pop(first)._on_ended(*details)
+    def received(self, messages: Sequence[object]) -> None:
+        for message in map(FROM_LOCAL_NODE.parse, messages):
+            match message:
+                case JoinFailed(reason):
+                    self._problem = reason
+                case LocalWorkerStarted(job, address, pid):
+                    self._jobs[job]._on_started(address, pid)
+                case LocalWorkerEnded(job, fault):
+                    self._jobs.pop(job)._on_ended(fault)
+                case _:
+                    assert_never(message)
 
     def disconnected(self) -> None:
         while self._jobs:
@@ -131,16 +143,19 @@ class NodeProcess:
         if isinstance(event, NodeLeft) and event.node.persistent and (process := self._process):
             asyncio.get_running_loop().call_later(_EXIT_SECONDS, process.kill)
 
-    def _instructions(self) -> Message:
+    def _instructions(self) -> JoinScheduler:
         (address, credentials, files), scratch = self._port.local_access(), self._scratch
         assert scratch is not None
-        options = {
-            "timeout": self._timeout,
-            "parent_folder": scratch.path,
-            "worker_settings": self._worker_settings,
-        }
         method = self.settings["worker.start-method"]
-        return ("join", address, credentials, options, method, [scratch.path, *files])
+        return JoinScheduler(
+            address,
+            credentials,
+            self._timeout,
+            scratch.path,
+            self._worker_settings,
+            method,
+            [scratch.path, *files],
+        )
 
     async def _end_process(self) -> None:
         if self._channel is not None:
@@ -200,15 +215,14 @@ class ProcessWorker(Server):
         return f"<ProcessWorker {self.name!r}, pid {self.pid}, {self.status.value}>"
 
     async def _start(self) -> None:
-        surroundings = ProcessEnvironment.current(self._node.settings, self._environment)
+        environment = current_environment(self._node.settings, self._environment)
         if packages := self._packages:
-            variables = surroundings.environment
+            variables = environment.variables
             variables["PATH"] = os.pathsep.join(
                 [packages.programs, variables.get("PATH", os.defpath)]
             )
-            surroundings.path.insert(0, packages.packages)
-        details = (self.name, dataclasses.astuple(self._shape), surroundings)
-        self._job_id = await self._node.start_job(self, details)
+            environment.path.insert(0, packages.packages)
+        self._job_id = await self._node.start_job(self, self._shape, environment)
         await self._decided.wait()
         if not self.address:
             raise RuntimeError(self._fault or f"Worker {self.name!r} was stopped as it started.")
@@ -218,7 +232,7 @@ class ProcessWorker(Server):
             self._node.stop_job(self._job_id)
             await self._ended.wait()
 
-    def _on_started(self, address: str, pid: int) -> None:
+    def _on_started(self, address: str, pid: int | None) -> None:
         self.address, self.pid = address, pid
         self._decided.set()
 

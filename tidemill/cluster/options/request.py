@@ -19,7 +19,7 @@ from tidemill.config.units import format_size, parse_duration, parse_size
 from tidemill.model.arguments import warn, whole_number
 from tidemill.model.resources import parse_amounts
 from tidemill.model.shape import WorkerShape
-from tidemill.worker.executor.context import WorkerSettings
+from tidemill.protocol.connections.launch import WorkerSettings
 
 DEFAULT_WALLTIME = "00:30:00"
 ALIASES = {

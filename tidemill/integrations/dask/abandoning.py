@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tidemill.client.session.session import Session
 from tidemill.client.session.states import LOCK
+from tidemill.protocol.connections.questions import Abandon
 
 
 @contextlib.contextmanager
@@ -35,5 +36,5 @@ def _abandon(session: Session, drop: Callable[[], None], error: BaseException) -
             if state.references == count and session.states.get(state.key) is state
         ]
         if keys:
-            session.ask("abandon", keys)
+            session.ask(Abandon(keys))
         session.release_dropped()

@@ -18,6 +18,7 @@ from tidemill.client.submission.options import named_options, with_priority_rais
 from tidemill.client.submission.sharing import Sharing
 from tidemill.integrations.joblib.batches import run_batch
 from tidemill.model.keys import name_of
+from tidemill.protocol.connections.questions import CountThreads
 from tidemill.runtime.loops import running_loop
 
 # Options of dask's back end. Large arguments are always sent once, and tasks wait for workers.
@@ -149,7 +150,7 @@ def _report(callback: Any, job: concurrent.futures.Future[Any]) -> None:
 
 def _most_threads(client: Client) -> int:
     """How many tasks the cluster can run at once, when it has grown as far as it may."""
-    present: int = sum(client._session.ask("nthreads", None).result().values())
+    present: int = sum(client._session.ask(CountThreads(None)).result().values())
     cluster = client._cluster
     if cluster is None:
         return present or _UNKNOWN_THREADS

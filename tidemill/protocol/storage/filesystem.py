@@ -5,12 +5,30 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
+from tidemill.model.errors import ProtocolError
+from tidemill.protocol.connections.files import (
+    FILE_ANSWERS,
+    CommitDraft,
+    DraftMade,
+    FileListing,
+    FileRequest,
+    ListFiles,
+    MakeDraft,
+    MakeFolder,
+    ReadFile,
+    WriteFile,
+)
+from tidemill.protocol.connections.hello import FilesHello
+from tidemill.protocol.connections.store import Chunk, End, TransferFailed
+from tidemill.protocol.vocabulary import Message
 from tidemill.protocol.wire.blocking import BlockingChannel
 
 CHUNK_BYTES = 2**20
 _MOST_FILES = 1_000_000
+
+A = TypeVar("A", bound=Message)
 
 
 class Entry(NamedTuple):
@@ -110,47 +128,50 @@ class RemoteFiles:
 
     def __init__(self, channel: BlockingChannel) -> None:
         self._channel = channel
-        self._unread: list[Any] = []
-        channel.send(("files",))
+        self._unread: list[object] = []
+        channel.send(FilesHello())
 
     def listing(self, path: str) -> list[Entry]:
-        return [Entry(os.fsdecode(name), *rest) for name, *rest in self._ask("listing", path)]
+        listing = self._ask(ListFiles(os.fsencode(path)), FileListing)
+        return [Entry(os.fsdecode(each[0]), *each[1:]) for each in listing.entries]
 
     def read(self, path: str) -> Iterator[bytes]:
-        self._channel.send(("read", os.fsencode(path)))
-        while chunk := self._answer():
-            yield chunk
+        self._channel.send(ReadFile(os.fsencode(path)))
+        while isinstance(answer := self._answer(Chunk, End), Chunk):
+            yield answer.data
 
     def write(self, path: str, chunks: Iterable[bytes], mode: int, append: bool = False) -> None:
-        self._ask("write", path, mode, append)
+        self._ask(WriteFile(os.fsencode(path), mode, append), End)
         for chunk in chunks:
-            self._channel.send(("chunk", chunk))
-        self._channel.send(("end",))
-        self._answer()
+            self._channel.send(Chunk(chunk))
+        self._ask(End(), End)
 
     def make_folder(self, path: str) -> None:
-        self._ask("make_folder", path)
+        self._ask(MakeFolder(os.fsencode(path)), End)
 
     def draft_for(self, destination: str, is_folder: bool) -> str:
-        return os.fsdecode(self._ask("draft_for", destination, is_folder))
+        draft = self._ask(MakeDraft(os.fsencode(destination), is_folder), DraftMade)
+        return os.fsdecode(draft.path)
 
     def commit(self, draft: str) -> None:
-        self._ask("commit", draft)
+        self._ask(CommitDraft(os.fsencode(draft)), End)
 
     def close(self) -> None:
         self._channel.close()
 
-    def _ask(self, verb: str, path: str, *details: Any) -> Any:
-        self._channel.send((verb, os.fsencode(path), *details))
-        return self._answer()
+    def _ask(self, request: FileRequest | End, expected: type[A]) -> A:
+        self._channel.send(request)
+        return self._answer(expected)
 
-    def _answer(self) -> Any:
+    def _answer(self, *expected: type[A]) -> A:
         self._unread = self._unread or self._channel.receive()
         if not self._unread:
             raise ConnectionError("The scheduler closed the connection.")
-        verb, answer = self._unread.pop(0)
-        if verb == "error":
-            raise OSError(f"{answer} (on the scheduler's machine)")
+        answer = FILE_ANSWERS.parse(self._unread.pop(0))
+        if isinstance(answer, TransferFailed):
+            raise OSError(f"{answer.reason} (on the scheduler's machine)")
+        if not isinstance(answer, expected):
+            raise ProtocolError(f"The scheduler's file service sent {answer!r} out of turn.")
         return answer
 
 

@@ -7,9 +7,19 @@ import os
 import shutil
 import socket
 from collections.abc import Iterable, Sequence
-from typing import BinaryIO
+from typing import BinaryIO, assert_never
 
-from tidemill.protocol.messages import Message, Source
+from tidemill.protocol.connections.store import (
+    STORE_REQUESTS,
+    Chunk,
+    End,
+    GetBlob,
+    PutBlob,
+    RelayBlob,
+    StoreRequest,
+    TransferFailed,
+)
+from tidemill.protocol.messages import Source
 from tidemill.protocol.storage.blobs import DELETED, WRITE_ATTEMPTS, blob_path, creating
 from tidemill.protocol.storage.connection_pool import ConnectionPool
 from tidemill.protocol.storage.transfer import Conversation, Unavailable
@@ -36,7 +46,7 @@ class Store:
     def __init__(self, role: str, parent: str | None, credentials: Credentials) -> None:
         self._scratch = Scratch(role, parent)
         self.folder = self._scratch.path
-        self._lines = ConnectionPool(credentials)
+        self._connections = ConnectionPool(credentials)
         self.aliases: dict[str, str] = {}  # Addresses that we know to reach under another name.
         self._background = Background(logger)
         self._pulls: dict[str, asyncio.Task[Exception | None]] = {}
@@ -64,29 +74,29 @@ class Store:
                     os.unlink(file)
                     break
 
-    async def pull(self, name: str, sources: Sequence[Sequence[str]]) -> Exception | None:
+    async def pull(self, name: str, sources: Sequence[Source]) -> Exception | None:
         """Get a blob from the first source that has it, once however many ask; or say why not."""
         if name not in self._pulls:
             self._pulls[name] = pull = self._background.spawn(self._pull(name, sources))
             pull.add_done_callback(lambda _: self._pulls.pop(name))
         return await asyncio.shield(self._pulls[name])
 
-    def serve(self, channel: Channel, opening: Message) -> Conversation:
-        conversation = Conversation(channel)
-        self._background.spawn(self._answer_all(conversation, opening))
+    def serve(self, channel: Channel, opening: object) -> Conversation:
+        request, conversation = STORE_REQUESTS.parse(opening), Conversation(channel)
+        self._background.spawn(self._answer_all(conversation, request))
         return conversation
 
     async def close(self) -> None:
         await self._background.close()
-        await self._lines.close()
+        await self._connections.close()
         self.delete(list(self._held_open))
         self._scratch.remove()
 
-    async def _pull(self, name: str, sources: Sequence[Sequence[str]]) -> Exception | None:
+    async def _pull(self, name: str, sources: Sequence[Source]) -> Exception | None:
         path = blob_path(self.folder, name)
         problems = []
         async with self._turns:
-            for source in map(Source._make, sources):
+            for source in sources:
                 try:
                     await self._pull_from(source, name, path)
                     return None
@@ -102,7 +112,7 @@ class Store:
                 return
             address = self.aliases.get(source.address, source.address)
             try:
-                async with self._lines.converse(address, ("get", name)) as peer:
+                async with self._connections.converse(address, GetBlob(name)) as peer:
                     with creating(path) as file:
                         await peer.receive_file(file)
                 return
@@ -110,29 +120,32 @@ class Store:
                 if not attempts_left:
                     raise
 
-    async def _answer_all(self, peer: Conversation, request: Message) -> None:
+    async def _answer_all(self, peer: Conversation, request: StoreRequest) -> None:
         try:
             while True:
-                await self._answer(peer, *request)
-                request = await peer.next()
+                await self._answer(peer, request)
+                request = await peer.next(STORE_REQUESTS)
         except (OSError, Unavailable) as error:
-            peer.channel.send(("error", str(error)))
+            peer.channel.send(TransferFailed(str(error)))
         finally:
             peer.channel.close()
 
-    async def _answer(self, peer: Conversation, verb: str, name: str, via: str = "") -> None:
-        if verb == "put":
-            with creating(blob_path(self.folder, name)) as incoming:
-                await peer.receive_file(incoming)
-            await peer.say(("end",))
-        elif verb == "relay":  # For a client that can reach the scheduler but not the nodes.
-            async with self._lines.converse(via, ("get", name)) as holder:
-                async for chunk in holder.chunks():
-                    await peer.say(("chunk", chunk))
-            await peer.say(("end",))
-        else:
-            with self._open(name) as outgoing:
-                await peer.send_file(outgoing)
+    async def _answer(self, peer: Conversation, request: StoreRequest) -> None:
+        match request:
+            case GetBlob(name):
+                with self._open(name) as outgoing:
+                    await peer.send_file(outgoing)
+            case PutBlob(name):
+                with creating(blob_path(self.folder, name)) as incoming:
+                    await peer.receive_file(incoming)
+                await peer.say(End())
+            case RelayBlob(name, address):
+                async with self._connections.converse(address, GetBlob(name)) as holder:
+                    async for chunk in holder.chunks():
+                        await peer.say(Chunk(chunk))
+                await peer.say(End())
+            case _:
+                assert_never(request)
 
     def _open(self, name: str) -> BinaryIO:
         path = blob_path(self.folder, name)

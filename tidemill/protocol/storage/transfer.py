@@ -2,18 +2,25 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar, assert_never
 
-from tidemill.protocol.messages import Message
+from tidemill.model.errors import ProtocolError
+from tidemill.protocol.connections.store import STREAM, Chunk, End, TransferFailed
+from tidemill.protocol.vocabulary import Message, Vocabulary
 from tidemill.protocol.wire.channel import Channel
 from tidemill.protocol.wire.handshake import Credentials
 from tidemill.protocol.wire.network import connect_once
 
+logger = logging.getLogger("tidemill.protocol")
+
 _CHUNK_BYTES = 2**20
 _SILENCE_SECONDS = 60.0
 _MOST_UNREAD = 4
+
+M = TypeVar("M", bound=Message)
 
 
 class Unavailable(Exception):
@@ -25,46 +32,62 @@ class Conversation:
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self._unread: deque[Message] = deque()
-        self._stirred = asyncio.Event()
+        self._unread: deque[object] = deque()
+        self._has_news = asyncio.Event()
 
-    def received(self, messages: Sequence[Message]) -> None:
+    def received(self, messages: Sequence[object]) -> None:
         self._unread += messages
-        self._stirred.set()
+        self._has_news.set()
         if len(self._unread) > _MOST_UNREAD:
             self.channel.pause_reading(True)
 
     def disconnected(self) -> None:
-        self._stirred.set()
+        self._has_news.set()
 
-    async def next(self, *, patient: bool = False) -> Message:
+    async def next(self, expected: Vocabulary[M], *, patient: bool = False) -> M:
         while not self._unread:
             if self.channel.ended.done():
                 raise Unavailable("the connection closed")
             self.channel.pause_reading(False)
-            self._stirred.clear()
-            async with contextlib.nullcontext() if patient else _patience():
-                await self._stirred.wait()
-        message = self._unread.popleft()
-        if message[0] == "error":
-            raise Unavailable(message[1])
-        return message
+            self._has_news.clear()
+            async with contextlib.nullcontext() if patient else _silence_limit():
+                await self._has_news.wait()
+        try:
+            return expected.parse(self._unread.popleft())
+        except ProtocolError as error:
+            logger.warning("Giving up a transfer: %s", error)
+            raise Unavailable(str(error)) from None
 
     async def say(self, message: Message) -> None:
         if not self.channel.is_open:
-            raise Unavailable(self._unread[-1][1] if self._unread else "the connection closed")
+            if self._unread:
+                await self.confirmation()  # Raises the peer's own reason, if it gave one.
+            raise Unavailable("the connection closed")
         self.channel.send(message)
-        async with _patience():
+        async with _silence_limit():
             await self.channel.drain()
 
     async def send_file(self, file: BinaryIO) -> None:
         while chunk := file.read(_CHUNK_BYTES):
-            await self.say(("chunk", chunk))
-        await self.say(("end",))
+            await self.say(Chunk(chunk))
+        await self.say(End())
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        while (message := await self.next())[0] == "chunk":
-            yield message[1]
+        while True:
+            match message := await self.next(STREAM):
+                case Chunk(data):
+                    yield data
+                case End():
+                    return
+                case TransferFailed(reason):
+                    raise Unavailable(reason)
+                case _:
+                    assert_never(message)
+
+    async def confirmation(self) -> None:
+        """Wait until the peer has stored what was sent."""
+        async for _ in self.chunks():
+            raise Unavailable("it sent data instead of a confirmation")
 
     async def receive_file(self, file: BinaryIO) -> None:
         async for chunk in self.chunks():
@@ -72,7 +95,7 @@ class Conversation:
 
 
 @contextlib.asynccontextmanager
-async def _patience() -> AsyncIterator[None]:
+async def _silence_limit() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(_SILENCE_SECONDS):
             yield
@@ -82,7 +105,7 @@ async def _patience() -> AsyncIterator[None]:
 
 async def dial(address: str, credentials: Credentials) -> Conversation:
     try:
-        async with _patience():
+        async with _silence_limit():
             channel = await connect_once(address, credentials)
     except OSError as error:
         raise Unavailable(str(error)) from None

@@ -4,10 +4,17 @@ import contextlib
 import socket
 import threading
 
-from tidemill.protocol.messages import Message
+from tidemill.protocol.vocabulary import Message
 from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.address import split_address
-from tidemill.protocol.wire.framing import FrameDecoder, encode_frame, new_packer
+from tidemill.protocol.wire.framing import (
+    HEADER,
+    FrameDecoder,
+    body_size,
+    decode_body,
+    encode_frame,
+    new_packer,
+)
 from tidemill.protocol.wire.handshake import Credentials, as_caller
 from tidemill.protocol.wire.tls import context_for
 
@@ -49,7 +56,7 @@ class BlockingChannel:
         with self._sending:
             self._socket.sendall(encode_frame(self._packer, messages))
 
-    def receive(self) -> list[Message]:
+    def receive(self) -> list[object]:
         """The next messages, or none once the connection has ended."""
         try:
             while data := self._socket.recv(_READ_BYTES):
@@ -64,6 +71,12 @@ class BlockingChannel:
             # Wakes a thread that is receiving, and leaves its TLS state alone.
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
         self._socket.close()
+
+
+def receive_one(sock: socket.socket) -> object:
+    """A frame of one message. Nothing after it is read, so another may take the socket over."""
+    (message,) = decode_body(_read_exactly(sock, body_size(_read_exactly(sock, HEADER.size))))
+    return message
 
 
 def _read_exactly(sock: socket.socket, count: int) -> bytes:

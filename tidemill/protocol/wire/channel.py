@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, cast
 
 from tidemill.model.errors import ProtocolError
-from tidemill.protocol.messages import Message
+from tidemill.protocol.vocabulary import Message
 from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.framing import FrameDecoder, encode_frame, new_packer
 from tidemill.protocol.wire.handshake import Handshake
@@ -20,7 +20,8 @@ _MOST_UNREAD_BYTES = 4 * 2**20
 
 
 class Receiver(Protocol):
-    def received(self, messages: Sequence[Message]) -> None: ...
+    def received(self, messages: Sequence[object]) -> None:
+        """Each is for the receiver's ``Vocabulary`` to parse. An error ends the connection."""
 
     def disconnected(self) -> None: ...
 
@@ -33,7 +34,7 @@ class Channel:
         self.was_cut = False  # It ended because the peer's machine stopped answering.
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._receiver: Receiver | None = None
-        self._early: list[Message] = []
+        self._early: list[object] = []
 
     def send(self, *messages: Message) -> None:
         """Send one frame, or nothing if the connection has ended."""
@@ -71,7 +72,7 @@ class Channel:
         if self.ended.done():
             self._notify_end()
 
-    def _deliver(self, messages: Sequence[Message]) -> None:
+    def _deliver(self, messages: Sequence[object]) -> None:
         if self._receiver is None:
             self._early += messages
             return

@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 
 from tidemill.model.errors import ProtocolError
-from tidemill.protocol.messages import Message
+from tidemill.protocol.vocabulary import Message
 
 MAX_FRAME_BYTES = 2**30
 HEADER = struct.Struct("!I")
@@ -33,7 +33,7 @@ def body_size(header: bytes | bytearray, offset: int = 0) -> int:
     return size
 
 
-def decode_body(body: bytes | bytearray | memoryview) -> tuple[Message, ...]:
+def decode_body(body: bytes | bytearray | memoryview) -> tuple[Any, ...]:
     try:
         messages = msgpack.unpackb(
             body, use_list=False, strict_map_key=False, unicode_errors=_TEXT_ERRORS
@@ -45,7 +45,7 @@ def decode_body(body: bytes | bytearray | memoryview) -> tuple[Message, ...]:
     return messages
 
 
-def decode_records(count: int, packed: bytes) -> tuple[Message, ...]:
+def decode_records(count: int, packed: bytes) -> tuple[Any, ...]:
     """Decode ``count`` msgpack values that were packed one after another."""
     return decode_body(b"\xdd" + HEADER.pack(count) + packed)
 
@@ -56,17 +56,17 @@ def _check_size(size: int) -> None:
 
 
 class FrameDecoder:
-    """Turns a stream, cut anywhere, back into messages."""
+    """Turns a stream, cut anywhere, back into arrays, for a ``Vocabulary`` to parse."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> list[Message]:
+    def feed(self, data: bytes) -> list[object]:
         stream: bytes | bytearray = data
         if self._buffer:
             self._buffer += data
             stream = self._buffer
-        messages: list[Message] = []
+        messages: list[object] = []
         start, available = 0, len(stream)
         while available - start >= HEADER.size:
             end = start + HEADER.size + body_size(stream, start)

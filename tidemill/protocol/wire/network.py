@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
-from tidemill.protocol.messages import Message
 from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.address import (
     LOOPBACK,
@@ -36,7 +35,7 @@ _CROWDED_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
 
 # Is given a peer's first message, and returns its receiver, or None to hang up on it.
-Admit: TypeAlias = Callable[[SocketChannel, Message], Receiver | None]
+Admit: TypeAlias = Callable[[SocketChannel, object], Receiver | None]
 
 
 class Listener:
@@ -138,7 +137,7 @@ class _Newcomer:
         self._channel = channel
         self._admit = admit
 
-    def received(self, messages: Sequence[Message]) -> None:
+    def received(self, messages: Sequence[object]) -> None:
         self._channel.end_when_cut(
             liveness.DEFAULT_SECONDS
         )  # Unless it is given a time of its own.

@@ -1,12 +1,12 @@
 """What a worker's death means for the tasks that it was running. No I/O."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from tidemill.config.units import format_size
 from tidemill.model.keys import Key
 from tidemill.model.resources import ALONE, ALONE_IN_WORKER, ALONE_ON_NODE, Needs, fits
+from tidemill.protocol.connections.node import Death
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.core.entities import ACTIVE, PROCESSING, Task, WorkerState
 from tidemill.scheduler.core.graph import TaskGraph
@@ -16,14 +16,6 @@ from tidemill.scheduler.core.supply import Supply
 _GROWTH = 2.0
 _WORTHWHILE = 1.1
 _MOST_REMEMBERED = 1000
-
-
-class Death(NamedTuple):
-    reason: str  # Follows "the worker". Empty if no task can have caused it.
-    memory: int = 0  # In use when it was last measured.
-    for_memory: bool = False
-    log: str = ""
-    waiting: Sequence[int] = ()  # Runs that were doing nothing but wait for other tasks.
 
 
 class Blame:

@@ -8,12 +8,14 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 from tidemill.model.keys import Key
 from tidemill.model.resources import Needs
+from tidemill.protocol.connections.client import Outcomes
+from tidemill.protocol.connections.node import ToNode
+from tidemill.protocol.connections.slot import ToSlot
 from tidemill.protocol.messages import (
     STORED,
     UNKNOWN,
     Failure,
     Lineage,
-    Message,
     Outcome,
     Source,
     WorkerInfo,
@@ -247,4 +249,4 @@ class ClientState:
 
 
 Peer: TypeAlias = ClientState | Node | Slot
-Instruction: TypeAlias = tuple[Peer, Message]
+Instruction: TypeAlias = tuple[ClientState, Outcomes] | tuple[Node, ToNode] | tuple[Slot, ToSlot]

@@ -3,6 +3,7 @@
 import math
 from typing import Final
 
+from tidemill.protocol.connections.node import StopRun
 from tidemill.scheduler.core.entities import Instruction, Slot
 
 CANCELLED: Final = "cancelled"
@@ -24,5 +25,5 @@ def interrupt(
 def pass_on(outbox: list[Instruction], slot: Slot, run: int) -> None:
     """Only for a run that the supervisor has seen running: it could not find any other."""
     worker = slot.worker
-    message = ("interrupt", worker.address, worker.slots.index(slot), run, slot.stops[run][1])
+    message = StopRun(worker.address, worker.slots.index(slot), run, slot.stops[run][1])
     outbox.append((worker.node, message))

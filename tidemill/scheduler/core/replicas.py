@@ -1,5 +1,6 @@
 """Which nodes hold each large value. No I/O."""
 
+from tidemill.protocol.connections.node import CopyBlob, DeleteBlobs
 from tidemill.scheduler.core.entities import Blob, Instruction, Node
 
 
@@ -22,7 +23,7 @@ class Replicas:
     def copy(self, blob: Blob, node: Node) -> None:
         if node not in blob.holders:
             node.incoming.add(blob.name)
-            self._outbox.append((node, ("copy", blob.name, blob.sources)))
+            self._outbox.append((node, CopyBlob(blob.name, blob.sources)))
 
     def remove(self, blob: Blob, node: Node) -> None:
         del blob.holders[node], node.blobs[blob.name]
@@ -41,5 +42,5 @@ class Replicas:
 
     def flush(self) -> None:
         if self._doomed:
-            self._outbox.extend((node, ("delete", names)) for node, names in self._doomed.items())
+            self._outbox.extend((node, DeleteBlobs(names)) for node, names in self._doomed.items())
             self._doomed = {}

@@ -4,25 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tidemill.model.keys import Key
-from tidemill.protocol.messages import (
-    FAILED,
-    STORED,
-    Failure,
-    Lineage,
-    Message,
-    Outcome,
-)
+from tidemill.protocol.connections.slot import Record
+from tidemill.protocol.messages import FAILED, STORED, Failure, Lineage, Outcome
 from tidemill.protocol.storage.blobs import DELETED
 from tidemill.scheduler.core import interruptions
 from tidemill.scheduler.core.blame import Blame
-from tidemill.scheduler.core.entities import (
-    Blob,
-    ClientState,
-    Instruction,
-    Node,
-    Slot,
-    Task,
-)
+from tidemill.scheduler.core.entities import Blob, ClientState, Instruction, Node, Slot, Task
 from tidemill.scheduler.core.graph import TaskGraph
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.replicas import Replicas
@@ -59,7 +46,7 @@ class Runs:
         # Told of each batch: its last task, how many ended and how many raised, and their seconds.
         self.on_work: Callable[[Slot, Task, int, int, float], None] = lambda *_: None
 
-    def results(self, slot: Slot, records: Iterable[Message]) -> None:
+    def results(self, slot: Slot, records: Iterable[Record]) -> None:
         end_run, finish = self._placement.end_run, self._graph.finish
         last, before, raised, busy = None, self.finished, 0, 0.0
         speed = slot.worker.speed
@@ -70,9 +57,9 @@ class Runs:
             last = task
             busy += seconds
             if task.run != run:  # Nobody wants it any more.
-                if type(outcome) is not bytes and outcome[0] == STORED:
+                if not isinstance(outcome, bytes) and outcome[0] == STORED:
                     self._replicas.delete_file(slot.worker.node, outcome[1])
-            elif type(outcome) is bytes or outcome[0] == STORED:
+            elif isinstance(outcome, bytes) or outcome[0] == STORED:
                 self.finished += 1
                 task.kind.observe(seconds * speed)
                 value = self.keep(task, outcome, slot.worker.node)

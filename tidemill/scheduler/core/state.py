@@ -12,21 +12,23 @@ from typing import Any
 
 from tidemill.model.keys import Key
 from tidemill.model.resources import ALONE_IN_WORKER, ALONE_ON_NODE, DEADLINE, Offer, deadline_of
+from tidemill.protocol.connections.client import Outcomes
+from tidemill.protocol.connections.node import Death, StopWorker
 from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.messages import (
     CANCELLED,
     INLINE_LIMIT,
     STORED,
     UNKNOWN,
+    Call,
     Failure,
     Lineage,
-    Message,
     Outcome,
     Source,
     WorkerInfo,
 )
 from tidemill.scheduler.core import interruptions
-from tidemill.scheduler.core.blame import Blame, Death
+from tidemill.scheduler.core.blame import Blame
 from tidemill.scheduler.core.durations import Durations
 from tidemill.scheduler.core.entities import (
     QUEUED,
@@ -129,7 +131,7 @@ class SchedulerState:
             self._review(placement.new_constraints.pop())
         self.replicas.flush()
         for client, news in self.graph.news.items():
-            outbox.append((client, ("outcomes", client.batch, news)))
+            outbox.append((client, Outcomes(client.batch, news)))
         self.graph.news.clear()
         instructions = outbox.copy()
         outbox.clear()
@@ -146,7 +148,7 @@ class SchedulerState:
         function: Function,
         kind_name: str,
         options: Options,
-        calls: Iterable[Message],
+        calls: Iterable[Call],
         carried: Sequence[Key] = (),
     ) -> None:
         graph, kind = self.graph, self.durations.kind(kind_name)
@@ -419,7 +421,7 @@ class SchedulerState:
         else:
             self._remove_worker(worker, Membership(worker, "retired"))
             self._end_runs(worker)
-            self._outbox.append((worker.node, ("stop", worker.address)))
+            self._outbox.append((worker.node, StopWorker(worker.address)))
 
     def _review(self, constraint: Constraint) -> None:
         """Make sure that tasks which nothing can run do not wait in silence."""

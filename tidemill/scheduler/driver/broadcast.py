@@ -4,10 +4,11 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable
-from typing import Any
 
 from tidemill.model.throttle import Throttle
 from tidemill.model.wording import counted
+from tidemill.protocol.connections.client import TasksPrinted
+from tidemill.protocol.messages import Origin
 from tidemill.protocol.wire.channel import Channel
 from tidemill.runtime.printing import show
 
@@ -22,9 +23,9 @@ class Broadcast:
         self._serials = itertools.count(1)
         self._quiet: asyncio.TimerHandle | None = None
 
-    def send(self, origin: Any, data: bytes, *, is_local: bool) -> None:
+    def send(self, origin: Origin, data: bytes, *, is_local: bool) -> None:
         if shown := self._throttle.admit(data, time.monotonic()):
-            message = ("printed", next(self._serials), origin, shown)
+            message = TasksPrinted(next(self._serials), origin, shown)
             for channel in self.audience:
                 if channel.is_behind:
                     self._throttle.leave_out(shown)

@@ -6,11 +6,21 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from tidemill.model.resources import Needs
+from tidemill.protocol.connections.client import Notice
+from tidemill.protocol.connections.control import CallInWorker
+from tidemill.protocol.connections.hello import Goodbye
+from tidemill.protocol.connections.node import (
+    STORE_ORDERS,
+    CopyBlob,
+    DeleteBlobs,
+    RestartWorker,
+    StoreOrder,
+)
 from tidemill.protocol.failures import summarize
-from tidemill.protocol.messages import Failure
+from tidemill.protocol.messages import Failure, Outcome, Source
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.wire.channel import Channel
 from tidemill.runtime.background import Background
@@ -64,7 +74,7 @@ class SchedulerDriver:
         self.log: deque[tuple[float, Any, str]] = deque(maxlen=_LOG_LENGTH)
         self.listeners: list[Callable[[SchedulerEvent], None]] = []
         self.provider: Provider | None = None
-        self.calls: dict[WorkerState, dict[int, asyncio.Future[Any]]] = {}
+        self.calls: dict[WorkerState, dict[int, asyncio.Future[Outcome | None]]] = {}
         self.disconnect_reasons: dict[Node, str] = {}  # Why we are hanging up on a node.
         self.told: set[str] = set()
         self.hash_seed = ""  # Of the worker that joined last.
@@ -85,7 +95,7 @@ class SchedulerDriver:
             if channel := channels.get(peer):
                 channel.send(message)
             elif peer is state.replicas.spill:
-                self._obey_as_spill(*message)
+                self._obey_as_spill(STORE_ORDERS.parse(message))
         if state.notices or state.membership:
             self._spread_news()
         if state.placement.enqueued:
@@ -132,7 +142,7 @@ class SchedulerDriver:
         self.record(None, text, logging.INFO if audience else logging.WARNING)
         for channel in audience:
             if not channel.is_behind:
-                channel.send(("notice", text))
+                channel.send(Notice(text))
 
     def notify_once(self, text: str) -> None:
         if text and self._is_news(text):
@@ -147,7 +157,7 @@ class SchedulerDriver:
         return True
 
     def turn_away(self, node: Node) -> None:
-        self.channels[node].send(("goodbye",))
+        self.channels[node].send(Goodbye())
         self.channels[node].close()
 
     def hang_up_on(self, node: Node, reason: str) -> None:
@@ -190,17 +200,21 @@ class SchedulerDriver:
         await self.until(lambda: not any(each in self.state.retirements.of for each in workers))
         return [worker for worker in workers if worker.address not in live]
 
-    def call(self, worker: WorkerState, pickled: bytes) -> asyncio.Future[Any]:
+    def call(self, worker: WorkerState, pickled: bytes) -> asyncio.Future[Outcome | None]:
         """Run a function in a worker, beside its tasks."""
-        return self.ask_about(worker, "call", pickled)
+        return self._ask(worker, CallInWorker(worker.address, next(self._call_ids), pickled))
 
-    def ask_about(self, worker: WorkerState, verb: str, *details: Any) -> asyncio.Future[Any]:
+    def restart_worker(self, worker: WorkerState) -> asyncio.Future[Outcome | None]:
+        return self._ask(worker, RestartWorker(worker.address, next(self._call_ids)))
+
+    def _ask(
+        self, worker: WorkerState, order: CallInWorker | RestartWorker
+    ) -> asyncio.Future[Outcome | None]:
         """Ask its supervisor. The result is None if the worker leaves."""
-        call_id = next(self._call_ids)
         answer = asyncio.get_running_loop().create_future()
         if worker.address in self.state.roster.workers:
-            self.calls.setdefault(worker, {})[call_id] = answer
-            self.channels[worker.node].send((verb, worker.address, call_id, *details))
+            self.calls.setdefault(worker, {})[order.call] = answer
+            self.channels[worker.node].send(order)
         else:
             answer.set_result(None)
         return answer
@@ -234,13 +248,16 @@ class SchedulerDriver:
             if not answer.done():
                 answer.set_result(None)
 
-    def _obey_as_spill(self, verb: str, *arguments: Any) -> None:
-        if verb == "delete":
-            self.store.delete(*arguments)
-        else:
-            self.background.spawn(self._copy_to_spill(*arguments))
+    def _obey_as_spill(self, order: StoreOrder) -> None:
+        match order:
+            case DeleteBlobs(names):
+                self.store.delete(names)
+            case CopyBlob(name, sources):
+                self.background.spawn(self._copy_to_spill(name, sources))
+            case _:
+                assert_never(order)
 
-    async def _copy_to_spill(self, name: str, sources: Sequence[Sequence[str]]) -> None:
+    async def _copy_to_spill(self, name: str, sources: Sequence[Source]) -> None:
         problem = await self.store.pull(name, sources)
         if problem is not None and name in self.state.replicas.blobs:
             text = f"Could not take over results, so they are computed again if needed: {problem}"

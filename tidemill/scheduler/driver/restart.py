@@ -14,7 +14,7 @@ async def restart(driver: SchedulerDriver, wait_for_workers: bool) -> str:
     answers = {}
     for worker in (each for each in state.roster.workers.values() if not each.retiring):
         state.prepare(worker, True)
-        answers[worker] = driver.ask_about(worker, "restart")
+        answers[worker] = driver.restart_worker(worker)
     driver.settle()
     names = []
     for worker, answer in answers.items():

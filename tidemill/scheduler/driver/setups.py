@@ -1,24 +1,37 @@
 """Calls that every worker makes, in order, before it takes another task: also later workers."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from tidemill.protocol.messages import Failure
+from tidemill.protocol.messages import Failure, Outcome
+from tidemill.runtime.background import Background
 from tidemill.scheduler.core.entities import WorkerState
-
-if TYPE_CHECKING:
-    from tidemill.scheduler.driver.driver import SchedulerDriver
+from tidemill.scheduler.core.state import SchedulerState
 
 _SLOW_SECONDS = 30.0
 _MOST_DEATHS = 3
 
 
+class _Driver(Protocol):
+    """What set-ups need of the driver, which owns them."""
+
+    state: SchedulerState
+    background: Background
+    closing: bool
+
+    def call(self, worker: WorkerState, pickled: bytes) -> asyncio.Future[Outcome | None]: ...
+
+    def settle(self) -> None: ...
+
+    def notify(self, text: str) -> None: ...
+
+    def notify_once(self, text: str) -> None: ...
+
+
 class Setups:
-    def __init__(self, driver: SchedulerDriver) -> None:
+    def __init__(self, driver: _Driver) -> None:
         self._driver = driver
         self.calls: dict[str, bytes] = {}
         self._latest: dict[WorkerState, asyncio.Task[Any]] = {}
@@ -115,7 +128,8 @@ class Setups:
             await asyncio.wait([before])
         if worker.address in driver.state.roster.workers and not given_up.done():
             answer = driver.call(worker, pickled)
-            either, first = [answer, given_up], asyncio.FIRST_COMPLETED
+            either: list[asyncio.Future[Any]] = [answer, given_up]
+            first = asyncio.FIRST_COMPLETED
             if not (await asyncio.wait(either, timeout=_SLOW_SECONDS, return_when=first))[0]:
                 driver.notify_once(
                     f"Setting up {name} has taken over {_SLOW_SECONDS:g} s. "

@@ -3,20 +3,43 @@
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import assert_never
 
-from tidemill.protocol.messages import Message, Source, WorkerInfo
+from tidemill.protocol.connections.control import CallAnswered, Imported, RelayedResults
+from tidemill.protocol.connections.hello import NodeHello
+from tidemill.protocol.connections.node import (
+    FROM_NODE,
+    BlobCopied,
+    Doomed,
+    Exited,
+    FromNode,
+    Leave,
+    NodePrinted,
+    NodeWelcome,
+    OutputLeftOut,
+    Overran,
+    Paused,
+    Stalled,
+    Usage,
+    UsageSample,
+    Versions,
+    WorkerAdmitted,
+    WorkerRefused,
+    WorkerReport,
+    WorkerUnreachable,
+)
+from tidemill.protocol.connections.slot import FROM_SLOT, Results, Seceded, Skipped
+from tidemill.protocol.messages import Outcome, WorkerInfo
 from tidemill.protocol.versions import describe_differences
 from tidemill.protocol.wire.channel import Channel
 from tidemill.protocol.wire.framing import decode_records
-from tidemill.scheduler.core.blame import Death
 from tidemill.scheduler.core.entities import Slot, WorkerState
 from tidemill.scheduler.core.expiry import cut_off
 from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.port import ImportsTimed, NodeJoined, NodeLeft
 
 # How long a dead worker's sockets may stay open, with results still in them.
-_LAST_WORDS_SECONDS = 1.0
+_LAST_RESULTS_SECONDS = 1.0
 
 
 class SlotSession:
@@ -29,16 +52,19 @@ class SlotSession:
         self.channel = channel
         self.slot: Slot | None = None
 
-    def received(self, messages: Sequence[Message]) -> None:
+    def received(self, messages: Sequence[object]) -> None:
         state, slot = self._driver.state, self.slot
         assert slot is not None
-        for verb, first, second in messages:
-            if verb == "results":
-                state.runs.results(slot, decode_records(first, second))
-            elif verb == "skipped":
-                state.runs.skipped(slot, first, second)
-            else:
-                state.runs.seceded(slot, first, second)
+        for message in map(FROM_SLOT.parse, messages):
+            match message:
+                case Results():
+                    state.runs.results(slot, decode_records(message.n_records, message.records))
+                case Skipped(epoch, run):
+                    state.runs.skipped(slot, epoch, run)
+                case Seceded(epoch, run):
+                    state.runs.seceded(slot, epoch, run)
+                case _:
+                    assert_never(message)
         self._driver.settle()
 
     def disconnected(self) -> None:
@@ -46,17 +72,15 @@ class SlotSession:
 
 
 class NodeSession:
-    def __init__(
-        self, driver: SchedulerDriver, channel: Channel, source: Source, persistent: bool, job: str
-    ) -> None:
+    def __init__(self, driver: SchedulerDriver, channel: Channel, hello: NodeHello) -> None:
         self._driver = driver
         self._channel = channel
         self._arriving: dict[str, dict[int, SlotSession]] = {}
-        self._obituaries: dict[str, Message] = {}
-        self.node = driver.state.add_node(source, persistent, job)
+        self._exit_reports: dict[str, Exited] = {}
+        self.node = driver.state.add_node(hello.source, hello.is_persistent, hello.job)
         driver.channels[self.node] = channel
         driver.silence[self.node] = 0.0
-        channel.send(("welcome", driver.heartbeat, driver.state.replicas.spill.source.address))
+        channel.send(NodeWelcome(driver.heartbeat, driver.state.replicas.spill.source.address))
         driver.emit(NodeJoined(self.node))
 
     def admit_slot(self, channel: Channel, info: WorkerInfo, index: int) -> SlotSession:
@@ -75,17 +99,14 @@ class NodeSession:
         worker = slot.worker
         if not worker.disconnected:
             self._driver.state.worker_disconnected(worker)
-            self._channel.send(("lost", address))
+            self._channel.send(WorkerUnreachable(address))
         if not any(each in self._driver.channels for each in worker.slots):
             self._handle_exit(worker)
 
-    def received(self, messages: Sequence[Message]) -> None:
+    def received(self, messages: Sequence[object]) -> None:
         self._driver.silence[self.node] = 0.0
-        for verb, *arguments in messages:
-            if verb in ("usage", "copied", "leave", "versions", "printed", "left_out"):
-                getattr(self, f"_on_{verb}")(*arguments)
-            elif worker := self._driver.state.roster.workers.get(arguments[0]):
-                getattr(self, f"_on_{verb}")(worker, *arguments[1:])
+        for message in map(FROM_NODE.parse, messages):
+            self._handle(message)
         self._driver.settle()
 
     def disconnected(self) -> None:
@@ -104,20 +125,62 @@ class NodeSession:
             driver.settle()
             driver.check_waiters()
 
+    def _handle(self, message: FromNode) -> None:
+        driver = self._driver
+        match message:
+            case Usage(samples):
+                self._on_usage(samples)
+            case BlobCopied(name, problem):
+                self._on_copied(name, problem)
+            case NodePrinted(origin, data):
+                driver.broadcast.send(origin, data, is_local=self.node.persistent)
+            case OutputLeftOut(lines):
+                driver.broadcast.note_left_out(lines)
+            case Versions(versions):
+                driver.notify_once(describe_differences(versions))
+            case Leave(finish_tasks):
+                self._on_leave(finish_tasks)
+            case _:
+                if worker := driver.state.roster.workers.get(message.worker):
+                    self._handle_report(worker, message)
+
+    def _handle_report(self, worker: WorkerState, report: WorkerReport) -> None:
+        state = self._driver.state
+        match report:
+            case RelayedResults(_, slot, n_records, records):
+                state.runs.results(worker.slots[slot], decode_records(n_records, records))
+            case Stalled(_, slot, epoch, run, age):
+                started = None if age is None else time.monotonic() - age
+                state.runs.stalled(worker.slots[slot], epoch, run, started)
+            case Overran(_, slot, run):
+                state.runs.overran(worker.slots[slot], run)
+            case Paused(_, is_paused):
+                state.pause(worker, is_paused)
+            case Doomed():
+                state.worker_disconnected(worker)
+            case Exited():
+                self._on_exited(worker, report)
+            case Imported(_, seconds):
+                self._on_imported(worker, seconds)
+            case CallAnswered(_, call, outcome):
+                self._on_answer(worker, call, outcome)
+            case _:
+                assert_never(report)
+
     def _join(self, info: WorkerInfo, sessions: dict[int, SlotSession]) -> None:
         driver = self._driver
         if namesake := driver.state.roster.by_name.get(info.name):
             self._handle_exit(namesake)
         if info.name in driver.state.roster.by_name:
             reason = f"the name {info.name!r} is taken by another worker. Choose another name"
-            self._channel.send(("refused", info.address, reason))
+            self._channel.send(WorkerRefused(info.address, reason))
             return
         self._compare_hash_seed(info.hash_seed)
         worker = driver.state.add_worker(info)
         for index, session in sessions.items():
             session.slot = worker.slots[index]
             driver.channels[worker.slots[index]] = session.channel
-        self._channel.send(("joined", info.address))
+        self._channel.send(WorkerAdmitted(info.address))
         driver.setups.catch_up(worker)
         driver.settle()
 
@@ -134,56 +197,37 @@ class NodeSession:
 
     def _handle_exit(self, worker: WorkerState) -> None:
         """Act on the supervisor's report of a death, if there is one."""
-        report = self._obituaries.pop(worker.address, None)
+        report = self._exit_reports.pop(worker.address, None)
         state = self._driver.state
         if report is None or worker.address not in state.roster.workers:
             return
-        death, cells = Death(*report[0]), report[1]
+        death, cells = report.death, report.slots
         for slot, (_, count, records) in zip(worker.slots, cells, strict=False):
             state.runs.results(slot, decode_records(count, records))
         running = [*(run for run, *_ in cells), *worker.seceded]
         state.remove_worker(worker, running if death.reason else [], death)
         self._driver.settle()
 
-    def _on_exited(self, worker: WorkerState, death: Message, cells: Sequence[Message]) -> None:
-        self._obituaries.setdefault(worker.address, (death, cells))
+    def _on_exited(self, worker: WorkerState, report: Exited) -> None:
+        self._exit_reports.setdefault(worker.address, report)
         self._driver.state.worker_disconnected(worker)
         if any(slot in self._driver.channels for slot in worker.slots):
             self._channel.ended.get_loop().call_later(
-                _LAST_WORDS_SECONDS, self._handle_exit, worker
+                _LAST_RESULTS_SECONDS, self._handle_exit, worker
             )
         else:
             self._handle_exit(worker)
-
-    def _on_stalled(
-        self, worker: WorkerState, index: int, epoch: int, run: int, age: float | None
-    ) -> None:
-        started = None if age is None else time.monotonic() - age
-        self._driver.state.runs.stalled(worker.slots[index], epoch, run, started)
-
-    def _on_overran(self, worker: WorkerState, index: int, run: int) -> None:
-        self._driver.state.runs.overran(worker.slots[index], run)
-
-    def _on_paused(self, worker: WorkerState, is_paused: bool) -> None:
-        self._driver.state.pause(worker, is_paused)
-
-    def _on_doomed(self, worker: WorkerState) -> None:
-        """It is to be killed as soon as the tasks that may still finish have done so."""
-        self._driver.state.worker_disconnected(worker)
-
-    def _on_results(self, worker: WorkerState, index: int, count: int, records: bytes) -> None:
-        self._driver.state.runs.results(worker.slots[index], decode_records(count, records))
 
     def _on_imported(self, worker: WorkerState, seconds: float) -> None:
         worker.import_seconds += seconds
         self._driver.emit(ImportsTimed(worker))
 
-    def _on_answer(self, worker: WorkerState, call_id: int, outcome: Any) -> None:
+    def _on_answer(self, worker: WorkerState, call_id: int, outcome: Outcome) -> None:
         answer = self._driver.calls[worker].pop(call_id)
         if not answer.done():
             answer.set_result(outcome)
 
-    def _on_usage(self, samples: Sequence[Message]) -> None:
+    def _on_usage(self, samples: Sequence[UsageSample]) -> None:
         roster = self._driver.state.roster
         for address, cpu, memory, busy_slots in samples:
             if worker := roster.workers.get(address):
@@ -199,15 +243,6 @@ class NodeSession:
             driver.record(None, text, logging.WARNING)
         driver.state.copied(self.node, name, problem is None)
         driver.check_waiters()
-
-    def _on_printed(self, origin: Any, data: bytes) -> None:
-        self._driver.broadcast.send(origin, data, is_local=self.node.persistent)
-
-    def _on_left_out(self, lines: int) -> None:
-        self._driver.broadcast.note_left_out(lines)
-
-    def _on_versions(self, versions: dict[str, str]) -> None:
-        self._driver.notify_once(describe_differences(versions))
 
     def _on_leave(self, wait: bool) -> None:
         state, life = self._driver.state, self._driver.state.lifetimes.of.get(self.node)

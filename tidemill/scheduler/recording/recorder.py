@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 
 from tidemill.model.keys import Key
 from tidemill.model.wording import counted
-from tidemill.protocol.messages import STORED, Lineage, Message, Outcome
+from tidemill.protocol.messages import STORED, Call, Lineage, Outcome
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.wire.handshake import Credentials
@@ -59,14 +59,14 @@ class Recorder:
             )
 
     def sift(
-        self, client: ClientState, options: Options, calls: Sequence[Message]
-    ) -> Iterator[tuple[Options, Sequence[Message]]]:
+        self, client: ClientState, options: Options, calls: Sequence[Call]
+    ) -> Iterator[tuple[Options, Sequence[Call]]]:
         """Finish the calls whose results are on record, and yield the others to be submitted."""
         self.edits.tasks_begin()
         if options.lineage.packages is None:
             yield options, calls
             return
-        tasks, rest = self._driver.state.graph.tasks, list[Message]()
+        tasks, rest = self._driver.state.graph.tasks, list[Call]()
         for call in calls:
             if not call[2]:
                 if not self._reuse(client, call[0], options.lineage):

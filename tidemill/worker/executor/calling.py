@@ -12,7 +12,17 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tidemill.model.files import travel
-from tidemill.protocol.messages import FAILED, MISSING, NOT_READY, Failure, Grant, Outcome, Share
+from tidemill.protocol.connections.control import FromWorker, Imported
+from tidemill.protocol.messages import (
+    FAILED,
+    MISSING,
+    NOT_READY,
+    Failure,
+    FetchProblem,
+    Grant,
+    Outcome,
+    Source,
+)
 from tidemill.protocol.pickling import PROTOCOL, SCALARS
 from tidemill.protocol.storage.blobs import blob_path, read_blob
 from tidemill.worker.executor import execution, forks, signals
@@ -28,10 +38,10 @@ BRIEF_SECONDS = 5e-6
 
 class Host(Protocol):
     context: WorkerContext
-    tell_supervisor: Callable[..., None]
+    tell_supervisor: Callable[[FromWorker], None]
 
-    def fetch_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
-        """Nothing once it is on this node. Else whether that is our own fault, and the cause."""
+    def fetch_blob(self, name: str, sources: Sequence[Source]) -> FetchProblem | None:
+        """None once it is on this node."""
 
     def sidecars(self) -> "Sidecars | None":
         """None if tasks are to run in this process, whatever they were granted."""
@@ -42,12 +52,12 @@ class TaskCaller:
         self._host = host
         self._words = words
         self._pid = getpid()
-        self._pickled_functions: dict[int, Sequence[Any]] = {}
+        self._pickled_functions: dict[int, tuple[bytes, bool]] = {}
         self._functions: dict[int, Any] = {}
-        self.granted: tuple[int, Any] = (0, None)  # A run that is about to come, and its grant.
+        self.granted: tuple[int, Grant | None] = (0, None)  # For a run that is about to come.
 
-    def learn(self, function_id: int, details: Sequence[Any]) -> None:
-        self._pickled_functions[function_id] = details
+    def learn(self, function_id: int, pickled: bytes, is_stateless: bool) -> None:
+        self._pickled_functions[function_id] = pickled, is_stateless
 
     def forget(self, function_id: int) -> None:
         self._pickled_functions.pop(function_id, None)
@@ -69,7 +79,7 @@ class TaskCaller:
             return 0.0, NOT_READY
         if files := travel.arrived:  # Those of the run before.
             files.clear()
-        grant = _grant_from(self.granted[1]) if self.granted[0] == run else None
+        grant = self.granted[1] if self.granted[0] == run else None
         try:
             function = self._functions.get(function_id)
             if function is None:
@@ -135,7 +145,8 @@ class TaskCaller:
             function = execution.load_function(pickled)
         me.classes.pin()
         if len(sys.modules) > modules:  # The next worker will have to import them, too.
-            self._host.tell_supervisor("imported", (monotonic_ns() - began) / 1e9)
+            seconds = (monotonic_ns() - began) / 1e9
+            self._host.tell_supervisor(Imported(self._host.context.address, seconds))
         if is_stateless:
             self._functions[function_id] = function
         return function
@@ -143,22 +154,18 @@ class TaskCaller:
     def _load_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
         path = blob_path(self._host.context.local_directory, name)
         tried = [source[0] for source in sources]
-        if not os.path.exists(path) and (problem := self._host.fetch_blob(name, sources)):
-            our_fault, detail = problem
-            if our_fault:
-                raise execution.Aborted((FAILED, Failure("OSError", detail)))
-            raise execution.Aborted((MISSING, name, tried, detail))
+        if not os.path.exists(path) and (
+            problem := self._host.fetch_blob(name, [*map(Source._make, sources)])
+        ):
+            if problem.is_own_fault:
+                raise execution.Aborted((FAILED, Failure("OSError", problem.detail)))
+            raise execution.Aborted((MISSING, name, tried, problem.detail))
         with contextlib.ExitStack() as stack:
             try:
                 file = stack.enter_context(open(path, "rb"))
             except FileNotFoundError as error:
                 raise execution.Aborted((MISSING, name, tried, str(error))) from None
             return read_blob(file)
-
-
-def _grant_from(fields: Sequence[Any]) -> Grant:
-    cores, ranks, walltime, shares = fields
-    return Grant(cores, ranks, walltime, [Share(*each) for each in shares])
 
 
 def _call_with_provisions(

@@ -1,62 +1,14 @@
 """What code that runs in a worker can find out about where it is."""
 
-import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from tidemill.protocol.messages import Grant, WorkerInfo
-from tidemill.protocol.wire.handshake import Credentials
+from tidemill.protocol.connections.control import FromWorker, RunWaits
+from tidemill.protocol.connections.launch import Assignment
+from tidemill.protocol.messages import Grant
 from tidemill.worker.executor.class_versions import ClassCache, ClassScope
-
-
-class WorkerSettings(NamedTuple):
-    """How a node's workers go about memory, output, programs and files."""
-
-    grace: float = 3.0  # Seconds between SIGTERM and SIGKILL.
-    mpi_launcher: str = "auto"
-    pause_at: float | None = None  # Shares of the memory limit.
-    terminate_at: float | None = None
-    output_rate: float | None = None
-    preload: Sequence[str] = ()
-    is_at_home: bool = False  # It is known to have the scheduler's files.
-    job_folder: str = ""  # One that all the nodes of its job share.
-
-    @classmethod
-    def configured(cls, settings: Any, preload: Any = None, **known: Any) -> "WorkerSettings":
-        return cls(
-            settings["worker.grace-period"],
-            settings["worker.mpi-launcher"],
-            settings["worker.memory.pause"],
-            settings["worker.memory.terminate"],
-            settings["worker.output-rate"],
-            settings.resolve("worker.preload", preload, "preload"),
-            **known,
-        )
-
-
-class Assignment(NamedTuple):
-    """All that a new worker needs in order to join."""
-
-    info: WorkerInfo
-    scheduler: str
-    credentials: Credentials
-    folder: str
-    timeout: float
-    worker_settings: WorkerSettings
-
-    @classmethod
-    def from_wire(cls, fields: Sequence[Any]) -> "Assignment":
-        info, scheduler, credentials, folder, timeout, worker_settings = fields
-        return cls(
-            WorkerInfo(*info),
-            scheduler,
-            Credentials(*credentials),
-            folder,
-            timeout,
-            WorkerSettings(*worker_settings),
-        )
 
 
 class TaskThread:
@@ -105,7 +57,10 @@ class WorkerContext:
     """What ``get_worker`` returns. Attributes set on it last as long as the worker."""
 
     def __init__(
-        self, assignment: Assignment, is_a_process: bool, tell_supervisor: Callable[..., None]
+        self,
+        assignment: Assignment,
+        is_a_process: bool,
+        tell_supervisor: Callable[[FromWorker], None],
     ) -> None:
         info, scheduler, credentials, folder, _, worker_settings = assignment
         self.name = self.id = info.name
@@ -214,7 +169,8 @@ class _Current(threading.local):
             return None
         if not (run := place.thread.outside) or place.run not in (None, run):
             return None
-        return functools.partial(place.worker._tell_supervisor, "waits", run)
+        tell = place.worker._tell_supervisor
+        return lambda is_waiting: tell(RunWaits(run, is_waiting))
 
 
 current = _Current()

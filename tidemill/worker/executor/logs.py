@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tidemill.protocol.connections.control import Logged
 from tidemill.runtime.patches import Patch
 from tidemill.worker.executor.context import get_worker
 from tidemill.worker.executor.streams import Printed
@@ -105,5 +106,5 @@ def _send_to_user(logger: logging.Logger, record: logging.LogRecord) -> bool:
         return True
     Printed.lately = True
     origin = (record.name, record.levelno)
-    get_worker()._tell_supervisor("logged", origin, text.encode(errors="backslashreplace"))
+    get_worker()._tell_supervisor(Logged(origin, text.encode(errors="backslashreplace")))
     return True

@@ -14,11 +14,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tidemill.protocol import classes
+from tidemill.protocol.connections.launch import ASSIGNING, ProcessEnvironment
 from tidemill.protocol.messages import WorkerInfo
-from tidemill.protocol.wire.framing import HEADER, body_size, decode_body
+from tidemill.protocol.wire.blocking import receive_one
 from tidemill.runtime.patches import Patch
 from tidemill.worker.executor import signals, streams
-from tidemill.worker.executor.context import Assignment, WorkerContext, own_process
+from tidemill.worker.executor.context import WorkerContext, own_process
 from tidemill.worker.executor.runner import WorkerRunner
 from tidemill.worker.shared.cells import MARKER, map_cells, marker_of
 
@@ -58,13 +59,12 @@ def _work(control_descriptor: int, cells_descriptor: int) -> None:
     _die_with_parent()
     control = socket.socket(fileno=control_descriptor)
     control.set_inheritable(False)
-    size = body_size(control.recv(HEADER.size, socket.MSG_WAITALL))
-    ((fields, surroundings),) = decode_body(control.recv(size, socket.MSG_WAITALL))
-    assignment = Assignment.from_wire(fields)
+    start = ASSIGNING.parse(receive_one(control))
+    assignment = start.assignment
     cells = map_cells(cells_descriptor, assignment.info.nthreads)
     os.close(cells_descriptor)
     runner = WorkerRunner(assignment, control, cells, is_a_process=True)
-    _adopt(runner, *surroundings)
+    _adopt(runner, start.environment)
     prepare_process(runner.context)
     _prepare_for_tasks(assignment.info)
     if assignment.info.nthreads > 1:
@@ -89,21 +89,15 @@ def _die_with_parent() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _adopt(
-    runner: WorkerRunner,
-    environment: dict[str, str],
-    folder: str,
-    path: tuple[str, ...],
-    outlasts_sigterm: bool,
-) -> None:
-    if outlasts_sigterm:
+def _adopt(runner: WorkerRunner, environment: ProcessEnvironment) -> None:
+    if environment.outlasts_sigterm:
         runner.is_in_job = True
         _outlast_sigterm(runner)
     os.environ.clear()
-    os.environ.update(environment)
+    os.environ.update(environment.variables)
     with contextlib.suppress(OSError):
-        os.chdir(folder)
-    sys.path[:] = path
+        os.chdir(environment.folder)
+    sys.path[:] = environment.path
     sys.path_importer_cache.clear()
     if "tempfile" in sys.modules:
         Patch("tempfile:tempdir").replace(None)

@@ -8,14 +8,31 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, assert_never
 
+from tidemill.model.errors import ProtocolError
+from tidemill.protocol.connections.control import (
+    TO_WORKER,
+    Broken,
+    CallAnswered,
+    CallInWorker,
+    Drained,
+    Draining,
+    FetchBlob,
+    FlushOutput,
+    FromWorker,
+    InterruptRun,
+    RequestDone,
+    ToWorker,
+)
+from tidemill.protocol.connections.hello import SlotHello
+from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.failures import serialization_failure, summarize
-from tidemill.protocol.messages import FAILED, Outcome
+from tidemill.protocol.messages import FAILED, FetchProblem, Outcome, Source
 from tidemill.protocol.pickling import dumps
 from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.worker.executor import execution, import_gate, streams, threads
-from tidemill.worker.executor.context import Assignment, Place, WorkerContext, current
+from tidemill.worker.executor.context import Place, WorkerContext, current
 from tidemill.worker.executor.main_thread import MainThread
 from tidemill.worker.executor.setup.calls import make_call
 from tidemill.worker.executor.slot import SlotRunner
@@ -28,6 +45,7 @@ if TYPE_CHECKING:
 _JOIN_SECONDS = 0.25
 _LOOK_SECONDS = 0.01
 _LARGEST_ANSWER = 256 * 2**20
+_STOPPING = FetchProblem(False, "the worker is stopping")
 
 
 class WorkerRunner:
@@ -47,14 +65,14 @@ class WorkerRunner:
         self._slots: list[SlotRunner] = []
         self._control = BlockingChannel(control)
         # Not a method of ours, or the cycle would keep the cells mapped.
-        self.tell_supervisor: Callable[..., None] = functools.partial(
+        self.tell_supervisor: Callable[[FromWorker], None] = functools.partial(
             _tell, self._control, os.getpid()
         )
         self.context = WorkerContext(assignment, is_a_process, self.tell_supervisor)
         self._cells = cells
         self._channels: list[BlockingChannel] = []
         self._threads: set[threading.Thread] = set()
-        self._replies: dict[int, queue.SimpleQueue[Any]] = {}
+        self._replies: dict[int, queue.SimpleQueue[FetchProblem | None]] = {}
 
     def sidecars(self) -> "Sidecars | None":
         if not self.context._is_a_process:
@@ -80,29 +98,37 @@ class WorkerRunner:
                 self._open_slots()
         except OSError as error:
             where = self._assignment.scheduler
-            self.tell_supervisor("broken", f"could not connect to {where}: {summarize(error)}")
+            self.tell_supervisor(Broken(f"could not connect to {where}: {summarize(error)}"))
 
     def serve(self) -> None:
         """Obey the supervisor until it hangs up or dies."""
         try:
             while messages := self._control.receive():
-                for verb, number, detail in messages:
-                    if verb == "reply":
-                        self._replies.pop(number).put(detail)
-                    elif verb == "interrupt":
-                        self._slots[number].interrupt(detail)
-                    else:
-                        self._calls.add(number)
-                        self.start_thread(functools.partial(self._call, number, detail), "call")
+                for raw in messages:
+                    self._obey(TO_WORKER.parse(raw))
+        except ProtocolError as error:
+            self.tell_supervisor(Broken(f"could not go on: {error}"))
         finally:
             self._stop()
+
+    def _obey(self, message: ToWorker) -> None:
+        match message:
+            case RequestDone(asker, problem):
+                self._replies.pop(asker).put(problem)
+            case InterruptRun(slot, run):
+                self._slots[slot].interrupt(run)
+            case CallInWorker(_, call, pickled):
+                self._calls.add(call)
+                self.start_thread(functools.partial(self._call, call, pickled), "call")
+            case _:
+                assert_never(message)
 
     def guarded(self, target: Callable[[], None]) -> None:
         current.of_thread = Place(self.context)
         try:
             target()
         except BaseException as error:
-            self.tell_supervisor("broken", f"failed in its own code: {summarize(error)}")
+            self.tell_supervisor(Broken(f"failed in its own code: {summarize(error)}"))
         finally:
             self._threads.discard(threading.current_thread())
 
@@ -125,7 +151,7 @@ class WorkerRunner:
         is_needed = any(slot.has_waiting_runs for slot in self._slots)
         if self.takes_tasks != is_needed and not self.stopping:
             self.takes_tasks = is_needed
-            self.tell_supervisor("draining", not is_needed)
+            self.tell_supervisor(Draining(not is_needed))
 
     def _leave_when_idle(self) -> None:
         while not self.stopping:
@@ -137,21 +163,21 @@ class WorkerRunner:
         deadline = time.monotonic() + _JOIN_SECONDS
         while self._calls and time.monotonic() < deadline:
             time.sleep(_LOOK_SECONDS)
-        self.tell_supervisor("spent")
+        self.tell_supervisor(Drained())
 
     def flush_output(self) -> None:
         """Return once what has been printed is on its way to the scheduler."""
         streams.Printed.lately = False
         streams.flush()
-        self._ask_supervisor("flush")
+        self._ask_supervisor(FlushOutput(threading.get_ident()))
 
-    def fetch_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
-        return self._ask_supervisor("fetch", name, sources)
+    def fetch_blob(self, name: str, sources: Sequence[Source]) -> FetchProblem | None:
+        return self._ask_supervisor(FetchBlob(threading.get_ident(), name, sources))
 
-    def _ask_supervisor(self, verb: str, *details: Any) -> Any:
-        answer = self._replies[threading.get_ident()] = queue.SimpleQueue()
-        self.tell_supervisor(verb, threading.get_ident(), *details)
-        return (False, "the worker is stopping") if self.stopping else answer.get()
+    def _ask_supervisor(self, request: FlushOutput | FetchBlob) -> FetchProblem | None:
+        answer = self._replies[request.asker] = queue.SimpleQueue()
+        self.tell_supervisor(request)
+        return _STOPPING if self.stopping else answer.get()
 
     def _preload(self) -> bool:
         if sources := self._assignment.worker_settings.preload:
@@ -160,7 +186,7 @@ class WorkerRunner:
             try:
                 preload(sources)
             except BaseException as error:
-                self.tell_supervisor("broken", f"failed in its preload: {summarize(error)}")
+                self.tell_supervisor(Broken(f"failed in its preload: {summarize(error)}"))
                 return False
             if self.context._is_a_process:
                 streams.mend()
@@ -171,7 +197,7 @@ class WorkerRunner:
         for index, cell in enumerate(self._cells):
             channel = BlockingChannel.connect(scheduler, credentials, timeout)
             self._channels.append(channel)
-            channel.send(("slot", info._replace(pid=os.getpid()), index))
+            channel.send(SlotHello(info._replace(pid=os.getpid()), index))
             self._slots.append(SlotRunner(self, index, channel, cell))
             self._slots[-1].start()
         self.context._slot = self._slots[0]
@@ -186,7 +212,7 @@ class WorkerRunner:
             streams.mend()  # No more than that, or a plugin would end every worker that came.
         if streams.Printed.lately:
             self.flush_output()
-        self.tell_supervisor("answer", call_id, outcome)
+        self.tell_supervisor(CallAnswered(self.context.address, call_id, outcome))
         self._calls.discard(call_id)
 
     def _outcome_of_call(self, pickled: bytes) -> Outcome:
@@ -211,7 +237,7 @@ class WorkerRunner:
             if child := cell.words[CHILD]:
                 kill_group(child)
         for answer in list(self._replies.values()):
-            answer.put((False, "the worker is stopping"))
+            answer.put(_STOPPING)
         if self.context.plugins:
             from tidemill.worker.executor.setup.plugins import tear_down_all
 
@@ -226,7 +252,7 @@ class WorkerRunner:
             thread.join(max(0.0, deadline - time.monotonic()))
 
 
-def _tell(control: BlockingChannel, pid: int, *message: Any) -> None:
+def _tell(control: BlockingChannel, pid: int, message: FromWorker) -> None:
     if os.getpid() == pid:  # A task's forked child must not use its parent's connection.
         with contextlib.suppress(OSError):  # The supervisor is gone, and ``serve`` is about to end.
             control.send(message)

@@ -7,11 +7,25 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from time import monotonic_ns, sleep
-from typing import Protocol
+from typing import Protocol, assert_never
 
+from tidemill.model.errors import ProtocolError
 from tidemill.model.files import travel
+from tidemill.protocol.connections.control import Active, RelayedResults, RunWaits
+from tidemill.protocol.connections.slot import (
+    TO_SLOT,
+    ForgetFunction,
+    FromSlot,
+    GrantRun,
+    LearnFunction,
+    Results,
+    Run,
+    RunTasks,
+    Seceded,
+    Skipped,
+)
 from tidemill.protocol.failures import out_of_time
-from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Grant, Message, Outcome
+from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Grant, Outcome
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.protocol.wire.framing import new_packer
@@ -70,7 +84,7 @@ class SlotRunner:
         self._index = index
         self._channel = channel
         self._cell = cell
-        self._inbox: deque[Message] = deque()
+        self._inbox: deque[object] = deque()
         self._pack = new_packer().pack
         self._pid = os.getpid()
         self._void_epoch = 0  # The scheduler knows that nothing more of this epoch will start.
@@ -127,9 +141,8 @@ class SlotRunner:
 
     def _report_outside(self, run: int, seconds: float, outcome: Outcome) -> TaskThread | None:
         """Report a run that has left its slot, and return its thread if it was not reported yet."""
-        self._host.tell_supervisor(
-            "results", self._index, 1, new_packer().pack((run, seconds, outcome))
-        )
+        record, address = new_packer().pack((run, seconds, outcome)), self._host.context.address
+        self._host.tell_supervisor(RelayedResults(address, self._index, 1, record))
         thread, timer = self._waiting.pop(run, (None, None))  # Only now may the worker leave.
         if timer is not None:
             timer.cancel()
@@ -145,6 +158,8 @@ class SlotRunner:
         self.words[THREAD] = threading.get_native_id()
         try:
             self._obey(me)
+        except ProtocolError:  # An OSError too, but one that the supervisor must hear of.
+            raise
         except OSError:  # Most likely the scheduler has hung up. If not, it must hear of our end.
             self._channel.close()
         finally:
@@ -163,17 +178,19 @@ class SlotRunner:
                 self.owner = None
                 self.start()
                 return
-            verb, *details = inbox.popleft()
-            if verb == "tasks":
-                self._run_batch(me, *details)
-            elif verb == "grant":
-                caller.granted = (details[0], details[1])
-            elif verb == "function":
-                caller.learn(details[0], details[1:])
-            else:
-                caller.forget(details[0])
+            match message := TO_SLOT.parse(inbox.popleft()):
+                case RunTasks():
+                    self._run_batch(me, message.epoch, message.inline_limit, message.runs)
+                case GrantRun(run, grant):
+                    caller.granted = (run, grant)
+                case LearnFunction(function_id, pickled, is_stateless):
+                    caller.learn(function_id, pickled, is_stateless)
+                case ForgetFunction(function_id):
+                    caller.forget(function_id)
+                case _:
+                    assert_never(message)
 
-    def _run_batch(self, me: TaskThread, epoch: int, limit: int, batch: Sequence[Message]) -> None:
+    def _run_batch(self, me: TaskThread, epoch: int, limit: int, batch: Sequence[Run]) -> None:
         if epoch <= self._void_epoch:
             return
         words, records, host = self._cell.words, self._cell.records, self._host
@@ -181,16 +198,16 @@ class SlotRunner:
         words[EPOCH] = epoch
         if words[DOZING]:
             words[DOZING] = 0
-            host.tell_supervisor("active")
+            host.tell_supervisor(Active())
         run_task, is_seceding = self.caller.run, self._seceding.locked
-        last: list[Message] = []
+        last: list[FromSlot] = []
         outcome: Outcome = NOT_READY
         for run, function_id, payload, inputs in batch:
             words[STARTED] = 0
             words[RUN] = run
             if words[REVOKED] >= epoch or monotonic_ns() > deadline or not host.takes_tasks:
                 self._void_epoch = epoch
-                last.append(("skipped", epoch, run))
+                last.append(Skipped(epoch, run))
                 break
             if inputs and None in inputs:
                 inputs = execution.with_previous(inputs, outcome)
@@ -213,7 +230,7 @@ class SlotRunner:
             start = words[UNSENT] & _LENGTH
             end = start + len(record)
             if end > RECORDS_BYTES:
-                self._send(("results", 1, record))
+                self._send(Results(1, record))
                 continue
             records[start:end] = record
             words[UNSENT] += ONE_RECORD + len(record)
@@ -240,17 +257,17 @@ class SlotRunner:
         if type(outcome) is not bytes and outcome[0] == STORED:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(blob_path(self._host.context.local_directory, str(run)))
-        if is_late:
-            return (FAILED, out_of_time(Grant(*self.caller.granted[1]).walltime))
+        if is_late and (grant := self.caller.granted[1]):
+            return (FAILED, out_of_time(grant.walltime))
         return NOT_READY
 
-    def _send(self, *more: Message) -> None:
+    def _send(self, *more: FromSlot) -> None:
         """Send the records in the cell, and only then clear it: a crash between loses nothing."""
         if Printed.lately:
             self._host.flush_output()
         count, records = self._cell.unsent()
         if count:
-            self._channel.send(("results", count, records), *more)
+            self._channel.send(Results(count, records), *more)
             self._cell.words[UNSENT] = 0
         elif more:
             self._channel.send(*more)
@@ -281,10 +298,10 @@ class SlotRunner:
                 (words[DEADLINE] - monotonic_ns()) / 1e9, self._abandon, (run, late)
             )
             timer.daemon = True
-        self._host.tell_supervisor("waits", run, to_wait)  # Before another task can start here.
+        self._host.tell_supervisor(RunWaits(run, to_wait))  # Before another task starts here.
         self._waiting[run], thread.outside = (thread, timer), run
         with contextlib.suppress(OSError):
-            self._send(("seceded", self._void_epoch, run))
+            self._send(Seceded(self._void_epoch, run))
         words[RUN] = words[DEADLINE] = words[CHILD] = 0
         if timer is not None:
             timer.start()

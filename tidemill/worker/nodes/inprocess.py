@@ -8,10 +8,10 @@ from typing import Any
 
 from tidemill.config.settings import load
 from tidemill.model.arguments import check_foreign_options
+from tidemill.protocol.connections.launch import WorkerSettings
 from tidemill.protocol.wire.address import interface_address
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.server import Server
-from tidemill.worker.executor.context import WorkerSettings
 from tidemill.worker.shared.options import HARMLESS, UNSUPPORTED, shape_from_options, worker_shape
 from tidemill.worker.supervisor.launchers import ThreadLauncher
 from tidemill.worker.supervisor.supervisor import Supervisor

@@ -6,15 +6,22 @@ import os
 import shutil
 import socket
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from tidemill.model.shape import WorkerShape
-from tidemill.protocol.messages import Message
+from tidemill.protocol.connections.local_node import (
+    JOINING,
+    TO_LOCAL_NODE,
+    JoinFailed,
+    LocalWorkerEnded,
+    LocalWorkerStarted,
+    StartLocalWorker,
+    StopLocalWorker,
+)
 from tidemill.protocol.wire.channel import SocketChannel
-from tidemill.protocol.wire.handshake import Credentials
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.background import Background
-from tidemill.worker.supervisor.launchers import ProcessEnvironment, ProcessLauncher
+from tidemill.worker.supervisor.launchers import ProcessLauncher
 from tidemill.worker.supervisor.supervisor import Supervisor
 
 logger = logging.getLogger("tidemill.worker")
@@ -27,7 +34,7 @@ class LocalNode:
         self._fork_server = fork_server
         self._parent = parent
         self._background = Background(logger)
-        self._orders: asyncio.Queue[Message] = asyncio.Queue()
+        self._orders: asyncio.Queue[object] = asyncio.Queue()  # None ends them.
         self._jobs: dict[int, asyncio.Task[None]] = {}
         self._leftovers: Sequence[str] = ()
         self._launcher: ProcessLauncher | None = None
@@ -55,7 +62,7 @@ class LocalNode:
             if await self._owner_was_killed():
                 self._remove_leftovers()
 
-    def received(self, messages: Sequence[Message]) -> None:
+    def received(self, messages: Sequence[object]) -> None:
         for message in messages:
             self._orders.put_nowait(message)
 
@@ -63,35 +70,41 @@ class LocalNode:
         pass
 
     async def _obey(self) -> None:
-        _, address, credentials, options, start_method, self._leftovers = await self._orders.get()
-        self._launcher = ProcessLauncher(self._fork_server, start_method)
-        rendezvous = Rendezvous(address, credentials=Credentials(*credentials))
-        self._supervisor = Supervisor(self._launcher, rendezvous, persistent=True, **options)
+        join = JOINING.parse(await self._orders.get())
+        self._leftovers = join.leftovers
+        self._launcher = ProcessLauncher(self._fork_server, join.start_method)
+        self._supervisor = Supervisor(
+            self._launcher,
+            Rendezvous(join.address, credentials=join.credentials),
+            timeout=join.timeout,
+            parent_folder=join.parent_folder,
+            worker_settings=join.worker_settings,
+            persistent=True,
+        )
         try:
             await self._supervisor.start()
         except OSError as error:
-            self._owner.send(("broken", str(error)))
+            self._owner.send(JoinFailed(str(error)))
             return
         for fatal in (self._launcher.failed, self._supervisor.scheduler_gone):
             self._background.spawn(self._quit_on(fatal))
-        while (order := await self._orders.get())[0] != "quit":
-            verb, job, *details = order
-            if verb == "start":
-                task = self._background.spawn(self._run_job(self._supervisor, job, *details))
-                self._jobs[job] = task
-                await asyncio.sleep(0)  # A job that is cancelled before it begins would not report.
-            elif job in self._jobs:
-                self._jobs[job].cancel()
+        while (raw := await self._orders.get()) is not None:
+            match order := TO_LOCAL_NODE.parse(raw):
+                case StartLocalWorker(job):
+                    self._jobs[job] = self._background.spawn(self._run_job(self._supervisor, order))
+                    await asyncio.sleep(0)  # A job cancelled before it begins would not report.
+                case StopLocalWorker(job):
+                    if job in self._jobs:
+                        self._jobs[job].cancel()
+                case _:
+                    assert_never(order)
 
-    async def _run_job(
-        self, supervisor: Supervisor, job: int, name: Any, shape: Any, surroundings: Any
-    ) -> None:
+    async def _run_job(self, supervisor: Supervisor, order: StartLocalWorker) -> None:
+        job, shape = order.job, WorkerShape(*order.shape)
         worker, fault = None, "The worker was stopped, or its supervisor lost the scheduler."
         try:
-            worker = await supervisor.add_worker(
-                name, WorkerShape(*shape), ProcessEnvironment(*surroundings)
-            )
-            self._owner.send(("started", job, worker.info.address, worker.launched.pid))
+            worker = await supervisor.add_worker(order.name, shape, order.environment)
+            self._owner.send(LocalWorkerStarted(job, worker.info.address, worker.launched.pid))
             await asyncio.shield(worker.launched.ended)
             fault = "" if worker.dismissed else worker.cause_of_end()
         except (RuntimeError, OSError) as error:
@@ -100,11 +113,11 @@ class LocalNode:
             if worker is not None:
                 worker.stop()
             del self._jobs[job]
-            self._owner.send(("ended", job, fault))
+            self._owner.send(LocalWorkerEnded(job, fault))
 
     async def _quit_on(self, event: asyncio.Event) -> None:
         await event.wait()
-        self._orders.put_nowait(("quit",))
+        self._orders.put_nowait(None)
 
     async def _outlive_parent(self) -> None:
         """Children that the user's program forked may keep its end of the socket open."""

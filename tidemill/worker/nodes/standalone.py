@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tidemill.model.shape import WorkerShape
+from tidemill.protocol.connections.launch import ProcessEnvironment
 from tidemill.runtime.background import Background
-from tidemill.worker.supervisor.launchers import ProcessEnvironment, ProcessLauncher
+from tidemill.worker.supervisor.launchers import ProcessLauncher
 from tidemill.worker.supervisor.supervisor import Supervisor
 
 logger = logging.getLogger("tidemill.worker")
@@ -24,12 +25,12 @@ class StandaloneNode:
         supervisor: Supervisor,
         launcher: ProcessLauncher,
         shape: WorkerShape,
-        surroundings: ProcessEnvironment,
+        environment: ProcessEnvironment,
     ) -> None:
         self._supervisor = supervisor
         self._launcher = launcher
         self._shape = shape
-        self._surroundings = surroundings
+        self._environment = environment
         self._background = Background(logger)
         self._started = False
         self._urgency = 0
@@ -65,7 +66,7 @@ class StandaloneNode:
         supervisor = self._supervisor
         while not self._urgency:
             try:
-                worker = await supervisor.add_worker(name, self._shape, self._surroundings)
+                worker = await supervisor.add_worker(name, self._shape, self._environment)
             except RuntimeError:
                 if self._urgency or supervisor.said_goodbye:
                     return
@@ -90,7 +91,7 @@ class StandaloneNode:
         first = "Finishing running tasks and handing" if finish_tasks else "Handing"
         logger.info("%s results over. Signal again to stop sooner.", first)
         self._background.spawn(self._supervisor.leave(finish_tasks=finish_tasks))
-        if finish_tasks and self._surroundings.outlasts_sigterm:
+        if finish_tasks and self._environment.outlasts_sigterm:
             self._background.spawn(self._stop_waiting_for_tasks())
 
     async def _stop_waiting_for_tasks(self) -> None:

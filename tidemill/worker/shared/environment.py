@@ -1,7 +1,11 @@
 """The variables that a process reads only as it starts, and that a fork cannot take on."""
 
 import os
+import sys
 from collections.abc import Mapping
+from typing import Any
+
+from tidemill.protocol.connections.launch import ProcessEnvironment
 
 HASH_SEED = "PYTHONHASHSEED"
 # Workers that hashed strings differently would split a group-by's groups. dask's use this too.
@@ -24,3 +28,27 @@ def hash_seed_of(environment: Mapping[str, str]) -> str:
 
 def read_at_start(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+
+
+def current_environment(
+    settings: Any, extra: Mapping[str, str] | None = None
+) -> ProcessEnvironment:
+    """What a worker is to take over from this process, as that is now."""
+    environment = {
+        **settings["nanny.pre-spawn-environ"],
+        **os.environ,
+        **settings["nanny.environ"],
+        **(extra or {}),
+    }
+    try:
+        folder = os.getcwd()
+    except FileNotFoundError:
+        folder = os.sep
+    path = [entry for entry in sys.path if isinstance(entry, str)]
+    wanted = environment.get("PYTHONPATH", "")
+    added = [os.path.abspath(os.path.join(folder, each)) for each in wanted.split(os.pathsep)]
+    if wanted and wanted != os.environ.get("PYTHONPATH"):
+        path[:0] = added
+    elif wanted:  # It may have been set since this process started.
+        path += [each for each in added if each not in path]
+    return ProcessEnvironment(with_hash_seed(environment), folder, path)

@@ -6,29 +6,14 @@ import pickle
 import socket
 import struct
 import threading
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
-from tidemill.protocol.messages import Grant
+from tidemill.protocol.connections.sidecar import SIDECAR_REPLIES, FromSidecar
+from tidemill.protocol.vocabulary import Message, Vocabulary
 
 EXIT_CODE = struct.Struct("!i")
 
-
-class Order(NamedTuple):
-    """A task, and what it sees of its worker as that is now."""
-
-    run: int
-    grant: Grant
-    function: Sequence[Any]
-    payload: bytes | None
-    inputs: Any
-    limit: int
-    environment: dict[str, str]
-    folder: str
-    path: list[str]
-    attributes: list[str]
-    log_levels: dict[str, int] | None
-    imports: Sequence[str]  # What the task before had to import, in a fork.
+M = TypeVar("M", bound=Message)
 
 
 class Link:
@@ -38,23 +23,24 @@ class Link:
         self._incoming = sock.makefile("rb")
         self._lock = threading.RLock()
 
-    def send(self, *message: Any) -> bool:
+    def send(self, message: Message) -> bool:
         with self._lock, contextlib.suppress(OSError):
-            self._socket.sendall(pickle.dumps(message))
+            self._socket.sendall(pickle.dumps(tuple(message)))
             return True
         return False
 
-    def receive(self) -> tuple[Any, ...]:
-        """Nothing once the other end has gone."""
+    def receive(self, expected: Vocabulary[M]) -> M | None:
+        """None once the other end has gone."""
         try:
-            return tuple(pickle.load(self._incoming))
+            raw = pickle.load(self._incoming)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            return ()
+            return None
+        return expected.parse(raw)
 
-    def ask(self, *message: Any) -> Any:
+    def ask(self, question: FromSidecar) -> Any:
         with self._lock:
-            if self.send(*message) and (reply := self.receive()):
-                return reply[0]
+            if self.send(question) and (reply := self.receive(SIDECAR_REPLIES)):
+                return reply.value
         raise ConnectionError("The task's worker has gone, or the task has ended.")
 
     def close(self) -> None:

@@ -10,18 +10,34 @@ import importlib
 import os
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from tidemill.model.files import travel
-from tidemill.protocol.messages import Grant
+from tidemill.protocol.connections.launch import Assignment
+from tidemill.protocol.connections.sidecar import (
+    SIDECAR_ORDERS,
+    FetchInput,
+    FromSidecar,
+    IsStopping,
+    ReadAttribute,
+    SidecarTask,
+    TakeLogRecord,
+    TaskBegins,
+    TaskDone,
+    TaskForked,
+    TaskReceived,
+    TaskSecedes,
+    WorkerSetup,
+)
+from tidemill.protocol.messages import FetchProblem, Grant, Source
 from tidemill.worker.executor import execution, import_gate, signals, streams, threads
 from tidemill.worker.executor.calling import TaskCaller
-from tidemill.worker.executor.context import Assignment, Place, TaskThread, current
+from tidemill.worker.executor.context import Place, TaskThread, current
 from tidemill.worker.executor.process import exit_after, prepare_process
 from tidemill.worker.shared.cells import CHILD, MARKER
 from tidemill.worker.sidecar import randomness, replica
-from tidemill.worker.sidecar.link import EXIT_CODE, Link, Order
+from tidemill.worker.sidecar.link import EXIT_CODE, Link
 
 _IDLE_SECONDS = 300.0
 _DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -38,19 +54,22 @@ def _serve(control: socket.socket) -> None:
     sidecar = None
     while descriptor := _next_descriptor(control):
         link = Link(socket.socket(fileno=descriptor))
-        start, order = link.receive()
-        link.send("heard")
-        _adopt_surroundings(order)
+        if (order := link.receive(SIDECAR_ORDERS)) is None:
+            return
+        link.send(TaskReceived())
+        task = order.task
+        _adopt_environment(task)
         if sidecar is None:
-            sidecar = _Sidecar(*start)
-            _adopt_surroundings(order)  # What plugins do to them is in there already.
-        if any(order.grant.shares[0].devices) and _warm_up(order):
-            code = _in_a_fork(functools.partial(sidecar.run, link, order, is_forked=True))
+            assert order.start is not None
+            sidecar = _StandIn(*order.start)
+            _adopt_environment(task)  # What plugins do to it is in there already.
+        if any(task.grant.shares[0].devices) and _warm_up(task, order.imports):
+            code = _in_a_fork(functools.partial(sidecar.run, link, task, is_forked=True))
             link.close()
             control.sendall(EXIT_CODE.pack(code))
         else:
-            sidecar.run(link, order, is_forked=False)
-        del start, order
+            sidecar.run(link, task, is_forked=False)
+        del order, task
 
 
 def _next_descriptor(control: socket.socket) -> int:
@@ -61,20 +80,20 @@ def _next_descriptor(control: socket.socket) -> int:
     return 0
 
 
-def _adopt_surroundings(order: Order) -> None:
-    for name in os.environ.keys() - order.environment.keys():
+def _adopt_environment(task: SidecarTask) -> None:
+    for name in os.environ.keys() - task.environment.keys():
         del os.environ[name]
-    os.environ.update(order.environment)
+    os.environ.update(task.environment)
     with contextlib.suppress(OSError):
-        os.chdir(order.folder)
-    sys.path[:] = order.path
+        os.chdir(task.folder)
+    sys.path[:] = task.path
 
 
-def _warm_up(order: Order) -> bool:
+def _warm_up(task: SidecarTask, imports: Sequence[str]) -> bool:
     """Import what each fork would, and say whether it is still safe to fork."""
     with contextlib.suppress(execution.Aborted):  # The task will report it.
-        execution.load_function(order.function[0])
-    for name in order.imports:
+        execution.load_function(task.function[0])
+    for name in imports:
         with contextlib.suppress(Exception):
             importlib.import_module(name)
     try:
@@ -91,19 +110,19 @@ def _has_device_open() -> bool:
     return False
 
 
-def _in_a_fork(action: Any) -> int:
+def _in_a_fork(action: Callable[[], None]) -> int:
     streams.flush()
     if not (pid := os.fork()):
         exit_after(action)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-class _Sidecar:
+class _StandIn:
     """To a task, it stands in for both the worker and the slot."""
 
     is_in_job = is_evicted = False
 
-    def __init__(self, assignment: Assignment, setup: replica.Setup) -> None:
+    def __init__(self, assignment: Assignment, setup: WorkerSetup) -> None:
         self.context: Any = replica.WorkerReplica(assignment)
         self.tell_supervisor = self.context._tell_supervisor
         self.words = memoryview(bytearray(8 * (CHILD + 1))).cast("q")
@@ -117,41 +136,45 @@ class _Sidecar:
         threads.pass_places_on()
         import_gate.install()
         os.register_at_fork(after_in_child=self._drop_link)
-        setup.repeat(assignment.worker_settings.preload)
+        replica.repeat_setup(setup, assignment.worker_settings.preload)
         signals.lend_handlers()
 
-    def run(self, link: Link, order: Order, *, is_forked: bool) -> None:
+    def run(self, link: Link, task: SidecarTask, *, is_forked: bool) -> None:
         if is_forked:
             os.setpgid(0, 0)
-            link.send("forked", os.getpid())
+            link.send(TaskForked(os.getpid()))
         self._link, self._has_seceded, self._is_forked = link, False, is_forked
-        self.marker = {MARKER: order.environment[MARKER]}
+        self.marker = {MARKER: task.environment[MARKER]}
         self.owner = me = TaskThread(self, self.context)
         current.of_thread, travel.arrived = Place(self.context, me), []
-        if order.log_levels is not None:
-            self._share_logs(order.log_levels)
+        if task.log_levels is not None:
+            self._share_logs(task.log_levels)
         caller, known = TaskCaller(self, self.words), set(sys.modules)
-        caller.learn(0, order.function)
-        caller.granted = (order.run, order.grant)
-        with self.context._following(order.attributes, functools.partial(link.ask, "attribute")):
-            timed = caller.run(me, order.run, 0, order.payload, order.inputs, order.limit)
+        caller.learn(0, *task.function)
+        caller.granted = (task.run, task.grant)
+        with self.context._following(
+            task.attributes, lambda *wanted: link.ask(ReadAttribute(*wanted))
+        ):
+            timed = caller.run(me, task.run, 0, task.payload, task.inputs, task.limit)
         me.classes.release()
         streams.flush()
         self._link, current.of_thread = None, None
         # A task may have prepared the ground for its imports, which the sidecar would not.
-        can_repeat = is_forked and dict(os.environ) == order.environment and sys.path == order.path
+        can_repeat = is_forked and dict(os.environ) == task.environment and sys.path == task.path
         imports = [name for name in list(sys.modules) if name not in known] if can_repeat else []
-        link.send("done", timed, imports, is_forked or not (streams.mend() or _has_device_open()))
+        is_reusable = is_forked or not (streams.mend() or _has_device_open())
+        link.send(TaskDone(*timed, imports, is_reusable))
         link.close()
 
     def sidecars(self) -> None:
         return None
 
-    def fetch_blob(self, name: str, sources: Sequence[Sequence[str]]) -> Any:
-        return self._ask("fetch", name, sources)
+    def fetch_blob(self, name: str, sources: Sequence[Source]) -> FetchProblem | None:
+        problem: FetchProblem | None = self._ask(FetchInput(name, sources))
+        return problem
 
     def is_stopping(self, thread: TaskThread) -> bool:
-        return bool(self._ask("is_stopping"))
+        return bool(self._ask(IsStopping()))
 
     def begin(self, grant: Grant) -> None:
         randomness.renew_libraries()
@@ -159,20 +182,20 @@ class _Sidecar:
             for name, value in list(names.items()):
                 if not name.startswith("__"):
                     randomness.renew(value, 1)
-        if self._ask("begin"):
+        if self._ask(TaskBegins()):
             raise execution.Evicted
 
     def secede(self, thread: TaskThread, run: int, to_wait: bool) -> None:
         if not self._has_seceded and (link := self._link) is not None:
-            self._has_seceded = link.send("secede")
+            self._has_seceded = link.send(TaskSecedes())
 
     def doubt(self) -> None:
         """Nothing interrupts a task here: its process is killed instead."""
 
-    def _ask(self, *message: Any) -> Any:
+    def _ask(self, question: FromSidecar) -> Any:
         if (link := self._link) is None:
             raise ConnectionError("The task has ended.")
-        return link.ask(*message)
+        return link.ask(question)
 
     def _drop_link(self) -> None:
         link, self._link = self._link, None
@@ -187,7 +210,7 @@ class _Sidecar:
         def send(logger: logging.Logger, record: logging.LogRecord) -> bool:
             try:
                 own = bool(logs.handlers_of(logger)), logger.hasHandlers()
-                return bool(self._ask("log", logs.flatten(record), *own))
+                return bool(self._ask(TakeLogRecord(logs.flatten(record), *own)))
             except Exception:  # No task is running, or a handler will say what is wrong with it.
                 return False
 

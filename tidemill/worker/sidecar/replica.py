@@ -9,12 +9,14 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from tidemill.protocol.connections.launch import Assignment
+from tidemill.protocol.connections.sidecar import WorkerSetup
 from tidemill.protocol.failures import summarize
 from tidemill.protocol.pickling import PROTOCOL, Pickler, dumps
 from tidemill.runtime.imports import when_imported
-from tidemill.worker.executor.context import Assignment, WorkerContext, get_worker
+from tidemill.worker.executor.context import WorkerContext, get_worker
 from tidemill.worker.executor.setup import plugins
 from tidemill.worker.executor.setup.calls import make_call
 from tidemill.worker.sidecar import randomness
@@ -26,36 +28,30 @@ _USED_FOR_SETTINGS = ("__main__", "builtins", "dask.config", "warnings")
 _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType)
 
 
-class Setup(NamedTuple):
-    calls: list[bytes]
-    # For each of the user's modules: what changes if it is reloaded, and its pickled variables.
-    modules: dict[str, tuple[int, dict[str, bytes]]]
-    class_attributes: dict[bytes, dict[str, bytes]]  # What such calls have added, by class.
+def setup_of(worker: WorkerContext) -> WorkerSetup:
+    modules = {
+        name: (id(names.get("__spec__")), _pickled_variables(names))
+        for name, names in users_modules()
+    }
+    prepared = dict(worker._classes.prepared)
+    added = {name: _pickled_variables(each) for name, each in prepared.items()}
+    return WorkerSetup(list(worker._preparations.values()), modules, added)
 
-    @classmethod
-    def of(cls, worker: WorkerContext) -> "Setup":
-        modules = {
-            name: (id(names.get("__spec__")), _pickled_variables(names))
-            for name, names in users_modules()
-        }
-        prepared = dict(worker._classes.prepared)
-        added = {name: _pickled_variables(each) for name, each in prepared.items()}
-        return cls(list(worker._preparations.values()), modules, added)
 
-    def repeat(self, preloads: Sequence[str]) -> None:
-        steps = [functools.partial(make_call, call) for call in self.calls]
-        for step in (functools.partial(plugins.preload, preloads), *steps):
-            try:
-                step()
-            except Exception:  # Such as for a port that the worker has. The task may not need it.
-                print("A plugin or preload failed in a task's own process:", file=sys.stderr)
-                traceback.print_exc()
-        for cls, attributes in self.class_attributes.items():
-            for name, pickled in attributes.items():
-                with contextlib.suppress(Exception):
-                    get_worker()._classes.prepared[cls].setdefault(name, pickle.loads(pickled))
-        for name, (_, variables) in self.modules.items():
-            when_imported(name, functools.partial(_adopt_variables, name, variables))
+def repeat_setup(setup: WorkerSetup, preloads: Sequence[str]) -> None:
+    steps = [functools.partial(make_call, call) for call in setup.calls]
+    for step in (functools.partial(plugins.preload, preloads), *steps):
+        try:
+            step()
+        except Exception:  # Such as for a port that the worker has. The task may not need it.
+            print("A plugin or preload failed in a task's own process:", file=sys.stderr)
+            traceback.print_exc()
+    for cls, attributes in setup.class_attributes.items():
+        for name, pickled in attributes.items():
+            with contextlib.suppress(Exception):
+                get_worker()._classes.prepared[cls].setdefault(name, pickle.loads(pickled))
+    for name, (_, variables) in setup.modules.items():
+        when_imported(name, functools.partial(_adopt_variables, name, variables))
 
 
 def users_modules() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -96,7 +92,7 @@ def _adopt_variables(module: str, pickles: dict[str, bytes]) -> None:
                     names[name] = value
 
 
-def surroundings(worker: WorkerContext) -> tuple[str, list[str], list[str], dict[str, int] | None]:
+def worker_state(worker: WorkerContext) -> tuple[str, list[str], list[str], dict[str, int] | None]:
     """The worker's folder, path, attributes and log levels, which any task may have changed."""
     try:
         folder = os.getcwd()

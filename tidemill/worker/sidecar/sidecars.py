@@ -13,21 +13,47 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
-from typing import Any
+from typing import assert_never
 
 from tidemill.model.commands import describe_exit
-from tidemill.model.errors import KilledWorker
-from tidemill.protocol.messages import FAILED, NOT_READY, Failure, Grant, Outcome
+from tidemill.model.errors import KilledWorker, ProtocolError
+from tidemill.protocol.connections.launch import Assignment
+from tidemill.protocol.connections.sidecar import (
+    FROM_SIDECAR,
+    FetchInput,
+    IsStopping,
+    ReadAttribute,
+    RunInSidecar,
+    SidecarReply,
+    SidecarTask,
+    TakeLogRecord,
+    TaskBegins,
+    TaskDone,
+    TaskForked,
+    TaskReceived,
+    TaskSecedes,
+    WorkerSetup,
+)
+from tidemill.protocol.connections.slot import Input
+from tidemill.protocol.messages import (
+    FAILED,
+    NOT_READY,
+    Failure,
+    FetchProblem,
+    Grant,
+    Outcome,
+    Source,
+)
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.storage.filesystem import remove
 from tidemill.worker.executor import execution
-from tidemill.worker.executor.context import Assignment, TaskThread, WorkerContext
+from tidemill.worker.executor.context import TaskThread, WorkerContext
 from tidemill.worker.executor.streams import Printed
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import await_eviction, note_child, waiting_for_child
 from tidemill.worker.shared.cells import MARKER, SIDECAR
 from tidemill.worker.sidecar import replica
-from tidemill.worker.sidecar.link import EXIT_CODE, Link, Order
+from tidemill.worker.sidecar.link import EXIT_CODE, Link
 
 _EXIT_SECONDS = 5.0
 _PROGRAM = (
@@ -37,7 +63,7 @@ _PROGRAM = (
 
 
 class _Sidecar:
-    def __init__(self, kind: object, order: Order) -> None:
+    def __init__(self, kind: object, task: SidecarTask) -> None:
         self.kind = kind
         self.is_new = True
         self.imports: Sequence[str] = ()
@@ -46,8 +72,8 @@ class _Sidecar:
         home = __file__.rsplit(os.sep, 4)[0]  # A task may have taken it off the path.
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *order.path, home],
-                env={**order.environment, MARKER: SIDECAR},
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *task.path, home],
+                env={**task.environment, MARKER: SIDECAR},
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
@@ -77,7 +103,10 @@ class _Sidecar:
 
 class Sidecars:
     def __init__(
-        self, assignment: Assignment, worker: WorkerContext, fetch_blob: Callable[..., Any]
+        self,
+        assignment: Assignment,
+        worker: WorkerContext,
+        fetch_blob: Callable[[str, Sequence[Source]], FetchProblem | None],
     ) -> None:
         self._assignment = assignment
         self._worker = worker
@@ -86,52 +115,63 @@ class Sidecars:
         self._idle: list[_Sidecar] = []
         info = assignment.info
         self._most_idle = info.nthreads + max(len(info.devices), int(info.resources.get("gpus", 0)))
-        self._setup: replica.Setup | None = None
+        self._setup: WorkerSetup | None = None
         self._is_setup_stale = True
 
     def note_call(self) -> None:
         """Something other than a task has run in the worker, and may have changed it."""
         self._is_setup_stale = True
 
-    def run(self, me: TaskThread, run: int, grant: Grant, *task: Any) -> tuple[float, Outcome]:
-        """``task`` is its function's details, payload, inputs and limit, as the slot got them."""
+    def run(
+        self,
+        me: TaskThread,
+        run: int,
+        grant: Grant,
+        function: tuple[bytes, bool],
+        payload: bytes | None,
+        inputs: Sequence[Input] | None,
+        limit: int,
+    ) -> tuple[float, Outcome]:
         own = workspace.environment_of(grant)
-        environment = {**os.environ, **own, **me.slot.marker}
-        order = Order._make(
-            (run, grant, *task, environment, *replica.surroundings(self._worker), ())
+        environment, state = (
+            {**os.environ, **own, **me.slot.marker},
+            replica.worker_state(self._worker),
         )
+        task = SidecarTask(run, grant, function, payload, inputs, limit, environment, *state)
         with waiting_for_child():
             me.calling, me.grant = run, grant
             try:
                 while True:
                     setup = self._current_setup()
                     kind = (setup, grant.cores, own.get("CUDA_VISIBLE_DEVICES"))
-                    if timed := self._attempt(me, self._take(kind, order), setup, order):
+                    if timed := self._attempt(me, self._take(kind, task), setup, task):
                         return timed
+            except ProtocolError:  # An OSError too, but no fault of the task's.
+                raise
             except OSError as error:
                 message = f"Could not start a process for the task: {error}"
                 return 0.0, (FAILED, Failure("OSError", message))
             finally:
                 me.calling, me.grant, Printed.lately = 0, None, True
 
-    def _current_setup(self) -> replica.Setup:
+    def _current_setup(self) -> WorkerSetup:
         with self._lock:
             if self._is_setup_stale or self._setup is None:
                 self._is_setup_stale = False
-                if (setup := replica.Setup.of(self._worker)) != self._setup:
+                if (setup := replica.setup_of(self._worker)) != self._setup:
                     self._setup = setup
                     while self._idle:
                         self._idle.pop().kill()
             assert self._setup is not None
             return self._setup
 
-    def _take(self, kind: object, order: Order) -> _Sidecar:
+    def _take(self, kind: object, task: SidecarTask) -> _Sidecar:
         with self._lock:
             for sidecar in reversed(self._idle):
                 if sidecar.kind == kind:
                     self._idle.remove(sidecar)
                     return sidecar
-        return _Sidecar(kind, order)
+        return _Sidecar(kind, task)
 
     def _keep(self, sidecar: _Sidecar) -> None:
         sidecar.is_new = False
@@ -141,18 +181,19 @@ class Sidecars:
                 self._idle.pop(0).kill()
 
     def _attempt(
-        self, me: TaskThread, sidecar: _Sidecar, setup: replica.Setup, order: Order
+        self, me: TaskThread, sidecar: _Sidecar, setup: WorkerSetup, task: SidecarTask
     ) -> tuple[float, Outcome] | None:
         """None if the sidecar had ended while it was idle."""
         began, own_pid = monotonic_ns(), sidecar.process.pid
         note_child(me, own_pid)
         with contextlib.closing(sidecar.connect()) as link:
             start = (self._assignment, setup) if sidecar.is_new else None
-            link.send(start, order._replace(imports=sidecar.imports))
-            was_heard = bool(link.receive())
-            answer = self._serve(me, link, order)
+            link.send(RunInSidecar(task, sidecar.imports, start))
+            was_heard, done = self._serve(me, link, task)
         pid = me.child
-        timed, sidecar.imports, goes_on = answer or (None, (), pid != own_pid)
+        sidecar.imports, goes_on = (
+            (done.imports, done.is_reusable) if done else ((), pid != own_pid)
+        )
         code = 0 if goes_on and pid == own_pid else sidecar.exit_code_of(pid)
         note_child(me, 0)  # First, or another task could get a sidecar that is about to be killed.
         is_stopping = me.slot.is_stopping(me)
@@ -160,11 +201,12 @@ class Sidecars:
             self._keep(sidecar)
         else:
             sidecar.kill()
-        if timed is not None:
-            return (0.0, NOT_READY) if me.slot.is_evicted and timed[1][0] == FAILED else timed
+        if done is not None:
+            was_cut_short = me.slot.is_evicted and done.outcome[0] == FAILED
+            return (0.0, NOT_READY) if was_cut_short else (done.seconds, done.outcome)
         if not was_heard and not sidecar.is_new and not is_stopping:
             return None
-        self._clear_up(pid, order.run)
+        self._clear_up(pid, task.run)
         await_eviction(me.slot, code)
         if is_stopping or me.slot.is_evicted:
             return 0.0, NOT_READY
@@ -172,29 +214,36 @@ class Sidecars:
         error = KilledWorker(f"{problem} Look for a crash, or for too much memory.")
         return (monotonic_ns() - began) / 1e9, execution.raised(error)
 
-    def _serve(self, me: TaskThread, link: Link, order: Order) -> Any:
-        """Do what the task's process asks for, until it answers or ends."""
-        while message := link.receive():
-            verb, *details = message
-            if verb == "done":
-                return details
-            if verb == "forked":
-                note_child(me, *details)
-            elif verb == "secede":
-                me.slot.secede(me, order.run, False)
-            elif verb == "log":
-                from tidemill.worker.executor.logs import take_over
+    def _serve(self, me: TaskThread, link: Link, task: SidecarTask) -> tuple[bool, TaskDone | None]:
+        """Do what the task's process asks for. Returns whether it got the task, and its report."""
+        was_heard = False
+        while message := link.receive(FROM_SIDECAR):
+            match message:
+                case TaskReceived():
+                    was_heard = True
+                case TaskForked(pid):
+                    note_child(me, pid)
+                case TaskBegins():
+                    if me.slot.owner is me:
+                        me.slot.begin(task.grant)
+                    link.send(SidecarReply(me.slot.is_stopping(me)))
+                case IsStopping():
+                    link.send(SidecarReply(me.slot.is_stopping(me)))
+                case TaskSecedes():
+                    me.slot.secede(me, task.run, False)
+                case TakeLogRecord(fields, has_handlers, has_console):
+                    from tidemill.worker.executor.logs import take_over
 
-                link.send(take_over(*details))
-            elif verb == "fetch":
-                link.send(self._fetch_blob(*details))
-            elif verb == "attribute":
-                link.send(replica.pickled_attribute(self._worker, *details))
-            else:
-                if verb == "begin" and me.slot.owner is me:
-                    me.slot.begin(order.grant)
-                link.send(me.slot.is_stopping(me))
-        return None
+                    link.send(SidecarReply(take_over(fields, has_handlers, has_console)))
+                case FetchInput(name, sources):
+                    link.send(SidecarReply(self._fetch_blob(name, sources)))
+                case ReadAttribute(name, has_own):
+                    link.send(SidecarReply(replica.pickled_attribute(self._worker, name, has_own)))
+                case TaskDone():
+                    return True, message
+                case _:
+                    assert_never(message)
+        return was_heard, None
 
     def _clear_up(self, pid: int, run: int) -> None:
         folder = self._worker.local_directory

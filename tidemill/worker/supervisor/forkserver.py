@@ -16,7 +16,8 @@ import traceback
 from collections.abc import Mapping
 from typing import NoReturn
 
-from tidemill.protocol.wire.framing import HEADER, body_size, decode_body
+from tidemill.protocol.connections.launch import SPAWNING
+from tidemill.protocol.wire.blocking import receive_one
 from tidemill.worker.executor import process
 from tidemill.worker.shared.environment import with_hash_seed
 from tidemill.worker.shared.killing import kill_group, kill_session
@@ -70,9 +71,7 @@ def _execute(module: str, descriptors: list[int], environment: Mapping[str, str]
 def _read_environment(control_descriptor: int) -> dict[str, str]:
     """A worker that is to be spawned is sent this before its assignment."""
     with socket.socket(fileno=os.dup(control_descriptor)) as control:
-        size = body_size(control.recv(HEADER.size, socket.MSG_WAITALL))
-        ((environment,),) = decode_body(control.recv(size, socket.MSG_WAITALL))
-    return dict(environment)
+        return SPAWNING.parse(receive_one(control)).variables
 
 
 class _ForkServer:

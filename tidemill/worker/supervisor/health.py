@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Collection
 
 from tidemill.config.units import format_size
-from tidemill.worker.executor.context import WorkerSettings
+from tidemill.protocol.connections.launch import WorkerSettings
+from tidemill.protocol.connections.node import Paused
 from tidemill.worker.shared.cells import EPOCH, THREAD
 from tidemill.worker.supervisor.pressure import Measure, Remedy, remedies
 from tidemill.worker.supervisor.usage import has_lost_thread, is_stopped, own_memory
@@ -22,7 +23,7 @@ class Health:
         workers: Collection[WorkerHandle],
         worker_settings: WorkerSettings,
         frozen_seconds: float,
-        tell: Callable[..., None],
+        tell: Callable[[Paused], None],
     ) -> None:
         self._workers = workers
         self._worker_settings = worker_settings
@@ -81,7 +82,7 @@ class Health:
                 worker.kill(f"was replaced, since it still used {used} when idle", for_memory=True)
             elif worker.is_paused != (remedy is Remedy.PAUSE):
                 worker.is_paused = not worker.is_paused
-                self._tell(("paused", worker.info.address, worker.is_paused or worker.is_draining))
+                self._tell(worker.pause_report())
             elif worker.is_paused and not worker.is_busy:
                 self._resting.add(worker)
 

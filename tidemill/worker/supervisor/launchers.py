@@ -8,11 +8,11 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from tidemill.model.commands import describe_exit
+from tidemill.protocol.connections.launch import Assign, Assignment, ProcessEnvironment, SpawnWith
 from tidemill.protocol.wire.channel import Channel
-from tidemill.worker.executor.context import Assignment
 from tidemill.worker.executor.runner import WorkerRunner
 from tidemill.worker.shared.cells import map_cells
 from tidemill.worker.shared.environment import read_at_start, with_hash_seed
@@ -21,40 +21,9 @@ from tidemill.worker.supervisor.forkserver import REPORT, REQUEST
 from tidemill.worker.supervisor.output import Output
 
 
-class ProcessEnvironment(NamedTuple):
-    """What a worker's process takes over from the user's."""
-
-    environment: dict[str, str]
-    folder: str
-    path: list[str]
-    # A batch system signals every process of a job, and the supervisor answers for them all.
-    outlasts_sigterm: bool = False
-
-    @classmethod
-    def current(cls, settings: Any, extra: dict[str, str] | None = None) -> "ProcessEnvironment":
-        environment = {
-            **settings["nanny.pre-spawn-environ"],
-            **os.environ,
-            **settings["nanny.environ"],
-            **(extra or {}),
-        }
-        try:
-            folder = os.getcwd()
-        except FileNotFoundError:
-            folder = os.sep
-        path = [entry for entry in sys.path if isinstance(entry, str)]
-        wanted = environment.get("PYTHONPATH", "")
-        added = [os.path.abspath(os.path.join(folder, each)) for each in wanted.split(os.pathsep)]
-        if wanted and wanted != os.environ.get("PYTHONPATH"):
-            path[:0] = added
-        elif wanted:  # It may have been set since this process started.
-            path += [each for each in added if each not in path]
-        return cls(with_hash_seed(environment), folder, path)
-
-
-class Order(NamedTuple):
+class LaunchOrder(NamedTuple):
     assignment: Assignment
-    surroundings: ProcessEnvironment | None
+    environment: ProcessEnvironment | None
     control: Channel
     their_end: socket.socket
     cells_file: int
@@ -78,11 +47,11 @@ class Launched:
 
 
 class Launcher(Protocol):
-    def launch(self, order: Order) -> Launched: ...
+    def launch(self, order: LaunchOrder) -> Launched: ...
 
 
 class ThreadLauncher:
-    def launch(self, order: Order) -> Launched:
+    def launch(self, order: LaunchOrder) -> Launched:
         launched, loop = Launched(), asyncio.get_running_loop()
         launched.pid = os.getpid()
         cells = map_cells(order.cells_file, order.assignment.info.nthreads)
@@ -138,14 +107,14 @@ class ProcessLauncher:
         self.failed = asyncio.Event()  # The fork server has died.
         self._loop.add_reader(fork_server, self._read_report)
 
-    def launch(self, order: Order) -> Launched:
+    def launch(self, order: LaunchOrder) -> Launched:
         number = next(self._numbers)
-        assert order.surroundings is not None
-        environment = order.surroundings.environment
-        spawn = self._spawn or read_at_start(environment) != self._forks_have
+        assert order.environment is not None
+        variables = order.environment.variables
+        spawn = self._spawn or read_at_start(variables) != self._forks_have
         if spawn:
-            order.control.send((environment,))
-        order.control.send((order.assignment, order.surroundings))
+            order.control.send(SpawnWith(variables))
+        order.control.send(Assign(order.assignment, order.environment))
         request = REQUEST.pack(number, spawn)
         launched = _Process(Output(order.on_output))
         descriptors = [order.their_end.fileno(), order.cells_file, *launched.output.their_ends]

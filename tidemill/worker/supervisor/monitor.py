@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable, Collection
 
-from tidemill.protocol.messages import Message
+from tidemill.protocol.connections.node import Usage, UsageSample
+from tidemill.protocol.wire.channel import Channel
 from tidemill.worker.supervisor.usage import UsageMeter
 from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
@@ -33,7 +34,7 @@ class Monitor:
         self._idle_looks = 0
         self._awake.set()
 
-    async def look_at_slots(self, send: Callable[..., None]) -> None:
+    async def look_at_slots(self, scheduler: Channel) -> None:
         await self._awake.wait()
         await asyncio.sleep(_LOOK_SECONDS)
         watches = [watch for worker in self._workers for watch in worker.watches]
@@ -41,14 +42,14 @@ class Monitor:
         self._enforce_walltimes()
         if overdue := [watch for watch in watches if watch.look()]:
             await asyncio.sleep(_REVOKE_SECONDS)
-            send(*(message for watch in overdue for message in watch.report()))
+            scheduler.send(*(message for watch in overdue for message in watch.report()))
         elif self._idle_looks == _IDLE_LOOKS_BEFORE_DOZING:
             for watch in watches:
                 watch.ask_to_be_woken()
         elif self._idle_looks > _IDLE_LOOKS_BEFORE_DOZING:
             self._awake.clear()  # One look later, for a batch that began as we asked.
 
-    async def report_usage(self, send: Callable[..., None], heartbeat: float, brisk: bool) -> None:
+    async def report_usage(self, scheduler: Channel, heartbeat: float, brisk: bool) -> None:
         """The reports are also the heartbeat. A local cluster grows by them, so it is ``brisk``."""
         pause = min(_BRISK_USAGE_SECONDS, heartbeat) if brisk else heartbeat
         await asyncio.sleep(pause)
@@ -59,7 +60,7 @@ class Monitor:
             or any(w.was_busy for w in self._workers)
         ):
             self._silent = 0.0
-            send(("usage", self._samples()))
+            scheduler.send(Usage(self._samples()))
 
     def _enforce_walltimes(self) -> None:
         for worker in self._workers:
@@ -67,14 +68,14 @@ class Monitor:
                 if run := watch.overrun():
                     self._on_overrun(worker, index, run)
 
-    def _samples(self) -> list[Message]:
-        """For each worker: cores and bytes in use, and the slots busy both now and last time."""
+    def _samples(self) -> list[UsageSample]:
         pids = {worker.launched.pid for worker in self._workers}
         readings = {pid: meter.read() for pid, meter in self._meters.items() if pid in pids}
         self._meters = {pid: self._meters.get(pid) or UsageMeter(pid) for pid in pids if pid}
-        samples: list[Message] = []
+        samples: list[UsageSample] = []
         for worker in self._workers:
             before, worker.was_busy = worker.was_busy, sum(each.busy for each in worker.watches)
             if reading := readings.get(worker.launched.pid or 0):
-                samples.append((worker.info.address, *reading, min(before, worker.was_busy)))
+                busy = min(before, worker.was_busy)
+                samples.append(UsageSample(worker.info.address, *reading, busy))
         return samples

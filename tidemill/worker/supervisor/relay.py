@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from typing import Any
 
 from tidemill.model.throttle import Throttle
+from tidemill.protocol.connections.node import NodePrinted, OutputLeftOut
+from tidemill.protocol.messages import Origin
 from tidemill.protocol.wire.channel import Channel
 
 _REPORT_SECONDS = 0.25
@@ -16,12 +17,12 @@ class Relay:
         self._throttle = Throttle(lines_per_second)
         self._report: asyncio.TimerHandle | None = None
 
-    def send(self, origin: Any, data: bytes) -> bool:
+    def send(self, origin: Origin, data: bytes) -> bool:
         """False if the scheduler has gone."""
         if self._scheduler.is_behind:
             self._throttle.leave_out(data)
         elif shown := self._throttle.admit(data, time.monotonic()):
-            self._scheduler.send(("printed", origin, shown))
+            self._scheduler.send(NodePrinted(origin, shown))
         if self._throttle.left_out and self._report is None:
             self._report = asyncio.get_running_loop().call_later(_REPORT_SECONDS, self.report)
         return self._scheduler.is_open
@@ -29,5 +30,5 @@ class Relay:
     def report(self) -> None:
         if self._report is not None:
             self._report.cancel()
-            self._scheduler.send(("left_out", self._throttle.left_out))
+            self._scheduler.send(OutputLeftOut(self._throttle.left_out))
             self._report, self._throttle.left_out = None, 0

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import psutil
 
+from tidemill.protocol.connections.control import InterruptRun
+from tidemill.protocol.connections.node import Doomed
 from tidemill.worker.shared.cells import (
     CHILD,
     DEADLINE,
@@ -30,7 +32,7 @@ _UNWIND_SECONDS = 0.5
 
 
 async def stop_run(
-    worker: WorkerHandle, index: int, run: int, grace: float, tell: Callable[..., None]
+    worker: WorkerHandle, index: int, run: int, grace: float, tell: Callable[[Doomed], None]
 ) -> None:
     if worker.launched.ended.done():
         return
@@ -41,7 +43,7 @@ async def stop_run(
     try:
         await asyncio.sleep(_SETTLE_SECONDS)
         if words[RUN] == run and not worker.launched.ended.done():
-            worker.control.send(("interrupt", index, run))
+            worker.control.send(InterruptRun(index, run))
             await _end_processes(_Offspring(worker, index), grace)
             await _await_thread(worker, index, run, tell)
     finally:
@@ -66,7 +68,7 @@ def _birth(process: psutil.Process) -> tuple[float, int]:
 
 
 async def _await_thread(
-    worker: WorkerHandle, index: int, run: int, tell: Callable[..., None]
+    worker: WorkerHandle, index: int, run: int, tell: Callable[[Doomed], None]
 ) -> None:
     """A thread that is inside compiled code cannot be ended, except with its process."""
     if worker.launched.ended.done():
@@ -77,7 +79,7 @@ async def _await_thread(
         if time.monotonic() > deadline and worker.launched.is_a_process:
             if not is_doomed:
                 is_doomed = True
-                tell(("doomed", worker.info.address))
+                tell(Doomed(worker.info.address))
                 await asyncio.sleep(_LOOK_SECONDS)
                 continue
             if not _has_neighbours(worker, index):

@@ -8,10 +8,45 @@ import os
 import shutil
 import socket
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from tidemill.model.shape import WorkerShape
-from tidemill.protocol.messages import Message, WorkerInfo
+from tidemill.protocol.connections.control import (
+    Active,
+    CallAnswered,
+    CallInWorker,
+    Draining,
+    FetchBlob,
+    FlushOutput,
+    Imported,
+    InterruptRun,
+    Logged,
+    RelayedResults,
+    RequestDone,
+    WorkerRequest,
+)
+from tidemill.protocol.connections.hello import Goodbye, NodeHello
+from tidemill.protocol.connections.launch import Assignment, ProcessEnvironment, WorkerSettings
+from tidemill.protocol.connections.node import (
+    TO_NODE,
+    BlobCopied,
+    CopyBlob,
+    Death,
+    DeleteBlobs,
+    Exited,
+    Leave,
+    NodeWelcome,
+    Overran,
+    RestartWorker,
+    StopRun,
+    StopWorker,
+    Versions,
+    WorkerAdmitted,
+    WorkerOrder,
+    WorkerRefused,
+    WorkerUnreachable,
+)
+from tidemill.protocol.messages import FetchProblem, Source, WorkerInfo
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.versions import installed_versions
 from tidemill.protocol.wire.channel import SocketChannel
@@ -20,16 +55,10 @@ from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.background import Background
 from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import restore_folder
-from tidemill.worker.executor.context import Assignment, WorkerSettings
 from tidemill.worker.shared.cells import RUN, create_cells_file, map_cells
 from tidemill.worker.shared.environment import hash_seed_of
 from tidemill.worker.supervisor.health import Health
-from tidemill.worker.supervisor.launchers import (
-    Launcher,
-    Order,
-    ProcessEnvironment,
-    ProcessLauncher,
-)
+from tidemill.worker.supervisor.launchers import Launcher, LaunchOrder, ProcessLauncher
 from tidemill.worker.supervisor.monitor import Monitor
 from tidemill.worker.supervisor.relay import Relay
 from tidemill.worker.supervisor.worker_handle import WorkerHandle
@@ -50,7 +79,7 @@ class Supervisor:
         *,
         timeout: float,
         parent_folder: str | None,
-        worker_settings: Sequence[Any],
+        worker_settings: WorkerSettings,
         host: str | None = None,
         persistent: bool = False,
         job: str = "",
@@ -59,7 +88,7 @@ class Supervisor:
         self._rendezvous = rendezvous
         self._timeout = timeout
         self._parent_folder = parent_folder
-        self._worker_settings = WorkerSettings(*worker_settings)
+        self._worker_settings = worker_settings
         self._host = host
         self._persistent = persistent
         self._job = job
@@ -89,23 +118,23 @@ class Supervisor:
         await listener.start(self._host or self._scheduler.local_host, 0)
         self.address = listener.address
         self._scheduler.send(
-            ("node", self._store.source(self.address), self._persistent, self._job)
+            NodeHello(self._store.source(self.address), self._persistent, self._job)
         )
         await self._welcomed.wait()
-        send, repeat, monitor = self._scheduler.send, self._background.repeat, self._monitor
-        repeat(lambda: monitor.look_at_slots(send))
-        repeat(lambda: monitor.report_usage(send, self._heartbeat, self._persistent))
+        scheduler, repeat, monitor = self._scheduler, self._background.repeat, self._monitor
+        repeat(lambda: monitor.look_at_slots(scheduler))
+        repeat(lambda: monitor.report_usage(scheduler, self._heartbeat, self._persistent))
         repeat(self._keep_folder)
         if isinstance(self._launcher, ProcessLauncher):
             frozen = min(_FROZEN_SECONDS, _HEARTBEATS_IN_TTL * self._heartbeat)
-            health = Health(self._workers.values(), self._worker_settings, frozen, send)
+            health = Health(self._workers.values(), self._worker_settings, frozen, scheduler.send)
             repeat(lambda: health.look(monitor.is_awake))
 
     async def add_worker(
-        self, name: Any, shape: WorkerShape, surroundings: ProcessEnvironment | None = None
+        self, name: Any, shape: WorkerShape, environment: ProcessEnvironment | None = None
     ) -> WorkerHandle:
         """Start a worker, and return once it has joined the scheduler."""
-        worker = await self._launch(name, shape, surroundings)
+        worker = await self._launch(name, shape, environment)
         joining = asyncio.ensure_future(worker.joined.wait())
         either: list[asyncio.Future[Any]] = [joining, worker.launched.ended]
         try:
@@ -125,12 +154,12 @@ class Supervisor:
         raise RuntimeError(f"Worker {worker.info.name!r} {worker.cause_of_end()}.{printed}")
 
     def report_versions(self) -> None:
-        self._scheduler.send(("versions", installed_versions()))
+        self._scheduler.send(Versions(installed_versions()))
 
     async def leave(self, *, finish_tasks: bool) -> None:
         """Retire all workers, so that the results stored here are handed over first."""
         if self._workers:
-            self._scheduler.send(("leave", finish_tasks))
+            self._scheduler.send(Leave(finish_tasks))
             for worker in self._workers.values():
                 if not worker.joined.is_set():
                     worker.stop()
@@ -154,22 +183,25 @@ class Supervisor:
         while self._cleanups:
             await self._cleanups.pop()()
 
-    def received(self, messages: Sequence[Message]) -> None:
-        for verb, *details in messages:
-            if verb == "welcome":
-                self._heartbeat, scheduler_address = details
-                self._store.aliases[scheduler_address] = self._rendezvous.address
-                self._welcomed.set()
-            elif verb == "goodbye":
-                self.said_goodbye = True
-            elif verb == "delete":
-                self._store.delete(*details)
-            elif verb == "copy":
-                self._background.spawn(self._copy(*details))
-            elif worker := self._workers.get(details[0]):
-                self._instruct(worker, verb, *details[1:])
-            elif verb == "joined":  # It ended so soon that our report came before its greeting.
-                self._scheduler.send(("exited", details[0], ("",), ()))
+    def received(self, messages: Sequence[object]) -> None:
+        for message in map(TO_NODE.parse, messages):
+            match message:
+                case NodeWelcome(heartbeat, store):
+                    self._heartbeat = heartbeat
+                    self._store.aliases[store] = self._rendezvous.address
+                    self._welcomed.set()
+                case Goodbye():
+                    self.said_goodbye = True
+                case DeleteBlobs(names):
+                    self._store.delete(names)
+                case CopyBlob(name, sources):
+                    self._background.spawn(self._copy(name, sources))
+                case WorkerAdmitted(address) if address not in self._workers:
+                    # It ended so soon that our report came before its greeting.
+                    self._scheduler.send(Exited(address, Death(""), ()))
+                case _:
+                    if worker := self._workers.get(message.worker):
+                        self._instruct(worker, message)
 
     def disconnected(self) -> None:
         self.scheduler_gone.set()
@@ -177,23 +209,26 @@ class Supervisor:
         for worker in self._workers.values():
             worker.stop("" if self.said_goodbye else "lost its connection with the scheduler")
 
-    def _instruct(self, worker: WorkerHandle, verb: str, *details: Any) -> None:
-        if verb == "joined":
-            worker.joined.set()
-        elif verb == "restart":
-            self._restart(worker, *details)
-        elif verb == "call":
-            self._restore_folder()
-            worker.control.send(("call", *details))
-        elif verb == "interrupt":
-            self._stop_run(worker, *details)
-        elif verb == "refused":
-            worker.stop(f"was refused: {details[0]}")
-        elif verb == "lost":  # It is probably dying, and its exit status will say why.
-            worker.note_strays()
-            worker.control.abort()
-        else:
-            worker.stop()
+    def _instruct(self, worker: WorkerHandle, order: WorkerOrder) -> None:
+        match order:
+            case WorkerAdmitted():
+                worker.joined.set()
+            case WorkerRefused(_, reason):
+                worker.stop(f"was refused: {reason}")
+            case WorkerUnreachable():  # It is probably dying, and its exit status will say why.
+                worker.note_strays()
+                worker.control.abort()
+            case StopWorker():
+                worker.stop()
+            case RestartWorker(_, call):
+                self._restart(worker, call)
+            case CallInWorker():
+                self._restore_folder()
+                worker.control.send(order)
+            case StopRun(_, slot, run, grace):
+                self._stop_run(worker, slot, run, grace)
+            case _:
+                assert_never(order)
 
     async def _keep_folder(self) -> None:
         """Tasks write their own files in it too, and expect it to be there."""
@@ -208,7 +243,7 @@ class Supervisor:
         if worker.launched.is_a_process:
             worker.replace()
         else:
-            self._scheduler.send(("answer", worker.info.address, call_id, b""))
+            self._scheduler.send(CallAnswered(worker.info.address, call_id, b""))
 
     def _on_output(self, stream: int, data: bytes) -> bool:
         # Any other node has a log or a terminal of its own, which gets everything.
@@ -218,21 +253,21 @@ class Supervisor:
         from tidemill.worker.supervisor.stopping import stop_run  # psutil is slow to import.
 
         if worker.watches and worker.watches[index].cell.words[RUN] != run:
-            worker.control.send(("interrupt", index, run))  # It may be waiting, outside its slot.
+            worker.control.send(InterruptRun(index, run))  # It may be waiting, outside its slot.
             return
         grace = min(grace, self._worker_settings.grace)
         self._background.spawn(stop_run(worker, index, run, grace, self._scheduler.send))
 
     def _on_overrun(self, worker: WorkerHandle, index: int, run: int) -> None:
-        self._scheduler.send(("overran", worker.info.address, index, run))
+        self._scheduler.send(Overran(worker.info.address, index, run))
         self._stop_run(worker, index, run, self._worker_settings.grace)
 
     async def _launch(
-        self, name: Any, shape: WorkerShape, surroundings: ProcessEnvironment | None
+        self, name: Any, shape: WorkerShape, environment: ProcessEnvironment | None
     ) -> WorkerHandle:
         address = f"{self.address}/{next(self._numbers)}"
         restore_folder(self._store.folder)
-        environment = surroundings.environment if surroundings else os.environ
+        variables = environment.variables if environment else os.environ
         info = WorkerInfo(
             address,
             self.address,
@@ -243,8 +278,8 @@ class Supervisor:
             dict(shape.resources),
             pid=0,
             pooled=shape.pooled(shutil.disk_usage(self._store.folder).free),
-            devices=visible_devices(environment),
-            hash_seed=hash_seed_of(environment),
+            devices=visible_devices(variables),
+            hash_seed=hash_seed_of(variables),
         )
         assignment = Assignment(
             info,
@@ -263,7 +298,9 @@ class Supervisor:
                     raise ConnectionError(f"The scheduler at {assignment.scheduler} has gone.")
                 cells = map_cells(cells_file, shape.nthreads)
                 launched = self._launcher.launch(
-                    Order(assignment, surroundings, control, their_end, cells_file, self._on_output)
+                    LaunchOrder(
+                        assignment, environment, control, their_end, cells_file, self._on_output
+                    )
                 )
             except BaseException:
                 control.abort()
@@ -282,31 +319,37 @@ class Supervisor:
         self._scheduler.send(worker.exit_report())
         worker.watches.clear()  # Unmaps its cells.
 
-    def _serve(self, worker: WorkerHandle, request: Message) -> None:
-        verb, *details = request
-        if verb == "active":
-            self._monitor.wake()
-        elif verb == "logged":
-            self._relay.send(*details)
-        elif verb == "flush":
-            worker.launched.read_output()
-            self._relay.report()
-            worker.control.send(("reply", details[0], None))
-        elif verb == "fetch":
-            self._background.spawn(self._fetch_for(worker, *details))
+    def _serve(self, worker: WorkerHandle, request: WorkerRequest) -> None:
+        match request:
+            case Active():
+                self._monitor.wake()
+            case Logged(origin, data):
+                self._relay.send(origin, data)
+            case FlushOutput(asker):
+                worker.launched.read_output()
+                self._relay.report()
+                worker.control.send(RequestDone(asker, None))
+            case FetchBlob():
+                self._background.spawn(self._fetch_for(worker, request))
+            case Draining(is_draining):
+                worker.is_draining = is_draining
+                self._scheduler.send(worker.pause_report())
+            case RelayedResults() | CallAnswered() | Imported():
+                self._scheduler.send(request)
+            case _:
+                assert_never(request)
+
+    async def _fetch_for(self, worker: WorkerHandle, request: FetchBlob) -> None:
+        problem = None
+        if error := await self._store.pull(request.name, request.sources):
+            problem = FetchProblem(isinstance(error, OSError), str(error))
         else:
-            self._scheduler.send((verb, worker.info.address, *details))
+            self._scheduler.send(BlobCopied(request.name, None))
+        worker.control.send(RequestDone(request.asker, problem))
 
-    async def _fetch_for(self, worker: WorkerHandle, asker: int, name: str, sources: Any) -> None:
-        problem = await self._store.pull(name, sources)
-        if problem is None:
-            self._scheduler.send(("copied", name, None))
-        answer = problem and (isinstance(problem, OSError), str(problem))
-        worker.control.send(("reply", asker, answer))
-
-    async def _copy(self, name: str, sources: Any) -> None:
-        problem = await self._store.pull(name, sources)
-        self._scheduler.send(("copied", name, problem and str(problem)))
+    async def _copy(self, name: str, sources: Sequence[Source]) -> None:
+        error = await self._store.pull(name, sources)
+        self._scheduler.send(BlobCopied(name, None if error is None else str(error)))
 
     async def _hang_up(self) -> None:
         self._relay.report()

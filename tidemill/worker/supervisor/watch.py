@@ -2,7 +2,8 @@
 
 from time import monotonic_ns
 
-from tidemill.protocol.messages import Message
+from tidemill.protocol.connections.control import RelayedResults
+from tidemill.protocol.connections.node import Stalled
 from tidemill.worker.shared.cells import DEADLINE, DOZING, EPOCH, REVOKED, RUN, STARTED, STOP, Cell
 
 
@@ -38,7 +39,7 @@ class SlotWatch:
         self._revoked = words[REVOKED] = words[EPOCH]
         return True
 
-    def report(self) -> list[Message]:
+    def report(self) -> list[RelayedResults | Stalled]:
         """What to tell the scheduler, once the bar has had time to become visible."""
         words = self.cell.words
         run, started = words[RUN], words[STARTED]
@@ -48,6 +49,6 @@ class SlotWatch:
         self._reported = (run, bool(started))
         age = (monotonic_ns() - started) / 1e9 if started else None
         return [
-            ("results", *self._where, count, records),
-            ("stalled", *self._where, self._revoked, run, age),
+            RelayedResults(*self._where, count, records),
+            Stalled(*self._where, self._revoked, run, age),
         ]

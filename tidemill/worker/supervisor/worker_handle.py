@@ -3,7 +3,16 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from tidemill.protocol.messages import Message, WorkerInfo
+from tidemill.protocol.connections.control import (
+    FROM_WORKER,
+    Broken,
+    Drained,
+    HasPlugins,
+    RunWaits,
+    WorkerRequest,
+)
+from tidemill.protocol.connections.node import Death, Exited, Paused, SlotAtExit
+from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.wire.channel import Channel
 from tidemill.worker.shared.cells import RUN, Cell
 from tidemill.worker.supervisor.launchers import Launched
@@ -22,7 +31,7 @@ class WorkerHandle:
         launched: Launched,
         control: Channel,
         cells: list[Cell],
-        on_request: Callable[["WorkerHandle", Message], None],
+        on_request: Callable[["WorkerHandle", WorkerRequest], None],
     ) -> None:
         self.info = info
         self.launched = launched
@@ -50,21 +59,19 @@ class WorkerHandle:
     def is_measurable(self) -> bool:
         return self.launched.is_a_process and self.launched.pid is not None and not self.fault
 
-    def received(self, messages: Sequence[Message]) -> None:
-        for message in messages:
-            if message[0] == "broken":
-                self.stop(message[1])
-            elif message[0] == "draining":
-                self.is_draining = message[1]
-                self._on_request(self, ("paused", self.is_draining or self.is_paused))
-            elif message[0] == "spent":
-                self.replace("was replaced, since a task had left its state in doubt")
-            elif message[0] == "lingers":
-                self.has_plugins = True
-            elif message[0] == "waits":
-                (self._waiting.add if message[2] else self._waiting.discard)(message[1])
-            else:
-                self._on_request(self, message)
+    def received(self, messages: Sequence[object]) -> None:
+        for message in map(FROM_WORKER.parse, messages):
+            match message:
+                case Broken(reason):
+                    self.stop(reason)
+                case Drained():
+                    self.replace("was replaced, since a task had left its state in doubt")
+                case HasPlugins():
+                    self.has_plugins = True
+                case RunWaits(run, is_waiting):
+                    (self._waiting.add if is_waiting else self._waiting.discard)(run)
+                case _:
+                    self._on_request(self, message)
 
     def disconnected(self) -> None:
         self.note_strays()
@@ -102,16 +109,19 @@ class WorkerHandle:
         self.note_strays()
         self._strays.kill()
 
-    def exit_report(self) -> Message:
+    def pause_report(self) -> Paused:
+        return Paused(self.info.address, self.is_paused or self.is_draining)
+
+    def exit_report(self) -> Exited:
         """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""
-        cells = [(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
+        cells = [SlotAtExit(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
         is_blameless = self.dismissed or self._was_sacrificed
         reason, limit = "" if is_blameless else self.cause_of_end(), self.info.memory_limit
         # The kernel, too, kills a process that is short of memory, and does not say so.
         by_kernel = reason.endswith("SIGKILL") and 0 < _NEARLY_FULL * limit < self.memory
         for_memory = self._was_too_large or by_kernel
-        death = (reason, self.memory, for_memory, self.launched.log, list(self._waiting))
-        return ("exited", self.info.address, death, cells)
+        death = Death(reason, self.memory, for_memory, self.launched.log, list(self._waiting))
+        return Exited(self.info.address, death, cells)
 
     def cause_of_end(self) -> str:
         ending = self.launched.ended.result()

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from typing import Any
 
 from tidemill.model.resources import ALONE, fits, ranks_of
+from tidemill.protocol.connections.slot import ForgetFunction, GrantRun, LearnFunction, RunTasks
 from tidemill.protocol.messages import INLINE_LIMIT
 from tidemill.scheduler.core.deadlines import Deadlines
 from tidemill.scheduler.core.entities import (
@@ -285,7 +286,7 @@ class Placement:
             elif needs:
                 holding = packing.take(self._last_run + 1, needs, worker, layout)
                 self._outbox.append(
-                    (holding.lead, ("grant", self._last_run + 1, packing.grant(holding)))
+                    (holding.lead, GrantRun(self._last_run + 1, packing.grant(holding)))
                 )
                 self._send(holding.lead, queue, 1, alone=True)
                 queue.awaits = None
@@ -357,7 +358,7 @@ class Placement:
         slot.pace = math.inf if alone else seconds / len(batch)
         slot.worker.live_runs += len(batch)
         slot.worker.runs_started += len(batch)
-        self._outbox.append((slot, ("tasks", slot.epoch, self.inline_limit, batch)))
+        self._outbox.append((slot, RunTasks(slot.epoch, self.inline_limit, batch)))
         self._forget_old_functions(slot)
         self.refresh(slot)
 
@@ -367,11 +368,11 @@ class Placement:
             slot.functions.move_to_end(task.function.id)
         else:
             slot.functions[task.function.id] = None
-            self._outbox.append((slot, ("function", *task.function)))
+            self._outbox.append((slot, LearnFunction(*task.function)))
 
     def _forget_old_functions(self, slot: Slot) -> None:
         while len(slot.functions) > _FUNCTIONS_PER_SLOT:
-            self._outbox.append((slot, ("forget", slot.functions.popitem(last=False)[0])))
+            self._outbox.append((slot, ForgetFunction(slot.functions.popitem(last=False)[0])))
 
 
 def _share(queued: int, task: Task, slots: int) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
+from tidemill.protocol.connections.control import HasPlugins
 from tidemill.worker.executor import forks
 from tidemill.worker.executor.context import WorkerContext, get_worker
 from tidemill.worker.executor.setup.calls import prepares_process
@@ -52,7 +53,7 @@ def set_up(name: str, plugin: Any) -> None:
         _call(getattr(plugin, "teardown", None), worker)
         return
     worker.plugins[name] = plugin
-    worker._tell_supervisor("lingers")
+    worker._tell_supervisor(HasPlugins())
 
 
 @prepares_process

@@ -1,0 +1,111 @@
+"""Between a supervisor and one of its workers, once that has been launched.
+
+Those that name their worker are passed on unchanged, from or to the scheduler.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from tidemill.protocol.messages import FetchProblem, Origin, Outcome, Source
+from tidemill.protocol.vocabulary import Message, Vocabulary
+
+
+class CallInWorker(Message):
+    """Run a function beside the tasks."""
+
+    worker: str
+    call: int
+    pickled: bytes
+
+
+class InterruptRun(Message):
+    slot: int
+    run: int
+
+
+class RequestDone(Message):
+    """Answers ``FlushOutput`` and ``FetchBlob``."""
+
+    asker: int
+    problem: FetchProblem | None
+
+
+ToWorker: TypeAlias = CallInWorker | InterruptRun | RequestDone
+TO_WORKER: Vocabulary[ToWorker] = Vocabulary("The supervisor", ToWorker)
+
+
+class CallAnswered(Message):
+    worker: str
+    call: int
+    outcome: Outcome
+
+
+class RelayedResults(Message):
+    """Results that cannot go by their slot, since it is stalled or their run has left it."""
+
+    worker: str
+    slot: int
+    n_records: int
+    records: bytes  # As in ``Results``.
+
+
+class Imported(Message):
+    """A task's function needed modules, which the next worker will have to import too."""
+
+    worker: str
+    seconds: float
+
+
+class Active(Message):
+    """A batch has begun while the supervisor was not looking at the slots."""
+
+
+class Logged(Message):
+    origin: Origin
+    data: bytes
+
+
+class FlushOutput(Message):
+    asker: int  # The id of the thread that waits for the answer.
+
+
+class FetchBlob(Message):
+    asker: int
+    name: str
+    sources: Sequence[Source]
+
+
+class Draining(Message):
+    """It takes no more tasks, since it is to be replaced; or takes them again for now."""
+
+    is_draining: bool
+
+
+# What the supervisor acts on. The rest only changes what it knows of the worker.
+
+WorkerRequest: TypeAlias = (
+    CallAnswered | RelayedResults | Imported | Active | Logged | FlushOutput | FetchBlob | Draining
+)
+
+
+class Drained(Message):
+    """It is idle after ``Draining``, and can be replaced."""
+
+
+class Broken(Message):
+    reason: str  # Follows "the worker".
+
+
+class HasPlugins(Message):
+    """It needs time to tear them down when it is stopped."""
+
+
+class RunWaits(Message):
+    """A run that has left its slot begins or ends a wait, in which it cannot cause a crash."""
+
+    run: int
+    is_waiting: bool
+
+
+FromWorker: TypeAlias = Drained | Broken | HasPlugins | RunWaits | WorkerRequest
+FROM_WORKER: Vocabulary[FromWorker] = Vocabulary("A worker", FromWorker)

@@ -1,0 +1,179 @@
+"""Between the scheduler and a node's supervisor. A worker is named by its address."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from tidemill.protocol.connections.control import (
+    CallAnswered,
+    CallInWorker,
+    Imported,
+    RelayedResults,
+)
+from tidemill.protocol.connections.hello import Goodbye
+from tidemill.protocol.messages import Origin, Source
+from tidemill.protocol.vocabulary import Message, Vocabulary
+
+
+class Death(NamedTuple):
+    reason: str  # Follows "the worker". Empty if no task can have caused it.
+    memory: int = 0  # In use when it was last measured.
+    for_memory: bool = False
+    log: str = ""
+    waiting: Sequence[int] = ()  # Runs that were doing nothing but wait for other tasks.
+
+
+class SlotAtExit(NamedTuple):
+    run: int  # Zero if it was idle.
+    n_records: int
+    records: bytes  # Those that it had not sent.
+
+
+class UsageSample(NamedTuple):
+    worker: str
+    cpu: float
+    memory: int
+    busy_slots: int  # Those that were busy at this measurement and the last.
+
+
+class DeleteBlobs(Message):
+    names: Sequence[str]
+
+
+class CopyBlob(Message):
+    """Answered with ``BlobCopied``."""
+
+    name: str
+    sources: Sequence[Source]
+
+
+# The scheduler's own store gets these too.
+
+StoreOrder: TypeAlias = DeleteBlobs | CopyBlob
+STORE_ORDERS: Vocabulary[StoreOrder] = Vocabulary("The scheduler", StoreOrder)
+
+
+class WorkerAdmitted(Message):
+    worker: str
+
+
+class WorkerRefused(Message):
+    worker: str
+    reason: str
+
+
+class WorkerUnreachable(Message):
+    """The connection of one of its slots has ended."""
+
+    worker: str
+
+
+class StopWorker(Message):
+    worker: str
+
+
+class RestartWorker(Message):
+    worker: str
+    call: int  # Answered only if the worker stays, as threads of the user's process do.
+
+
+class StopRun(Message):
+    worker: str
+    slot: int
+    run: int
+    grace: float  # The most seconds between SIGTERM and SIGKILL.
+
+
+WorkerOrder: TypeAlias = (
+    WorkerAdmitted
+    | WorkerRefused
+    | WorkerUnreachable
+    | StopWorker
+    | RestartWorker
+    | StopRun
+    | CallInWorker
+)
+
+
+class NodeWelcome(Message):
+    heartbeat: float  # Seconds between reports.
+    store: str  # The address by which the scheduler's store is known.
+
+
+ToNode: TypeAlias = NodeWelcome | Goodbye | StoreOrder | WorkerOrder
+TO_NODE: Vocabulary[ToNode] = Vocabulary("The scheduler", ToNode)
+
+
+class Stalled(Message):
+    """A run is taking long, and nothing later of its epoch will start."""
+
+    worker: str
+    slot: int
+    epoch: int
+    run: int
+    age: float | None  # None while its inputs are being loaded.
+
+
+class Overran(Message):
+    """Its walltime is up, and it is being stopped."""
+
+    worker: str
+    slot: int
+    run: int
+
+
+class Paused(Message):
+    worker: str
+    is_paused: bool
+
+
+class Doomed(Message):
+    """It is to be killed as soon as the tasks that may still finish have done so."""
+
+    worker: str
+
+
+class Exited(Message):
+    worker: str
+    death: Death
+    slots: Sequence[SlotAtExit]
+
+
+WorkerReport: TypeAlias = (
+    Stalled | Overran | Paused | Doomed | Exited | RelayedResults | CallAnswered | Imported
+)
+
+
+class Usage(Message):
+    """It is also the heartbeat."""
+
+    samples: Sequence[UsageSample]
+
+
+class BlobCopied(Message):
+    name: str
+    problem: str | None
+
+
+class Leave(Message):
+    """Retire all the node's workers."""
+
+    finish_tasks: bool
+
+
+class Versions(Message):
+    versions: dict[str, str]
+
+
+class NodePrinted(Message):
+    origin: Origin
+    data: bytes
+
+
+class OutputLeftOut(Message):
+    lines: int
+
+
+FromNode: TypeAlias = (
+    Usage | BlobCopied | Leave | Versions | NodePrinted | OutputLeftOut | WorkerReport
+)
+FROM_NODE: Vocabulary[FromNode] = Vocabulary("A node", FromNode)
