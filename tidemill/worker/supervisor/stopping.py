@@ -10,19 +10,8 @@ import psutil
 
 from tidemill.protocol.connections.control import InterruptRun
 from tidemill.protocol.connections.node import Doomed
-from tidemill.worker.shared.cells import (
-    CHILD,
-    DEADLINE,
-    MARKER,
-    PARKED,
-    RUN,
-    SIDECAR,
-    STOP,
-    THREAD,
-    marker_of,
-)
-from tidemill.worker.shared.killing import children_of
-from tidemill.worker.supervisor.strays import start_of_run
+from tidemill.worker.shared.cells import DEADLINE, PARKED, RUN, STOP
+from tidemill.worker.supervisor.run_processes import find_processes
 from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 _SETTLE_SECONDS = 0.002
@@ -44,15 +33,20 @@ async def stop_run(
         await asyncio.sleep(_SETTLE_SECONDS)
         if words[RUN] == run and not worker.launched.ended.done():
             worker.control.send(InterruptRun(index, run))
-            await _end_processes(_Offspring(worker, index), grace)
+            await _end_processes(worker, index, grace)
             await _await_thread(worker, index, run, tell)
     finally:
         words[STOP] = 0
 
 
-async def _end_processes(offspring: "_Offspring", grace: float) -> None:
+async def _end_processes(worker: WorkerHandle, index: int, grace: float) -> None:
     deadline, signalled = time.monotonic() + grace, set[psutil.Process]()
-    while alive := await asyncio.to_thread(offspring.find):
+    processes = worker.processes_of(index)
+    processes.is_alone = worker.launched.is_a_process
+    while True:
+        processes.is_alone &= not _has_neighbours(worker, index)
+        if not (alive := await asyncio.to_thread(find_processes, [processes])):
+            return
         is_late = time.monotonic() >= deadline
         # What starts after the first signal is a handler's work, which the grace period is for.
         # Parents come first: a shell that saw its child end would go on without running its trap.
@@ -97,50 +91,3 @@ async def _await_thread(
 def _has_neighbours(worker: WorkerHandle, index: int) -> bool:
     others = (watch.cell.words for n, watch in enumerate(worker.watches) if n != index)
     return any(words[RUN] and words[STOP] != words[RUN] for words in others)
-
-
-class _Offspring:
-    """The processes that a run has started, also those that have left its tree or its group."""
-
-    def __init__(self, worker: WorkerHandle, index: int) -> None:
-        self._worker, self._index = worker, index
-        self._words = words = worker.watches[index].cell.words
-        self._run, self._pid, self._thread = words[RUN], worker.launched.pid, words[THREAD]
-        self._marker = marker_of(worker.info.address, index)
-        self._is_alone = worker.launched.is_a_process
-        self._since = start_of_run(words)
-        self._found: set[psutil.Process] = set()
-
-    def find(self) -> set[psutil.Process]:
-        child = self._words[CHILD]  # It may be older than the run.
-        if self._words[RUN] != self._run:
-            child = 0
-        self._is_alone &= not _has_neighbours(self._worker, self._index)
-        started_here, booted = children_of(self._pid or 0, self._thread), psutil.boot_time()
-        young: dict[psutil.Process, int] = {}
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error):
-                process = psutil.Process(pid)
-                is_young = process.create_time() - booted >= self._since and pid != self._pid
-                is_known = pid == child != 0 or process in self._found
-                if (is_young or is_known) and process.status() != psutil.STATUS_ZOMBIE:
-                    young[process] = parent = process.ppid()
-                    is_near = pid in started_here or (self._is_alone and parent == self._pid)
-                    marker = _marker_of(process)
-                    if is_known or marker == self._marker or (is_near and marker != SIDECAR):
-                        self._found.add(process)
-        while True:
-            pids = {process.pid for process in self._found}
-            if not (
-                more := {each for each, parent in young.items() if parent in pids} - self._found
-            ):
-                self._found &= young.keys()
-                return set(self._found)
-            self._found |= more
-
-
-def _marker_of(process: psutil.Process) -> str | None:
-    try:
-        return process.environ().get(MARKER)
-    except psutil.Error:
-        return None

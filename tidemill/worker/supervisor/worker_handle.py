@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from tidemill.protocol.connections.control import (
     FROM_WORKER,
@@ -14,10 +15,13 @@ from tidemill.protocol.connections.control import (
 from tidemill.protocol.connections.node import Death, Exited, Paused, SlotAtExit
 from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.wire.channel import Channel
-from tidemill.worker.shared.cells import RUN, Cell
+from tidemill.worker.shared.cells import RUN, STARTED, Cell, marker_of
+from tidemill.worker.shared.killing import kill_trees
 from tidemill.worker.supervisor.launchers import Launched
-from tidemill.worker.supervisor.strays import Strays
 from tidemill.worker.supervisor.watch import SlotWatch
+
+if TYPE_CHECKING:
+    from tidemill.worker.supervisor.run_processes import RunProcesses
 
 _EXIT_SECONDS = 1.0
 _TEARDOWN_SECONDS = 10.0
@@ -47,7 +51,7 @@ class WorkerHandle:
         self.has_plugins = False
         self._waiting: set[int] = set()
         self._on_request = on_request
-        self._strays = Strays(info.address)
+        self._strays: dict[int, RunProcesses] = {}  # By run, for those that end with it.
         self.was_busy = 0  # Slots that were busy at the last measurement.
         control.attach(self)
 
@@ -100,14 +104,33 @@ class WorkerHandle:
         self._was_sacrificed = True
         self.stop(fault)
 
+    def processes_of(self, index: int) -> "RunProcesses":
+        """Those of the run that is in this slot now."""
+        # psutil is slow to import.
+        from tidemill.worker.supervisor.run_processes import RunProcesses
+
+        marker = marker_of(self.info.address, index)
+        return RunProcesses(self.launched.pid, self.watches[index].cell.words, marker)
+
     def note_strays(self) -> None:
         """Remember what its running tasks have started, since it is about to end."""
-        pid = None if self.launched.ended.done() else self.launched.pid
-        self._strays.note(pid, (watch.cell.words for watch in self.watches))
+        for index, watch in enumerate(self.watches):
+            words = watch.cell.words
+            if (run := words[RUN]) and words[STARTED] and run not in self._strays:
+                self._strays[run] = self.processes_of(index)
+        for processes in self._strays.values():
+            if self.launched.ended.done():
+                processes.worker_pid = None
+            processes.follow_descent()
 
     def kill_strays(self) -> None:
+        """Some of that may be outside its session, and so has not been killed with it."""
         self.note_strays()
-        self._strays.kill()
+        if self._strays:
+            from tidemill.worker.supervisor.run_processes import find_processes
+
+            kill_trees(process.pid for process in find_processes(self._strays.values()))
+            self._strays.clear()  # They keep its cells mapped.
 
     def pause_report(self) -> Paused:
         return Paused(self.info.address, self.is_paused or self.is_draining)
