@@ -39,9 +39,9 @@ if TYPE_CHECKING:
     from tidemill.model.files import File
     from tidemill.model.status import Status
     from tidemill.scheduler.server import Scheduler
-    from tidemill.worker.executor.context import get_worker
-    from tidemill.worker.executor.setup.plugins import WorkerPlugin
     from tidemill.worker.nodes.inprocess import Worker
+    from tidemill.worker.task.context import get_worker
+    from tidemill.worker.task.setup.plugins import WorkerPlugin
 
 __all__ = [
     "Adaptive",
@@ -118,11 +118,11 @@ _HOMES = {
     "TimeoutError": "builtins",
     "Unschedulable": ".model.errors",
     "Worker": ".worker.nodes.inprocess",
-    "WorkerPlugin": ".worker.executor.setup.plugins",
+    "WorkerPlugin": ".worker.task.setup.plugins",
     "as_completed": ".client.futures.completion",
     "fire_and_forget": ".client.futures.completion",
     "get_client": ".client.current",
-    "get_worker": ".worker.executor.context",
+    "get_worker": ".worker.task.context",
     "progress": ".client.display.progress",
     "wait": ".client.futures.completion",
 }

@@ -45,7 +45,7 @@ from tidemill.protocol.connections.questions import (
 )
 from tidemill.runtime.loops import running_loop
 from tidemill.runtime.service import Service
-from tidemill.worker.executor.context import current
+from tidemill.worker.task.context import current
 
 _HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limit", "extensions")
 _UNSUPPORTED = ("serializers", "deserializers")
@@ -334,7 +334,7 @@ class Client(Service):
         self, plugin: Any, name: str | None = None, idempotent: bool | None = None
     ) -> Any:
         """Run ``plugin.setup(worker)`` in every worker, now and whenever one arrives."""
-        from tidemill.worker.executor.setup.plugins import set_up
+        from tidemill.worker.task.setup.plugins import set_up
 
         check_plugin(plugin)
         name = name or getattr(plugin, "name", None)
@@ -353,7 +353,7 @@ class Client(Service):
         return self.register_plugin(plugin, name)
 
     def unregister_worker_plugin(self, name: str) -> Any:
-        from tidemill.worker.executor.setup.plugins import tear_down
+        from tidemill.worker.task.setup.plugins import tear_down
 
         def conclude(outcomes: dict[str, Any] | None) -> Any:
             if outcomes is None:
@@ -365,7 +365,7 @@ class Client(Service):
 
     def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
         """Copy a file into every worker's ``local_directory``, and import it if it is code."""
-        from tidemill.worker.executor.setup.uploads import receive
+        from tidemill.worker.task.setup.uploads import receive
 
         name, content = read_upload(filename, load)
         call = pickled_call(receive, (name, content, load))

@@ -15,7 +15,7 @@ from tidemill.protocol.connections.questions import Barrier, Shutdown
 from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.service import Service
-from tidemill.worker.executor.setup import dask_settings
+from tidemill.worker.task.setup import dask_settings
 
 _FLUSH_SECONDS = 10.0
 

@@ -5,7 +5,7 @@ from typing import Any
 from tidemill.client.client import Client, default_clients
 from tidemill.protocol.connections.client import Nested
 from tidemill.protocol.wire.rendezvous import Rendezvous
-from tidemill.worker.executor.context import WorkerContext, current, refuse_on_a_rank
+from tidemill.worker.task.context import WorkerContext, current, refuse_on_a_rank
 
 
 def get_client(address: str | None = None, timeout: Any = None) -> Client:

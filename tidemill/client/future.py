@@ -31,7 +31,7 @@ from tidemill.protocol.failures import raisable, restore, serialization_failure
 from tidemill.protocol.messages import CANCELLED, FAILED, STORED, Outcome
 from tidemill.protocol.pickling import carried, input_value
 from tidemill.protocol.storage.blobs import read_blob
-from tidemill.worker.executor.context import get_worker
+from tidemill.worker.task.context import get_worker
 
 
 class _Pickling(threading.local):

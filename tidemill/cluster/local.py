@@ -14,9 +14,9 @@ from tidemill.cluster.spec import SpecCluster
 from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.server import Scheduler
-from tidemill.worker.executor.setup import dask_settings
 from tidemill.worker.nodes.inprocess import Worker
 from tidemill.worker.shared import options as worker_options
+from tidemill.worker.task.setup import dask_settings
 
 _OF_PROCESSES = ("env", "environment")
 _HARMLESS = (

@@ -261,7 +261,7 @@ class Session:
             return
         self._levels_due, self._root_level = now + _LEVELS_SECONDS, logging.root.level
         if not self.is_nested and (levels := chosen_levels()) != self._levels:
-            from tidemill.worker.executor.logs import forward
+            from tidemill.worker.task.logs import forward
 
             self._levels = levels
             assert self._channel is not None

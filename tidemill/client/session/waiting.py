@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 from tidemill.client.session.states import IS_FINISHED, LOCK, FutureState, unwatch
 from tidemill.model.arguments import timeout_seconds
-from tidemill.worker.executor.context import current
+from tidemill.worker.task.context import current
 
 T = TypeVar("T")
 

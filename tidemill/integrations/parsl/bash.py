@@ -12,9 +12,9 @@ from parsl.data_provider.files import File
 from tidemill.model.commands import Command, CommandFailed
 from tidemill.model.errors import StagingError
 from tidemill.model.keys import name_of
-from tidemill.worker.executor.context import current
 from tidemill.worker.programs.mpi.launch import PREFIX_VARIABLES
 from tidemill.worker.programs.programs import run_command
+from tidemill.worker.task.context import current
 
 
 class _Setting(threading.local):

@@ -8,7 +8,7 @@ from typing import Any
 from parsl.app.errors import RemoteExceptionWrapper
 
 from tidemill.integrations.parsl import bash, files
-from tidemill.worker.executor.context import current
+from tidemill.worker.task.context import current
 
 _load = functools.lru_cache(maxsize=128)(pickle.loads)
 

@@ -9,8 +9,8 @@ from parsl.data_provider.files import File
 
 from tidemill.model.files import last_name
 from tidemill.protocol.storage.filesystem import remove
-from tidemill.worker.executor.context import current, get_worker
 from tidemill.worker.programs import workspace
+from tidemill.worker.task.context import current, get_worker
 
 _STREAMS = ("stdout", "stderr")
 

@@ -25,9 +25,9 @@ from tidemill.protocol.messages import (
 )
 from tidemill.protocol.pickling import PROTOCOL, SCALARS
 from tidemill.protocol.storage.blobs import blob_path, read_blob
-from tidemill.worker.executor import execution, forks, signals
-from tidemill.worker.executor.context import TaskThread, WorkerContext
 from tidemill.worker.shared.cells import STARTED
+from tidemill.worker.task import execution, forks, signals
+from tidemill.worker.task.context import TaskThread, WorkerContext
 
 if TYPE_CHECKING:
     from tidemill.worker.sidecar.sidecars import Sidecars
@@ -100,11 +100,13 @@ class TaskCaller:
             try:
                 me.calling = run
                 if files or grant is not None:
-                    value = _call_with_provisions(me, grant, function, args, kwargs, files or ())
+                    value = _call_with_files_or_grant(
+                        me, grant, function, args, kwargs, files or ()
+                    )
                 else:
                     value = function(*args, **kwargs) if kwargs else function(*args)
                 if type(value) is CoroutineType:
-                    from tidemill.worker.executor.event_loop import (
+                    from tidemill.worker.task.event_loop import (
                         run_coroutine,  # It imports asyncio.
                     )
 
@@ -125,9 +127,9 @@ class TaskCaller:
         return seconds, execution.keep(value, limit, self._host.context.local_directory, str(run))
 
     def _sidecars_for(self, function: Any, grant: Grant) -> "Sidecars | None":
-        from tidemill.worker.programs import provisions  # Most workers never need it.
+        from tidemill.worker.programs import staged_call  # Most workers never need it.
 
-        return self._host.sidecars() if provisions.needs_own_process(function, grant) else None
+        return self._host.sidecars() if staged_call.needs_own_process(function, grant) else None
 
     def _load_again(
         self, me: TaskThread, function_id: int, payload: bytes | None, inputs: Any
@@ -168,15 +170,15 @@ class TaskCaller:
             return read_blob(file)
 
 
-def _call_with_provisions(
+def _call_with_files_or_grant(
     me: TaskThread, grant: Grant | None, function: Any, args: Any, kwargs: Any, files: Any
 ) -> Any:
-    from tidemill.worker.programs import provisions
+    from tidemill.worker.programs import staged_call as staged_call
 
     try:
         if grant is not None:
             me.grant = grant
             me.slot.begin(grant)
-        return provisions.call(function, args, kwargs, list(files))
+        return staged_call.call(function, args, kwargs, list(files))
     finally:
         me.grant = None

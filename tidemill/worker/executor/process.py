@@ -18,10 +18,10 @@ from tidemill.protocol.connections.launch import ASSIGNING, ProcessEnvironment
 from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.wire.blocking import receive_one
 from tidemill.runtime.patches import Patch
-from tidemill.worker.executor import signals, streams
-from tidemill.worker.executor.context import WorkerContext, own_process
 from tidemill.worker.executor.runner import WorkerRunner
 from tidemill.worker.shared.cells import MARKER, map_cells, marker_of
+from tidemill.worker.task import signals, streams
+from tidemill.worker.task.context import WorkerContext, own_process
 
 _PR_SET_PDEATHSIG = 1
 _NAP_SECONDS = 0.2

@@ -31,13 +31,13 @@ from tidemill.protocol.failures import serialization_failure, summarize
 from tidemill.protocol.messages import FAILED, FetchProblem, Outcome, Source
 from tidemill.protocol.pickling import dumps
 from tidemill.protocol.wire.blocking import BlockingChannel
-from tidemill.worker.executor import execution, import_gate, streams, threads
-from tidemill.worker.executor.context import Place, WorkerContext, current
 from tidemill.worker.executor.main_thread import MainThread
-from tidemill.worker.executor.setup.calls import make_call
 from tidemill.worker.executor.slot import SlotRunner
 from tidemill.worker.shared.cells import CHILD, RUN, Cell
 from tidemill.worker.shared.killing import kill_group
+from tidemill.worker.task import execution, import_gate, streams, threads
+from tidemill.worker.task.context import Place, WorkerContext, current
+from tidemill.worker.task.setup.calls import make_call
 
 if TYPE_CHECKING:
     from tidemill.worker.sidecar.sidecars import Sidecars
@@ -181,7 +181,7 @@ class WorkerRunner:
 
     def _preload(self) -> bool:
         if sources := self._assignment.worker_settings.preload:
-            from tidemill.worker.executor.setup.plugins import preload
+            from tidemill.worker.task.setup.plugins import preload
 
             try:
                 preload(sources)
@@ -239,7 +239,7 @@ class WorkerRunner:
         for answer in list(self._replies.values()):
             answer.put(_STOPPING)
         if self.context.plugins:
-            from tidemill.worker.executor.setup.plugins import tear_down_all
+            from tidemill.worker.task.setup.plugins import tear_down_all
 
             tear_down_all()
         if self.context._client is not None:

@@ -29,12 +29,9 @@ from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Grant, Outcome
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.protocol.wire.framing import new_packer
-from tidemill.worker.executor import calling, execution, streams
+from tidemill.worker.executor import calling
 from tidemill.worker.executor.calling import BRIEF_SECONDS
-from tidemill.worker.executor.context import Place, TaskThread, current
-from tidemill.worker.executor.interrupting import interrupt
 from tidemill.worker.executor.main_thread import MainThread
-from tidemill.worker.executor.streams import Printed
 from tidemill.worker.shared.cells import (
     CHILD,
     DEADLINE,
@@ -55,6 +52,10 @@ from tidemill.worker.shared.cells import (
     marker_of,
 )
 from tidemill.worker.shared.killing import kill_group
+from tidemill.worker.task import execution, streams
+from tidemill.worker.task.context import Place, TaskThread, current
+from tidemill.worker.task.interrupting import interrupt
+from tidemill.worker.task.streams import Printed
 
 # A batch that has taken this long was misjudged: the rest goes back for other slots to share.
 _BATCH_NANOSECONDS = 25_000_000

@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tidemill.worker.executor.context import RunningSlot, TaskThread, current
-from tidemill.worker.executor.execution import Evicted
 from tidemill.worker.shared.cells import CHILD, STOP
+from tidemill.worker.task.context import RunningSlot, TaskThread, current
+from tidemill.worker.task.execution import Evicted
 
 TAIL_BYTES = 8192
 _READ_BYTES = 2**16

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 from tidemill.model.commands import Command, CommandFailed, CommandResult, shown
 from tidemill.model.errors import StagingError
 from tidemill.protocol.storage.filesystem import remove
-from tidemill.worker.executor.context import current, get_worker
-from tidemill.worker.executor.execution import Evicted
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import TAIL_BYTES, Ended, run_child
+from tidemill.worker.task.context import current, get_worker
+from tidemill.worker.task.execution import Evicted
 
 if TYPE_CHECKING:
     from tidemill.worker.programs.staging.stager import Stager

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from tidemill.protocol.messages import Grant
 from tidemill.runtime.scratch import restore_folder
-from tidemill.worker.executor.context import WorkerContext
 from tidemill.worker.shared.environment import HASH_SEED, with_hash_seed
+from tidemill.worker.task.context import WorkerContext
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _numbers = itertools.count()

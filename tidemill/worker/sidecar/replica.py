@@ -16,10 +16,10 @@ from tidemill.protocol.connections.sidecar import WorkerSetup
 from tidemill.protocol.failures import summarize
 from tidemill.protocol.pickling import PROTOCOL, Pickler, dumps
 from tidemill.runtime.imports import when_imported
-from tidemill.worker.executor.context import WorkerContext, get_worker
-from tidemill.worker.executor.setup import plugins
-from tidemill.worker.executor.setup.calls import make_call
 from tidemill.worker.sidecar import randomness
+from tidemill.worker.task.context import WorkerContext, get_worker
+from tidemill.worker.task.setup import plugins
+from tidemill.worker.task.setup.calls import make_call
 
 # A sidecar that has made its own value of an attribute is not sent a larger one for each task.
 _WORTH_COPYING_BYTES = 2**20

@@ -46,19 +46,19 @@ from tidemill.protocol.messages import (
 )
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.storage.filesystem import remove
-from tidemill.worker.executor import execution
-from tidemill.worker.executor.context import TaskThread, WorkerContext
-from tidemill.worker.executor.streams import Printed
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import await_eviction, note_child, waiting_for_child
 from tidemill.worker.shared.cells import MARKER, SIDECAR
 from tidemill.worker.sidecar import replica
 from tidemill.worker.sidecar.link import EXIT_CODE, Link
+from tidemill.worker.task import execution
+from tidemill.worker.task.context import TaskThread, WorkerContext
+from tidemill.worker.task.streams import Printed
 
 _EXIT_SECONDS = 5.0
 _PROGRAM = (
     "import sys; control, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from tidemill.worker.sidecar.main import main; main(int(control))"
+    "from tidemill.worker.executor.sidecar_process import main; main(int(control))"
 )
 
 
@@ -232,7 +232,7 @@ class Sidecars:
                 case TaskSecedes():
                     me.slot.secede(me, task.run, False)
                 case TakeLogRecord(fields, has_handlers, has_console):
-                    from tidemill.worker.executor.logs import take_over
+                    from tidemill.worker.task.logs import take_over
 
                     link.send(SidecarReply(take_over(fields, has_handlers, has_console)))
                 case FetchInput(name, sources):

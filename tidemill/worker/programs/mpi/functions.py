@@ -21,10 +21,10 @@ from tidemill.protocol import failures, pickling
 from tidemill.protocol.messages import Grant
 from tidemill.protocol.storage.blobs import creating
 from tidemill.protocol.storage.filesystem import remove
-from tidemill.worker.executor import forks
-from tidemill.worker.executor.context import current, get_worker
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.mpi import launch
+from tidemill.worker.task import forks
+from tidemill.worker.task.context import current, get_worker
 
 _ARRIVAL_SECONDS = 30.0  # A shared file system may show another node's file late.
 
@@ -97,7 +97,7 @@ def be_a_rank(call: Any, folder: str, ranks: int) -> None:
             function, args, kwargs = pickle.load(call)
             value = function(*args, **_with_communicator(function, args, kwargs, world))
         if isinstance(value, types.CoroutineType):
-            from tidemill.worker.executor.event_loop import run_coroutine
+            from tidemill.worker.task.event_loop import run_coroutine
 
             value = run_coroutine(value)
         _leave(folder, f"result-{world.rank}", pickling.dumps(value))

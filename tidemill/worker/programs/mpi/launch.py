@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 
 from tidemill.protocol.messages import Grant
 from tidemill.protocol.storage.filesystem import remove
-from tidemill.worker.executor.context import get_worker
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import Ended, run_child
 from tidemill.worker.programs.mpi import launchers, rank
+from tidemill.worker.task.context import get_worker
 
 PREFIX_VARIABLES = (
     "TIDEMILL_MPIEXEC",

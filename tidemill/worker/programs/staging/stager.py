@@ -19,10 +19,10 @@ from tidemill.protocol.storage.filesystem import (
     remove,
 )
 from tidemill.protocol.wire.blocking import BlockingChannel
-from tidemill.worker.executor.context import WorkerContext
 from tidemill.worker.programs.staging import urls
 from tidemill.worker.programs.staging.cache import cached
 from tidemill.worker.programs.workspace import writing_in
+from tidemill.worker.task.context import WorkerContext
 
 _CONNECT_SECONDS = 60.0
 

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tidemill.runtime.patches import Patch
-from tidemill.worker.executor.context import TaskThread, current
-from tidemill.worker.executor.interrupting import raise_in
+from tidemill.worker.task.context import TaskThread, current
+from tidemill.worker.task.interrupting import raise_in
 
 # Other handlers stay, as in a script: a library may set its own once, and count on it later.
 _WORKERS_OWN = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD, signal.SIGPIPE)

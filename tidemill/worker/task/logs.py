@@ -11,8 +11,8 @@ from typing import Any
 
 from tidemill.protocol.connections.control import Logged
 from tidemill.runtime.patches import Patch
-from tidemill.worker.executor.context import get_worker
-from tidemill.worker.executor.streams import Printed
+from tidemill.worker.task.context import get_worker
+from tidemill.worker.task.streams import Printed
 
 _LONGEST_RECORD = 2**16
 _FORMATTER = logging.Formatter()

@@ -13,8 +13,8 @@ from tidemill.model.arguments import warn
 from tidemill.protocol.failures import summarize
 from tidemill.protocol.pickling import dumps
 from tidemill.runtime.imports import when_imported
-from tidemill.worker.executor.context import get_worker
-from tidemill.worker.executor.setup.calls import prepares_process
+from tidemill.worker.task.context import get_worker
+from tidemill.worker.task.setup.calls import prepares_process
 
 # dask reads it on import, in MPI ranks and in other processes that tasks start.
 _FOR_CHILDREN = "DASK_INTERNAL_INHERIT_CONFIG"

@@ -31,13 +31,13 @@ from tidemill.protocol.connections.sidecar import (
     WorkerSetup,
 )
 from tidemill.protocol.messages import FetchProblem, Grant, Source
-from tidemill.worker.executor import execution, import_gate, signals, streams, threads
 from tidemill.worker.executor.calling import TaskCaller
-from tidemill.worker.executor.context import Place, TaskThread, current
 from tidemill.worker.executor.process import exit_after, prepare_process
 from tidemill.worker.shared.cells import CHILD, MARKER
 from tidemill.worker.sidecar import randomness, replica
 from tidemill.worker.sidecar.link import EXIT_CODE, Link
+from tidemill.worker.task import execution, import_gate, signals, streams, threads
+from tidemill.worker.task.context import Place, TaskThread, current
 
 _IDLE_SECONDS = 300.0
 _DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -205,7 +205,7 @@ class _StandIn:
     def _share_logs(self, levels: dict[str, int]) -> None:
         import logging
 
-        from tidemill.worker.executor import logs
+        from tidemill.worker.task import logs
 
         def send(logger: logging.Logger, record: logging.LogRecord) -> bool:
             try:

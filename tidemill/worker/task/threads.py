@@ -4,8 +4,8 @@ import functools
 import threading
 
 from tidemill.runtime.patches import Patch
-from tidemill.worker.executor import import_gate
-from tidemill.worker.executor.context import INHERITED, current
+from tidemill.worker.task import import_gate
+from tidemill.worker.task.context import INHERITED, current
 
 
 @functools.cache

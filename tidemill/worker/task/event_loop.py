@@ -10,9 +10,9 @@ import time
 from collections.abc import Coroutine
 from typing import Any
 
-from tidemill.worker.executor import forks
-from tidemill.worker.executor.context import Place, WorkerContext, coroutine_place, current
-from tidemill.worker.executor.interrupting import interrupt
+from tidemill.worker.task import forks
+from tidemill.worker.task.context import Place, WorkerContext, coroutine_place, current
+from tidemill.worker.task.interrupting import interrupt
 
 _NAP_SECONDS = 0.05  # A thread that is blocked cannot be interrupted.
 _BLOCKED_SECONDS = 1.0

@@ -11,9 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from tidemill.protocol.connections.control import HasPlugins
-from tidemill.worker.executor import forks
-from tidemill.worker.executor.context import WorkerContext, get_worker
-from tidemill.worker.executor.setup.calls import prepares_process
+from tidemill.worker.task import forks
+from tidemill.worker.task.context import WorkerContext, get_worker
+from tidemill.worker.task.setup.calls import prepares_process
 
 _attempts: dict[tuple[str, str], object] = {}  # The latest setup, by worker and plugin.
 
@@ -99,7 +99,7 @@ def _call(hook: Callable[[Any], Any] | None, worker: WorkerContext) -> None:
     with forks.ChildrenExit():
         result = hook and hook(worker)
     if inspect.iscoroutine(result):
-        from tidemill.worker.executor.event_loop import (
+        from tidemill.worker.task.event_loop import (
             run_coroutine,  # Most workers never need asyncio.
         )
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from tidemill.protocol.connections.control import FromWorker, RunWaits
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.messages import Grant
-from tidemill.worker.executor.class_versions import ClassCache, ClassScope
+from tidemill.worker.task.class_versions import ClassCache, ClassScope
 
 
 class TaskThread:

@@ -9,8 +9,8 @@ import sys
 import tempfile
 
 from tidemill.protocol.pickling import dumps
-from tidemill.worker.executor.context import get_worker
-from tidemill.worker.executor.setup.calls import make_call, prepares_process
+from tidemill.worker.task.context import get_worker
+from tidemill.worker.task.setup.calls import make_call, prepares_process
 
 ARCHIVES = (".zip", ".egg", ".whl", ".pyz")
 

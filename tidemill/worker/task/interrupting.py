@@ -6,8 +6,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from tidemill.worker.executor.execution import Interrupted
-from tidemill.worker.executor.import_gate import MACHINERY
+from tidemill.worker.task.execution import Interrupted
+from tidemill.worker.task.import_gate import MACHINERY
 
 _LOOK_SECONDS = 0.002
 _PATIENCE_SECONDS = 0.2

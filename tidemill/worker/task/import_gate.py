@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tidemill.runtime.patches import Patch
-from tidemill.worker.executor.context import TaskThread, current
+from tidemill.worker.task.context import TaskThread, current
 
 # Warnings and tracebacks skip the frames of this file, so the wrappers claim to be in it.
 MACHINERY = "<frozen importlib._bootstrap>"

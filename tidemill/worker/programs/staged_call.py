@@ -9,9 +9,9 @@ from typing import Any
 from tidemill.model.files import File, last_name
 from tidemill.protocol.messages import Grant
 from tidemill.protocol.storage.filesystem import remove
-from tidemill.worker.executor import execution, forks
-from tidemill.worker.executor.context import current, get_worker
 from tidemill.worker.programs import workspace
+from tidemill.worker.task import execution, forks
+from tidemill.worker.task.context import current, get_worker
 
 
 def needs_own_process(function: Any, grant: Grant) -> bool:
@@ -44,7 +44,7 @@ def _call_plainly(function: Any, args: Any, kwargs: Any) -> Any:
     with forks.ChildrenExit():  # Before one of them can publish or remove the task's files.
         value = function(*args, **(kwargs or {}))
     if isinstance(value, types.CoroutineType):
-        from tidemill.worker.executor.event_loop import run_coroutine
+        from tidemill.worker.task.event_loop import run_coroutine
 
         return run_coroutine(value)
     return value

@@ -7,8 +7,8 @@ import threading
 import traceback
 from typing import NoReturn
 
-from tidemill.worker.executor import streams
-from tidemill.worker.executor.context import current
+from tidemill.worker.task import streams
+from tidemill.worker.task.context import current
 
 
 class ChildrenExit:

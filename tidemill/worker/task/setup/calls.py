@@ -6,9 +6,9 @@ import pickle
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
-from tidemill.worker.executor import forks
-from tidemill.worker.executor.class_versions import ClassScope
-from tidemill.worker.executor.context import get_worker
+from tidemill.worker.task import forks
+from tidemill.worker.task.class_versions import ClassScope
+from tidemill.worker.task.context import get_worker
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 StartThread: TypeAlias = Callable[[Callable[[], None], str], None]
@@ -45,7 +45,7 @@ def _call(
         value = function(*args, **kwargs)
     if not inspect.iscoroutine(value):
         return value
-    from tidemill.worker.executor.event_loop import (
+    from tidemill.worker.task.event_loop import (
         run_coroutine,  # Most workers never need asyncio.
     )
 

@@ -1,0 +1,1 @@
+"""What surrounds a task's code, in a worker or a sidecar: its context, streams and signals."""
