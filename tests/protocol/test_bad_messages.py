@@ -20,7 +20,7 @@ from tidemill.protocol.storage.transfer import Unavailable, dial
 from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.protocol.wire.network import connect_once
 from tidemill.worker.nodes.local_node import LocalNode
-from tidemill.worker.sidecar.link import Link
+from tidemill.worker.sidecar.link import SidecarLink
 
 pytestmark = pytest.mark.expects_errors
 
@@ -147,7 +147,7 @@ async def test_to_a_local_node(caplog):
 
 @pytest.mark.parametrize("expected", [FROM_SIDECAR, SIDECAR_ORDERS, SIDECAR_REPLIES])
 def test_on_the_link_with_a_sidecar(expected):
-    ours, theirs = map(Link, socket.socketpair())
+    ours, theirs = map(SidecarLink, socket.socketpair())
     with contextlib.closing(ours), contextlib.closing(theirs):
         theirs.send(UNKNOWN)
         with pytest.raises(ProtocolError, match=r"unknown message.*Dance"):

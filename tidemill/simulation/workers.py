@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tidemill.protocol.connections.slot import Record, Run, RunTasks, ToSlot
+from tidemill.protocol.connections.slot import RunRecord, RunSpec, RunTasks, ToSlot
 from tidemill.protocol.messages import FAILED, MISSING, NOT_READY, STORED, Failure, Outcome
 from tidemill.scheduler.core.entities import Slot
 from tidemill.scheduler.core.state import SchedulerState
@@ -46,7 +46,7 @@ class SimulatedSlot:
         self.up, self.down = world.new_link(), world.new_link()
         self.alive = True
         self.running = 0
-        self.unsent: list[Record] = []
+        self.unsent: list[RunRecord] = []
         self._batches: deque[RunTasks] = deque()
         self._barred = self._void = 0
         self._finish: Callable[[bool], None] = lambda _: None
@@ -66,7 +66,7 @@ class SimulatedSlot:
             if batch.epoch > self._void:
                 self._next_task(batch.epoch, batch.inline_limit, deque(batch.runs), deadline)
 
-    def _next_task(self, epoch: int, limit: int, batch: deque[Run], deadline: float) -> None:
+    def _next_task(self, epoch: int, limit: int, batch: deque[RunSpec], deadline: float) -> None:
         world = self._world
         self.running = 0
         if not batch or epoch <= self._barred or world.clock.now > deadline:

@@ -12,15 +12,15 @@ from tidemill.protocol.vocabulary import Message, Vocabulary
 # A pickled value; a blob's name and sources; or None for the result of the run before.
 Input: TypeAlias = bytes | tuple[str, Sequence[Source]] | None
 # Its id, its function's id, its pickled arguments (None if the last input has them), its inputs.
-Run: TypeAlias = tuple[int, int, bytes | None, Sequence[Input] | None]
+RunSpec: TypeAlias = tuple[int, int, bytes | None, Sequence[Input] | None]
 # The run's id, its seconds, and how it ended.
-Record: TypeAlias = tuple[int, float, Outcome]
+RunRecord: TypeAlias = tuple[int, float, Outcome]
 
 
 class RunTasks(Message):
     epoch: int
     inline_limit: int  # Larger results are to be stored.
-    runs: Sequence[Run]
+    runs: Sequence[RunSpec]
 
 
 class GrantRun(Message):
@@ -46,7 +46,7 @@ TO_SLOT: Vocabulary[ToSlot] = Vocabulary("The scheduler", ToSlot)
 
 class Results(Message):
     n_records: int
-    records: bytes  # Each ``Record`` packed, one after another, as they lay in shared memory.
+    records: bytes  # Each ``RunRecord`` packed, one after another, as they lay in shared memory.
 
 
 class Skipped(Message):

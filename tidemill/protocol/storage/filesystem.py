@@ -31,7 +31,7 @@ _MOST_FILES = 1_000_000
 A = TypeVar("A", bound=Message)
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     name: str  # Below the path that was listed; empty for that path itself.
     mode: int
     size: int
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
 
 class FileSystem(Protocol):
-    def listing(self, path: str) -> list[Entry]:
+    def listing(self, path: str) -> list[FileEntry]:
         """The file, or the folder and everything in it, parents first."""
 
     def read(self, path: str) -> Iterator[bytes]: ...
@@ -70,7 +70,7 @@ class LocalFiles:
     def __init__(self) -> None:
         self._drafts: dict[str, str] = {}
 
-    def listing(self, path: str) -> list[Entry]:
+    def listing(self, path: str) -> list[FileEntry]:
         entries = [_entry(path, "")]
         for folder in entries:  # It grows as folders are found.
             for name in sorted(os.listdir(folder.below(path))) if folder.is_folder else ():
@@ -131,9 +131,9 @@ class RemoteFiles:
         self._unread: list[object] = []
         channel.send(FilesHello())
 
-    def listing(self, path: str) -> list[Entry]:
+    def listing(self, path: str) -> list[FileEntry]:
         listing = self._ask(ListFiles(os.fsencode(path)), FileListing)
-        return [Entry(os.fsdecode(each[0]), *each[1:]) for each in listing.entries]
+        return [FileEntry(os.fsdecode(each[0]), *each[1:]) for each in listing.entries]
 
     def read(self, path: str) -> Iterator[bytes]:
         self._channel.send(ReadFile(os.fsencode(path)))
@@ -176,7 +176,7 @@ class RemoteFiles:
 
 
 def copy_tree(
-    source: FileSystem, path: str, entries: list[Entry], to: FileSystem, root: str
+    source: FileSystem, path: str, entries: list[FileEntry], to: FileSystem, root: str
 ) -> None:
     for entry in entries:
         if entry.is_folder:
@@ -197,8 +197,8 @@ def remove(path: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _entry(root: str, name: str) -> Entry:
+def _entry(root: str, name: str) -> FileEntry:
     status = os.stat(os.path.join(root, name) if name else root)
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
         raise OSError(f"{os.path.join(root, name).rstrip(os.sep)} is neither a file nor a folder.")
-    return Entry(name, status.st_mode, status.st_size, status.st_mtime_ns)
+    return FileEntry(name, status.st_mode, status.st_size, status.st_mtime_ns)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tidemill.model.keys import Key
-from tidemill.protocol.connections.slot import Record
+from tidemill.protocol.connections.slot import RunRecord
 from tidemill.protocol.messages import FAILED, STORED, Failure, Lineage, Outcome
 from tidemill.protocol.storage.blobs import DELETED
 from tidemill.scheduler.core import interruptions
@@ -46,7 +46,7 @@ class Runs:
         # Told of each batch: its last task, how many ended and how many raised, and their seconds.
         self.on_work: Callable[[Slot, Task, int, int, float], None] = lambda *_: None
 
-    def results(self, slot: Slot, records: Iterable[Record]) -> None:
+    def results(self, slot: Slot, records: Iterable[RunRecord]) -> None:
         end_run, finish = self._placement.end_run, self._graph.finish
         last, before, raised, busy = None, self.finished, 0, 0.0
         speed = slot.worker.speed

@@ -1,1 +1,1 @@
-"""Runs in a worker's process, beside the user's tasks."""
+"""The main programs of a worker and of a sidecar, and the slots that run tasks in them."""

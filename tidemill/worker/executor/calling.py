@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 BRIEF_SECONDS = 5e-6
 
 
-class Host(Protocol):
+class CallerHost(Protocol):
     context: WorkerContext
     tell_supervisor: Callable[[FromWorker], None]
 
@@ -48,7 +48,7 @@ class Host(Protocol):
 
 
 class TaskCaller:
-    def __init__(self, host: Host, words: memoryview) -> None:
+    def __init__(self, host: CallerHost, words: memoryview) -> None:
         self._host = host
         self._words = words
         self._pid = getpid()
@@ -106,9 +106,7 @@ class TaskCaller:
                 else:
                     value = function(*args, **kwargs) if kwargs else function(*args)
                 if type(value) is CoroutineType:
-                    from tidemill.worker.task.event_loop import (
-                        run_coroutine,  # It imports asyncio.
-                    )
+                    from tidemill.worker.task.event_loop import run_coroutine  # It imports asyncio.
 
                     value = run_coroutine(value)
             finally:

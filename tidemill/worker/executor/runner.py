@@ -33,10 +33,10 @@ from tidemill.protocol.pickling import dumps
 from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.worker.executor.main_thread import MainThread
 from tidemill.worker.executor.slot import SlotRunner
-from tidemill.worker.shared.cells import CHILD, RUN, Cell
+from tidemill.worker.shared.cells import CHILD, RUN, SlotCell
 from tidemill.worker.shared.killing import kill_group
 from tidemill.worker.task import execution, import_gate, streams, threads
-from tidemill.worker.task.context import Place, WorkerContext, current
+from tidemill.worker.task.context import TaskPlace, WorkerContext, current
 from tidemill.worker.task.setup.calls import make_call
 
 if TYPE_CHECKING:
@@ -50,7 +50,11 @@ _STOPPING = FetchProblem(False, "the worker is stopping")
 
 class WorkerRunner:
     def __init__(
-        self, assignment: Assignment, control: socket.socket, cells: list[Cell], is_a_process: bool
+        self,
+        assignment: Assignment,
+        control: socket.socket,
+        cells: list[SlotCell],
+        is_a_process: bool,
     ) -> None:
         self._assignment = assignment
         self.stopping = False
@@ -90,7 +94,7 @@ class WorkerRunner:
 
     def open(self) -> None:
         """Run the preloads, and join the scheduler."""
-        current.of_thread = Place(self.context)
+        current.of_thread = TaskPlace(self.context)
         threads.pass_places_on()
         import_gate.install()
         try:
@@ -124,7 +128,7 @@ class WorkerRunner:
                 assert_never(message)
 
     def guarded(self, target: Callable[[], None]) -> None:
-        current.of_thread = Place(self.context)
+        current.of_thread = TaskPlace(self.context)
         try:
             target()
         except BaseException as error:

@@ -35,9 +35,9 @@ from tidemill.worker.executor.calling import TaskCaller
 from tidemill.worker.executor.process import exit_after, prepare_process
 from tidemill.worker.shared.cells import CHILD, MARKER
 from tidemill.worker.sidecar import randomness, replica
-from tidemill.worker.sidecar.link import EXIT_CODE, Link
+from tidemill.worker.sidecar.link import EXIT_CODE, SidecarLink
 from tidemill.worker.task import execution, import_gate, signals, streams, threads
-from tidemill.worker.task.context import Place, TaskThread, current
+from tidemill.worker.task.context import TaskPlace, TaskThread, current
 
 _IDLE_SECONDS = 300.0
 _DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -53,7 +53,7 @@ def _serve(control: socket.socket) -> None:
     os.register_at_fork(after_in_child=control.close)
     sidecar = None
     while descriptor := _next_descriptor(control):
-        link = Link(socket.socket(fileno=descriptor))
+        link = SidecarLink(socket.socket(fileno=descriptor))
         if (order := link.receive(SIDECAR_ORDERS)) is None:
             return
         link.send(TaskReceived())
@@ -128,7 +128,7 @@ class _StandIn:
         self.words = memoryview(bytearray(8 * (CHILD + 1))).cast("q")
         self.marker: dict[str, str] = {}
         self.owner: TaskThread | None = None
-        self._link: Link | None = None
+        self._link: SidecarLink | None = None
         self._levels = {"": 30}  # As Python starts: warnings and above.
         self._has_seceded = self._is_forked = False
         self.context._slot = self
@@ -139,14 +139,14 @@ class _StandIn:
         replica.repeat_setup(setup, assignment.worker_settings.preload)
         signals.lend_handlers()
 
-    def run(self, link: Link, task: SidecarTask, *, is_forked: bool) -> None:
+    def run(self, link: SidecarLink, task: SidecarTask, *, is_forked: bool) -> None:
         if is_forked:
             os.setpgid(0, 0)
             link.send(TaskForked(os.getpid()))
         self._link, self._has_seceded, self._is_forked = link, False, is_forked
         self.marker = {MARKER: task.environment[MARKER]}
         self.owner = me = TaskThread(self, self.context)
-        current.of_thread, travel.arrived = Place(self.context, me), []
+        current.of_thread, travel.arrived = TaskPlace(self.context, me), []
         if task.log_levels is not None:
             self._share_logs(task.log_levels)
         caller, known = TaskCaller(self, self.words), set(sys.modules)

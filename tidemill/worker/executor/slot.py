@@ -19,7 +19,7 @@ from tidemill.protocol.connections.slot import (
     GrantRun,
     LearnFunction,
     Results,
-    Run,
+    RunSpec,
     RunTasks,
     Seceded,
     Skipped,
@@ -48,12 +48,12 @@ from tidemill.worker.shared.cells import (
     STOP,
     THREAD,
     UNSENT,
-    Cell,
+    SlotCell,
     marker_of,
 )
 from tidemill.worker.shared.killing import kill_group
 from tidemill.worker.task import execution, streams
-from tidemill.worker.task.context import Place, TaskThread, current
+from tidemill.worker.task.context import TaskPlace, TaskThread, current
 from tidemill.worker.task.interrupting import interrupt
 from tidemill.worker.task.streams import Printed
 
@@ -63,7 +63,7 @@ _LENGTH = ONE_RECORD - 1
 _FOR_EVER = 1e9
 
 
-class Host(calling.Host, Protocol):
+class SlotHost(calling.CallerHost, Protocol):
     """What a slot needs from its worker."""
 
     stopping: bool
@@ -80,7 +80,9 @@ class Host(calling.Host, Protocol):
 
 
 class SlotRunner:
-    def __init__(self, host: Host, index: int, channel: BlockingChannel, cell: Cell) -> None:
+    def __init__(
+        self, host: SlotHost, index: int, channel: BlockingChannel, cell: SlotCell
+    ) -> None:
         self._host = host
         self._index = index
         self._channel = channel
@@ -155,7 +157,7 @@ class SlotRunner:
 
     def _serve(self) -> None:
         self.owner = me = TaskThread(self, self._host.context)
-        current.of_thread, travel.arrived = Place(self._host.context, me), []
+        current.of_thread, travel.arrived = TaskPlace(self._host.context, me), []
         self.words[THREAD] = threading.get_native_id()
         try:
             self._obey(me)
@@ -191,7 +193,7 @@ class SlotRunner:
                 case _:
                     assert_never(message)
 
-    def _run_batch(self, me: TaskThread, epoch: int, limit: int, batch: Sequence[Run]) -> None:
+    def _run_batch(self, me: TaskThread, epoch: int, limit: int, batch: Sequence[RunSpec]) -> None:
         if epoch <= self._void_epoch:
             return
         words, records, host = self._cell.words, self._cell.records, self._host

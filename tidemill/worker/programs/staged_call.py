@@ -32,7 +32,7 @@ def call(function: Any, args: Any, kwargs: Any, files: Sequence[File]) -> Any:
 
             return call_on_ranks(grant, function, args, kwargs)
         is_wide = grant.cores > 1 and get_worker()._is_a_process
-        with _surroundings(grant) if is_wide else contextlib.nullcontext():
+        with _thread_limits(grant) if is_wide else contextlib.nullcontext():
             return _call_plainly(function, args, kwargs)
 
 
@@ -81,7 +81,7 @@ def _staged(files: Sequence[File], kwargs: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _surroundings(grant: Grant) -> Iterator[None]:
+def _thread_limits(grant: Grant) -> Iterator[None]:
     from threadpoolctl import threadpool_limits
 
     variables = workspace.environment_of(grant)

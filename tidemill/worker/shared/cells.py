@@ -39,7 +39,7 @@ RECORDS_BYTES: Final = SEND_FROM_BYTES + 2 * INLINE_LIMIT
 _CELL_BYTES = _HEAD_BYTES + RECORDS_BYTES
 
 
-class Cell(NamedTuple):
+class SlotCell(NamedTuple):
     words: memoryview
     records: memoryview
 
@@ -61,10 +61,10 @@ def create_cells_file(count: int) -> int:
     return descriptor
 
 
-def map_cells(descriptor: int, count: int) -> list[Cell]:
+def map_cells(descriptor: int, count: int) -> list[SlotCell]:
     memory = memoryview(mmap.mmap(descriptor, count * _CELL_BYTES))
     cells = (memory[index * _CELL_BYTES : (index + 1) * _CELL_BYTES] for index in range(count))
-    return [Cell(cell[:_HEAD_BYTES].cast("q"), cell[_HEAD_BYTES:]) for cell in cells]
+    return [SlotCell(cell[:_HEAD_BYTES].cast("q"), cell[_HEAD_BYTES:]) for cell in cells]
 
 
 def marker_of(address: str, index: int) -> str:

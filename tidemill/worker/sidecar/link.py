@@ -16,7 +16,7 @@ EXIT_CODE = struct.Struct("!i")
 M = TypeVar("M", bound=Message)
 
 
-class Link:
+class SidecarLink:
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(True)  # Whatever default a task has set.
         self._socket = sock

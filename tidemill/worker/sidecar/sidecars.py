@@ -50,7 +50,7 @@ from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import await_eviction, note_child, waiting_for_child
 from tidemill.worker.shared.cells import MARKER, SIDECAR
 from tidemill.worker.sidecar import replica
-from tidemill.worker.sidecar.link import EXIT_CODE, Link
+from tidemill.worker.sidecar.link import EXIT_CODE, SidecarLink
 from tidemill.worker.task import execution
 from tidemill.worker.task.context import TaskThread, WorkerContext
 from tidemill.worker.task.streams import Printed
@@ -78,11 +78,11 @@ class _Sidecar:
                 process_group=0,
             )
 
-    def connect(self) -> Link:
+    def connect(self) -> SidecarLink:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(OSError):  # If it has ended, so will the link.
             socket.send_fds(self._control, [b"t"], [theirs.fileno()])
-        return Link(ours)
+        return SidecarLink(ours)
 
     def exit_code_of(self, pid: int) -> int:
         """Wait for the end of the process that ran a task: this one, or its fork."""
@@ -214,7 +214,9 @@ class Sidecars:
         error = KilledWorker(f"{problem} Look for a crash, or for too much memory.")
         return (monotonic_ns() - began) / 1e9, execution.raised(error)
 
-    def _serve(self, me: TaskThread, link: Link, task: SidecarTask) -> tuple[bool, TaskDone | None]:
+    def _serve(
+        self, me: TaskThread, link: SidecarLink, task: SidecarTask
+    ) -> tuple[bool, TaskDone | None]:
         """Do what the task's process asks for. Returns whether it got the task, and its report."""
         was_heard = False
         while message := link.receive(FROM_SIDECAR):

@@ -17,7 +17,7 @@ _IDLE_LOOK_SECONDS = 0.5
 _THREADS_LOOK_SECONDS = 1.0
 
 
-class Health:
+class HealthCheck:
     def __init__(
         self,
         workers: Collection[WorkerHandle],

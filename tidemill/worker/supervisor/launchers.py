@@ -18,7 +18,7 @@ from tidemill.worker.shared.cells import map_cells
 from tidemill.worker.shared.environment import read_at_start, with_hash_seed
 from tidemill.worker.shared.killing import kill_group
 from tidemill.worker.supervisor.forkserver import REPORT, REQUEST
-from tidemill.worker.supervisor.output import Output
+from tidemill.worker.supervisor.output import OutputPipes
 
 
 class LaunchOrder(NamedTuple):
@@ -77,7 +77,7 @@ class _Process(Launched):
     is_a_process = True
     doomed = False
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: OutputPipes) -> None:
         super().__init__()
         self.output = output
 
@@ -116,7 +116,7 @@ class ProcessLauncher:
             order.control.send(SpawnWith(variables))
         order.control.send(Assign(order.assignment, order.environment))
         request = REQUEST.pack(number, spawn)
-        launched = _Process(Output(order.on_output))
+        launched = _Process(OutputPipes(order.on_output))
         descriptors = [order.their_end.fileno(), order.cells_file, *launched.output.their_ends]
         try:
             socket.send_fds(self._server, [request], descriptors)

@@ -10,7 +10,7 @@ _READ_BYTES = 2**16
 _LAST_READS = 32
 
 
-class Output:
+class OutputPipes:
     def __init__(self, take: Callable[[int, bytes], bool]) -> None:
         """``take`` is offered each piece. What it does not keep goes to our own streams."""
         self._take = take

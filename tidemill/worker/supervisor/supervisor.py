@@ -57,7 +57,7 @@ from tidemill.runtime.machine import visible_devices
 from tidemill.runtime.scratch import restore_folder
 from tidemill.worker.shared.cells import RUN, create_cells_file, map_cells
 from tidemill.worker.shared.environment import hash_seed_of
-from tidemill.worker.supervisor.health import Health
+from tidemill.worker.supervisor.health import HealthCheck
 from tidemill.worker.supervisor.launchers import Launcher, LaunchOrder, ProcessLauncher
 from tidemill.worker.supervisor.monitor import Monitor
 from tidemill.worker.supervisor.relay import Relay
@@ -127,7 +127,9 @@ class Supervisor:
         repeat(self._keep_folder)
         if isinstance(self._launcher, ProcessLauncher):
             frozen = min(_FROZEN_SECONDS, _HEARTBEATS_IN_TTL * self._heartbeat)
-            health = Health(self._workers.values(), self._worker_settings, frozen, scheduler.send)
+            health = HealthCheck(
+                self._workers.values(), self._worker_settings, frozen, scheduler.send
+            )
             repeat(lambda: health.look(monitor.is_awake))
 
     async def add_worker(

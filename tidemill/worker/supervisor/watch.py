@@ -4,11 +4,20 @@ from time import monotonic_ns
 
 from tidemill.protocol.connections.control import RelayedResults
 from tidemill.protocol.connections.node import Stalled
-from tidemill.worker.shared.cells import DEADLINE, DOZING, EPOCH, REVOKED, RUN, STARTED, STOP, Cell
+from tidemill.worker.shared.cells import (
+    DEADLINE,
+    DOZING,
+    EPOCH,
+    REVOKED,
+    RUN,
+    STARTED,
+    STOP,
+    SlotCell,
+)
 
 
 class SlotWatch:
-    def __init__(self, worker: str, index: int, cell: Cell) -> None:
+    def __init__(self, worker: str, index: int, cell: SlotCell) -> None:
         self.cell = cell
         self._where = (worker, index)
         self._seen = 0

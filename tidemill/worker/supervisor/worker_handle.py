@@ -15,7 +15,7 @@ from tidemill.protocol.connections.control import (
 from tidemill.protocol.connections.node import Death, Exited, Paused, SlotAtExit
 from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.wire.channel import Channel
-from tidemill.worker.shared.cells import RUN, STARTED, Cell, marker_of
+from tidemill.worker.shared.cells import RUN, STARTED, SlotCell, marker_of
 from tidemill.worker.shared.killing import kill_trees
 from tidemill.worker.supervisor.launchers import Launched
 from tidemill.worker.supervisor.watch import SlotWatch
@@ -34,7 +34,7 @@ class WorkerHandle:
         info: WorkerInfo,
         launched: Launched,
         control: Channel,
-        cells: list[Cell],
+        cells: list[SlotCell],
         on_request: Callable[["WorkerHandle", WorkerRequest], None],
     ) -> None:
         self.info = info
@@ -44,7 +44,7 @@ class WorkerHandle:
         self.joined = asyncio.Event()
         self.dismissed = False  # It was told to go, so its end is no failure.
         self.fault = ""
-        self._was_sacrificed = self._was_too_large = False
+        self._is_blameless = self._was_too_large = False
         self.is_paused = False
         self.is_draining = False  # It finishes its tasks, and is then replaced.
         self.memory = 0  # At the last measurement.
@@ -96,12 +96,12 @@ class WorkerHandle:
 
     def kill_to_stop_run(self) -> None:
         """Kill it for the sake of stopping a run. That is held against no task."""
-        self.fault, self._was_sacrificed = self.fault or "was killed to stop a task", True
+        self.fault, self._is_blameless = self.fault or "was killed to stop a task", True
         self.launched.kill()
 
     def replace(self, fault: str = "was restarted") -> None:
         """Have it exit, in such a way that its owner starts another."""
-        self._was_sacrificed = True
+        self._is_blameless = True
         self.stop(fault)
 
     def processes_of(self, index: int) -> "RunProcesses":
@@ -138,7 +138,7 @@ class WorkerHandle:
     def exit_report(self) -> Exited:
         """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""
         cells = [SlotAtExit(watch.cell.words[RUN], *watch.cell.unsent()) for watch in self.watches]
-        is_blameless = self.dismissed or self._was_sacrificed
+        is_blameless = self.dismissed or self._is_blameless
         reason, limit = "" if is_blameless else self.cause_of_end(), self.info.memory_limit
         # The kernel, too, kills a process that is short of memory, and does not say so.
         by_kernel = reason.endswith("SIGKILL") and 0 < _NEARLY_FULL * limit < self.memory
@@ -151,7 +151,7 @@ class WorkerHandle:
         return self.fault or ending
 
     def _kill_later(self) -> None:
-        tears_down = self.has_plugins and (self.dismissed or self._was_sacrificed)
+        tears_down = self.has_plugins and (self.dismissed or self._is_blameless)
         seconds = _TEARDOWN_SECONDS if tears_down else _EXIT_SECONDS
         timer = asyncio.get_running_loop().call_later(seconds, self.launched.kill)
         self.launched.ended.add_done_callback(lambda _: timer.cancel())

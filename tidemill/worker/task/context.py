@@ -90,7 +90,7 @@ class WorkerContext:
         return f"<Worker {self.name!r} at {self.address}>"
 
 
-class Place:
+class TaskPlace:
     """The worker that some code runs in, and the task that it works for, if any."""
 
     __slots__ = ("is_helper", "run", "thread", "worker")
@@ -101,9 +101,9 @@ class Place:
         self.run: int | None = None  # None in the task's thread, which goes from run to run.
         self.is_helper = False  # It runs beside the task, rather than in its stead.
 
-    def passed_on(self, *, to_helper: bool) -> "Place":
+    def passed_on(self, *, to_helper: bool) -> "TaskPlace":
         """For a thread or a coroutine that is started here."""
-        place = Place(self.worker, self.thread)
+        place = TaskPlace(self.worker, self.thread)
         place.is_helper = to_helper or self.is_helper
         if self.thread is not None:
             place.run = self.thread.calling if self.run is None else self.run
@@ -122,18 +122,18 @@ class Place:
 
 
 INHERITED = "_tidemill_place"  # The attribute of a thread that was started within a worker.
-coroutine_place: ContextVar[Place | None] = ContextVar("tidemill_place", default=None)
+coroutine_place: ContextVar[TaskPlace | None] = ContextVar("tidemill_place", default=None)
 
 
 class _Current(threading.local):
     is_a_rank = False  # Of an MPI function, which has a process of its own.
-    of_process = Place(None)
+    of_process = TaskPlace(None)
 
     def __init__(self) -> None:
-        self.of_thread: Place | None = getattr(threading.current_thread(), INHERITED, None)
+        self.of_thread: TaskPlace | None = getattr(threading.current_thread(), INHERITED, None)
 
     @property
-    def place(self) -> Place:
+    def place(self) -> TaskPlace:
         return coroutine_place.get() or self.of_thread or self.of_process
 
     @property
@@ -178,7 +178,7 @@ current = _Current()
 
 def own_process(worker: WorkerContext) -> None:
     """All threads of this process are the worker's, however they were started."""
-    _Current.of_process = Place(worker)
+    _Current.of_process = TaskPlace(worker)
 
 
 def get_worker() -> WorkerContext:

@@ -11,7 +11,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from tidemill.worker.task import forks
-from tidemill.worker.task.context import Place, WorkerContext, coroutine_place, current
+from tidemill.worker.task.context import TaskPlace, WorkerContext, coroutine_place, current
 from tidemill.worker.task.interrupting import interrupt
 
 _NAP_SECONDS = 0.05  # A thread that is blocked cannot be interrupted.
@@ -171,7 +171,7 @@ class WorkerLoop:
                 interrupt(self._thread.ident or 0, is_blocking, current.slot.doubt)
 
     def _serve(self) -> None:
-        current.of_thread = Place(self._worker)
+        current.of_thread = TaskPlace(self._worker)
         with asyncio.Runner(loop_factory=lambda: self._loop):  # It cancels what is left.
             asyncio.set_event_loop(self._loop)
             while not self._is_closing:  # Whatever a coroutine does to stop it.

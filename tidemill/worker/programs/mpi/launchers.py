@@ -19,7 +19,7 @@ _OF_OUR_STEP = re.compile(
 )
 
 
-class Launcher(NamedTuple):
+class MpiLauncher(NamedTuple):
     argv: list[str]
     env: dict[str, str]
 
@@ -46,7 +46,7 @@ def family_of(program: str, directory: str, env: Mapping[str, str]) -> str:
 
 def choose(
     choice: str, grant: Grant, family: str, env: Mapping[str, str], hostfile: str
-) -> Launcher:
+) -> MpiLauncher:
     """``choice`` is "auto", "srun", or the command of an mpiexec, each perhaps with options."""
     words, env = shlex.split(choice), {k: v for k, v in env.items() if not _OF_OUR_STEP.match(k)}
     mpiexec = _find_mpiexec(family, env)
@@ -65,7 +65,7 @@ def choose(
 
 def _srun(
     words: list[str], grant: Grant, family: str, env: dict[str, str], hostfile: str
-) -> Launcher:
+) -> MpiLauncher:
     with open(hostfile, "w") as file:
         file.writelines(f"{share.host}\n" * share.ranks for share in grant.shares)
     # The pilot's own step holds the whole job, and Tidemill has shared that out already.
@@ -76,10 +76,10 @@ def _srun(
         words[0], "--mpi=list"
     ):
         options.append(f"--mpi={plugin}")
-    return Launcher([words[0], *options, *words[1:]], {**env, "SLURM_HOSTFILE": hostfile})
+    return MpiLauncher([words[0], *options, *words[1:]], {**env, "SLURM_HOSTFILE": hostfile})
 
 
-def _mpiexec(words: list[str], grant: Grant, env: dict[str, str]) -> Launcher:
+def _mpiexec(words: list[str], grant: Grant, env: dict[str, str]) -> MpiLauncher:
     family, options = _family_of_mpiexec(words[0]), ["-n", str(grant.ranks)]
     if len(grant.shares) > 1:
         hosts = ",".join(f"{share.host}:{share.ranks}" for share in grant.shares)
@@ -95,7 +95,7 @@ def _mpiexec(words: list[str], grant: Grant, env: dict[str, str]) -> Launcher:
     if family == "openmpi":
         options += ["--bind-to", "none", "--oversubscribe"]
         options += ["--allow-run-as-root"] * (os.geteuid() == 0)
-    return Launcher([words[0], *options, *words[1:]], env)
+    return MpiLauncher([words[0], *options, *words[1:]], env)
 
 
 def _find_mpiexec(family: str, env: Mapping[str, str]) -> str:

@@ -11,7 +11,7 @@ from tidemill.model.errors import StagingError
 from tidemill.model.files import File, is_url, location_of, without_credentials
 from tidemill.protocol.failures import summarize
 from tidemill.protocol.storage.filesystem import (
-    Entry,
+    FileEntry,
     FileSystem,
     LocalFiles,
     RemoteFiles,
@@ -179,7 +179,7 @@ def _locate(name: str, source: Any) -> str:
         ) from None
 
 
-def _fingerprint(entries: list[Entry]) -> list[tuple[str, int, int]]:
+def _fingerprint(entries: list[FileEntry]) -> list[tuple[str, int, int]]:
     return [(each.name, each.size, each.changed) for each in entries]
 
 

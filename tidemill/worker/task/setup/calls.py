@@ -45,9 +45,7 @@ def _call(
         value = function(*args, **kwargs)
     if not inspect.iscoroutine(value):
         return value
-    from tidemill.worker.task.event_loop import (
-        run_coroutine,  # Most workers never need asyncio.
-    )
+    from tidemill.worker.task.event_loop import run_coroutine  # Most workers never need asyncio.
 
     if wait or start_thread is None:
         return run_coroutine(value)
