@@ -4,7 +4,7 @@ Every receiver does the same: ``match VOCABULARY.parse(raw)``, with a case for e
 ``assert_never`` last, so that mypy finds a message without a handler.
 
 Neither msgspec nor dataclasses would do. Keys may hold lone surrogates, which msgspec refuses, and
-a dataclass takes ten times as long to define, which each new worker would pay for.
+a dataclass takes over twenty times as long to define, which each new worker would pay for.
 """
 
 import functools

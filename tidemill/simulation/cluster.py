@@ -18,7 +18,6 @@ from tidemill.protocol.connections.node import (
     StopRun,
     ToNode,
 )
-from tidemill.protocol.connections.slot import TO_SLOT
 from tidemill.protocol.messages import PENDING, STORED, Call, Outcome, Source, WorkerInfo
 from tidemill.scheduler.core.entities import ClientState, Node, Options, Slot, WorkerState
 from tidemill.scheduler.core.invariants import validate
@@ -176,7 +175,7 @@ class SimulatedCluster:
                 obey = functools.partial(self._obey, peer, TO_NODE.parse(message))
                 self._links[peer.source.address][1].send(obey)
             elif slot := self._slots.get(peer):
-                slot.down.send(functools.partial(slot.receive, TO_SLOT.parse(message)))
+                slot.down.send(functools.partial(slot.receive, message))
         changes, self.state.membership = self.state.membership, []
         for change in changes:
             if change.change == "retired":

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tidemill.protocol.connections.slot import RunRecord, RunSpec, RunTasks, ToSlot
+from tidemill.protocol.connections import slot as slot_messages
+from tidemill.protocol.connections.slot import RunRecord, RunSpec
 from tidemill.protocol.messages import FAILED, MISSING, NOT_READY, STORED, Failure, Outcome
 from tidemill.scheduler.core.entities import Slot
 from tidemill.scheduler.core.state import SchedulerState
@@ -47,14 +48,16 @@ class SimulatedSlot:
         self.alive = True
         self.running = 0
         self.unsent: list[RunRecord] = []
-        self._batches: deque[RunTasks] = deque()
+        self._batches: deque[tuple[int, int, Sequence[RunSpec]]] = deque()
         self._barred = self._void = 0
         self._finish: Callable[[bool], None] = lambda _: None
 
-    def receive(self, message: ToSlot) -> None:
-        if isinstance(message, RunTasks) and self.alive:  # It needs no functions and no grants.
-            self._batches.append(message)
-            self._next_batch()
+    def receive(self, message: Any) -> None:
+        """It needs no functions and no grants."""
+        match message:
+            case (slot_messages.RUN_TASKS, epoch, limit, runs) if self.alive:
+                self._batches.append((epoch, limit, runs))
+                self._next_batch()
 
     def interrupt(self, run: int) -> None:
         if self.running == run:
@@ -62,9 +65,9 @@ class SimulatedSlot:
 
     def _next_batch(self) -> None:
         while self._batches and not self.running:
-            batch, deadline = self._batches.popleft(), self._world.clock.now + _BATCH_SECONDS
-            if batch.epoch > self._void:
-                self._next_task(batch.epoch, batch.inline_limit, deque(batch.runs), deadline)
+            epoch, limit, batch = self._batches.popleft()
+            if epoch > self._void:
+                self._next_task(epoch, limit, deque(batch), self._world.clock.now + _BATCH_SECONDS)
 
     def _next_task(self, epoch: int, limit: int, batch: deque[RunSpec], deadline: float) -> None:
         world = self._world

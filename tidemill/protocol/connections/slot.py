@@ -1,10 +1,11 @@
 """Between the scheduler and one of a worker's slots.
 
-What there is one of for each task is a plain tuple, with its layout named here.
+What every task needs is a plain tuple, with its layout named here: classes for the two messages
+would add a tenth to what a lone task costs its worker. Receivers match these before they parse.
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Final, Literal, TypeAlias
 
 from tidemill.protocol.messages import Grant, Outcome, Source
 from tidemill.protocol.vocabulary import Message, Vocabulary
@@ -16,11 +17,12 @@ RunSpec: TypeAlias = tuple[int, int, bytes | None, Sequence[Input] | None]
 # The run's id, its seconds, and how it ended.
 RunRecord: TypeAlias = tuple[int, float, Outcome]
 
-
-class RunTasks(Message):
-    epoch: int
-    inline_limit: int  # Larger results are to be stored.
-    runs: Sequence[RunSpec]
+RUN_TASKS: Final = "RunTasks"
+# To a slot: the epoch, the size above which results are to be stored, and the runs.
+RunTasks: TypeAlias = tuple[Literal["RunTasks"], int, int, Sequence[RunSpec]]
+RESULTS: Final = "Results"
+# From a slot: a number of records, and those packed one after another, as they lay in its cell.
+Results: TypeAlias = tuple[Literal["Results"], int, bytes]
 
 
 class GrantRun(Message):
@@ -40,13 +42,8 @@ class ForgetFunction(Message):
     function_id: int
 
 
-ToSlot: TypeAlias = RunTasks | GrantRun | LearnFunction | ForgetFunction
+ToSlot: TypeAlias = GrantRun | LearnFunction | ForgetFunction
 TO_SLOT: Vocabulary[ToSlot] = Vocabulary("The scheduler", ToSlot)
-
-
-class Results(Message):
-    n_records: int
-    records: bytes  # Each ``RunRecord`` packed, one after another, as they lay in shared memory.
 
 
 class Skipped(Message):
@@ -63,5 +60,5 @@ class Seceded(Message):
     run: int
 
 
-FromSlot: TypeAlias = Results | Skipped | Seceded
+FromSlot: TypeAlias = Skipped | Seceded
 FROM_SLOT: Vocabulary[FromSlot] = Vocabulary("A slot", FromSlot)

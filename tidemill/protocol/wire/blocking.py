@@ -4,12 +4,12 @@ import contextlib
 import socket
 import threading
 
-from tidemill.protocol.vocabulary import Message
 from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.address import split_address
 from tidemill.protocol.wire.framing import (
     HEADER,
     FrameDecoder,
+    Sendable,
     body_size,
     decode_body,
     encode_frame,
@@ -52,7 +52,7 @@ class BlockingChannel:
         sock.settimeout(None)
         return cls(sock)
 
-    def send(self, *messages: Message) -> None:
+    def send(self, *messages: Sendable) -> None:
         with self._sending:
             self._socket.sendall(encode_frame(self._packer, messages))
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, cast
 
 from tidemill.model.errors import ProtocolError
-from tidemill.protocol.vocabulary import Message
 from tidemill.protocol.wire import liveness
-from tidemill.protocol.wire.framing import FrameDecoder, encode_frame, new_packer
+from tidemill.protocol.wire.framing import FrameDecoder, Sendable, encode_frame, new_packer
 from tidemill.protocol.wire.handshake import Handshake
 from tidemill.runtime.forks import keep_from_children
 
@@ -36,7 +35,7 @@ class Channel:
         self._receiver: Receiver | None = None
         self._early: list[object] = []
 
-    def send(self, *messages: Message) -> None:
+    def send(self, *messages: Sendable) -> None:
         """Send one frame, or nothing if the connection has ended."""
         raise NotImplementedError
 
@@ -105,7 +104,7 @@ class LocalChannel(Channel):
         one._peer, other._peer = other, one
         return one, other
 
-    def send(self, *messages: Message) -> None:
+    def send(self, *messages: Sendable) -> None:
         if self.is_open:
             self.ended.get_loop().call_soon(self._peer._deliver, messages)
 
@@ -150,7 +149,7 @@ class SocketChannel(Channel, asyncio.Protocol):
     def local_host(self) -> str:
         return str(self._transport.get_extra_info("sockname")[0])
 
-    def send(self, *messages: Message) -> None:
+    def send(self, *messages: Sendable) -> None:
         if not self._transport.is_closing():
             self._transport.write(encode_frame(self._packer, messages))
 

@@ -2,12 +2,13 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgpack
 
 from tidemill.model.errors import ProtocolError
-from tidemill.protocol.vocabulary import Message
+
+Sendable: TypeAlias = tuple[Any, ...]  # A ``Message``, or one of the plain tuples of a slot.
 
 MAX_FRAME_BYTES = 2**30
 HEADER = struct.Struct("!I")
@@ -21,7 +22,7 @@ def new_packer() -> Any:
     return msgpack.Packer(unicode_errors=_TEXT_ERRORS, buf_size=1024)
 
 
-def encode_frame(packer: Any, messages: Sequence[Message]) -> bytes:
+def encode_frame(packer: Any, messages: Sequence[Sendable]) -> bytes:
     body: bytes = packer.pack(messages)
     _check_size(len(body))
     return HEADER.pack(len(body)) + body

@@ -10,7 +10,7 @@ from tidemill.model.keys import Key
 from tidemill.model.resources import Needs
 from tidemill.protocol.connections.client import Outcomes
 from tidemill.protocol.connections.node import ToNode
-from tidemill.protocol.connections.slot import ToSlot
+from tidemill.protocol.connections.slot import RunTasks, ToSlot
 from tidemill.protocol.messages import (
     STORED,
     UNKNOWN,
@@ -249,4 +249,6 @@ class ClientState:
 
 
 Peer: TypeAlias = ClientState | Node | Slot
-Instruction: TypeAlias = tuple[ClientState, Outcomes] | tuple[Node, ToNode] | tuple[Slot, ToSlot]
+Instruction: TypeAlias = (
+    tuple[ClientState, Outcomes] | tuple[Node, ToNode] | tuple[Slot, ToSlot | RunTasks]
+)

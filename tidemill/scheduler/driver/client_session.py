@@ -102,7 +102,8 @@ class ClientSession:
                 state.release(client, message.keys)
                 driver.relief.note(len(state.graph.tasks))
             case StartBatch():
-                driver.settle()
+                if client in state.graph.news:  # It must go out under the old number.
+                    driver.settle()
                 client.batch = message.number
             case Ask(request, question):
                 self._questions.ask(request, QUESTIONS.parse(question))

@@ -3,8 +3,9 @@
 import logging
 import time
 from collections.abc import Sequence
-from typing import assert_never
+from typing import Any, assert_never
 
+from tidemill.protocol.connections import slot as slot_messages
 from tidemill.protocol.connections.control import CallAnswered, Imported, RelayedResults
 from tidemill.protocol.connections.hello import NodeHello
 from tidemill.protocol.connections.node import (
@@ -28,7 +29,7 @@ from tidemill.protocol.connections.node import (
     WorkerReport,
     WorkerUnreachable,
 )
-from tidemill.protocol.connections.slot import FROM_SLOT, Results, Seceded, Skipped
+from tidemill.protocol.connections.slot import FROM_SLOT, FromSlot, Seceded, Skipped
 from tidemill.protocol.messages import Outcome, WorkerInfo
 from tidemill.protocol.versions import describe_differences
 from tidemill.protocol.wire.channel import Channel
@@ -52,20 +53,25 @@ class SlotSession:
         self.channel = channel
         self.slot: Slot | None = None
 
-    def received(self, messages: Sequence[object]) -> None:
+    def received(self, messages: Sequence[Any]) -> None:
         state, slot = self._driver.state, self.slot
         assert slot is not None
-        for message in map(FROM_SLOT.parse, messages):
-            match message:
-                case Results():
-                    state.runs.results(slot, decode_records(message.n_records, message.records))
-                case Skipped(epoch, run):
-                    state.runs.skipped(slot, epoch, run)
-                case Seceded(epoch, run):
-                    state.runs.seceded(slot, epoch, run)
+        for raw in messages:
+            match raw:
+                case (slot_messages.RESULTS, n_records, records):
+                    state.runs.results(slot, decode_records(n_records, records))
                 case _:
-                    assert_never(message)
+                    self._take_back(slot, FROM_SLOT.parse(raw))
         self._driver.settle()
+
+    def _take_back(self, slot: Slot, message: FromSlot) -> None:
+        match message:
+            case Skipped(epoch, run):
+                self._driver.state.runs.skipped(slot, epoch, run)
+            case Seceded(epoch, run):
+                self._driver.state.runs.seceded(slot, epoch, run)
+            case _:
+                assert_never(message)
 
     def disconnected(self) -> None:
         self._node.slot_closed(self._address, self.slot)

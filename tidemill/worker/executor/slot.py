@@ -7,12 +7,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from time import monotonic_ns, sleep
-from typing import Protocol, assert_never
+from typing import Any, Protocol, assert_never
 
 from tidemill.model.errors import ProtocolError
 from tidemill.model.files import travel
+from tidemill.protocol.connections import slot as slot_messages
 from tidemill.protocol.connections.control import Active, RelayedResults, RunWaits
 from tidemill.protocol.connections.slot import (
+    RESULTS,
     TO_SLOT,
     ForgetFunction,
     FromSlot,
@@ -20,9 +22,9 @@ from tidemill.protocol.connections.slot import (
     LearnFunction,
     Results,
     RunSpec,
-    RunTasks,
     Seceded,
     Skipped,
+    ToSlot,
 )
 from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Grant, Outcome
@@ -87,7 +89,7 @@ class SlotRunner:
         self._index = index
         self._channel = channel
         self._cell = cell
-        self._inbox: deque[object] = deque()
+        self._inbox: deque[Any] = deque()
         self._pack = new_packer().pack
         self._pid = os.getpid()
         self._void_epoch = 0  # The scheduler knows that nothing more of this epoch will start.
@@ -170,7 +172,7 @@ class SlotRunner:
                 self.owner = None
 
     def _obey(self, me: TaskThread) -> None:
-        inbox, caller, main_thread = self._inbox, self.caller, self._host.main_thread
+        inbox, main_thread = self._inbox, self._host.main_thread
         while self.owner is me:
             if not inbox:
                 inbox += self._channel.receive()
@@ -181,17 +183,22 @@ class SlotRunner:
                 self.owner = None
                 self.start()
                 return
-            match message := TO_SLOT.parse(inbox.popleft()):
-                case RunTasks():
-                    self._run_batch(me, message.epoch, message.inline_limit, message.runs)
-                case GrantRun(run, grant):
-                    caller.granted = (run, grant)
-                case LearnFunction(function_id, pickled, is_stateless):
-                    caller.learn(function_id, pickled, is_stateless)
-                case ForgetFunction(function_id):
-                    caller.forget(function_id)
+            match raw := inbox.popleft():
+                case (slot_messages.RUN_TASKS, epoch, limit, runs):
+                    self._run_batch(me, epoch, limit, runs)
                 case _:
-                    assert_never(message)
+                    self._prepare(TO_SLOT.parse(raw))
+
+    def _prepare(self, message: ToSlot) -> None:
+        match message:
+            case GrantRun(run, grant):
+                self.caller.granted = (run, grant)
+            case LearnFunction(function_id, pickled, is_stateless):
+                self.caller.learn(function_id, pickled, is_stateless)
+            case ForgetFunction(function_id):
+                self.caller.forget(function_id)
+            case _:
+                assert_never(message)
 
     def _run_batch(self, me: TaskThread, epoch: int, limit: int, batch: Sequence[RunSpec]) -> None:
         if epoch <= self._void_epoch:
@@ -233,7 +240,7 @@ class SlotRunner:
             start = words[UNSENT] & _LENGTH
             end = start + len(record)
             if end > RECORDS_BYTES:
-                self._send(Results(1, record))
+                self._send((RESULTS, 1, record))
                 continue
             records[start:end] = record
             words[UNSENT] += ONE_RECORD + len(record)
@@ -264,13 +271,13 @@ class SlotRunner:
             return (FAILED, out_of_time(grant.walltime))
         return NOT_READY
 
-    def _send(self, *more: FromSlot) -> None:
+    def _send(self, *more: FromSlot | Results) -> None:
         """Send the records in the cell, and only then clear it: a crash between loses nothing."""
         if Printed.lately:
             self._host.flush_output()
         count, records = self._cell.unsent()
         if count:
-            self._channel.send(Results(count, records), *more)
+            self._channel.send((RESULTS, count, records), *more)
             self._cell.words[UNSENT] = 0
         elif more:
             self._channel.send(*more)

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from typing import Any
 
 from tidemill.model.resources import ALONE, fits, ranks_of
-from tidemill.protocol.connections.slot import ForgetFunction, GrantRun, LearnFunction, RunTasks
+from tidemill.protocol.connections.slot import RUN_TASKS, ForgetFunction, GrantRun, LearnFunction
 from tidemill.protocol.messages import INLINE_LIMIT
 from tidemill.scheduler.core.deadlines import Deadlines
 from tidemill.scheduler.core.entities import (
@@ -358,7 +358,7 @@ class Placement:
         slot.pace = math.inf if alone else seconds / len(batch)
         slot.worker.live_runs += len(batch)
         slot.worker.runs_started += len(batch)
-        self._outbox.append((slot, RunTasks(slot.epoch, self.inline_limit, batch)))
+        self._outbox.append((slot, (RUN_TASKS, slot.epoch, self.inline_limit, batch)))
         self._forget_old_functions(slot)
         self.refresh(slot)
 
