@@ -47,13 +47,13 @@ from tidemill.runtime.server import Server
 from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS
 from tidemill.scheduler.core.entities import Task, WorkerState
 from tidemill.scheduler.core.state import Rules, SchedulerState
-from tidemill.scheduler.driver.client_session import ClientSession
 from tidemill.scheduler.driver.driver import SchedulerDriver
-from tidemill.scheduler.driver.worker_sessions import NodeSession
 from tidemill.scheduler.history import pages
 from tidemill.scheduler.history.run_history import RunHistory
 from tidemill.scheduler.port import SchedulerView
 from tidemill.scheduler.reporting import reports
+from tidemill.scheduler.sessions.client import ClientSession
+from tidemill.scheduler.sessions.workers import NodeSession
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recording.recorder import Recorder

@@ -40,7 +40,7 @@ from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import ANYWHERE, ClientState, Constraint, Function, Options
 from tidemill.scheduler.core.locks import Claim
 from tidemill.scheduler.driver.driver import SchedulerDriver
-from tidemill.scheduler.driver.questions import QuestionHandler
+from tidemill.scheduler.sessions.questions import QuestionHandler
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recording.recorder import Recorder

@@ -1,0 +1,1 @@
+"""The scheduler's side of each connection, which turns messages into events on its state."""
