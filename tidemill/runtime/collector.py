@@ -17,7 +17,7 @@ class GcFreezer:
         self._frozen = False
         self._added = 0
 
-    def note(self, alive: int, added: int = 0) -> None:
+    def update(self, alive: int, added: int = 0) -> None:
         self._added += added
         if alive >= _MANY_TASKS and self._added >= _FREEZE_EVERY and gc.isenabled():
             if not self._frozen:

@@ -100,5 +100,5 @@ class LivePort:
 
     def report(self) -> dict[str, Any] | None:
         """The whole run, as it stands or as it ended."""
-        story = self._scheduler._story()
-        return story and {**story, "has_ended": self._scheduler._history is None}
+        page = self._scheduler._history_page()
+        return page and {**page, "has_ended": self._scheduler._history is None}

@@ -148,12 +148,12 @@ class Scheduler(Server):
         self._contacts = [split_address(each, default_port=0) for each in contacts or ()]
         self._listener = Listener(self._credentials, self._admit)
         self._nodes: dict[str, NodeSession] = {}
-        self._running_hub: SchedulerDriver | None = None
+        self._running_driver: SchedulerDriver | None = None
         self._files: ConnectionFiles | None = None
         self._dashboard: Dashboard | None = None
         self._dashboard_link = ""
         self._history: RunHistory | None = None
-        self._last_story: pages.Page | None = None
+        self._last_history_page: pages.Page | None = None
 
     @property
     def address(self) -> str:
@@ -190,21 +190,21 @@ class Scheduler(Server):
         """How many workers would finish the runnable and running tasks in ``target_duration``."""
         settings = self._settings
         seconds = settings.resolve("adaptive.target-duration", target_duration, "target_duration")
-        provider = self._running_hub.provider if self._running_hub else None
+        provider = self._running_driver.provider if self._running_driver else None
         threads, counts = provider.main_pool() if provider else (1, None)
         seconds = seconds or DEFAULT_TARGET_SECONDS
         wanted = self._view.base_target(time.monotonic(), seconds, threads, counts)
         return self._view.with_room_in_memory(wanted)
 
     def __repr__(self) -> str:
-        where = self.address if self._running_hub else "not started"
+        where = self.address if self._running_driver else "not started"
         return f"<Scheduler {where}, workers: {len(self.workers)}, tasks: {len(self.tasks)}>"
 
     @property
     def _driver(self) -> SchedulerDriver:
-        if self._running_hub is None:
+        if self._running_driver is None:
             raise RuntimeError("This scheduler has not started. Await it, or its cluster, first.")
-        return self._running_hub
+        return self._running_driver
 
     @property
     def _own_address(self) -> str:
@@ -221,7 +221,7 @@ class Scheduler(Server):
         parent = settings["scheduler.spill-directory"] or settings["temporary-directory"]
         store = Store("scheduler", parent, self._credentials)
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
-        self._running_hub = driver = SchedulerDriver(
+        self._running_driver = driver = SchedulerDriver(
             self._state, store, heartbeat, settings["worker.output-rate"], self._close_soon
         )
         self._history = history = RunHistory(driver)
@@ -252,10 +252,10 @@ class Scheduler(Server):
             self._run_directory.close()
         if self._files is not None:
             self._files.remove()
-        if self._running_hub is None:
+        if self._running_driver is None:
             return
-        driver = self._running_hub
-        self._end_story()
+        driver = self._running_driver
+        self._keep_history_page()
         driver.closing = True
         driver.broadcast.close()
         driver.check_waiters()
@@ -269,17 +269,17 @@ class Scheduler(Server):
         await driver.store.close()
         self._state.roster.workers.clear()
         self._state.graph.tasks.clear()
-        driver.relief.note(0)
+        driver.freezer.update(0)
 
-    def _story(self) -> pages.Page | None:
+    def _history_page(self) -> pages.Page | None:
         """The whole run, as it stands or as it ended."""
-        return pages.whole(self._history) if self._history else self._last_story
+        return pages.whole(self._history) if self._history else self._last_history_page
 
-    def _end_story(self) -> None:
+    def _keep_history_page(self) -> None:
         try:
-            self._last_story = self._story()
+            self._last_history_page = self._history_page()
         except Exception:  # Nothing may keep a cluster from closing.
-            logger.exception("The run's story could not be kept for report()")
+            logger.exception("The run's history could not be kept for report()")
         self._history = None
 
     def _connect_locally(self) -> Channel:

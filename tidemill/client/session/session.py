@@ -124,7 +124,7 @@ class Session:
         for request in requests.values():
             with contextlib.suppress(concurrent.futures.InvalidStateError):
                 request.set_exception(ConnectionError(f"The scheduler did not answer: {reason}."))
-        self.freezer.note(0)
+        self.freezer.update(0)
         self._welcomed.set()
 
     def holds(self, key: Key) -> bool:
@@ -280,7 +280,7 @@ class Session:
             if keys:
                 self.outbox.send(Release(keys))
                 self._start_batch()
-        self.freezer.note(len(self.states))
+        self.freezer.update(len(self.states))
 
     def _forget(self, state: FutureState, outcome: Outcome) -> bool:
         if self.states.get(state.key) is not state:

@@ -266,7 +266,7 @@ class Submitter:
                 ]
             else:
                 futures = [Future(call[0], client, session.hold(call[0])) for call in calls]
-        session.freezer.note(len(states), len(calls))
+        session.freezer.update(len(states), len(calls))
         return futures
 
     def provide(

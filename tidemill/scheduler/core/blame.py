@@ -31,19 +31,19 @@ class Blame:
         self._nested_losses: dict[Key, int] = {}
         self.condemned: dict[Key, Failure] = {}
 
-    def suspect(self, task: Task, worker: WorkerState, death: Death, company: float = 0) -> None:
-        """``company`` is how alone it must run to be told from the other suspects, if any."""
+    def suspect(self, task: Task, worker: WorkerState, death: Death, isolation: float = 0) -> None:
+        """``isolation`` is how alone it must run to be told from the other suspects, if any."""
         if task.state not in ACTIVE:
             return
         needs = dict(task.options.constraint.needs)
-        has_company = company > needs.get(ALONE, 0)
-        if death.for_memory and company != ALONE_IN_WORKER and self._grow(task, worker, death):
+        was_not_alone = isolation > needs.get(ALONE, 0)
+        if death.for_memory and isolation != ALONE_IN_WORKER and self._grow(task, worker, death):
             return
         task.losses += 1
-        if not has_company and task.losses > self.allowed_failures:
+        if not was_not_alone and task.losses > self.allowed_failures:
             self._graph.fail(task, self._verdict(task, worker, death, task.losses))
-        elif has_company and (company < ALONE_ON_NODE or task.losses > 1 or death.for_memory):
-            self._require(task, ALONE, company)  # One loss of a whole node is just bad luck.
+        elif was_not_alone and (isolation < ALONE_ON_NODE or task.losses > 1 or death.for_memory):
+            self._require(task, ALONE, isolation)  # One loss of a whole node is just bad luck.
 
     def suspect_nested(self, task: Task, worker: WorkerState, death: Death) -> None:
         """Count a death against a task's key, which outlasts the task."""

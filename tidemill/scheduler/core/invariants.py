@@ -89,7 +89,7 @@ def _validate_worker(state: SchedulerState, worker: WorkerState) -> None:
                 claimed[name] = amount + claimed.get(name, 0)
     assert fits(tuple(claimed.items()), worker.offer), f"{worker} is oversubscribed"
     for slot in worker.slots:
-        assert not (slot.stalled and slot in state.placement.hungry), worker
+        assert not (slot.stalled and slot in state.placement.nearly_idle_slots), worker
 
 
 def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
@@ -107,7 +107,7 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
     assert filed == Counter(w.node for w in roster.workers.values() for _ in w.idle)
     assert roster.idle_slots == sum(len(worker.idle) for worker in roster.workers.values())
     assert roster.threads == sum(worker.nthreads for worker in roster.workers.values())
-    assert all(slot.runs and slot.worker.accepting for slot in state.placement.hungry)
+    assert all(slot.runs and slot.worker.accepting for slot in state.placement.nearly_idle_slots)
 
 
 def _validate_packing(state: SchedulerState) -> None:

@@ -30,7 +30,7 @@ class Retirements:
         self.of: dict[WorkerState, Retirement] = {}
         self._copying: dict[Blob, list[Retirement]] = {}
         self._spill_promised = 0
-        self._stirred: dict[Retirement, None] = {}
+        self._to_review: dict[Retirement, None] = {}
 
     def begin(self, workers: list[WorkerState], force: bool) -> None:
         retirement = Retirement({each: None for each in workers if not each.retiring}, force)
@@ -39,7 +39,7 @@ class Retirements:
             self._set_retiring(worker, True)
         for worker in workers:
             self.of[worker].force |= force
-            self._stirred[self.of[worker]] = None
+            self._to_review[self.of[worker]] = None
 
     def can_hand_over(self, worker: WorkerState) -> bool:
         """A quick guess at whether there is room elsewhere for what would leave with it."""
@@ -51,7 +51,7 @@ class Retirements:
     def worker_gone(self, worker: WorkerState) -> None:
         if retirement := self.of.pop(worker, None):
             del retirement.workers[worker]
-            self._stirred[retirement] = None
+            self._to_review[retirement] = None
 
     def copy_failed(self, blob: Blob, destination: Node) -> None:
         for retirement in list(self._copying.get(blob, ())):
@@ -66,20 +66,20 @@ class Retirements:
     def concluded(self) -> list[Retirement]:
         """Move retirements on, and return those that are ready to leave or were refused."""
         changed, retiring_changed = self._replicas.changed, self._placement.retiring_changed
-        if not (changed or retiring_changed or self._stirred):
+        if not (changed or retiring_changed or self._to_review):
             return []
         for blob in changed:
             for retirement in list(self._copying.get(blob, ())):
                 if not blob.holders or retirement.copies[blob] in blob.holders:
                     self._copy_ended(retirement, blob)
-        self._stirred.update(
+        self._to_review.update(
             (self.of[worker], None) for worker in retiring_changed if worker in self.of
         )
         changed.clear()
         retiring_changed.clear()
         # One at a time: when it has left, the next may hold the last worker of a node.
-        while self._stirred:
-            retirement, _ = self._stirred.popitem()
+        while self._to_review:
+            retirement, _ = self._to_review.popitem()
             if retirement.workers and self._advance(retirement):
                 return [retirement]
         return []
@@ -147,7 +147,7 @@ class Retirements:
         if not self._copying[blob]:
             del self._copying[blob]
         if not retirement.copies:
-            self._stirred[retirement] = None
+            self._to_review[retirement] = None
 
     def _set_retiring(self, worker: WorkerState, retiring: bool) -> None:
         worker.retiring = retiring

@@ -329,16 +329,16 @@ class SchedulerState:
         self.placement.set_accepting(worker, worker.may_accept)
 
     def remove_worker(
-        self, worker: WorkerState, running: Sequence[int], death: Death, company: float = 0
+        self, worker: WorkerState, running: Sequence[int], death: Death, isolation: float = 0
     ) -> None:
         """A worker died. Only the tasks that it was running are suspected."""
         parents = [task for run, task in worker.seceded.items() if run in death.waiting]
         parents = [task for task in parents if task.run in running]
         running = [run for run in running if run and run not in death.waiting]
-        if not company and len(running) > 1:
-            company = ALONE_IN_WORKER
-        elif not company and death.for_memory and worker.offer["memory"] > worker.memory_limit:
-            company = ALONE_ON_NODE * any(
+        if not isolation and len(running) > 1:
+            isolation = ALONE_IN_WORKER
+        elif not isolation and death.for_memory and worker.offer["memory"] > worker.memory_limit:
+            isolation = ALONE_ON_NODE * any(
                 w.live_runs for w in worker.node.workers if w is not worker
             )
         self._remove_worker(worker, Membership(worker, "lost", death.reason))
@@ -354,7 +354,7 @@ class SchedulerState:
             elif task.run == run:
                 self.graph.requeue(task)
                 if run in running and run not in causes:
-                    self.blame.suspect(task, worker, death, company)
+                    self.blame.suspect(task, worker, death, isolation)
         for parent in parents if nested else ():
             self.blame.witness(parent, nested[0], worker, death)
 

@@ -64,7 +64,7 @@ class SchedulerDriver:
         self.state = state
         self.store = store
         self.background = Background(logger)
-        self.relief = GcFreezer()
+        self.freezer = GcFreezer()
         self.locks = Locks()
         self.setups = Setups(self)
         self.broadcast = Broadcast(output_rate, self.notify)

@@ -1,4 +1,4 @@
-"""The story as plain values, a page at a time. Each page's size has a limit."""
+"""A run's history as plain values, a page at a time. Each page's size has a limit."""
 
 import itertools
 import time
@@ -39,10 +39,10 @@ def page(history: RunHistory, name: str) -> Page:
 
 
 def whole(history: RunHistory) -> Page:
-    story = page(history, "scaling")
+    everything = page(history, "scaling")
     for compose in PAGES.values():
-        story |= compose(history)
-    return story
+        everything |= compose(history)
+    return everything
 
 
 def _scaling(history: RunHistory) -> Page:

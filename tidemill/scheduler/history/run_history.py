@@ -1,4 +1,4 @@
-"""Keeps the story of a run as it happens, whether or not anyone is watching.
+"""Keeps the history of a run as it happens, whether or not anyone is watching.
 
 Times are seconds since the scheduler started. A task adds to running totals and no more: the rest
 is done for each batch of results, or twice a second.
@@ -41,7 +41,7 @@ class RunHistory:
         self._used = 0.0  # Core-seconds of the runs that have ended.
         self._held = self._held_until = 0.0  # Those of the workers' slots, busy or not.
         self._threads = 0
-        self._stirred = asyncio.Event()
+        self._has_changed = asyncio.Event()
         driver.state.runs.on_work = self._on_work
         driver.state.graph.on_failure = self._on_failure
         driver.listeners.append(self._on_event)
@@ -53,7 +53,7 @@ class RunHistory:
 
     def decided(self, pool: str, before: int, after: int, reason: str) -> None:
         self.decisions.add(Decision(round(self.now, 3), pool, before, after, reason))
-        self._stirred.set()
+        self._has_changed.set()
 
     def point(self) -> Point:
         state, now = self.driver.state, self.now
@@ -88,11 +88,11 @@ class RunHistory:
     async def _sample(self) -> None:
         self.timeline.add(self.point())
         self.kinds.mark(time.monotonic())
-        self._stirred.clear()
+        self._has_changed.clear()
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(_SAMPLE_SECONDS - _SOON_SECONDS, self._stirred.set)
+        timer = loop.call_later(_SAMPLE_SECONDS - _SOON_SECONDS, self._has_changed.set)
         try:
-            await self._stirred.wait()
+            await self._has_changed.wait()
         finally:
             timer.cancel()
         await asyncio.sleep(_SOON_SECONDS)
@@ -118,7 +118,7 @@ class RunHistory:
     def _on_membership(self, change: Membership) -> None:
         worker = change.worker
         self._hold(self.now)
-        self._stirred.set()
+        self._has_changed.set()
         if change.change == "joined":
             for slot in worker.slots:
                 self.stream.join(slot)

@@ -76,7 +76,7 @@ def _where(state: SchedulerState, task: Task, now: float) -> str:
 def _why_queued(state: SchedulerState, task: Task) -> list[str]:
     constraint, roster = task.options.constraint, state.roster
     others = state.placement.queues[constraint].count - 1
-    company = f", with {counted(others, 'other')}" if others else ""
+    beside = f", with {counted(others, 'other')}" if others else ""
     fitting = roster.fitting_workers(constraint, only_freed=False)
     free = [each for each in fitting if state.placement.packing.layout(constraint.needs, each)]
     if deadline_of(constraint.needs) in state.deadlines.of and (free or not roster.workers):
@@ -105,4 +105,4 @@ def _why_queued(state: SchedulerState, task: Task) -> list[str]:
         reason = f"it may only run on {', '.join(map(repr, constraint.workers))}, which is busy"
     else:
         reason = f"none of the cluster's {counted(roster.threads, 'slot')} is free"
-    return [f"Task {task.key!r} is queued{company}: {reason}."]
+    return [f"Task {task.key!r} is queued{beside}: {reason}."]

@@ -90,7 +90,7 @@ class ClientSession:
             self._state.graph.unwant(some, self._client)
             self._driver.settle()
             await asyncio.sleep(0)
-        self._driver.relief.note(len(self._state.graph.tasks))
+        self._driver.freezer.update(len(self._state.graph.tasks))
 
     def _handle(self, message: FromClient) -> None:
         """The most frequent come first."""
@@ -100,7 +100,7 @@ class ClientSession:
                 self._on_submit(message)
             case Release():
                 state.release(client, message.keys)
-                driver.relief.note(len(state.graph.tasks))
+                driver.freezer.update(len(state.graph.tasks))
             case StartBatch():
                 if client in state.graph.news:  # It must go out under the old number.
                     driver.settle()
@@ -149,7 +149,7 @@ class ClientSession:
         else:
             for chosen, some in recorder.sift(self._client, options, calls):
                 self._state.submit(self._client, function, kind, chosen, some, carried)
-        self._driver.relief.note(len(self._state.graph.tasks), len(calls))
+        self._driver.freezer.update(len(self._state.graph.tasks), len(calls))
 
     def _lineage(self, sent: Lineage) -> Lineage:
         if sent.packages is None:

@@ -62,7 +62,9 @@ class Placement:
         self.turns = Turns(roster)
         self._queue_numbers = itertools.count()
         self._saved_for = 0
-        self.hungry: OrderedDict[Slot, None] = OrderedDict()  # Busy, but soon out of work.
+        self.nearly_idle_slots: OrderedDict[Slot, None] = (
+            OrderedDict()
+        )  # Busy, but soon out of work.
         self.new_constraints: list[Constraint] = []
         self.retiring_changed: dict[
             WorkerState, None
@@ -94,10 +96,10 @@ class Placement:
         self._stages.count(task.stage, +1)
         self.enqueued += 1
 
-    def input_arrived(self, sequel: Task) -> None:
+    def input_arrived(self, dependent: Task) -> None:
         """A task that was sent ahead of its last input only now counts as runnable."""
-        sequel.missing = 0
-        self._stages.count(sequel.stage, +1)
+        dependent.missing = 0
+        self._stages.count(dependent.stage, +1)
 
     def withdraw(self, task: Task) -> None:
         """Make a queued or processing task wait. A run that has begun goes on, unwanted."""
@@ -156,13 +158,13 @@ class Placement:
         accepting = slot.worker.accepting
         if not slot.runs:
             slot.stalled = False
-            self.hungry.pop(slot, None)
+            self.nearly_idle_slots.pop(slot, None)
             if accepting and not slot.is_lent:
                 self._roster.mark_idle(slot)
         elif accepting and not slot.stalled and len(slot.runs) * slot.pace <= self._batch_seconds:
-            self.hungry[slot] = None
+            self.nearly_idle_slots[slot] = None
         else:
-            self.hungry.pop(slot, None)
+            self.nearly_idle_slots.pop(slot, None)
 
     def set_accepting(self, worker: WorkerState, accepting: bool) -> None:
         worker.accepting, worker.node.totals = accepting, None
@@ -186,7 +188,7 @@ class Placement:
             (queue,) = self.queues.values()
             while queue.count and self._place_next(queue):
                 pass
-        elif self.queues and (roster.available or self.hungry):
+        elif self.queues and (roster.available or self.nearly_idle_slots):
             self._take_turns()
         roster.freed.clear()
         self._set_aside_now = 0
@@ -195,7 +197,7 @@ class Placement:
         roster, turns, saved = self._roster, self.turns, self.packing.saved
         self._dispatches += 1
         since, served, misses = FIRST_TURN, [], 0
-        while roster.available or self.hungry:
+        while roster.available or self.nearly_idle_slots:
             sieve = self._is_worth_a_turn if misses >= _MISSES_BEFORE_SIFTING else None
             if (found := turns.first(since, sieve)) is None:
                 break
@@ -243,14 +245,14 @@ class Placement:
             if not self._place_constrained(queue, task):
                 return False
         elif roster.available:
-            share = _share(queue.count, task, roster.idle_slots + len(self.hungry))
+            share = _share(queue.count, task, roster.idle_slots + len(self.nearly_idle_slots))
             worker = roster.nearest_worker(task) if task.dependencies else roster.any_worker()
             if self._lifetimes.of and not self._lifetimes.has_time(worker, task):
                 return self._place_constrained(queue, task) and self._tidy(queue)
             self._send(roster.take_slot(worker), queue, share, alone=not self._is_light(task))
-        elif self.hungry and self._is_light(task):
-            share = _share(queue.count, task, len(self.hungry))
-            self._send(self.hungry.popitem(last=False)[0], queue, share, alone=False)
+        elif self.nearly_idle_slots and self._is_light(task):
+            share = _share(queue.count, task, len(self.nearly_idle_slots))
+            self._send(self.nearly_idle_slots.popitem(last=False)[0], queue, share, alone=False)
         else:
             return False
         return self._tidy(queue)
@@ -339,10 +341,10 @@ class Placement:
             room = self._batch_seconds - seconds - _OVERHEAD_SECONDS
             if (
                 task.dependents
-                and (sequel := _chained_dependent(task))
-                and sequel.kind.pace <= room
+                and (dependent := _chained_dependent(task))
+                and dependent.kind.pace <= room
             ):
-                task = sequel
+                task = dependent
                 continue
             if taken >= most or not line:
                 break
@@ -388,11 +390,15 @@ def _chained_dependent(task: Task) -> Task | None:
     """The task's only dependent, if it lacks nothing else and so can follow in the same batch."""
     if task.dependents is None or len(task.dependents) != 1:
         return None
-    (sequel,) = task.dependents
-    if sequel.state is not WAITING or sequel.missing != 1 or sequel.options != task.options:
+    (dependent,) = task.dependents
+    if (
+        dependent.state is not WAITING
+        or dependent.missing != 1
+        or dependent.options != task.options
+    ):
         return None
-    small = all(each is task or type(each.value) is bytes for each in sequel.dependencies)
-    return sequel if small else None
+    small = all(each is task or type(each.value) is bytes for each in dependent.dependencies)
+    return dependent if small else None
 
 
 def _reference(task: Task) -> Any:
