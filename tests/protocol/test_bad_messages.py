@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import until
 from tests.tasks import inc
-from tidemill import Client, Scheduler, Worker, get_worker
+from tidemill import Client, LocalCluster, Scheduler, Worker, get_worker
 from tidemill.model.errors import ProtocolError
 from tidemill.protocol.connections.client import Ask
 from tidemill.protocol.connections.hello import ClientHello, FilesHello, NodeHello
@@ -18,6 +18,7 @@ from tidemill.protocol.messages import Source
 from tidemill.protocol.storage.filesystem import RemoteFiles
 from tidemill.protocol.storage.transfer import Unavailable, dial
 from tidemill.protocol.wire.blocking import BlockingChannel
+from tidemill.protocol.wire.framing import encode_frame, new_packer
 from tidemill.protocol.wire.network import connect_once
 from tidemill.worker.nodes.local_node import LocalNode
 from tidemill.worker.sidecar.link import SidecarLink
@@ -135,6 +136,14 @@ def test_from_the_file_service(answer, complaint):
         BlockingChannel(theirs).send(answer)
         with pytest.raises(ProtocolError, match=complaint):
             RemoteFiles(BlockingChannel(ours)).make_folder("folder")
+
+
+async def test_from_a_local_node(caplog):
+    async with LocalCluster(n_workers=0, dashboard_address=None) as cluster:
+        channel = await cluster._node.connect()
+        channel.data_received(encode_frame(new_packer(), [UNKNOWN]))
+        await channel.ended
+    assert f"The local supervisor {NAMED}" in caplog.text
 
 
 async def test_to_a_local_node(caplog):
