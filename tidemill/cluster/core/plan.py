@@ -59,8 +59,8 @@ class Plan:
 
     def is_equal_to(self, specs: dict[Hashable, Spec]) -> bool:
         specs, indexed = specs.copy(), self._indexed.copy()  # Any thread may ask.
-        is_same = map(operator.is_, specs.values(), indexed.values())
-        return specs.keys() == indexed.keys() and all(is_same)
+        is_same = map(operator.is_, specs.values(), map(indexed.get, specs))
+        return len(specs) == len(indexed) and all(is_same)
 
     def shape_of(self, spec: Spec) -> JobShape:
         if id(spec) not in self._shapes:
@@ -68,33 +68,27 @@ class Plan:
         return self._shapes[id(spec)][1]
 
     def add(self, name: Hashable, spec: Spec) -> None:
-        seat = Seat(name, pool_of(spec), worker_names(name, spec), self.shape_of(spec), spec)
-        self.remove(name)
-        self.specs[name] = self._indexed[name] = spec
-        self.seats[name] = seat
-        self.workers[seat.pool].update(seat.workers)
-        self.seat_of.update(dict.fromkeys(seat.workers, seat))
-        self.version += 1
+        self._index(name, spec)
+        self.specs[name] = spec
 
     def remove(self, name: Hashable) -> None:
         self.specs.pop(name, None)
-        if seat := self.seats.pop(name, None):
-            del self._indexed[name]
-            self.workers[seat.pool].difference_update(seat.workers)
-            for worker in seat.workers:
-                self.seat_of.pop(worker, None)
-            self.version += 1
+        self._unindex(name)
 
     def replace(self, specs: dict[Hashable, Spec]) -> None:
         specs = specs.copy()
-        for name in {*self.seats, *self.specs}:
-            self.remove(name)
-        for name, spec in specs.items():
-            self.add(name, spec)
+        self.specs.clear()
+        self.specs.update(specs)
+        self.take_in_edits()
 
     def take_in_edits(self) -> None:
-        if self.is_edited:
-            self.replace(self.specs)
+        specs = self.specs.copy()
+        if not self.is_equal_to(specs):
+            for name in self.seats.keys() - specs.keys():
+                self._unindex(name)
+            for name, spec in specs.items():
+                if self._indexed.get(name) is not spec:
+                    self._index(name, spec)
 
     def keep_shapes_of(self, templates: Iterable[Spec]) -> list[tuple[Spec, JobShape]]:
         """Those of these and of the plan, each once. The others are forgotten."""
@@ -113,3 +107,19 @@ class Plan:
         assert self.seats.keys() == self._indexed.keys()
         assert set(self.seat_of) == {name for seat in self.seats.values() for name in seat.workers}
         assert set(self.seat_of) == set().union(*self.workers.values())
+
+    def _index(self, name: Hashable, spec: Spec) -> None:
+        seat = Seat(name, pool_of(spec), worker_names(name, spec), self.shape_of(spec), spec)
+        self._unindex(name)
+        self.seats[name], self._indexed[name] = seat, spec
+        self.workers[seat.pool].update(seat.workers)
+        self.seat_of.update(dict.fromkeys(seat.workers, seat))
+        self.version += 1
+
+    def _unindex(self, name: Hashable) -> None:
+        if seat := self.seats.pop(name, None):
+            del self._indexed[name]
+            self.workers[seat.pool].difference_update(seat.workers)
+            for worker in seat.workers:
+                self.seat_of.pop(worker, None)
+            self.version += 1

@@ -41,9 +41,11 @@ class Pools:
     def resize(self, pool: str, workers: int) -> None:
         """In whole jobs, and to no fewer workers than these."""
         planned = self._plan.workers[pool]
-        while len(planned) < workers:
+        missing = workers - len(planned)
+        while missing > 0:  # Counted here, since a user's own jobs may repeat a name.
             for name, spec in self.added[pool].new_job().items():
                 self._plan.add(name, spec)
+                missing -= len(worker_names(name, spec))
         if len(planned) > workers:
             units = group_into_units(self._plan.jobs_of(planned), self._observed, self._view)
             for unit in sorted(units, key=lambda unit: (unit.arrived, unit.busy)):

@@ -206,7 +206,6 @@ class Provisioner:
         if not isinstance(event, Membership):
             self._instructions += self.jobs.on_node(event, now)
             return
-        self.plan.take_in_edits()
         self.jobs.on_membership(event)
         self.deadlines.on_membership()
         if event.change == "joined" and (pool := self.planner.pools.get(event.worker.pool or "")):
