@@ -387,7 +387,8 @@ def test_an_existing_allocation_is_used_instead_of_submitting(slurm, tmp_path):
             with Client(cluster) as client:
                 client.wait_for_workers(4)
                 print(sorted(client.run(socket.gethostname).values()))
-        with SlurmCluster(cores=1, memory="100MB", use_allocation=True, poll_interval=1) as cluster:
+        quiet = {"poll_interval": 1, "silence_logs": "error"}
+        with SlurmCluster(cores=1, memory="100MB", use_allocation=True, **quiet) as cluster:
             check_backend(cluster)
     """
     command = f"{sys.executable} {write_script(tmp_path, source)}"
