@@ -11,7 +11,7 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(::|://)")
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/?#@\[:]*:(?!\d*(?:[/?#]|$))[^/?#@]*[/?#].*@|[^/?#]*@)")
 
 
-class _Travel(threading.local):
+class _FileTracker(threading.local):
     # In a worker's slot: the files among the arguments that were last unpickled.
     arrived: list["File"] | None = None
     # In a client: the places of the outputs among the arguments that are being pickled.
@@ -19,7 +19,7 @@ class _Travel(threading.local):
     is_to_ranks: bool = False  # They share the task's folder, so they use its copies.
 
 
-travel = _Travel()
+file_tracker = _FileTracker()
 
 
 class File(os.PathLike[str]):
@@ -52,16 +52,16 @@ class File(os.PathLike[str]):
     def __reduce__(self) -> tuple[Any, ...]:
         # What a task returns has been published, and so is an input to whoever gets it next.
         is_output = self.output and self._copy is None
-        if is_output and travel.outputs is not None:
-            travel.outputs.append(self.location)
-        return arrive, (self.location, is_output, self._copy if travel.is_to_ranks else None)
+        if is_output and file_tracker.outputs is not None:
+            file_tracker.outputs.append(self.location)
+        return arrive, (self.location, is_output, self._copy if file_tracker.is_to_ranks else None)
 
 
 def arrive(location: str, output: bool, copy: str | None) -> File:
     file = File(location, output=output)
     file._copy = copy
-    if travel.arrived is not None:
-        travel.arrived.append(file)
+    if file_tracker.arrived is not None:
+        file_tracker.arrived.append(file)
     return file
 
 

@@ -132,7 +132,7 @@ class SimulatedCluster:
         """Its process dies. Its supervisor, and what that stores, live on."""
         slots = self._halt(worker)
 
-        def bury() -> None:
+        def report_exit() -> None:
             if worker.address in self.state.roster.workers:
                 for slot, simulated in zip(worker.slots, slots, strict=False):
                     self.state.runs.results(slot, simulated.unsent)
@@ -146,7 +146,7 @@ class SimulatedCluster:
                     self.settle()
 
         if slots:
-            self.clock.at(max(each.up.clear_at for each in slots) + self._latency, bury)
+            self.clock.at(max(each.up.clear_at for each in slots) + self._latency, report_exit)
 
     def kill_node(self, node: Node, then: Callable[[], None] = lambda: None) -> None:
         """``then`` is called once the scheduler has noticed."""

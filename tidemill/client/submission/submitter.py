@@ -26,7 +26,7 @@ from tidemill.client.submission.callees import Callee, Callees, of_its_first_arg
 from tidemill.client.submission.calls import Calls, fingerprint_of
 from tidemill.client.submission.deadlines import deadline_in_force, with_deadline
 from tidemill.client.submission.packing import ClientPickler, Intact, Packed, pack, plain_pickler
-from tidemill.model.files import travel
+from tidemill.model.files import file_tracker
 from tidemill.model.keys import Key, check_key, kind_of
 from tidemill.protocol.connections.client import BringForward, ExpectOutputs, Provide, Want
 from tidemill.protocol.connections.questions import Barrier
@@ -205,14 +205,14 @@ class Submitter:
         carried: Sequence[Future],
         pickler: Callable[..., Any],
     ) -> Future:
-        travel.outputs = outputs = list[str]()
+        file_tracker.outputs = outputs = list[str]()
         try:
             payload, inputs, more = pack(arguments, INLINE_LIMIT, pickler, resolving=True)
         except Exception as error:
             problem = f"The arguments of {key!r} could not be pickled"
             return self._failed(key, serialization_failure(problem, error))
         finally:
-            travel.outputs = None
+            file_tracker.outputs = None
         for future in inputs:
             if future._state.status is IS_CANCELLED:
                 return self._cancelled(key, f"its input {future.key!r} was cancelled or released")

@@ -11,7 +11,7 @@ from time import monotonic_ns
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tidemill.model.files import travel
+from tidemill.model.files import file_tracker
 from tidemill.protocol.connections.control import FromWorker, Imported
 from tidemill.protocol.messages import (
     FAILED,
@@ -77,7 +77,7 @@ class TaskCaller:
     ) -> tuple[float, Outcome]:
         if inputs is NOT_READY:
             return 0.0, NOT_READY
-        if files := travel.arrived:  # Those of the run before.
+        if files := file_tracker.arrived:  # Those of the run before.
             files.clear()
         grant = self.granted[1] if self.granted[0] == run else None
         try:
@@ -132,8 +132,8 @@ class TaskCaller:
     def _load_again(
         self, me: TaskThread, function_id: int, payload: bytes | None, inputs: Any
     ) -> tuple[Any, Any, Any]:
-        if travel.arrived:
-            travel.arrived.clear()
+        if file_tracker.arrived:
+            file_tracker.arrived.clear()
         function = self._load_function(me, function_id)
         args, kwargs = execution.load_arguments(payload, inputs, self._load_blob)
         return function, args, kwargs

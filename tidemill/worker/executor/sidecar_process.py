@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from tidemill.model.files import travel
+from tidemill.model.files import file_tracker
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.connections.sidecar import (
     SIDECAR_ORDERS,
@@ -146,7 +146,7 @@ class _StandIn:
         self._link, self._has_seceded, self._is_forked = link, False, is_forked
         self.marker = {MARKER: task.environment[MARKER]}
         self.owner = me = TaskThread(self, self.context)
-        current.of_thread, travel.arrived = TaskPlace(self.context, me), []
+        current.of_thread, file_tracker.arrived = TaskPlace(self.context, me), []
         if task.log_levels is not None:
             self._share_logs(task.log_levels)
         caller, known = TaskCaller(self, self.words), set(sys.modules)

@@ -10,7 +10,7 @@ from time import monotonic_ns, sleep
 from typing import Any, Protocol, assert_never
 
 from tidemill.model.errors import ProtocolError
-from tidemill.model.files import travel
+from tidemill.model.files import file_tracker
 from tidemill.protocol.connections import slot as slot_messages
 from tidemill.protocol.connections.control import Active, RelayedResults, RunWaits
 from tidemill.protocol.connections.slot import (
@@ -159,7 +159,7 @@ class SlotRunner:
 
     def _serve(self) -> None:
         self.owner = me = TaskThread(self, self._host.context)
-        current.of_thread, travel.arrived = TaskPlace(self._host.context, me), []
+        current.of_thread, file_tracker.arrived = TaskPlace(self._host.context, me), []
         self.words[THREAD] = threading.get_native_id()
         try:
             self._obey(me)

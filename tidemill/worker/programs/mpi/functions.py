@@ -15,7 +15,7 @@ from typing import Any
 
 from tidemill.model.commands import CommandFailed, describe_exit
 from tidemill.model.extras import missing
-from tidemill.model.files import travel
+from tidemill.model.files import file_tracker
 from tidemill.model.keys import name_of
 from tidemill.protocol import failures, pickling
 from tidemill.protocol.messages import Grant
@@ -34,11 +34,11 @@ def call_on_ranks(grant: Grant, function: Callable[..., Any], args: Any, kwargs:
         raise missing("mpi4py", "mpi", "A function with ranks")
     folder = workspace.new_directory(get_worker(), grant)
     try:
-        travel.is_to_ranks = True
+        file_tracker.is_to_ranks = True
         with workspace.writing_in(folder), open(os.path.join(folder, "call"), "wb") as file:
             pickle.dump(sys.path, file)
             file.write(pickling.dumps((function, args, kwargs or {})))
-        travel.is_to_ranks = False
+        file_tracker.is_to_ranks = False
         argv = [sys.executable, "-c", _PROGRAM, folder, str(grant.ranks)]
         env = {**os.environ, **workspace.environment_of(grant), **current.slot.marker}
         ended = launch.run(grant, argv, argv, os.getcwd(), env, None, None)
@@ -52,7 +52,7 @@ def call_on_ranks(grant: Grant, function: Callable[..., Any], args: Any, kwargs:
         sys.stderr.write(stderr)
         return [_load(os.path.join(folder, f"result-{rank}")) for rank in range(grant.ranks)]
     finally:
-        travel.is_to_ranks = False
+        file_tracker.is_to_ranks = False
         remove(folder)
 
 
