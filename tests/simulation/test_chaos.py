@@ -6,7 +6,7 @@ from tests.simulation.chaos import Chaos, Endings
 from tests.support import ROOT, run_python
 
 
-@pytest.mark.parametrize("seed", [*range(200), 2331])
+@pytest.mark.parametrize("seed", [*range(200), 315, 814, 2331])
 def test_results_equal_a_serial_run(seed):
     assert Chaos(seed).play()
 

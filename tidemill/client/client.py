@@ -92,7 +92,7 @@ class Client(Service):
         libraries.follow_default_client()
 
     @property
-    def cluster(self) -> Any:
+    def cluster(self) -> Cluster | None:
         """The cluster that this client was given or started; None if it was given an address."""
         if self._closing is None:
             self._ensure_started()

@@ -6,7 +6,7 @@ import os
 import time
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive.limits import bounds
 from tidemill.cluster.controller import Adaptive
@@ -22,6 +22,9 @@ from tidemill.runtime.service import Done, Service
 from tidemill.scheduler.live_port import LivePort
 from tidemill.scheduler.port import SchedulerView
 from tidemill.scheduler.server import Scheduler
+
+if TYPE_CHECKING:
+    from tidemill.client.client import Client
 
 _Adaptive = Adaptive
 
@@ -110,7 +113,7 @@ class Cluster(Service):
 
         return call_on_loop(asyncio_loop_of(self.loop), replace_controller)
 
-    def get_client(self) -> Any:
+    def get_client(self) -> "Client":
         """The default client if it belongs to this cluster, and else a new one."""
         from tidemill.client.client import Client, default_clients
 

@@ -1,6 +1,7 @@
 """A running scheduler's end of its port, which is all that its cluster holds of it."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, NamedTuple
@@ -62,8 +63,9 @@ class LivePort:
             match command:
                 case Notify(text, once):
                     (driver.notify_once if once else driver.notify)(text)
-                case Log(name, text):
-                    driver.record(name, text)
+                case Log(name, text, job):
+                    is_loss = driver.state.has_suspects(job)
+                    driver.record(name, text, logging.WARNING if is_loss else logging.INFO)
                 case RecordDecision(pool, before, after, reason):
                     if history is not None:
                         history.decided(pool, before, after, reason)

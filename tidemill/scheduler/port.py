@@ -131,6 +131,7 @@ class Notify:
 class Log:
     name: Hashable
     text: str
+    job: str = ""  # If this job has lost running tasks, it is a warning.
 
 
 @dataclass(frozen=True)

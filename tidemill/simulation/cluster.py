@@ -144,6 +144,8 @@ class SimulatedCluster:
                     address = f"{worker.node.source.address}/{next(self._numbers)}b"
                     self._add_worker(self._infos[worker]._replace(address=address))
                     self.settle()
+                elif worker.node.job and not worker.node.workers:  # Its supervisor is done.
+                    self.kill_node(worker.node)
 
         if slots:
             self.clock.at(max(each.up.clear_at for each in slots) + self._latency, report_exit)

@@ -70,7 +70,7 @@ async def replay(
         port = LivePort(cluster.scheduler)
         port.subscribe(note_workers)
         cluster.adapt(minimum=0, maximum=maximum)
-        running = asyncio.create_task(_run(client, record, time_scale, began))
+        running = asyncio.create_task(_run(cluster, client, record, time_scale, began))
         try:
             while not running.done():
                 await asyncio.wait([running], timeout=_POLL_SECONDS)
@@ -83,7 +83,9 @@ async def replay(
     return record
 
 
-async def _run(client: Client, record: Replay, time_scale: float, began: float) -> None:
+async def _run(
+    cluster: SpecCluster, client: Client, record: Replay, time_scale: float, began: float
+) -> None:
     futures: dict[str, Future] = {}
     for task in record.workflow.tasks:
         parents = [futures[parent] for parent in task.parents]
@@ -94,5 +96,5 @@ async def _run(client: Client, record: Replay, time_scale: float, began: float) 
             raise run
         record.runs[future.key[1]] = run
     deadline = time.monotonic() + _SHRINK_SECONDS
-    while client.cluster.workers and time.monotonic() < deadline:
+    while cluster.workers and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)

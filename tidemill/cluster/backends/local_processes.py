@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, assert_never
 
 from tidemill.cluster.options.environments import Environment
-from tidemill.config.settings import load
+from tidemill.config.settings import Settings, load
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.connections.launch import ProcessEnvironment, WorkerSettings
 from tidemill.protocol.connections.local_node import (
@@ -178,7 +178,7 @@ class ProcessWorker(Server):
     """A job of one worker process."""
 
     @staticmethod
-    def _shape_of(options: Mapping[str, Any], settings: Any = None) -> WorkerShape:
+    def _shape_of(options: Mapping[str, Any], settings: Settings | None = None) -> WorkerShape:
         environment = {**os.environ, **{k: str(v) for k, v in (options.get("env") or {}).items()}}
         return dataclasses.replace(
             shape_from_options(options, settings),

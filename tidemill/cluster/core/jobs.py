@@ -154,7 +154,7 @@ class Jobs:
 
     def _end_in_batch(self, ending: Ending) -> Iterator[Instruction]:
         job, cause = ending.job, ending.cause
-        yield Log(job.seat.name, f"Job {job.id} ended as {job.state}.")
+        yield Log(job.seat.name, f"Job {job.id} ended as {job.state}.", job.token)
         yield EndJob(
             job.token,
             f"was lost when its job {job.id} ended as {job.state}",

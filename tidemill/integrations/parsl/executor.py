@@ -14,6 +14,7 @@ from parsl.utils import RepresentationMixin
 from tidemill.client.client import Client
 from tidemill.client.future import Future
 from tidemill.client.submission.options import task_options
+from tidemill.cluster.base import Cluster
 from tidemill.cluster.batch.cluster import BatchCluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.integrations.parsl import providers
@@ -35,7 +36,7 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
 
     def __init__(
         self,
-        cluster: Any = None,
+        cluster: Cluster | None = None,
         label: str = "tidemill",
         working_dir: str | os.PathLike[str] | None = None,
         bulk_mode: bool = False,
@@ -163,7 +164,7 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
         return error
 
 
-def _nodes_of(cluster: Any) -> Nodes | None:
+def _nodes_of(cluster: Cluster | None) -> Nodes | None:
     if isinstance(cluster, BatchCluster):
         shape = cluster._worker_shape()
         return Nodes(shape.nodes, int(shape.nthreads * shape.siblings))

@@ -1,11 +1,14 @@
 """What a worker's process is sent before anything in ``control``."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.vocabulary import Message, Vocabulary
 from tidemill.protocol.wire.handshake import Credentials
+
+if TYPE_CHECKING:  # A worker never loads the settings.
+    from tidemill.config.settings import Settings
 
 
 class WorkerSettings(NamedTuple):
@@ -21,7 +24,9 @@ class WorkerSettings(NamedTuple):
     job_folder: str = ""  # One that all the nodes of its job share.
 
     @classmethod
-    def configured(cls, settings: Any, preload: Any = None, **known: Any) -> "WorkerSettings":
+    def configured(
+        cls, settings: "Settings", preload: Any = None, **known: Any
+    ) -> "WorkerSettings":
         return cls(
             settings["worker.grace-period"],
             settings["worker.mpi-launcher"],

@@ -274,6 +274,9 @@ class SchedulerState:
             for worker in node.workers:
                 self.roster.set_walltime(worker, terms.walltime)
 
+    def has_suspects(self, job: str) -> bool:
+        return job in self._jobs and bool(self._jobs[job].suspects)
+
     def end_job(self, job: str, death: Death | None) -> None:
         """``death`` is given if the tasks of its lost nodes may have caused it."""
         suspects = self._jobs.pop(job).suspects if job in self._jobs else []

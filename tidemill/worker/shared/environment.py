@@ -3,9 +3,12 @@
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tidemill.protocol.connections.launch import ProcessEnvironment
+
+if TYPE_CHECKING:  # A worker never loads the settings.
+    from tidemill.config.settings import Settings
 
 HASH_SEED = "PYTHONHASHSEED"
 # Workers that hashed strings differently would split a group-by's groups. dask's use this too.
@@ -31,7 +34,7 @@ def read_at_start(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def current_environment(
-    settings: Any, extra: Mapping[str, str] | None = None
+    settings: "Settings", extra: Mapping[str, str] | None = None
 ) -> ProcessEnvironment:
     """What a worker is to take over from this process, as that is now."""
     environment = {

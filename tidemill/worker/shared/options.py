@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tidemill.config.settings import load
+from tidemill.config.settings import Settings, load
 from tidemill.config.units import parse_size
 from tidemill.model.arguments import whole_number
 from tidemill.model.resources import parse_amounts
@@ -45,14 +45,16 @@ UNSUPPORTED = (
 )
 
 
-def worker_shape(settings: Any, nthreads: Any, memory_limit: Any, resources: Any) -> WorkerShape:
+def worker_shape(
+    settings: Settings, nthreads: Any, memory_limit: Any, resources: Any
+) -> WorkerShape:
     threads = whole_number(nthreads, "The number of threads", 1) if nthreads else core_count()
     declared = parse_amounts(settings["worker.resources"] if resources is None else resources)
     limit, found = _memory_limit(memory_limit, threads), len(visible_devices(os.environ))
     return WorkerShape(threads, limit, memory_bytes(), declared, found_gpus=found)
 
 
-def shape_from_options(options: Mapping[str, Any], settings: Any = None) -> WorkerShape:
+def shape_from_options(options: Mapping[str, Any], settings: Settings | None = None) -> WorkerShape:
     """What a worker that is built with these keyword arguments will be like."""
     memory_limit, resources = options.get("memory_limit", "auto"), options.get("resources")
     return worker_shape(settings or load(), options.get("nthreads"), memory_limit, resources)

@@ -21,10 +21,10 @@ _attempts: dict[tuple[str, str], object] = {}  # The latest setup, by worker and
 class WorkerPlugin:
     """Subclass this and pass it to ``client.register_plugin``. Either method may be ``async``."""
 
-    def setup(self, worker: Any) -> Any:
+    def setup(self, worker: WorkerContext) -> Any:
         """Called once in each worker, now or when it arrives, before it takes another task."""
 
-    def teardown(self, worker: Any) -> Any:
+    def teardown(self, worker: WorkerContext) -> Any:
         """Called when the worker leaves in good order, or the plugin is replaced or removed."""
 
 
@@ -32,13 +32,13 @@ class _Preloaded(WorkerPlugin):
     def __init__(self, module: ModuleType) -> None:
         self._module = module
 
-    def setup(self, worker: Any) -> Any:
+    def setup(self, worker: WorkerContext) -> Any:
         hook = getattr(self._module, "dask_setup", None)
         if hasattr(hook, "callback"):
             raise NotImplementedError("A dask_setup that is a click command is not supported")
         return hook and hook(worker)
 
-    def teardown(self, worker: Any) -> Any:
+    def teardown(self, worker: WorkerContext) -> Any:
         hook = getattr(self._module, "dask_teardown", None)
         return hook and hook(worker)
 
