@@ -1,6 +1,6 @@
 import pandas as pd
 
-from tidemill.client.fingerprint import fingerprint
+from tidemill.client.fingerprint.fingerprint import fingerprint
 
 
 def test_parts_that_pandas_shares_of_its_own_accord_are_no_part_of_a_key():
