@@ -144,6 +144,9 @@ class ClientSession:
         kind, calls, carried = message.kind, message.calls, message.carried
         recorder, function = self._recorder, self._functions[message.digest]
         options = _options(message.options, self._lineage(message.lineage))
+        needs, provider = options.constraint.needs, self._driver.provider
+        if needs and provider is not None and "disk" in dict(needs):
+            self._state.supply.free_disk = provider.free_disk()
         if recorder is None:
             self._state.submit(self._client, function, kind, options, calls, carried)
         else:
