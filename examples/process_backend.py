@@ -32,9 +32,10 @@ class ProcessBackend(JobBackend):
         statuses = []
         for job_id, process in self.processes.copy().items():
             if process.poll() is None:
-                statuses.append(JobStatus(job_id, JobPhase.RUNNING))
+                phase, state = JobPhase.RUNNING, "running"
             else:
-                statuses.append(JobStatus(job_id, JobPhase.ENDED, f"exit {process.returncode}"))
+                phase, state = JobPhase.ENDED, f"exit status {process.returncode}"
+            statuses.append(JobStatus(job_id, phase, state, script=process.args[0]))
         return statuses
 
     def cancel(self, ids):

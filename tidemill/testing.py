@@ -48,7 +48,7 @@ class _Check:
         if self._client.submit(operator.neg, 1, pure=False).result(self._timeout) != -1:
             raise AssertionError("The job's worker gave a wrong result.")
         problem = f"poll does not list the running job {job_id!r} as RUNNING."
-        self._until(lambda: self._phase(job_id) is JobPhase.RUNNING, problem)
+        self._until(lambda: self._phase(job_id, expected=[]) is JobPhase.RUNNING, problem)
         log = self._call("log", lambda: self._backend.log(job_id))
         if not isinstance(log, str | None):
             raise AssertionError(f"log must return text or None, not {type(log).__name__}.")
@@ -80,14 +80,17 @@ class _Check:
         problem = f"The job {job_id!r} {what}, but"
         self._until(lambda: not any(j.workers for j in jobs), f"{problem} its workers run on.")
         over = (None, JobPhase.ENDED)
-        self._until(lambda: self._phase(job_id) in over, f"{problem} poll lists it as alive.")
+        self._until(
+            lambda: self._phase(job_id, expected=[job_id]) in over,
+            f"{problem} poll lists it as alive.",
+        )
         self._until(lambda: job_id not in self._ids(), f"{problem} the cluster was never told.")
 
     def _ids(self) -> list[str]:
         return [job.id for job in list(self._table.jobs.values()) if job.id]
 
-    def _phase(self, job_id: str) -> JobPhase | None:
-        statuses = self._call("poll", lambda: self._backend.poll([job_id]))
+    def _phase(self, job_id: str, expected: list[str]) -> JobPhase | None:
+        statuses = self._call("poll", lambda: self._backend.poll(expected))
         return next((each.phase for each in statuses if each.id == job_id), None)
 
     def _call(self, what: str, call: Callable[[], Awaitable[T]]) -> T:

@@ -79,7 +79,7 @@ class GivesNumbers(ProcessBackend):
     ("cls", "complaint"),
     [
         (CannotCancelTwice, "cancel of a job that has ended failed"),
-        (ListsInItsOwnWords, r"poll must give JobStatus\(str, JobPhase\)"),
+        (ListsInItsOwnWords, "phase must be of type JobPhase"),
         (GivesNumbers, "log must return text or None"),
     ],
 )
@@ -104,6 +104,18 @@ def test_the_kit_gives_up_on_a_job_that_never_starts():
     with cluster_on(NeverStarts()) as cluster, pytest.raises(AssertionError) as error:
         check_backend(cluster, timeout=0.3)
     assert "did not connect" in str(error.value) or "gave no id" in str(error.value)
+
+
+@pytest.mark.parametrize("error", [StopIteration, TimeoutError])
+def test_a_job_whose_submission_got_no_answer_is_found_and_cancelled(error):
+    class Mute(ProcessBackend):
+        def submit(self, request):
+            super().submit(request)
+            raise error
+
+    with cluster_on(backend := Mute(), n_workers=1, job_script_prologue=["sleep 1000"]):
+        assert len(backend.processes) == 1
+    assert all(each.poll() is not None for each in backend.processes.values())
 
 
 def test_a_submission_that_is_deferred_is_made_again_and_a_refusal_reaches_the_caller():

@@ -159,6 +159,37 @@ async def test_jobs_that_keep_failing_fail_whatever_waits_for_them(monkeypatch):
                 await waiting
 
 
+async def test_asking_for_more_workers_does_not_hide_that_they_fail(monkeypatch):
+    monkeypatch.setattr(Flaky, "failures", [OSError("no licence")] * 10_000)
+    async with SpecCluster(worker={"cls": Flaky}) as cluster, Client(cluster) as client:
+        future = client.submit(inc, 1)
+        await until(lambda: (cluster.scale(len(cluster.plan) + 1), future.done())[1])
+        assert "no licence" in str(await future.exception())
+
+
+async def test_a_bad_entry_of_the_plan_costs_no_good_worker():
+    good, bad = {"cls": Worker}, {"cls": "tidemill.Wrker"}
+    async with SpecCluster({"good": good}) as cluster:
+        with pytest.raises(AttributeError, match="Wrker"):
+            cluster.worker_spec = {"bad": bad, "good": good}
+        cluster.worker_spec["bad"] = bad
+        with pytest.raises(AttributeError, match="Wrker"):
+            await cluster
+        del cluster.worker_spec["bad"]
+        await cluster
+        assert cluster.observed == {"good"}
+
+
+async def test_a_name_that_a_subclass_repeats_does_not_stop_the_loop():
+    class Repeating(SpecCluster):
+        def new_worker_spec(self):
+            return {"only": self.new_spec}
+
+    async with Repeating(worker={"cls": Worker}) as cluster:
+        cluster.scale(2)
+        assert cluster.plan == {"only"}
+
+
 async def test_tasks_on_a_cluster_that_plans_no_workers_do_not_wait_in_silence(caplog, monkeypatch):
     monkeypatch.setattr(provisioner, "_STRANDED_SECONDS", 0.02)
     async with Client(n_workers=0, dashboard_address=None) as client:

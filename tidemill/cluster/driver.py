@@ -30,7 +30,7 @@ from tidemill.cluster.core.job_table import Cancel, Poll, Submit
 from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.runtime.background import Background
 from tidemill.scheduler.live_port import LivePort
-from tidemill.scheduler.port import Command, Notify
+from tidemill.scheduler.port import Command, DemandChanged, Notify
 
 logger = logging.getLogger("tidemill.cluster")
 T = TypeVar("T")
@@ -82,12 +82,14 @@ class ProvisionerDriver:
                     self._carry_out(instructions)
         finally:
             self._is_handling = False
-            self._arm(self.provisioner.due_at)
+            # Demand is frequent, and changes no regular tick.
+            is_demand = isinstance(event, DemandChanged)
+            self._arm(self.provisioner.due_at if is_demand else self.provisioner.next_tick)
 
     async def until_settled(self) -> None:
         """Or until a pool has broken down, or the cluster closes."""
         self.handle(Refresh())
-        while self._is_running and not (self.provisioner.is_settled or self.provisioner.breakdown):
+        while self._is_running and not (self.provisioner.is_settled or self.provisioner.is_stuck):
             self._has_ticked.clear()
             await self._has_ticked.wait()
 
@@ -171,8 +173,10 @@ class ProvisionerDriver:
     async def _sweep(self, ids: list[str]) -> None:
         if ids:
             await self._backend.cancel(ids)
-        if self.provisioner.table.may_have_strays:
-            await self._backend.cancel_all_of(self.provisioner.table.folder)
+        table = self.provisioner.table
+        if table.may_have_strays and (unknown := await self._backend.cancel_all_of(table.folder)):
+            text = "A submission got no answer. Cancel its job by hand, if it is one of: %s"
+            logger.warning(text, " ".join(unknown))
 
 
 async def _outcome(call: Awaitable[T]) -> T | Exception:

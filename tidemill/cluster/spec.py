@@ -95,8 +95,10 @@ class SpecCluster(Cluster):
 
     @new_spec.setter
     def new_spec(self, template: Spec | None) -> None:
-        self._new_spec, main = template, self._provisioner.planner.main
-        self._request(AddPool(main, template, lambda: self.new_worker_spec()))
+        self._new_spec = template
+        if hasattr(self, "_provisioner") and self._closing is None:
+            main = self._provisioner.planner.main
+            self._request(AddPool(main, template, lambda: self.new_worker_spec()))
 
     @property
     def worker_spec(self) -> dict[Any, Spec]:
@@ -104,7 +106,9 @@ class SpecCluster(Cluster):
 
     @worker_spec.setter
     def worker_spec(self, specs: dict[Any, Spec]) -> None:
-        self._request(ReplacePlan(dict(specs), self._reason("worker_spec was set.")))
+        for spec in (specs := dict(specs)).values():
+            class_of(spec)
+        self._request(ReplacePlan(specs, self._reason("worker_spec was set.")))
 
     @property
     def workers(self) -> dict[Any, Any]:
@@ -234,7 +238,7 @@ class SpecCluster(Cluster):
     async def _until_settled(self) -> None:
         """Wait until the jobs are those of the plan, or raise why they cannot be."""
         await self._provisioning.until_settled()
-        if self._provisioner.breakdown and self._closing is None:
+        if self._provisioner.is_stuck and self._closing is None:
             records = self._provisioner.table.pools
             errors = (e for pool, e in self._instances.errors.items() if records[pool].stopped)
             raise next(errors, RuntimeError(self._provisioner.breakdown))

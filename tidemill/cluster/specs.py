@@ -27,6 +27,6 @@ def shape_of(spec: Spec) -> WorkerShape | None:
 def describe_job(spec: Spec) -> JobShape:
     try:
         shape = shape_of(spec)
-    except (TypeError, ValueError):  # Starting the job will report the bad option.
+    except Exception:  # Starting the job will report the bad class or option.
         shape = None
     return JobShape(shape, len(worker_names("", spec)) * (shape.nthreads if shape else 1))

@@ -30,6 +30,8 @@ class CommandThread:
         def call() -> None:
             try:
                 outcome.set_result(function())
+            except (StopIteration, SystemExit) as error:  # A loop's future cannot carry these.
+                outcome.set_exception(RuntimeError(f"it raised {error!r}"))
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -62,7 +64,7 @@ class BackendCalls:
             raise JobRefused(str(error)) from None
         ids = list(answer) if isinstance(answer, (list, tuple)) else [answer]
         if len(ids) != len(request.seats) or not all(isinstance(e, str) and e for e in ids):
-            raise TypeError(
+            raise JobRefused(
                 f"{self._name}.submit must return the job's id as text, not {answer!r}."
             )
         return list(map(str, ids))
@@ -70,9 +72,8 @@ class BackendCalls:
     async def poll(self, expected: Sequence[str]) -> list[JobStatus]:
         statuses = list(await self._call("poll", lambda: self._backend.poll(expected)))
         for each in statuses:
-            is_status = isinstance(each, JobStatus) and isinstance(each.phase, JobPhase)
-            if not is_status or not isinstance(each.id, str):
-                raise TypeError(f"{self._name}.poll must give JobStatus(str, JobPhase): {each!r}")
+            if not isinstance(each, JobStatus):
+                raise TypeError(f"{self._name}.poll must return a list of JobStatus, not {each!r}.")
         return statuses
 
     async def cancel(self, ids: Sequence[str]) -> None:
@@ -81,9 +82,14 @@ class BackendCalls:
     async def log(self, job_id: str) -> str | None:
         return await self._call("submit", lambda: self._backend.log(job_id))
 
-    async def cancel_all_of(self, folder: str) -> None:
-        if alive := alive_in(folder, await self.poll(())):
+    async def cancel_all_of(self, folder: str) -> list[str]:
+        """Returns the jobs of which it cannot be told whose they are."""
+        statuses = await self.poll(())
+        if alive := alive_in(folder, statuses):
             await self.cancel(alive)
+        return [
+            each.id for each in statuses if not each.script and each.phase is not JobPhase.ENDED
+        ]
 
     def close(self) -> None:
         self._backend.close()

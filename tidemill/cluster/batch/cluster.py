@@ -215,7 +215,8 @@ class BatchCluster(SpecCluster):
         return self._template(self._read_request(merged))
 
     def _make_provisioner(self) -> Provisioner:
-        traits = Traits(self._backend.name, self._has_arrays, self._backend.has_dependencies)
+        backend, keeps_logs = self._backend, type(self._backend).log is not JobBackend.log
+        traits = Traits(backend.name, self._has_arrays, backend.has_dependencies, keeps_logs)
         table = JobTable(self._limits, traits, str(self._folder))
         return Provisioner(self._port.view, _describe, table, self._idle_timeout or math.inf)
 

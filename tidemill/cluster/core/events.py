@@ -69,7 +69,7 @@ class Refresh:
 
 
 UserEvent: TypeAlias = (
-    AddPool | Scale | DropJobs | ReplacePlan | Release | AttachScaler | DetachScaler | Refresh
+    AddPool | Scale | DropJobs | ReplacePlan | AttachScaler | DetachScaler | Refresh
 )
 
 # From the back end
@@ -127,7 +127,7 @@ class Survey:
     """A controller is about to step. Unlike ``Refresh``, it is cheap if nothing has happened."""
 
 
-Event: TypeAlias = UserEvent | BackendEvent | SchedulerEvent | Started | Tick | Survey
+Event: TypeAlias = UserEvent | BackendEvent | SchedulerEvent | Started | Tick | Survey | Release
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from typing import get_type_hints
 
 
 class JobPhase(enum.Enum):
@@ -37,6 +38,17 @@ class JobStatus:
     script: str = ""  # By this, a job is recognised whose submission got no answer.
     index: int = 0  # Its place in an array.
     cause: EndCause = EndCause.ITSELF
+
+    def __post_init__(self) -> None:
+        for name, kind in _TYPES.items():
+            if not isinstance(value := getattr(self, name), kind):
+                expected = getattr(kind, "__name__", kind)
+                raise TypeError(f"JobStatus's {name} must be of type {expected}, not {value!r}.")
+
+
+_TYPES = get_type_hints(JobStatus) | dict.fromkeys(
+    ("seconds_left", "limit", "seconds_used"), int | float | None
+)
 
 
 class JobRefused(Exception):

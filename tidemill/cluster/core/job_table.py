@@ -59,6 +59,7 @@ class Traits:
     name: str
     has_arrays: bool = False
     has_dependencies: bool = False
+    keeps_logs: bool = True
     # Its jobs are objects in this process, with no queue and no walltime. It says when one is up,
     # and their workers are known by name. A batch job is up when a node brings its token.
     is_direct: bool = False
@@ -68,7 +69,9 @@ class Traits:
 
 
 # A worker that does not stop when asked is killed after a second.
-DIRECT = Traits("The cluster", True, False, True, least_wait=0, first_backoff=0.1, stop_seconds=1.5)
+DIRECT = Traits(
+    "", has_arrays=True, is_direct=True, least_wait=0, first_backoff=0.1, stop_seconds=1.5
+)
 UNLIMITED = Limits(0, 0, 0, max_pending=10**9, max_array_size=10**9)
 
 
@@ -185,7 +188,7 @@ class JobTable:
 
     def revive(self, pools: Iterable[str]) -> None:
         """More workers have been asked of these pools, so they get another chance."""
-        for record in map(self.pools.__getitem__, pools):
+        for record in () if self.traits.is_direct else map(self.pools.__getitem__, pools):
             record.stopped, record.failed_rounds, record.doubts = "", 0, 0
 
     def rest(self, now: float, seats: Iterable[Hashable]) -> None:
@@ -251,7 +254,10 @@ class JobTable:
                     job.cancel_at = now
             elif not job.in_flight and job.submitted < asked and not job.nodes:
                 job.misses += 1
-                if job.misses > _MISSES_ALLOWED and job.id is None:
+                if job.misses > _MISSES_ALLOWED and job.id is None and job.is_up:
+                    job.state = "no longer connected"
+                    endings.append(self._end(job, EndCause.ITSELF, now))
+                elif job.misses > _MISSES_ALLOWED and job.id is None:
                     del self.jobs[job.token]
                 elif job.misses > _MISSES_ALLOWED:
                     job.state, job.cancel_at = "no longer listed", now

@@ -175,7 +175,9 @@ class Jobs:
             self._plan.remove(job.seat.name)  # It was asked to leave, so it is not replaced.
 
     def _report_early_end(self, job: Job, log: str | None) -> Iterator[Instruction]:
-        if log is None:
+        if not self._table.traits.keeps_logs:
+            evidence = "Give the back end a method log(job_id) to see what the job printed."
+        elif log is None:
             evidence = (
                 f"It left no log. Check that the nodes can write {job.seat.shape.log_directory}, "
                 "or set shared_temp_directory to a folder that they share with this machine."

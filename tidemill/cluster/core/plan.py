@@ -3,7 +3,6 @@
 import itertools
 import math
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Set
 from typing import Any, NamedTuple, TypeAlias
 
@@ -46,7 +45,7 @@ class Plan:
     def __init__(self, describe: Callable[[Spec], JobShape]) -> None:
         self.specs: dict[Hashable, Spec] = {}  # The public ``worker_spec``, which users may edit.
         self.seats: dict[Hashable, Seat] = {}
-        self.workers = defaultdict[str, set[Hashable]](set)  # Of each pool.
+        self.workers = {MAIN: set[Hashable]()}  # Of each pool.
         self.seat_of: dict[Hashable, Seat] = {}  # Each worker's.
         self.version = 0
         self._describe = describe
@@ -109,7 +108,8 @@ class Plan:
         assert set(self.seat_of) == set().union(*self.workers.values())
 
     def _index(self, name: Hashable, spec: Spec) -> None:
-        seat = Seat(name, pool_of(spec), worker_names(name, spec), self.shape_of(spec), spec)
+        pool = pool_of(spec) if pool_of(spec) in self.workers else MAIN
+        seat = Seat(name, pool, worker_names(name, spec), self.shape_of(spec), spec)
         self._unindex(name)
         self.seats[name], self._indexed[name] = seat, spec
         self.workers[seat.pool].update(seat.workers)

@@ -27,6 +27,7 @@ class Pools:
     def add(self, pool: AddPool) -> None:
         name = pool.view.name
         self.added[name], self._planner.pools[name] = pool, pool.view
+        self._plan.workers.setdefault(name, set())
         shape = self._plan.shape_of(pool.template) if pool.template else None
         self._table.add_pool(name, shape.walltime if shape else math.inf)
         if pool.scaler is not None:

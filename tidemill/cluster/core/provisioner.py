@@ -6,7 +6,7 @@ carries out the instructions, and sends a ``Tick`` at ``next_tick``.
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from tidemill.adaptive import explanations
 from tidemill.adaptive.arrivals import Arrivals
@@ -88,6 +88,7 @@ class Provisioner:
         self._reviewed_at = self._woken_at = self._checked_at = -math.inf
         self._wake_at = math.inf
         self._last_ticks: dict[PoolScaler, int] = {}  # Of the pools that scale by themselves.
+        self._released: list[Sequence[Hashable]] = []
         self._stranded_checks = 0
 
     @property
@@ -110,6 +111,13 @@ class Provisioner:
         return len(jobs) == len(self.plan.seats) and all(j.is_up and not j.spent for j in jobs)
 
     @property
+    def is_stuck(self) -> bool:
+        """Whether a pool that has broken down has a seat with no job that is up."""
+        filled = {job.seat.name for job in self.table.jobs.values() if job.is_up and not job.spent}
+        empty = (seat for seat in self.plan.seats.values() if seat.name not in filled)
+        return bool(self.breakdown) and any(self.table.pools[each.pool].stopped for each in empty)
+
+    @property
     def breakdown(self) -> str:
         return self._supply.breakdown if self._supply else ""
 
@@ -130,6 +138,9 @@ class Provisioner:
                     pool.arrivals.import_seconds = worker.import_seconds
             case DeadlineOpened(deadline):
                 self._instructions += self.deadlines.open(deadline, now)
+            case Release(groups):  # Not yet, since a hook is about to drop their jobs.
+                self._released += groups
+                self._is_stale = True
             case DeadlineProgressed():
                 self.deadlines.on_progress()
             case _ if isinstance(event, BackendEvent):
@@ -172,19 +183,15 @@ class Provisioner:
             case Scale(workers, reason, pool):
                 with self._deciding(reason):
                     self.pools.resize(pool, workers)
-                if not self.table.traits.is_direct:  # Asking for workers counts as activity.
-                    self.table.dormant.clear()
-                    self.table.revive([pool])
-                    self.jobs.note_activity(now)
+                self.table.dormant.clear()  # Asking for workers counts as activity.
+                self.table.revive([pool])
+                self.jobs.note_activity(now)
             case DropJobs(names, reason):
                 with self._deciding(reason):
                     self.pools.drop(names)
             case ReplacePlan(specs, reason):
                 with self._deciding(reason):
                     self.plan.replace(specs)
-            case Release(groups) if self._is_started:
-                present = (filter(None, map(self.view.workers.get, group)) for group in groups)
-                self._instructions += (Retire(list(group)) for group in present)
             case AttachScaler(scaler, limit):
                 self.pools.scalers[scaler] = None
                 scaler.budget = None if limit is None else Budget(limit, self.jobs.spending(now))
@@ -272,8 +279,10 @@ class Provisioner:
             with self._deciding("The budget is spent, so every job stops."):
                 plan.replace({})
             self._instructions += self.jobs.evict_all()
-        requested = set(plan.seats)
+        requested, released, self._released = set(plan.seats), self._released, []
         if self._is_started:
+            present = (filter(None, map(self.view.workers.get, each)) for each in released)
+            self._instructions += (Retire(list(group)) for group in present)
             for instruction in self.jobs.follow_plan(now):  # One by one, so that none is lost.
                 self._instructions.append(instruction)
             requested = {job.seat.name for job in table.jobs.values() if not job.spent}
