@@ -154,10 +154,10 @@ class Jobs:
 
     def _end_in_batch(self, ending: Ending) -> Iterator[Instruction]:
         job, cause = ending.job, ending.cause
-        yield Log(job.seat.name, f"Job {job.id} ended as {job.state}.", job.token)
+        yield Log(job.seat.name, f"Job {job.id or job.token} ended as {job.state}.", job.token)
         yield EndJob(
             job.token,
-            f"was lost when its job {job.id} ended as {job.state}",
+            f"was lost when its job {job.id or job.token} ended as {job.state}",
             is_out_of_time=cause is EndCause.TIME,
             blames_tasks=cause in (EndCause.ITSELF, EndCause.MACHINE),
             for_memory=job.state == "OUT_OF_MEMORY",
