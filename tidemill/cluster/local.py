@@ -14,7 +14,6 @@ from tidemill.cluster.spec import SpecCluster
 from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.server import Scheduler
-from tidemill.worker.nodes.inprocess import Worker
 from tidemill.worker.shared import options as worker_options
 from tidemill.worker.task.setup import dask_settings
 
@@ -80,6 +79,8 @@ class LocalCluster(SpecCluster):
         self._headroom = Headroom(cores, 0 if in_process else memory_bytes(), shape.nthreads)
         self._node = None if in_process else NodeProcess(local_directory, death_timeout, preload)
         if self._node is None:
+            from tidemill.worker.nodes.inprocess import Worker  # It brings a whole worker's code.
+
             each |= {"local_directory": local_directory, "death_timeout": death_timeout}
             each |= {} if preload is None else {"preload": preload}
             template = {"cls": worker_class or Worker, "options": each}

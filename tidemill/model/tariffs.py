@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from tidemill.model.price_files import read_prices
 from tidemill.model.prices import HOUR, PriceTable
 
 _MOST_CHANGES = 24 * 14
@@ -52,6 +51,8 @@ def parse_tariff(price: Any) -> Tariff:
     if isinstance(price, os.PathLike) or (
         isinstance(price, str) and price.lower().endswith(".csv")
     ):
+        from tidemill.model.price_files import read_prices  # Most clusters never need it.
+
         file = read_prices(os.path.expanduser(price))
         table, start = file.table(), file.start
     else:

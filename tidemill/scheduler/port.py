@@ -5,7 +5,6 @@ read a ``SchedulerView``. It never changes the workers, nodes and stages that it
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tidemill.model.resources import Needs, Offer
@@ -22,34 +21,28 @@ from tidemill.scheduler.core.supply import Member, Reach, reason_to_wait
 __all__ = ["Deadline", "JobTerms", "Member", "Membership", "Node", "Reach", "Stage", "WorkerState"]
 
 
-@dataclass(frozen=True)
-class NodeJoined:
+class NodeJoined(NamedTuple):
     node: Node
 
 
-@dataclass(frozen=True)
-class NodeLeft:
+class NodeLeft(NamedTuple):
     node: Node
     in_order: bool  # All its workers had left before it.
     was_silent: bool = False  # The scheduler hung up on it.
 
 
-@dataclass(frozen=True)
-class ImportsTimed:
+class ImportsTimed(NamedTuple):
     worker: WorkerState
 
 
-@dataclass(frozen=True)
 class DemandChanged:
     """Tasks have joined a queue."""
 
 
-@dataclass(frozen=True)
-class DeadlineOpened:
+class DeadlineOpened(NamedTuple):
     deadline: Deadline
 
 
-@dataclass(frozen=True)
 class DeadlineProgressed:
     """A task with a deadline has ended."""
 
@@ -65,8 +58,7 @@ SchedulerEvent: TypeAlias = (
 )
 
 
-@dataclass(frozen=True)
-class SetSupply:
+class SetSupply(NamedTuple):
     """What workers the scheduler can count on. ``Supply`` explains the fields."""
 
     offers: Sequence[Offer] | None
@@ -78,8 +70,7 @@ class SetSupply:
     pool_offers: Sequence[Offer]
 
 
-@dataclass(frozen=True)
-class Retire:
+class Retire(NamedTuple):
     """These workers leave together."""
 
     workers: Sequence[WorkerState]
@@ -87,14 +78,12 @@ class Retire:
     at_once: bool = False  # Even in the middle of a task.
 
 
-@dataclass(frozen=True)
-class UpdateJob:
+class UpdateJob(NamedTuple):
     token: str
     terms: JobTerms
 
 
-@dataclass(frozen=True)
-class EndJob:
+class EndJob(NamedTuple):
     """The batch system's verdict. The job's nodes are given up, if they are still there."""
 
     token: str
@@ -104,38 +93,32 @@ class EndJob:
     for_memory: bool
 
 
-@dataclass(frozen=True)
-class TurnAway:
+class TurnAway(NamedTuple):
     node: Node
 
 
-@dataclass(frozen=True)
-class SetQuotas:
+class SetQuotas(NamedTuple):
     quotas: Mapping[Deadline, Quotas]
 
 
-@dataclass(frozen=True)
-class ForgetDeadline:
+class ForgetDeadline(NamedTuple):
     deadline: Deadline
 
 
-@dataclass(frozen=True)
-class Notify:
+class Notify(NamedTuple):
     """Tell the users."""
 
     text: str
     once: bool = True
 
 
-@dataclass(frozen=True)
-class Log:
+class Log(NamedTuple):
     name: Hashable
     text: str
     job: str = ""  # If this job has lost running tasks, it is a warning.
 
 
-@dataclass(frozen=True)
-class RecordDecision:
+class RecordDecision(NamedTuple):
     pool: str
     before: int
     after: int

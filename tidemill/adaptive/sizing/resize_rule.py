@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 
@@ -16,8 +15,7 @@ class Unit(NamedTuple):
     pinned: bool = False  # It holds results that have nowhere else to go.
 
 
-@dataclass(frozen=True)
-class Situation:
+class Situation(NamedTuple):
     planned: int
     target: int
     minimum: int
@@ -27,13 +25,11 @@ class Situation:
     ticks: int  # How many have passed since the last decision.
 
 
-@dataclass(frozen=True)
-class Grow:
+class Grow(NamedTuple):
     total: int
 
 
-@dataclass(frozen=True)
-class Shrink:
+class Shrink(NamedTuple):
     names: list[Hashable]
 
 

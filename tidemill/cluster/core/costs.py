@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.cluster.core.job_table import JobTable
 from tidemill.model.arguments import positive_number
-
-if TYPE_CHECKING:
-    from tidemill.model.tariffs import Tariff
+from tidemill.model.tariffs import Tariff, parse_tariff
 
 Totals: TypeAlias = dict[str, tuple[float, float]]  # Each pool's core-seconds, and their cost.
 
@@ -21,11 +19,7 @@ class Terms(NamedTuple):
     @classmethod
     def parse(cls, price: Any, speed: Any) -> Terms:
         speed = positive_number(speed, "speed")
-        if price is None:
-            return cls(None, speed)
-        from tidemill.model.tariffs import parse_tariff  # Most clusters never need it.
-
-        return cls(parse_tariff(price), speed)
+        return cls(None if price is None else parse_tariff(price), speed)
 
 
 class Bill:

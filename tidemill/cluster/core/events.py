@@ -1,8 +1,7 @@
 """What the provisioner is told and what it asks for, beside what the scheduler's port has."""
 
 from collections.abc import Callable, Hashable, Sequence, Set
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.adaptive.sizing.scaler import PoolScaler
@@ -14,55 +13,47 @@ from tidemill.scheduler.port import Command, SchedulerEvent
 # From the cluster's user, or from its controller
 
 
-@dataclass(frozen=True)
-class AddPool:
+class AddPool(NamedTuple):
     view: PoolView
     template: Spec | None
     new_job: Callable[[], dict[Hashable, Spec]]
     scaler: PoolScaler | None = None  # With one, the pool scales by itself.
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(NamedTuple):
     workers: int
     reason: str
     pool: str = MAIN
 
 
-@dataclass(frozen=True)
-class DropJobs:
+class DropJobs(NamedTuple):
     names: Set[Hashable]  # Of jobs, or of any of their workers.
     reason: str
 
 
-@dataclass(frozen=True)
-class ReplacePlan:
+class ReplacePlan(NamedTuple):
     specs: dict[Hashable, Spec]
     reason: str
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(NamedTuple):
     """Give these workers no more tasks. Each group leaves as one."""
 
     groups: Sequence[Sequence[Hashable]]
 
 
-@dataclass(frozen=True)
-class AttachScaler:
+class AttachScaler(NamedTuple):
     """A controller is to step it."""
 
     scaler: PoolScaler
     budget: float | None = None  # Core-seconds from now on.
 
 
-@dataclass(frozen=True)
-class DetachScaler:
+class DetachScaler(NamedTuple):
     scaler: PoolScaler
 
 
-@dataclass(frozen=True)
-class Refresh:
+class Refresh(NamedTuple):
     """Something may have changed that is no event, such as a bound or an entry of the plan."""
 
     replan: bool = False  # Also plan the deadlines again.
@@ -75,31 +66,26 @@ UserEvent: TypeAlias = (
 # From the back end
 
 
-@dataclass(frozen=True)
-class Submitted:
+class Submitted(NamedTuple):
     submission: Submit
     outcome: Sequence[str] | Exception  # The jobs' ids, or what went wrong.
 
 
-@dataclass(frozen=True)
-class Polled:
+class Polled(NamedTuple):
     poll: Poll
     outcome: Sequence[JobStatus] | Exception
 
 
-@dataclass(frozen=True)
-class Cancelled:
+class Cancelled(NamedTuple):
     ids: Sequence[str]
     error: Exception | None
 
 
-@dataclass(frozen=True)
-class LogRead:
+class LogRead(NamedTuple):
     job: Job
     text: str | None
 
 
-@dataclass(frozen=True)
 class JobsChanged:
     """A poll would bring news."""
 
@@ -109,20 +95,17 @@ BackendEvent: TypeAlias = Submitted | Polled | Cancelled | LogRead | JobsChanged
 # From the driver
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(NamedTuple):
     """The scheduler runs, so jobs can be submitted."""
 
     unix_time: float
 
 
-@dataclass(frozen=True)
-class Tick:
+class Tick(NamedTuple):
     unix_time: float
     last_took: float = 0.0  # The CPU seconds of the tick before.
 
 
-@dataclass(frozen=True)
 class Survey:
     """A controller is about to step. Unlike ``Refresh``, it is cheap if nothing has happened."""
 
@@ -130,12 +113,10 @@ class Survey:
 Event: TypeAlias = UserEvent | BackendEvent | SchedulerEvent | Started | Tick | Survey | Release
 
 
-@dataclass(frozen=True)
-class ReadLog:
+class ReadLog(NamedTuple):
     job: Job
 
 
-@dataclass(frozen=True)
 class WakeControllers:
     pass
 

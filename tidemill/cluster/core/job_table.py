@@ -10,6 +10,7 @@ import os
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tidemill.adaptive.limits.budget import Spending
 from tidemill.cluster.core.job_status import (
@@ -52,8 +53,7 @@ class Limits:
     command_timeout: float = 60.0
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(NamedTuple):
     """How a back end's jobs behave."""
 
     name: str
@@ -126,27 +126,23 @@ class Job:
         return seat is not None and seat.pool == self.seat.pool
 
 
-@dataclass(frozen=True)
-class Submit:
+class Submit(NamedTuple):
     pool: str
     jobs: list[Job]
     script: str
     after: tuple[str, ...]  # The ids of the jobs that must end first.
 
 
-@dataclass(frozen=True)
-class Poll:
+class Poll(NamedTuple):
     asked: float
     expected: list[str]
 
 
-@dataclass(frozen=True)
-class Cancel:
+class Cancel(NamedTuple):
     ids: list[str]
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     job: Job
     cause: EndCause
     died_at_start: bool

@@ -246,9 +246,9 @@ class SlotRunner:
             words[UNSENT] += ONE_RECORD + len(record)
             if end > SEND_FROM_BYTES:
                 self._send()
-        self._check_streams()
         words[RUN] = 0
         self._send(*last)
+        self._check_streams()  # After a brief task, this need not hold up its result.
 
     def _check_streams(self) -> None:
         if self._host.context._is_a_process and streams.mend():
