@@ -44,7 +44,7 @@ from tidemill.protocol.connections.questions import (
     WhoHas,
 )
 from tidemill.runtime.loops import running_loop
-from tidemill.runtime.service import Service
+from tidemill.runtime.service import DoneDict, Service
 from tidemill.worker.task.context import current
 
 _HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limit", "extensions")
@@ -398,9 +398,9 @@ class Client(Service):
         """The scheduler's address and all its workers."""
         scheduler = self._cluster._own_scheduler if self._cluster else None
         if scheduler is not None and self._session.is_open and self._aio is running_loop():
-            return _Info(scheduler._info())  # As with dask, this form needs no ``await``.
+            return DoneDict(scheduler._info())  # As with dask, this form needs no ``await``.
         answer = self._ask(SchedulerInfo())
-        return self._reply(answer, None, _Info)
+        return self._reply(answer, None, DoneDict)
 
     def nthreads(self, workers: Any = None) -> Any:
         return self._reply(self._ask(CountThreads(worker_names(workers))))
@@ -501,17 +501,10 @@ class Client(Service):
         await self._callbacks.close()
         await self._connection.close_own_cluster()
 
-    def _closed_unstarted(self) -> None:
+    def _mark_closed(self) -> None:
+        super()._mark_closed()
         self._session.end("the client was closed")
         self._callbacks.stop()
-
-
-class _Info(dict[str, Any]):
-    """A dict that may also be awaited."""
-
-    def __await__(self) -> Any:
-        yield from ()
-        return self
 
 
 async def _close_in_turn(services: list[Service]) -> None:

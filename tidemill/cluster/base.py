@@ -1,6 +1,5 @@
 """What every cluster has: a life cycle, a plan, and a controller that may scale it."""
 
-import concurrent.futures
 import functools
 import os
 import time
@@ -42,7 +41,6 @@ class Cluster(Service):
     ) -> None:
         super().__init__(asynchronous, loop)
         self.name = os.urandom(4).hex() if name is None else name
-        self._status = Status.created
         self._adaptive: Adaptive | None = None
         self._adaptive_options: dict[str, Any] = dict(getattr(self, "_adaptive_options", {}))
         self._controllers: weakref.WeakSet[Adaptive] = weakref.WeakSet()
@@ -208,33 +206,15 @@ class Cluster(Service):
             raise RuntimeError(f"{self!r} is closed. Start a new cluster.")
 
     async def _boot(self) -> None:
-        self._status = Status.starting
-        try:
-            await super()._boot()
-        except BaseException:
-            self._status = Status.closing if self._closing else Status.failed
-            raise
-        self._status = Status.closing if self._closing else Status.running
+        await super()._boot()
         self._wake_controllers()
 
-    def _begin_close(self) -> concurrent.futures.Future[None]:
-        if self._closing is None and self._status is not Status.failed:
-            self._status = Status.closing
-        return super()._begin_close()
-
-    async def _shut_down(self) -> None:
-        failed = self._status is Status.failed
-        try:
-            for controller in list(self._controllers):
-                controller.stop()
-                if controller._stepper is not None:
-                    controller._stepper.cancel()
-            await super()._shut_down()
-        finally:
-            self._status = Status.failed if failed else Status.closed
-
-    def _closed_unstarted(self) -> None:
-        self._status = Status.closed
+    async def _stop_starting_and_close(self) -> None:
+        for controller in list(self._controllers):
+            controller.stop()
+            if controller._stepper is not None:
+                controller._stepper.cancel()
+        await super()._stop_starting_and_close()
 
 
 def _line(when: float, text: str) -> str:

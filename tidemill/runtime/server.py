@@ -1,69 +1,58 @@
-"""The life cycle of a scheduler or worker, which lives on the loop that awaits it."""
+"""A scheduler or worker, which lives on the loop that awaits it."""
 
 import asyncio
 from collections.abc import Generator
 from typing import Any, Self
 
 from tidemill.model.status import Status
+from tidemill.runtime.life_cycle import LifeCycle
 
 
-class Server:
+class Server(LifeCycle):
     def __init__(self) -> None:
-        self.status = Status.created
-        self._starting: asyncio.Task[None] | None = None
+        super().__init__()
         self._closing: asyncio.Task[None] | None = None
-        self._closed = asyncio.Event()
 
-    async def _start(self) -> None:
-        raise NotImplementedError
+    @property
+    def status(self) -> Status:
+        return self._status
 
-    async def _close(self) -> None:
-        """Release everything, also after a start that failed part of the way."""
-        raise NotImplementedError
+    @status.setter
+    def status(self, status: Status) -> None:
+        self._status = status
 
     async def start(self) -> Self:
-        if self._starting is None:
-            if self._closing is not None:
+        if self._start_task is None:
+            if self._is_ending:
                 raise RuntimeError(f"This {type(self).__name__} is closed. Start a new one.")
-            self.status = Status.starting
-            self._starting = asyncio.create_task(self._start())
+            self._status, self._start_task = Status.starting, asyncio.create_task(self._boot())
         try:
-            await self._starting
+            await self._start_task
         except BaseException:
             await self.close()
-            self.status = Status.failed
+            self._status = Status.failed
             raise
-        if self.status is Status.starting:
-            self.status = Status.running
         return self
 
     async def close(self) -> None:
-        while not self._closed.is_set():
+        while not self._has_closed.is_set():
             await asyncio.wait([closing := self._close_soon()])
             if not closing.cancelled():
                 closing.result()
 
     async def finished(self) -> None:
         """Wait until it has closed, for whatever reason."""
-        await self._closed.wait()
+        await self._has_closed.wait()
 
     def _close_soon(self) -> asyncio.Task[None]:
-        if self._closing is None or (self._closing.cancelled() and not self._closed.is_set()):
-            self.status = Status.closing
+        if self._closing is None or (self._closing.cancelled() and not self._has_closed.is_set()):
+            self._mark_closing()
             self._closing = asyncio.create_task(self._shut_down())
         return self._closing
 
-    async def _shut_down(self) -> None:
-        try:
-            if self._starting is not None:
-                self._starting.cancel()
-                await asyncio.wait([self._starting])
-                await self._close()
-        except asyncio.CancelledError:  # The loop is winding down, and waits for this.
-            await self._close()
-        finally:
-            self.status = Status.closed
-            self._closed.set()
+    async def _stop_starting_and_close(self) -> None:
+        if self._start_task is not None:  # Else it has nothing to release.
+            await super()._stop_starting_and_close()
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.start().__await__()

@@ -1,4 +1,4 @@
-"""The life cycle that clusters and clients share, in blocking and asynchronous form."""
+"""A cluster or client, which any thread may use, in blocking or asynchronous form."""
 
 import asyncio
 import atexit
@@ -16,6 +16,7 @@ from tornado.ioloop import IOLoop
 
 from tidemill.model.arguments import timeout_seconds
 from tidemill.runtime.forks import INHERITED
+from tidemill.runtime.life_cycle import LifeCycle
 from tidemill.runtime.loops import LoopThread, asyncio_loop_of, call_on_loop, disown, running_loop
 
 logger = logging.getLogger("tidemill")
@@ -29,11 +30,16 @@ _shielded: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly
 class Done:
     """What an asynchronous method returns when awaiting it is optional."""
 
-    def __await__(self) -> Generator[Any, None, None]:
+    def __await__(self) -> Generator[Any, None, Any]:
         yield from ()
+        return None if type(self) is Done else self
 
 
-class Service:
+class DoneDict(Done, dict[str, Any]):
+    """The same, for a method whose result is a dict."""
+
+
+class Service(LifeCycle):
     """Something that lives on an event loop and can be used from any thread or loop.
 
     Built outside a running loop, it starts at once on a thread of its own. Built inside one
@@ -42,6 +48,7 @@ class Service:
     """
 
     def __init__(self, asynchronous: bool, loop: IOLoop | asyncio.AbstractEventLoop | None) -> None:
+        super().__init__()
         self._asynchronous = bool(asynchronous)
         self._given_loop = asyncio_loop_of(loop) if isinstance(loop, IOLoop) else loop
         self._io_loop = loop if isinstance(loop, IOLoop) else None
@@ -49,18 +56,10 @@ class Service:
         self._loop_thread: LoopThread | None = None
         self._starting: concurrent.futures.Future[None] | None = None
         self._closing: concurrent.futures.Future[None] | None = None
-        self._start_task: asyncio.Task[Any] | None = None
         self._guardian: asyncio.Task[None] | None = None
-        self._released = asyncio.Event()
         self._life_lock = threading.RLock()
         self._built = False
         self._is_inherited = False
-
-    async def _start(self) -> None:
-        """Acquire what the service needs. Runs once, on its loop."""
-
-    async def _close(self) -> None:
-        """Release everything, also after a start that failed. Runs on its loop, maybe twice."""
 
     def _launch(self) -> None:
         """End a constructor: start now, or as soon as it is clear on which loop."""
@@ -225,10 +224,9 @@ class Service:
             self._begin_close()
 
     async def _boot(self) -> None:
-        self._start_task = asyncio.current_task()
         self._guardian = asyncio.create_task(self._close_before_the_loop_does())
         try:
-            await self._start()
+            await super()._boot()
         except asyncio.CancelledError:
             raise RuntimeError(f"This {type(self).__name__} was closed as it started.") from None
 
@@ -236,41 +234,30 @@ class Service:
         with self._life_lock:
             if self._closing is None:
                 _open.pop(self, None)
+                self._mark_closing()
                 if self._starting and self._aio and (self._aio.is_running() or self._is_paused()):
-                    self._closing = _run_shielded(self._aio, self._shut_down_fully)
+                    self._closing = _run_shielded(self._aio, self._shut_down)
                 else:
                     self._closing = concurrent.futures.Future()
                     self._closing.set_result(None)
-                    self._closed_unstarted()
+                    self._mark_closed()
                 self._closing.add_done_callback(self._stop_loop_from_inside)
             return self._closing
 
-    def _closed_unstarted(self) -> None:
-        """Called instead of ``_close`` when there is no loop to run that on."""
-
     async def _close_before_the_loop_does(self) -> None:
         """``asyncio.run`` ends by cancelling every task and waiting for it. This takes its time."""
-        while not self._released.is_set():
+        while not self._has_closed.is_set():
             try:
-                await self._released.wait()
+                await self._has_closed.wait()
             except asyncio.CancelledError:
                 self._begin_close()
 
-    async def _shut_down_fully(self) -> None:
+    async def _shut_down(self) -> None:
         try:
-            await self._shut_down()
-        except asyncio.CancelledError:
-            await self._shut_down()
+            await super()._shut_down()
         finally:
-            self._released.set()
             if self._guardian is not None:
                 await asyncio.wait([self._guardian])
-
-    async def _shut_down(self) -> None:
-        if self._start_task is not None and not self._start_task.done():
-            self._start_task.cancel()
-            await asyncio.wait([self._start_task])
-        await self._close()
 
     async def _await_close(
         self, closing: concurrent.futures.Future[None], timeout: float | None

@@ -235,7 +235,7 @@ class Scheduler(Server):
             text = f"{self.address} is open to the network: authenticated, but not encrypted."
             driver.record(None, text, logging.WARNING)
         if self._dashboard_at is not None:
-            feed = Feed(self._status, functools.partial(pages.page, history), pages.PAGES)
+            feed = Feed(self._status_page, functools.partial(pages.page, history), pages.PAGES)
             self._dashboard = Dashboard(feed, *self._dashboard_at)
             self._dashboard_link = self._dashboard.publish(settings["dashboard.link"])
         places = self._contacts or [(host, 0) for host in candidate_hosts(self._host)]
@@ -333,7 +333,7 @@ class Scheduler(Server):
     def _info(self) -> dict[str, Any]:
         return reports.scheduler_info(self._state, self._identity())
 
-    def _status(self) -> dict[str, Any]:
+    def _status_page(self) -> dict[str, Any]:
         return {"address": self.address, "status": self.status.value, **reports.status(self._state)}
 
     async def _give_up_silent_nodes(self) -> None:
