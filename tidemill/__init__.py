@@ -141,13 +141,15 @@ _Patch("sys:modules").current.update(
 )
 
 
-def __getattr__(name: str) -> Any:
-    if name == "config":
-        return importlib.import_module(".config", __name__)
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
-    return value
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> Any:
+        if name == "config":
+            return importlib.import_module(".config", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+        return value
 
 
 def __dir__() -> list[str]:

@@ -1,70 +1,171 @@
 """The client: submit work, and get results back."""
 
+# A list to scatter is also "any value", but the overload for lists comes first.
+# mypy: disable-error-code="overload-overlap"
+
+from __future__ import annotations
+
 import asyncio
 import concurrent.futures
 import functools
 import os
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
-
-from xxhash import xxh3_128_digest
+from collections.abc import (
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+    ValuesView,
+)
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from tidemill.client import libraries
 from tidemill.client.connection import Connection
+from tidemill.client.dask_methods import DaskMethods
 from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.future import Future
 from tidemill.client.futures import gathering
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.plugins import check_plugin, note_upload, read_upload
-from tidemill.client.provenance.provenance import sources
+from tidemill.client.hints import (
+    Async,
+    Blocking,
+    Duration,
+    Form,
+    ScatterOptions,
+    T,
+    TaskOptions,
+    Workers,
+)
 from tidemill.client.session.callbacks import Callbacks
-from tidemill.client.session.waiting import Waiter
 from tidemill.client.submission import commands
 from tidemill.client.submission.deadlines import Deadline
 from tidemill.client.submission.options import named_options, task_options, worker_names
 from tidemill.client.submission.submitter import Submitter
-from tidemill.client.submission.worker_calls import pickled_call, run_results, statuses
-from tidemill.cluster.base import Cluster
-from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.client.worker_methods import WorkerMethods
+from tidemill.cluster.spec import SpecCluster
+from tidemill.model.arguments import check_foreign_options
+from tidemill.model.commands import CommandResult
 from tidemill.model.keys import Key
 from tidemill.protocol.connections.client import InWorker
 from tidemill.protocol.connections.questions import (
     AwaitCopies,
-    CountThreads,
-    Processing,
-    Question,
-    Restart,
-    RetireWorkers,
     Retry,
-    RunOnWorkers,
-    SchedulerInfo,
-    SetUp,
-    TearDown,
-    WaitForWorkers,
-    WhoHas,
 )
 from tidemill.runtime.loops import running_loop
-from tidemill.runtime.service import DoneDict, Service
+from tidemill.runtime.service import Service
 from tidemill.worker.task.context import current
+
+if TYPE_CHECKING:
+    from tidemill.client.executor import ClientExecutor
 
 _HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limit", "extensions")
 _UNSUPPORTED = ("serializers", "deserializers")
-_RESTART_TIMEOUTS = 4  # As with dask: this many times the timeout for connecting.
-_NO_NANNY = "nanny=True is not supported: supervisors run no user code."
 
-default_clients: list["Client"] = []  # The last that is still open is the default.
+default_clients: list[Client] = []  # The last that is still open is the default.
 
-T = TypeVar("T")
+K = TypeVar("K")
+_Several: TypeAlias = list[Future[T]] | Iterator[Future[T]] | ValuesView[Future[T]]
 
 
-class Client(Service):
-    """Connects to a cluster or an address; given neither, it starts a ``LocalCluster``."""
+class Client(WorkerMethods, DaskMethods, Generic[Form]):
+    """Submits work to a cluster, and brings back the results.
 
+    Given no cluster and no address, a client starts a ``LocalCluster`` and closes it when it
+    closes itself. Any thread may use a client.
+
+    A client has one of two forms. Normally its calls block until they have an answer. After
+    ``await Client(...)`` or ``async with Client(...)`` it is asynchronous, and you await
+    whatever would have blocked. ``submit``, ``map`` and ``shell`` return at once in both.
+
+    Parameters
+    ----------
+    address
+        A cluster, a ``Scheduler``, or the address of a running scheduler.
+    loop
+        The event loop to run on. By default a blocking client uses a background thread, and an
+        asynchronous one the loop that is running.
+    timeout
+        How long to keep trying to connect, in seconds or as text such as ``"2 minutes"``. The
+        default is the setting ``comm.timeouts.connect`` (30 s).
+    set_as_default
+        Whether ``get_client()``, locks and dask's collections use this client while it is open.
+        They do by default.
+    scheduler_file
+        The file that ``tidemill scheduler --scheduler-file`` wrote, in place of an address.
+    asynchronous
+        Choose the asynchronous form without awaiting the client first. It is off by default.
+    **options
+        The options of ``LocalCluster``, such as ``n_workers`` or ``run_directory``, if the
+        client is to start one. dask's ``name``, ``heartbeat_interval``, ``direct_to_workers``,
+        ``connection_limit`` and ``extensions`` are accepted and have no effect.
+
+    Raises
+    ------
+    OSError
+        If the scheduler cannot be reached in time, or does not know this cluster's secret.
+    ValueError
+        If options for a ``LocalCluster`` are given together with a cluster or an address.
+    NotImplementedError
+        If ``serializers`` or ``deserializers`` are given.
+
+    Notes
+    -----
+    A type checker takes a client for a blocking one, unless it came from ``await``,
+    ``async with`` or ``asynchronous=True``. So if a function of yours awaits ``gather``,
+    ``scatter`` or ``future.result()``, annotate its client as ``Client[Literal["async"]]``.
+    Methods that return a value in one form and an awaitable in the other are typed as ``Any``,
+    apart from those three and a future's ``exception`` and ``traceback``.
+
+    Examples
+    --------
+    >>> with Client(n_workers=2) as client:
+    ...     squares = client.map(lambda x: x * x, range(10))
+    ...     client.submit(sum, squares).result()
+    285
+
+    The same in the asynchronous form:
+
+    >>> import asyncio
+    >>> async def main():
+    ...     async with Client(n_workers=2) as client:
+    ...         squares = client.map(lambda x: x * x, range(10))
+    ...         return await client.submit(sum, squares)
+    >>> asyncio.run(main())
+    285
+    """
+
+    @overload
+    def __init__(
+        self: Client[Async],
+        address: Any = None,
+        loop: Any = None,
+        timeout: Duration | None = None,
+        set_as_default: bool = True,
+        scheduler_file: str | os.PathLike[str] | None = None,
+        *,
+        asynchronous: Literal[True],
+        **options: Any,
+    ) -> None: ...
+    @overload
     def __init__(
         self,
         address: Any = None,
         loop: Any = None,
-        timeout: Any = None,
+        timeout: Duration | None = None,
+        set_as_default: bool = True,
+        scheduler_file: str | os.PathLike[str] | None = None,
+        *,
+        asynchronous: bool = False,
+        **options: Any,
+    ) -> None: ...
+    def __init__(
+        self,
+        address: Any = None,
+        loop: Any = None,
+        timeout: Duration | None = None,
         set_as_default: bool = True,
         scheduler_file: str | os.PathLike[str] | None = None,
         *,
@@ -92,14 +193,15 @@ class Client(Service):
         libraries.follow_default_client()
 
     @property
-    def cluster(self) -> Cluster | None:
-        """The cluster that this client was given or started; None if it was given an address."""
+    def cluster(self) -> SpecCluster | Any:  # With None in the type, every use would need a check.
+        """The cluster that this client was given or started, or None if it has only an address."""
         if self._closing is None:
             self._ensure_started()
         return self._cluster
 
     @property
     def status(self) -> str:
+        """One of ``"connecting"``, ``"running"``, ``"closing"`` and ``"closed"``."""
         if self._closing is not None:
             return "closed" if self._closing.done() else "closing"
         if not self._session.ended:
@@ -110,24 +212,127 @@ class Client(Service):
 
     @property
     def dashboard_link(self) -> str:
+        """The dashboard's URL, with the token that opens it. It is empty if there is none."""
         self._ensure_started()
         return str(self._session.identity.get("dashboard_link", ""))
 
+    @overload
+    def submit(
+        self,
+        func: Callable[..., Coroutine[Any, Any, T]],
+        /,
+        *args: Any,
+        key: Key | None = None,
+        workers: Workers | None = None,
+        resources: Mapping[str, Any] | None = None,
+        retries: int | None = None,
+        priority: float = 0,
+        allow_other_workers: bool = False,
+        pure: bool = True,
+        **kwargs: Any,
+    ) -> Future[T, Form]: ...
+    @overload
+    def submit(
+        self,
+        func: Callable[..., T],
+        /,
+        *args: Any,
+        key: Key | None = None,
+        workers: Workers | None = None,
+        resources: Mapping[str, Any] | None = None,
+        retries: int | None = None,
+        priority: float = 0,
+        allow_other_workers: bool = False,
+        pure: bool = True,
+        **kwargs: Any,
+    ) -> Future[T, Form]: ...
     def submit(
         self,
         func: Callable[..., Any],
         /,
         *args: Any,
         key: Key | None = None,
-        workers: Any = None,
-        resources: Any = None,
+        workers: Workers | None = None,
+        resources: Mapping[str, Any] | None = None,
         retries: int | None = None,
         priority: float = 0,
         allow_other_workers: bool = False,
         pure: bool = True,
         **kwargs: Any,
     ) -> Future:
-        """Run ``func(*args, **kwargs)`` on a worker. Futures in the arguments become values."""
+        """Run ``func(*args, **kwargs)`` on a worker, and return its future at once.
+
+        A future anywhere in the arguments is replaced by its result, so the task starts only
+        when that exists. Keep the returned future for as long as you need it: once it is
+        dropped, the result is freed, and a task that has not started never runs.
+
+        Parameters
+        ----------
+        func
+            The function to call. It may be a lambda, a closure or an ``async def`` function.
+        *args
+            Its positional arguments. The task gets copies of them.
+        key
+            A name for the task: a string, or a tuple of strings and numbers. By default it is
+            the function's name followed by a hash of the call. While a future of a key is
+            alive, submitting under that key gives you the same task, whatever the call.
+        workers
+            The name, address or host of the worker that must run the task, or a list of them.
+            By default any worker may.
+        resources
+            What the task needs, such as ``{"cores": 4, "memory": "8GB"}``. The other built-in
+            names are ``gpus``, ``disk``, ``walltime`` and, for MPI, ``ranks``. Any other name
+            is one that workers declare. By default a task takes one thread of a worker.
+            See "Resources" in the reference.
+        retries
+            How many more times to run the task if it raises. The default is none.
+        priority
+            Among tasks that are ready, those with a higher number start first. The default is 0.
+        allow_other_workers
+            Treat ``workers`` as a preference rather than a rule. It is off by default.
+        pure
+            By default, equal calls share one task and one result. Pass False if the function
+            draws random numbers, reads something that changes or has an effect, so that every
+            call runs.
+        **kwargs
+            Every other keyword goes to ``func``. If ``func`` needs one of the names above, bind
+            it with ``functools.partial``.
+
+        Returns
+        -------
+        Future
+            The task's future. Whatever goes wrong with the task is raised when you ask it for
+            the result, even an argument that cannot be pickled.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If ``func`` is not callable, or an option is not valid.
+        RuntimeError
+            If the client is closed.
+
+        Notes
+        -----
+        A type checker infers the future's type from what ``func`` returns. It cannot check the
+        arguments, because futures may stand in for values. Nor can it know that a function with
+        ``ranks`` gives a list, with one result for each rank.
+
+        Examples
+        --------
+        >>> def add(x, y):
+        ...     return x + y
+        >>> three = client.submit(add, 1, 2)
+        >>> seven = client.submit(add, three, y=4)
+        >>> seven.result()
+        7
+
+        Equal calls are one task, unless you say that they are not pure:
+
+        >>> client.submit(add, 1, 2).key == three.key
+        True
+        >>> client.submit(add, 1, 2, pure=False).key == three.key
+        False
+        """
         if not self._session.is_open:
             self._require_open()
         options: tuple[Any, ...] = ()
@@ -135,14 +340,46 @@ class Client(Service):
             options = task_options(priority, retries, resources, workers, allow_other_workers)
         return self._submitter.submit(func, args, kwargs, key, pure, options)
 
+    @overload
+    def map(
+        self,
+        func: Callable[..., Coroutine[Any, Any, T]],
+        /,
+        *iterables: Iterable[Any],
+        key: str | Iterable[Key] | None = None,
+        workers: Workers | None = None,
+        resources: Mapping[str, Any] | None = None,
+        retries: int | None = None,
+        priority: float = 0,
+        allow_other_workers: bool = False,
+        pure: bool = True,
+        batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> list[Future[T, Form]]: ...
+    @overload
+    def map(
+        self,
+        func: Callable[..., T],
+        /,
+        *iterables: Iterable[Any],
+        key: str | Iterable[Key] | None = None,
+        workers: Workers | None = None,
+        resources: Mapping[str, Any] | None = None,
+        retries: int | None = None,
+        priority: float = 0,
+        allow_other_workers: bool = False,
+        pure: bool = True,
+        batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> list[Future[T, Form]]: ...
     def map(
         self,
         func: Callable[..., Any],
         /,
         *iterables: Iterable[Any],
         key: str | Iterable[Key] | None = None,
-        workers: Any = None,
-        resources: Any = None,
+        workers: Workers | None = None,
+        resources: Mapping[str, Any] | None = None,
         retries: int | None = None,
         priority: float = 0,
         allow_other_workers: bool = False,
@@ -150,7 +387,60 @@ class Client(Service):
         batch_size: int | None = None,
         **kwargs: Any,
     ) -> list[Future]:
-        """Submit one call for each item. Batching is automatic, so ``batch_size`` has no effect."""
+        """Submit one call of ``func`` for each item, and return their futures at once.
+
+        This is like the built-in ``map``, and faster than calling ``submit`` in a loop.
+
+        Parameters
+        ----------
+        func
+            The function to call. It may be a lambda, a closure or an ``async def`` function.
+        *iterables
+            One for each positional argument of ``func``. They are read at once, up to the end of
+            the shortest. Futures among the items are replaced by their results.
+        key
+            A prefix for the tasks' keys, or a list with a key for each task. The default prefix
+            is the function's name.
+        workers
+            The name, address or host of the worker that must run the tasks, or a list of them.
+            By default any worker may.
+        resources
+            What each task needs, such as ``{"cores": 4, "memory": "8GB"}``, as for ``submit``.
+        retries
+            How many more times to run a task if it raises. The default is none.
+        priority
+            Among tasks that are ready, those with a higher number start first. The default is 0.
+        allow_other_workers
+            Treat ``workers`` as a preference rather than a rule. It is off by default.
+        pure
+            By default, equal calls share one task and one result. Pass False if the function
+            draws random numbers, reads something that changes or has an effect, so that every
+            call runs.
+        batch_size
+            Accepted for dask's sake. It has no effect, because batching is automatic.
+        **kwargs
+            Every other keyword goes to each call of ``func``.
+
+        Returns
+        -------
+        list of Future
+            The futures, in the order of the items.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If there is no iterable, an option is not valid, or there are not as many keys as calls.
+        RuntimeError
+            If the client is closed.
+
+        Examples
+        --------
+        >>> futures = client.map(pow, [2, 3, 4], [2, 2, 2])
+        >>> client.gather(futures)
+        [4, 9, 16]
+        >>> client.gather(client.map(round, [1.26, 3.14], ndigits=1))
+        [1.3, 3.1]
+        """
         self._require_open()
         if not iterables:
             raise TypeError("map needs at least one iterable of arguments.")
@@ -167,12 +457,75 @@ class Client(Service):
         stderr: Any = None,
         env: Mapping[str, Any] | None = None,
         cwd: Any = None,
-        resources: Any = None,
+        resources: Mapping[str, Any] | None = None,
         after: Any = None,
         retries: int | None = None,
         priority: float = 0,
-    ) -> Future:
-        """Run a string in bash, or a list as a program with no shell. See docs/programs.md."""
+    ) -> Future[CommandResult, Form]:
+        """Run a command on a worker, and return its future at once.
+
+        The command runs in a new directory, with nothing on its standard input. Every call
+        runs, even if it is the same as an earlier one. See "Programs" in the reference.
+
+        Parameters
+        ----------
+        command
+            A string, which runs in bash, or a list of words, which runs with no shell. Use a
+            list for anything that comes from data, since it needs no quoting. Its words may be
+            text, paths, numbers, ``File`` objects and futures.
+        inputs
+            Files to put in the task's directory first, as a dict from each name to its source.
+            A source is a path, a URL, ``bytes``, a future, or ``future.outputs[name]`` for an
+            output of another command.
+        outputs
+            Files to publish if the command succeeds, as a dict from each name in the task's
+            directory to a path or URL. Given only a list of names, Tidemill keeps the files
+            until the cluster closes.
+        stdout
+            A path or URL for the whole of the standard output, written even if the command
+            fails. By default only the last 8 KiB are kept, in the result.
+        stderr
+            The same for the standard error.
+        env
+            Environment variables to set, on top of the worker's.
+        cwd
+            A folder on the worker's node to run in, instead of a new directory.
+        resources
+            What the command needs, such as ``{"cores": 4, "memory": "8GB"}``, as for ``submit``.
+            With ``{"ranks": 8}`` it is launched as an MPI program.
+        after
+            A future, or several, that must succeed first. Their results are not fetched.
+        retries
+            How many more times to run the command if it fails. The default is none.
+        priority
+            Among tasks that are ready, those with a higher number start first. The default is 0.
+
+        Returns
+        -------
+        Future
+            Its result is a ``CommandResult``. It raises ``CommandFailed`` if the exit status is
+            not 0, and ``StagingError`` if a file is missing or cannot be copied.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If the command is empty, a file's name leads out of the task's directory, or another
+            option is not valid.
+        RuntimeError
+            If the client is closed.
+
+        Examples
+        --------
+        >>> client.shell("echo hello").result().stdout.strip()
+        'hello'
+
+        One command's output can be the input of the next:
+
+        >>> words = client.shell("(echo b; echo a) > words", outputs=["words"])
+        >>> ordered = client.shell(["sort", "list"], inputs={"list": words.outputs["words"]})
+        >>> ordered.result().stdout.split()
+        ['a', 'b']
+        """
         from tidemill.worker.programs.programs import run_command
 
         if not self._session.is_open:
@@ -191,6 +544,32 @@ class Client(Service):
             run_command, tuple(fields), keywords, None, False, options, name
         )
 
+    @overload
+    def gather(self: Client[Blocking], futures: Future[T]) -> T: ...
+    @overload
+    def gather(self: Client[Async], futures: Future[T]) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def gather(self: Client[Blocking], futures: _Several[T], errors: str = "raise") -> list[T]: ...
+    @overload
+    def gather(
+        self: Client[Async], futures: _Several[T], errors: str = "raise"
+    ) -> Coroutine[Any, Any, list[T]]: ...
+    @overload
+    def gather(
+        self: Client[Blocking], futures: dict[K, Future[T]], errors: str = "raise"
+    ) -> dict[K, T]: ...
+    @overload
+    def gather(
+        self: Client[Async], futures: dict[K, Future[T]], errors: str = "raise"
+    ) -> Coroutine[Any, Any, dict[K, T]]: ...
+    @overload
+    def gather(
+        self,
+        futures: Any,
+        errors: str = "raise",
+        direct: bool | None = None,
+        asynchronous: bool | None = None,
+    ) -> Any: ...
     def gather(
         self,
         futures: Any,
@@ -198,23 +577,146 @@ class Client(Service):
         direct: bool | None = None,
         asynchronous: bool | None = None,
     ) -> Any:
-        """The results of a future, or of futures in nested collections, in the same shape."""
+        """Wait for futures, and return their results in the same shape.
+
+        Parameters
+        ----------
+        futures
+            A future, or lists, tuples, sets and dicts of futures, nested to any depth. An
+            iterator gives a list, and a persisted dask collection its whole value. Anything else
+            is returned as it is.
+        errors
+            With ``"raise"``, the default, the first failure is raised as soon as it is known.
+            With ``"skip"``, futures that failed or were cancelled are left out.
+        direct
+            Accepted for dask's sake. It has no effect.
+        asynchronous
+            Pass True to get an awaitable from a blocking client.
+
+        Returns
+        -------
+        object
+            The results. A type checker knows their type for one future, and for a flat list,
+            iterator or dict of futures. For other shapes it sees ``Any``.
+
+        Raises
+        ------
+        Exception
+            Whatever a task raised, or ``CancelledError`` if one was cancelled.
+
+        Examples
+        --------
+        >>> a, b = client.map(abs, [-1, -2])
+        >>> client.gather([a, b])
+        [1, 2]
+        >>> client.gather({"first": a, "both": (a, b)})
+        {'first': 1, 'both': (1, 2)}
+        >>> client.gather([a, client.submit(divmod, 1, 0)], errors="skip")
+        [1]
+        """
         if errors not in ("raise", "skip"):
             raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}.")
         waiter = self._waiter(asynchronous)
         return waiter.run(gathering.gather(futures, errors == "skip", waiter, self.compute))
 
+    @overload
+    def scatter(
+        self: Client[Blocking], data: list[T] | Iterator[T], **options: Unpack[ScatterOptions]
+    ) -> list[Future[T]]: ...
+    @overload
+    def scatter(
+        self: Client[Async], data: list[T] | Iterator[T], **options: Unpack[ScatterOptions]
+    ) -> Coroutine[Any, Any, list[Future[T, Async]]]: ...
+    @overload
+    def scatter(
+        self: Client[Blocking], data: dict[K, T], **options: Unpack[ScatterOptions]
+    ) -> dict[K, Future[T]]: ...
+    @overload
+    def scatter(
+        self: Client[Async], data: dict[K, T], **options: Unpack[ScatterOptions]
+    ) -> Coroutine[Any, Any, dict[K, Future[T, Async]]]: ...
+    @overload
+    def scatter(
+        self,
+        data: tuple[Any, ...] | set[Any] | frozenset[Any] | range,
+        **options: Unpack[ScatterOptions],
+    ) -> Any: ...
+    @overload
+    def scatter(
+        self: Client[Blocking], data: T, **options: Unpack[ScatterOptions]
+    ) -> Future[T]: ...
+    @overload
+    def scatter(
+        self: Client[Async], data: T, **options: Unpack[ScatterOptions]
+    ) -> Coroutine[Any, Any, Future[T, Async]]: ...
+    @overload
     def scatter(
         self,
         data: Any,
-        workers: Any = None,
+        workers: Workers | None = None,
         broadcast: bool = False,
         direct: bool | None = None,
         hash: bool = True,
-        timeout: Any = None,
+        timeout: Duration | None = None,
+        asynchronous: bool | None = None,
+    ) -> Any: ...
+    def scatter(
+        self,
+        data: Any,
+        workers: Workers | None = None,
+        broadcast: bool = False,
+        direct: bool | None = None,
+        hash: bool = True,
+        timeout: Duration | None = None,
         asynchronous: bool | None = None,
     ) -> Any:
-        """Put a value, or each item of a list, tuple, set or dict, into the cluster."""
+        """Put data into the cluster once, and get futures that many tasks can take as arguments.
+
+        This works even while the cluster has no workers. Unlike a task's result, scattered data
+        cannot be computed again if it is lost.
+
+        Parameters
+        ----------
+        data
+            The value. A list, tuple, set, dict, range or iterator is sent item by item, so to
+            send a list whole, write ``[future] = client.scatter([items])``.
+        workers
+            The name, address or host of a worker that should get a copy now, or a list of them.
+            By default a worker gets the data when a task needs it.
+        broadcast
+            Copy the data to every worker now. It is off by default.
+        direct
+            Accepted for dask's sake. It has no effect.
+        hash
+            By default equal values get the same key, and are sent once. Pass False to save the
+            time that hashing a large value takes.
+        timeout
+            How long to wait for the copies, in seconds or as text such as ``"2 minutes"``. By
+            default there is no limit.
+        asynchronous
+            Pass True to get an awaitable from a blocking client.
+
+        Returns
+        -------
+        Future, or a collection of futures
+            They have the shape of ``data``, except that a range or an iterator gives a list. A
+            dict's keys become the futures' keys, with a suffix if one is already in use.
+
+        Raises
+        ------
+        TypeError
+            If a value cannot be pickled.
+        TimeoutError
+            If the copies are not made in time.
+
+        Examples
+        --------
+        >>> text = client.scatter("the quick brown fox")
+        >>> client.gather([client.submit(str.count, text, letter) for letter in "ox"])
+        [2, 1]
+        >>> client.gather(client.scatter([1, 2, 3]))
+        [1, 2, 3]
+        """
         self._require_open()
         names = worker_names(workers) or (() if broadcast else None)
 
@@ -239,7 +741,32 @@ class Client(Service):
         reason: str | None = None,
         msg: str | None = None,
     ) -> Any:
-        """Cancel futures and what depends on them; with ``force``, for other clients too."""
+        """Cancel futures, and the tasks that depend on them.
+
+        A task that is running is stopped, unless another client still wants its result. From
+        then on, asking a cancelled future for its result raises ``CancelledError``.
+
+        Parameters
+        ----------
+        futures
+            A future, any collection of futures, or a persisted dask collection.
+        asynchronous
+            Pass True to get an awaitable from a blocking client.
+        force
+            Cancel the tasks for other clients too. It is off by default.
+        reason
+            Words to put in the message of the ``CancelledError``.
+        msg
+            More words for that message, which follow ``reason``.
+
+        Examples
+        --------
+        >>> import time
+        >>> future = client.submit(time.sleep, 3600)
+        >>> client.cancel(future)
+        >>> future.status
+        'cancelled'
+        """
         why = ", ".join(str(text) for text in (reason, msg) if text) or "cancel() was called"
         states = [future._state for future in futures_in(futures)]
         if self._session.ended:  # Whatever was pending has been cancelled.
@@ -250,173 +777,105 @@ class Client(Service):
         return self._deliver(answer, asynchronous)
 
     def retry(self, futures: Any, asynchronous: bool | None = None) -> Any:
-        """Run failed futures again, together with the failed tasks that they depend on."""
+        """Run failed futures again, together with the failed tasks that they depend on.
+
+        Use this once you have fixed the cause, such as a missing file. To have a task run again
+        by itself, give ``retries`` to ``submit``.
+
+        Parameters
+        ----------
+        futures
+            A future, any collection of futures, or a persisted dask collection.
+        asynchronous
+            Pass True to get an awaitable from a blocking client.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> path = Path("late.txt").absolute()
+        >>> future = client.submit(path.read_text)
+        >>> future.exception()
+        FileNotFoundError(2, 'No such file or directory')
+        >>> _ = path.write_text("here")
+        >>> client.retry(future)
+        >>> future.result()
+        'here'
+        """
         keys = [future.key for future in futures_in(futures)]
         return self._deliver(self._ask(Retry(keys)), asynchronous)
 
-    def get_executor(self, *, pure: bool = False, **options: Any) -> concurrent.futures.Executor:
-        """A standard executor whose tasks all have these options of ``submit``."""
+    def get_executor(self, *, pure: bool = False, **options: Unpack[TaskOptions]) -> ClientExecutor:
+        """Return a ``concurrent.futures.Executor`` that runs its calls on this client's cluster.
+
+        Parameters
+        ----------
+        pure
+            Pass True to let equal calls share one task. By default every call runs, as it does
+            in any other executor.
+        **options
+            Any of ``resources``, ``retries``, ``priority``, ``workers`` and
+            ``allow_other_workers``, as for ``submit``. They apply to all the executor's tasks.
+
+        Returns
+        -------
+        ClientExecutor
+            The executor. Shutting it down leaves the client open.
+
+        Raises
+        ------
+        TypeError
+            If any other option is given.
+
+        Examples
+        --------
+        >>> with client.get_executor(retries=1) as executor:
+        ...     list(executor.map(abs, [-1, -2]))
+        [1, 2]
+        """
         from tidemill.client.executor import ClientExecutor
 
         self._require_open()
         return ClientExecutor(self._submitter, pure, named_options("get_executor", options))
 
-    def get(
-        self,
-        dsk: Any,
-        keys: Any,
-        *,
-        sync: bool = True,
-        asynchronous: bool | None = None,
-        **options: Any,
-    ) -> Any:
-        """The values of keys in a dask graph, in the same nested lists; or else their futures."""
-        self._require_open()
-        waiter = self._waiter(asynchronous) if sync else None
-        return libraries.dask_adapter().get(self, dsk, keys, waiter, options)
+    def deadline(self, when: Duration | datetime) -> Deadline:
+        """Give a deadline to the tasks that are submitted in a ``with`` block.
 
-    def compute(
-        self,
-        collections: Any,
-        sync: bool = False,
-        optimize_graph: bool = True,
-        *,
-        traverse: bool = True,
-        **options: Any,
-    ) -> Any:
-        """A future for a dask collection, or for each of a list; with ``sync``, their values."""
-        self._require_open()
-        adapter, waiter = libraries.dask_adapter(), self._waiter(None) if sync else None
-        return adapter.compute(self, collections, optimize_graph, traverse, waiter, options)
+        They then run on the cheapest pools, and in the cheapest hours, that still meet it. If
+        it cannot be met, you get a warning and they run as fast as they can. Leaving the block
+        does not wait for them. See "Deadlines" in the reference.
 
-    def persist(self, collections: Any, optimize_graph: bool = True, **options: Any) -> Any:
-        """Start on a dask collection, or a list of them, and return it backed by futures."""
-        self._require_open()
-        return libraries.dask_adapter().persist(self, collections, optimize_graph, options)
+        Parameters
+        ----------
+        when
+            A duration from now, in seconds or as text such as ``"2h"``, or a ``datetime``.
 
-    def run(
-        self,
-        function: Callable[..., Any],
-        /,
-        *args: Any,
-        workers: Any = None,
-        wait: bool = True,
-        nanny: bool = False,
-        on_error: str = "raise",
-        **kwargs: Any,
-    ) -> Any:
-        """Call a function once in each worker, beside its tasks. Returns results by address."""
-        if on_error not in ("raise", "return", "ignore"):
-            raise ValueError(f"on_error must be 'raise', 'return' or 'ignore', not {on_error!r}.")
-        if nanny:
-            raise NotImplementedError(_NO_NANNY)
-        pickled = pickled_call(function, args, kwargs, wait)
-        answer = self._ask(RunOnWorkers(pickled, worker_names(workers)))
-        return self._reply(answer, None, lambda reply: run_results(on_error, *reply))
+        Returns
+        -------
+        Deadline
+            A context manager, whose ``explain()`` gives the plan and the bill so far.
 
-    def deadline(self, when: Any) -> Deadline:
-        """Run what is submitted in this ``with`` block as cheaply as this deadline allows.
+        Raises
+        ------
+        ValueError
+            If ``when`` is not a duration or a time, or is more than a year away.
 
-        ``when`` is a duration such as ``"2h"``, or a ``datetime``. See docs/deadlines.md.
+        Examples
+        --------
+        >>> with client.deadline("10 minutes") as deadline:
+        ...     futures = client.map(abs, [-1, -2])
+        >>> client.gather(futures)
+        [1, 2]
+        >>> "deadline" in deadline.explain()
+        True
         """
         return Deadline(self, when)
 
-    def restart(self, timeout: Any = None, wait_for_workers: bool = True) -> Any:
-        """Cancel every future, and replace the workers' processes. Batch jobs are kept."""
-        self._require_open()
-        self._connection.share_dask_settings()
-        answer = self._ask(Restart(bool(wait_for_workers)))
-        read_sources_again()
-        seconds = _RESTART_TIMEOUTS * self._connection.timeout if timeout is None else timeout
-        return self._reply(answer, None, _raise_if, seconds, "the workers to come back")
-
-    def register_plugin(
-        self, plugin: Any, name: str | None = None, idempotent: bool | None = None
-    ) -> Any:
-        """Run ``plugin.setup(worker)`` in every worker, now and whenever one arrives."""
-        from tidemill.worker.task.setup.plugins import set_up
-
-        check_plugin(plugin)
-        name = name or getattr(plugin, "name", None)
-        name = str(name or f"{type(plugin).__name__}-{os.urandom(8).hex()}")
-        once = getattr(plugin, "idempotent", False) if idempotent is None else idempotent
-        call = pickled_call(set_up, (name, plugin))
-        answer = self._ask(SetUp(f"the plugin {name!r}", call, bool(once)))
-        return self._reply(answer, None, statuses)
-
-    def register_worker_plugin(
-        self, plugin: Any, name: str | None = None, nanny: bool | None = None
-    ) -> Any:
-        """dask's older name for ``register_plugin``."""
-        if nanny:
-            raise NotImplementedError(_NO_NANNY)
-        return self.register_plugin(plugin, name)
-
-    def unregister_worker_plugin(self, name: str) -> Any:
-        from tidemill.worker.task.setup.plugins import tear_down
-
-        def conclude(outcomes: dict[str, Any] | None) -> Any:
-            if outcomes is None:
-                raise ValueError(f"The worker plugin {name!r} does not exist.")
-            return statuses(outcomes)
-
-        answer = self._ask(TearDown(f"the plugin {name!r}", pickled_call(tear_down, (name,))))
-        return self._reply(answer, None, conclude)
-
-    def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
-        """Copy a file into every worker's ``local_directory``, and import it if it is code."""
-        from tidemill.worker.task.setup.uploads import receive
-
-        name, content = read_upload(filename, load)
-        call = pickled_call(receive, (name, content, load))
-        answer = self._ask(SetUp(f"the file {name!r}", call, False))
-        sources.uploaded[name] = xxh3_128_digest(content)
-        note_upload(self._session)
-        read_sources_again()
-        return self._reply(answer, None, lambda reply: statuses(reply, nbytes=len(content)))
-
-    def wait_for_workers(self, n_workers: int, timeout: Any = None) -> Any:
-        count = whole_number(n_workers, "n_workers")
-
-        answer = self._ask(WaitForWorkers(count))
-        return self._reply(answer, None, _raise_if, timeout, f"{count} workers")
-
-    def retire_workers(
-        self,
-        workers: Any = None,
-        close_workers: bool = True,
-        *,
-        names: Any = None,
-        n: int | None = None,
-    ) -> Any:
-        """Let workers finish, hand over their results and leave. By default, the idle ones."""
-        chosen = worker_names(names if workers is None else workers)
-        most = None if n is None else whole_number(n, "n")
-        return self._reply(self._ask(RetireWorkers(chosen, most)))
-
-    def scheduler_info(self, n_workers: int | None = None) -> Any:
-        """The scheduler's address and all its workers."""
-        scheduler = self._cluster._own_scheduler if self._cluster else None
-        if scheduler is not None and self._session.is_open and self._aio is running_loop():
-            return DoneDict(scheduler._info())  # As with dask, this form needs no ``await``.
-        answer = self._ask(SchedulerInfo())
-        return self._reply(answer, None, DoneDict)
-
-    def nthreads(self, workers: Any = None) -> Any:
-        return self._reply(self._ask(CountThreads(worker_names(workers))))
-
-    def who_has(self, futures: Any = None) -> Any:
-        """For each key, the workers that have its value at hand."""
-        keys = None if futures is None else [future.key for future in futures_in(futures)]
-        return self._reply(self._ask(WhoHas(keys)), None, lambda reply: _each(list, reply))
-
-    def processing(self, workers: Any = None) -> Any:
-        """For each worker, the keys that it is running or is about to."""
-        answer = self._ask(Processing(worker_names(workers)))
-        return self._reply(answer, None, lambda reply: _each(tuple, reply))
-
     def shutdown(self) -> Any:
-        """Close this client if it is still open, and then the scheduler and all its workers."""
+        """Close this client, and then the scheduler and all its workers.
+
+        ``close`` leaves a cluster running unless the client started it. This ends it in any
+        case, for every client that is connected to it.
+        """
         self._check_not_inherited()
         scheduler = self._connection.scheduler_service(self.asynchronous)
         services: list[Service] = [self] if scheduler is None else [self, scheduler]
@@ -425,6 +884,12 @@ class Client(Service):
         for service in services:
             service.close()
         return None
+
+    if TYPE_CHECKING:  # Awaiting a client gives it the asynchronous form.
+
+        def __await__(self) -> Generator[Any, None, Client[Async]]: ...  # type: ignore[override]
+
+        async def __aenter__(self) -> Client[Async]: ...  # type: ignore[override]
 
     def _repr_html_(self) -> str:
         from tidemill.client.views import client_html
@@ -436,36 +901,6 @@ class Client(Service):
         if session.ended or not session.identity:
             return f"<Client: {'closed' if session.ended else 'not connected yet'}>"
         return f"<Client: {session.identity['address']!r}>"
-
-    @property
-    def _cluster(self) -> Cluster | None:
-        return self._connection.cluster
-
-    def _require_open(self) -> None:
-        self._session.check_not_ended()
-        self._ensure_started()
-
-    def _waiter(self, asynchronous: bool | None, timeout: Any = None) -> Waiter:
-        return Waiter(bool(asynchronous) or self.asynchronous, timeout)
-
-    def _ask(self, question: Question[T]) -> concurrent.futures.Future[T]:
-        self._require_open()
-        return self._session.ask(question)
-
-    def _reply(
-        self,
-        answer: concurrent.futures.Future[Any],
-        asynchronous: bool | None = None,
-        convert: Callable[[Any], Any] = lambda reply: reply,
-        timeout: Any = None,
-        what: str = "the scheduler",
-    ) -> Any:
-        waiter = self._waiter(asynchronous, timeout)
-
-        async def converted() -> Any:
-            return convert(await waiter.answer(answer, what))
-
-        return waiter.run(converted())
 
     def _spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         if self._aio is not None:
@@ -511,12 +946,3 @@ async def _close_in_turn(services: list[Service]) -> None:
     for service in services:
         service._asynchronous = True
         await service.close()
-
-
-def _raise_if(breakdown: str) -> None:
-    if breakdown:
-        raise RuntimeError(breakdown)
-
-
-def _each(convert: Callable[[Any], Any], mapping: dict[Any, Any]) -> dict[Any, Any]:
-    return {key: convert(value) for key, value in mapping.items()}

@@ -3,13 +3,51 @@
 from typing import Any
 
 from tidemill.client.client import Client, default_clients
+from tidemill.client.hints import Duration
 from tidemill.protocol.connections.client import Nested
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.worker.task.context import WorkerContext, current, refuse_on_a_rank
 
 
-def get_client(address: str | None = None, timeout: Any = None) -> Client:
-    """In a task, a client of the task's cluster. Elsewhere, the default client."""
+def get_client(address: str | None = None, timeout: Duration | None = None) -> Client:
+    """Return a client of the task's own cluster, or outside a task, the default client.
+
+    This lets a task submit more tasks. While it waits for them it gives up its place on the
+    worker, so they can run even if every worker is busy. The default client is the newest one
+    that is still open.
+
+    In an ``async def`` task the client is asynchronous. Write ``await get_client()`` there, and
+    a type checker knows it too.
+
+    Parameters
+    ----------
+    address
+        The address of a scheduler, to get a client of that one instead. If none is open, a new
+        one connects.
+    timeout
+        How long a new client keeps trying to connect. The default is the setting
+        ``comm.timeouts.connect`` (30 s).
+
+    Returns
+    -------
+    Client
+        The client. The tasks of a worker share one, so do not close it in a task.
+
+    Raises
+    ------
+    ValueError
+        If there is no client and no address, as in a function that runs on MPI ranks.
+
+    Examples
+    --------
+    >>> def fibonacci(n):
+    ...     if n < 2:
+    ...         return n
+    ...     client = get_client()
+    ...     return sum(client.gather(client.map(fibonacci, [n - 1, n - 2])))
+    >>> client.submit(fibonacci, 6).result()
+    8
+    """
     worker = current.worker
     if worker is not None and (address is None or _same_port(address, worker._scheduler_address)):
         return _client_of(worker, timeout)

@@ -8,10 +8,11 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, overload
 
 from tidemill.client.future import Future, value_of
+from tidemill.client.hints import T
 from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.session import INHERITED_FUTURE
 from tidemill.client.session.waiting import Waiter, yield_slot
@@ -24,7 +25,13 @@ _executors: weakref.WeakSet[ClientExecutor] = weakref.WeakSet()
 
 
 class ClientExecutor(concurrent.futures.Executor):
-    """Its futures are pending until they are done, so cancelling also stops a running task."""
+    """A ``concurrent.futures.Executor`` whose calls run on a cluster.
+
+    ``Client.get_executor`` returns one. Its futures are the standard library's, so they work
+    with ``concurrent.futures.wait`` and ``loop.run_in_executor``, and results come to your
+    program as soon as they exist. A future counts as pending until it is done, so ``running()``
+    is never true, and ``cancel()`` also stops a task that has started.
+    """
 
     def __init__(self, submitter: Submitter, pure: bool, options: tuple[Any, ...]) -> None:
         self._submitter = submitter
@@ -39,7 +46,36 @@ class ClientExecutor(concurrent.futures.Executor):
         weakref.finalize(self, self._callbacks.stop).atexit = False
         _executors.add(self)
 
+    @overload
+    def submit(
+        self, fn: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **kwargs: Any
+    ) -> concurrent.futures.Future[T]: ...
+    @overload
+    def submit(
+        self, fn: Callable[..., T], /, *args: Any, **kwargs: Any
+    ) -> concurrent.futures.Future[T]: ...
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> _Standard:
+        """Run ``fn(*args, **kwargs)`` on a worker.
+
+        Parameters
+        ----------
+        fn
+            The function to call, which may be ``async def``.
+        *args
+            Its positional arguments.
+        **kwargs
+            Its keywords. None of them is taken for an option of the task.
+
+        Returns
+        -------
+        concurrent.futures.Future
+            The call's future.
+
+        Raises
+        ------
+        RuntimeError
+            If the executor has been shut down, or its client is closed.
+        """
         with self._lock:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
@@ -48,7 +84,13 @@ class ClientExecutor(concurrent.futures.Executor):
             return self.adopt(future)
 
     def adopt(self, future: Future) -> _Standard:
-        """A standard future that takes over from one of the client's."""
+        """Return a standard future that takes over from one of the client's.
+
+        Parameters
+        ----------
+        future
+            A future of this executor's client. It is released once its result has been fetched.
+        """
         yield_slot()  # A task's wait for a standard future cannot be seen.
         loop = running_loop()
         is_on_loop = loop is not None and loop is self._client._aio
@@ -59,6 +101,21 @@ class ClientExecutor(concurrent.futures.Executor):
         return standard
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls. The client stays open.
+
+        Parameters
+        ----------
+        wait
+            Whether to return only once all its futures are done. It does by default.
+        cancel_futures
+            Pass True to cancel the calls that have not started. On the event loop of an
+            asynchronous client, this stops the running ones too.
+
+        Raises
+        ------
+        RuntimeError
+            If waiting would block the event loop of an asynchronous client.
+        """
         with self._lock:
             self._is_shut_down = True
         can_block = running_loop() is not self._client._aio
@@ -75,12 +132,19 @@ class ClientExecutor(concurrent.futures.Executor):
             concurrent.futures.wait(unfinished)
 
     def cancel_all(self, spare: set[Any]) -> None:
+        """Cancel the executor's unfinished calls, including those that are running.
+
+        Parameters
+        ----------
+        spare
+            The keys of tasks to leave alone.
+        """
         # The last first, so that the slot of a cancelled task does not start another.
         for standard, future in reversed(self._unfinished.copy().items()):
             if future.key not in spare and not future.done():
                 standard.cancel()
 
-    def disown(self) -> None:
+    def _disown(self) -> None:
         """In a forked child, fail its futures without running the parent's callbacks."""
         self._lock = threading.RLock()
         while self._unfinished:
@@ -149,7 +213,7 @@ class _OnLoop(_Standard):
 
 def _disown_all() -> None:
     for executor in list(_executors):
-        executor.disown()
+        executor._disown()
 
 
 os.register_at_fork(after_in_child=_disown_all)

@@ -6,10 +6,11 @@ import contextlib
 import importlib
 import pickle
 import threading
-from collections.abc import Callable, Collection, Generator, Sequence
-from types import TracebackType
-from typing import Any
+from collections.abc import Callable, Collection, Coroutine, Generator, Sequence
+from types import GenericAlias, TracebackType
+from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
+from tidemill.client.hints import Async, Blocking, Duration, Form, T, T_co
 from tidemill.client.interface import ClientInterface
 from tidemill.client.session import bulk
 from tidemill.client.session.states import (
@@ -33,6 +34,9 @@ from tidemill.protocol.pickling import carried, input_value
 from tidemill.protocol.storage.blobs import read_blob
 from tidemill.worker.task.context import get_worker
 
+if TYPE_CHECKING:
+    from tidemill import Client
+
 
 class _Pickling(threading.local):
     # While a task's arguments are pickled: the futures found so far, each with its index.
@@ -48,8 +52,43 @@ pickling = _Pickling()
 _reading = _Reading()
 
 
-class Future:
-    """The result stays in the cluster until the last future of its key is dropped or released."""
+class Future(Generic[T_co, Form]):
+    """A result that is in the cluster, or will be.
+
+    ``submit``, ``map``, ``shell`` and ``scatter`` return futures. Get the value with
+    ``future.result()`` or ``await future``, or pass the future to another task, which gets the
+    value without it passing through your program.
+
+    The cluster keeps a result until the last future of its key is dropped or released.
+
+    Parameters
+    ----------
+    key
+        The key of a task that the cluster already has. You seldom need to build a future.
+    client
+        The client that is to hold it. The default is what ``get_client()`` returns.
+
+    Attributes
+    ----------
+    key
+        The task's name: a string, unless you chose another kind of key.
+    client
+        The client that this future belongs to.
+
+    Notes
+    -----
+    In annotations, ``Future[int]`` is a future of an integer, from a client of either form, and
+    ``await future`` gives ``int``. A type checker takes its ``result()`` for a blocking call.
+    To await ``result()`` on an annotated future, write ``Future[int, Literal["async"]]``.
+
+    Examples
+    --------
+    >>> future = client.submit(pow, 2, 10)
+    >>> future.result()
+    1024
+    >>> future
+    <Future: finished, key: pow-...>
+    """
 
     __slots__ = ("__weakref__", "_held", "_state", "client", "key")
 
@@ -60,14 +99,17 @@ class Future:
         if _state is None or client is None:
             client = client or _default_client()
             _state = client._session.want(key)
-        self.key = _state.key
-        self.client = client
+        self.key: Any = _state.key  # Typed as a Key, the usual string would need a check.
+        self.client: Client[Form] | Any = client
         self._state = _state
         self._held = True
 
     @property
     def status(self) -> str:
-        """``"pending"``, ``"finished"``, ``"error"`` or ``"cancelled"``."""
+        """One of ``"pending"``, ``"finished"``, ``"error"`` and ``"cancelled"``.
+
+        A task is pending both while it waits and while it runs. ``explain()`` says which.
+        """
         status = self._state.status
         if status is IS_PENDING:
             yield_slot()  # A task that polls is waiting, too.
@@ -89,42 +131,196 @@ class Future:
 
     @property
     def outputs(self) -> _Outputs:
-        """For a command: ``future.outputs[name]`` can be an input of another command."""
+        """The files that a command writes, by name, for use in other tasks.
+
+        ``future.outputs[name]`` can be an input of another command, or an argument of a
+        function, which gets it as a ``File``. It does not wait for the command. To learn where
+        the files were published, use ``future.result().outputs``.
+        """
         return _Outputs(self)
 
     def done(self) -> bool:
+        """Return whether the task has finished, failed or been cancelled. This does not wait."""
         return self.status is not IS_PENDING
 
     def cancelled(self) -> bool:
+        """Return whether the future has been cancelled."""
         return self._state.status is IS_CANCELLED
 
-    def result(self, timeout: Any = None) -> Any:
+    @overload
+    def result(self: Future[T, Blocking], timeout: Duration | None = None) -> T: ...
+    @overload
+    def result(
+        self: Future[T, Async], timeout: Duration | None = None
+    ) -> Coroutine[Any, Any, T]: ...
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the task, and return its result.
+
+        With an asynchronous client, await this call, or just the future.
+
+        Parameters
+        ----------
+        timeout
+            How long to wait, in seconds or as text such as ``"5 minutes"``. By default there is
+            no limit. The task goes on after a timeout.
+
+        Returns
+        -------
+        object
+            A copy of what the task returned.
+
+        Raises
+        ------
+        Exception
+            Whatever the task, or a task that it depends on, raised. It has the worker's
+            traceback.
+        TimeoutError
+            If the timeout passes first, or the task ran out of its ``walltime``.
+        CancelledError
+            If the task or one of its inputs was cancelled, or the client or cluster closed.
+        KilledWorker
+            If the task kept crashing its workers.
+        Unschedulable
+            If no worker of the cluster can ever meet the task's ``resources``.
+        TypeError
+            If the function, an argument or the result cannot be pickled or unpickled.
+
+        Examples
+        --------
+        >>> client.submit(divmod, 7, 2).result(timeout="1 minute")
+        (3, 1)
+        >>> client.submit(int, "seven").result()
+        Traceback (most recent call last):
+        ValueError: invalid literal for int() with base 10: 'seven'
+        """
         waiter = Waiter(self.client.asynchronous, timeout)
         return waiter.run(value_of(self, waiter))
 
-    def exception(self, timeout: Any = None) -> Any:
+    @overload
+    def exception(
+        self: Future[Any, Blocking], timeout: Duration | None = None
+    ) -> BaseException | None: ...
+    @overload
+    def exception(
+        self: Future[Any, Async], timeout: Duration | None = None
+    ) -> Coroutine[Any, Any, BaseException | None]: ...
+    def exception(self, timeout: Duration | None = None) -> Any:
+        """Wait for the task, and return its exception, or None if it succeeded.
+
+        Parameters
+        ----------
+        timeout
+            How long to wait, in seconds or as text such as ``"5 minutes"``. By default there is
+            no limit. The task goes on after a timeout.
+
+        Raises
+        ------
+        TimeoutError
+            If the timeout passes first.
+        CancelledError
+            If the future was cancelled.
+
+        Examples
+        --------
+        >>> client.submit(divmod, 1, 0).exception()
+        ZeroDivisionError(...)
+        """
         waiter = Waiter(self.client.asynchronous, timeout)
         return waiter.run(exception_of(self, waiter))
 
-    def traceback(self, timeout: Any = None) -> Any:
+    @overload
+    def traceback(
+        self: Future[Any, Blocking], timeout: Duration | None = None
+    ) -> TracebackType | None: ...
+    @overload
+    def traceback(
+        self: Future[Any, Async], timeout: Duration | None = None
+    ) -> Coroutine[Any, Any, TracebackType | None]: ...
+    def traceback(self, timeout: Duration | None = None) -> Any:
+        """Wait for the task, and return its exception's traceback, or None if it succeeded.
+
+        The traceback shows the frames on the worker. Print it with ``traceback.print_tb``.
+
+        Parameters
+        ----------
+        timeout
+            How long to wait, in seconds or as text such as ``"5 minutes"``. By default there is
+            no limit. The task goes on after a timeout.
+
+        Raises
+        ------
+        TimeoutError
+            If the timeout passes first.
+        CancelledError
+            If the future was cancelled.
+        """
         waiter = Waiter(self.client.asynchronous, timeout)
         return waiter.run(_traceback_of(self, waiter))
 
     def cancel(self, reason: str | None = None, msg: str | None = None, **options: Any) -> Any:
+        """Cancel this future, and the tasks that depend on it.
+
+        If the task is running it is stopped, unless another client still wants its result.
+
+        Parameters
+        ----------
+        reason
+            Words to put in the message of the ``CancelledError``.
+        msg
+            More words for that message, which follow ``reason``.
+        **options
+            ``force`` and ``asynchronous``, as for ``Client.cancel``.
+        """
         return self.client.cancel([self], reason=reason, msg=msg, **options)
 
     def retry(self, **options: Any) -> Any:
+        """Run the task again if it failed, together with the failed tasks that it depends on.
+
+        Parameters
+        ----------
+        **options
+            ``asynchronous``, as for ``Client.retry``.
+        """
         return self.client.retry([self], **options)
 
     def explain(self) -> Any:
-        """Say in plain sentences where the task is, and why it is not running if it is not."""
+        """Say in plain sentences where the task is, and if it is not running, why not.
+
+        Returns
+        -------
+        str
+            The explanation. With an asynchronous client, await it.
+        """
         return self.client._reply(self.client._ask(ExplainTask(self.key)), None, Explanation)
 
-    def add_done_callback(self, fn: Callable[[Future], object]) -> None:
-        """Call ``fn(future)`` in a thread of the client's once it is done, however that is."""
+    def add_done_callback(self, fn: Callable[[Self], object]) -> None:
+        """Have ``fn(future)`` called once the task has finished, failed or been cancelled.
+
+        The callbacks of a client run one after another in a thread of their own, so a slow one
+        holds up the others. An exception in a callback is logged.
+
+        Parameters
+        ----------
+        fn
+            A function that takes this future. An ``async def`` function runs on the client's
+            event loop.
+
+        Examples
+        --------
+        >>> import queue
+        >>> finished = queue.Queue()
+        >>> client.submit(abs, -1).add_done_callback(finished.put)
+        >>> finished.get().result()
+        1
+        """
         self.client._callbacks.add(self._state, fn, self)
 
     def release(self) -> None:
+        """Give up this future's claim on the result, as dropping the future would.
+
+        Once no other future or task needs the result, it is freed. A task that has not started
+        then never runs, but a running one goes on to its end. ``cancel`` stops it.
+        """
         if self._held:
             self._held = False
             session = self.client._session
@@ -134,7 +330,10 @@ class Future:
 
     __del__ = release
 
-    def __await__(self) -> Generator[Any, None, Any]:
+    if not TYPE_CHECKING:  # Before Python 3.13, Generic would refuse ``Future[int]``.
+        __class_getitem__ = classmethod(GenericAlias)
+
+    def __await__(self) -> Generator[Any, None, T_co]:
         return value_of(self, Waiter(asynchronous=True)).__await__()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -26,10 +26,34 @@ class Command(NamedTuple):
 
 @dataclass(frozen=True)
 class CommandResult:
+    """The result of a command that ``client.shell`` ran with success.
+
+    Parameters
+    ----------
+    returncode
+        The exit status. It is 0, since any other raises ``CommandFailed``.
+    stdout
+        The last 8 KiB of the standard output, as text. To keep all of it, give ``stdout=`` to
+        ``shell``.
+    stderr
+        The last 8 KiB of the standard error, as text.
+    outputs
+        The path or URL at which each output was published, by its name.
+
+    Examples
+    --------
+    >>> result = client.shell("echo 42 > answer; printf done", outputs=["answer"]).result()
+    >>> result.returncode, result.stdout
+    (0, 'done')
+    >>> from pathlib import Path
+    >>> Path(result.outputs["answer"]).read_text().strip()
+    '42'
+    """
+
     returncode: int
-    stdout: str  # The end of it.
+    stdout: str
     stderr: str
-    outputs: dict[str, str] = field(default_factory=dict)  # Where each was published.
+    outputs: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         outputs = {name: without_credentials(place) for name, place in self.outputs.items()}
@@ -57,7 +81,31 @@ def _as_file(result: Any, name: str) -> File:
 
 
 class CommandFailed(Exception):
-    """A program ended with a status other than zero. A negative one is a signal's number."""
+    """A command ended with an exit status other than 0.
+
+    A function that runs on MPI ranks also raises this if one of its ranks exits or crashes. The
+    first four parameters are attributes too.
+
+    Parameters
+    ----------
+    command
+        The command as text, shortened if it is long.
+    returncode
+        The exit status. It is 127 if the program was not found. If a signal killed the program,
+        it is minus the signal's number.
+    stdout
+        The last 8 KiB of the standard output, as text.
+    stderr
+        The last 8 KiB of the standard error, as text. The message quotes the end of it.
+    remark
+        A further sentence for the message, such as where the task's directory has been kept.
+
+    Examples
+    --------
+    >>> error = client.shell("printf 'no input' >&2; exit 3").exception()
+    >>> error.returncode, error.stderr
+    (3, 'no input')
+    """
 
     def __init__(
         self, command: str, returncode: int, stdout: str = "", stderr: str = "", remark: str = ""

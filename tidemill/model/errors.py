@@ -11,7 +11,24 @@ class FutureCancelledError(CancelledError):
 
 
 class KilledWorker(Exception):
-    """A task was running each time that its worker died, more often than is allowed."""
+    """A task kept crashing the workers that ran it.
+
+    If a worker dies, Tidemill runs its tasks again, and alone if it cannot tell which is to
+    blame. After a task's fourth crash its future raises this. The setting
+    ``scheduler.allowed-failures`` changes that number. The usual causes are a lack of memory and
+    a fault in compiled code. The last three parameters are attributes too.
+
+    Parameters
+    ----------
+    message
+        How the last worker died, with the memory that it was using and the last that it printed.
+    task
+        The task's key.
+    last_worker
+        The address of the last worker that died.
+    allowed_failures
+        How many crashes were allowed.
+    """
 
     def __init__(
         self, message: str, task: object = None, last_worker: str = "", allowed_failures: int = 0
@@ -23,7 +40,16 @@ class KilledWorker(Exception):
 
 
 class Unschedulable(Exception):
-    """A task needs something that no worker of the cluster can ever offer."""
+    """A task needs something that no worker of the cluster can ever offer.
+
+    Its future raises this at once, rather than wait for ever. The message names the need and
+    the most that is on offer. Ask for less in ``resources=``, or add a pool of larger workers.
+
+    Examples
+    --------
+    >>> client.submit(abs, -1, resources={"licence": 1}).exception()
+    Unschedulable(...licence=1...)
+    """
 
 
 class SerializationError(TypeError, pickle.PicklingError):
@@ -39,4 +65,12 @@ class ProtocolError(ConnectionError):
 
 
 class StagingError(OSError):
-    """A task's input could not be fetched, or its output is missing or could not be published."""
+    """A task's input could not be fetched, or its output is missing or could not be published.
+
+    It counts as a failure of the task, so ``retries=`` applies to it.
+
+    Examples
+    --------
+    >>> client.shell("true", outputs=["forgotten.txt"]).exception()
+    StagingError(...forgotten.txt...)
+    """

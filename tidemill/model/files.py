@@ -23,9 +23,43 @@ file_tracker = _FileTracker()
 
 
 class File(os.PathLike[str]):
-    """A path or URL as a task's argument. In the task it is the path of a local copy.
+    """A file that a function reads or writes, which Tidemill copies to or from its worker.
 
-    With ``output=True`` the task writes that path, and the file is published if it succeeds.
+    Pass it anywhere in a task's arguments. In the task it stands for the path of a local copy,
+    so give it to ``open`` or ``Path``. The worker need not share your file system. If the size
+    or the time of change of an input differs, the call counts as a new task, and runs again.
+    See "Programs" in the reference.
+
+    Parameters
+    ----------
+    location
+        The path of a file or folder on the scheduler's machine, which is normally yours, or a
+        URL. A URL other than ``file``, ``http`` or ``https`` needs the package fsspec.
+    output
+        Pass True for a file that the task writes. It appears at ``location``, whole, only if the
+        task succeeds. By default the file is an input.
+
+    Attributes
+    ----------
+    location
+        The absolute path or the URL.
+    output
+        Whether the task writes it.
+
+    Raises
+    ------
+    ValueError
+        If ``location`` is not a path or a URL.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> def shout(source, target):
+    ...     Path(target).write_text(Path(source).read_text().upper())
+    >>> _ = Path("in.txt").write_text("quiet")
+    >>> client.submit(shout, File("in.txt"), File("out.txt", output=True)).result()
+    >>> Path("out.txt").read_text()
+    'QUIET'
     """
 
     __slots__ = ("_copy", "location", "output")

@@ -4,6 +4,18 @@ import enum
 
 
 class Status(enum.Enum):
+    """Where a cluster, scheduler or worker is in its life.
+
+    It goes from ``created`` through ``starting``, ``running`` and ``closing`` to ``closed``. If
+    it could not start, it ends as ``failed``. The ``status`` of a client or of a future is a
+    plain string instead.
+
+    Examples
+    --------
+    >>> client.cluster.status is Status.running
+    True
+    """
+
     created = "created"
     starting = "starting"
     running = "running"

@@ -15,6 +15,7 @@ class Server(LifeCycle):
 
     @property
     def status(self) -> Status:
+        """Where it is in its life, as a ``Status``."""
         return self._status
 
     @status.setter
@@ -22,6 +23,13 @@ class Server(LifeCycle):
         self._status = status
 
     async def start(self) -> Self:
+        """Start it, and return it once it runs. Awaiting it, or ``async with``, does the same.
+
+        Raises
+        ------
+        RuntimeError
+            If it was closed before it had started.
+        """
         if self._start_task is None:
             if self._is_ending:
                 raise RuntimeError(f"This {type(self).__name__} is closed. Start a new one.")
@@ -35,6 +43,7 @@ class Server(LifeCycle):
         return self
 
     async def close(self) -> None:
+        """Close it, and return once it has closed. It is safe to close it twice."""
         while not self._has_closed.is_set():
             await asyncio.wait([closing := self._close_soon()])
             if not closing.cancelled():

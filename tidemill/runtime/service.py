@@ -76,7 +76,7 @@ class Service(LifeCycle):
 
     @property
     def asynchronous(self) -> bool:
-        """Whether methods called from here return awaitables rather than block."""
+        """Whether its methods, called from here, return awaitables rather than block."""
         here = running_loop()
         if here is not None:
             return self._asynchronous or here is self._aio
@@ -84,6 +84,7 @@ class Service(LifeCycle):
 
     @property
     def loop(self) -> IOLoop:
+        """The Tornado ``IOLoop`` that it runs on. Its ``asyncio_loop`` is the asyncio loop."""
         self._check_not_inherited()
         self._ensure_started()
         assert self._io_loop is not None
@@ -97,7 +98,32 @@ class Service(LifeCycle):
         callback_timeout: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Run a coroutine function on the loop: block for its result, or return an awaitable."""
+        """Call a function on the event loop that this runs on, and wait for the result.
+
+        Parameters
+        ----------
+        func
+            A coroutine function, or a plain function that does not block.
+        *args
+            Its positional arguments.
+        asynchronous
+            Pass True to get an awaitable in the blocking form too.
+        callback_timeout
+            How long to wait, in seconds or as text such as ``"1 minute"``. By default there is
+            no limit.
+        **kwargs
+            Every other keyword goes to ``func``.
+
+        Returns
+        -------
+        object
+            The function's result, or in the asynchronous form an awaitable of it.
+
+        Raises
+        ------
+        TimeoutError
+            If the timeout passes first. The coroutine is then cancelled.
+        """
         timeout = timeout_seconds(callback_timeout)
 
         async def call() -> Any:
@@ -115,6 +141,23 @@ class Service(LifeCycle):
         return self._deliver(asyncio.run_coroutine_threadsafe(call(), self._aio), asynchronous)
 
     def close(self, timeout: Any = None) -> Any:
+        """Close it, as leaving its ``with`` block does. In the asynchronous form, await this.
+
+        Closing a cluster ends its workers and batch jobs. Closing a client cancels its pending
+        futures, and closes its cluster only if the client started that. It is safe to close
+        either twice, and whatever is still open when your program ends is closed then.
+
+        Parameters
+        ----------
+        timeout
+            How long to wait, in seconds or as text such as ``"1 minute"``. By default there is
+            no limit.
+
+        Raises
+        ------
+        TimeoutError
+            If it has not closed in time. It goes on closing.
+        """
         if self._is_inherited:  # A child that leaves a ``with`` block leaves it to its parent.
             return Done() if self.asynchronous else None
         closing = self._begin_close()

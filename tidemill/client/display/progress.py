@@ -30,10 +30,40 @@ _background = Background(logger)
 def progress(
     *futures: Any, notebook: bool | None = None, multi: bool = True, **options: Any
 ) -> Any:
-    """Show a bar for each kind of task among these futures, or without ``multi`` one for all.
+    """Show live progress bars for futures.
 
-    In a notebook, and with an asynchronous client, it returns at once, and awaiting what it returns
-    waits for the futures. With a blocking client in a terminal it returns when they are done.
+    In a terminal, with a blocking client, this returns when the futures are done. In a notebook,
+    or with an asynchronous client, it returns at once and the bars go on moving. Tasks that
+    fail or are cancelled are counted, and raise nothing here.
+
+    Parameters
+    ----------
+    *futures
+        Futures, any collections of them, or persisted dask collections.
+    notebook
+        Whether to draw the bars in a notebook's cell rather than as text. By default Tidemill
+        finds out where it is running.
+    multi
+        By default each kind of task has a bar. Pass False for one bar in all.
+    **options
+        dask's ``complete``, ``interval``, ``width``, ``scheduler`` and ``group_by`` are accepted
+        and have no effect.
+
+    Returns
+    -------
+    awaitable or None
+        Where it returns at once, you can await what it returns to wait for the futures.
+
+    Raises
+    ------
+    TypeError
+        If it is given something that holds no futures, such as their results.
+
+    Examples
+    --------
+    >>> futures = client.map(abs, range(100))
+    >>> progress(futures)
+    abs ...100...
     """
     check_foreign_options("progress", options, _HARMLESS, ())
     found = futures_in(futures[0] if len(futures) == 1 else futures)

@@ -275,12 +275,12 @@ class _Walk:
 
     def _definition(self, definition: Any) -> bytes:
         home = provenance.home_of(definition)
-        parts = [self.digest(definition.__qualname__)]
         if home is not None and first_release.is_tidemills(home.__name__):
             self.modules.add("tidemill")
-            module = first_release.home_of(home.__name__, definition.__qualname__)
-            parts.append(self._items(b"module", (module, first_release.VERSION)))
-            return _join(b"definition", parts)
+            name = first_release.name_of(definition.__qualname__)
+            module = (first_release.home_of(home.__name__, name), first_release.VERSION)
+            return _join(b"definition", [self.digest(name), self._items(b"module", module)])
+        parts = [self.digest(definition.__qualname__)]
         if home is not None:
             parts.append(self.digest(home))
         if isinstance(definition, FunctionType):

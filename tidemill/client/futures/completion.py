@@ -1,11 +1,14 @@
 """Waiting for several futures: ``wait``, ``as_completed`` and ``fire_and_forget``."""
 
+from __future__ import annotations
+
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Generator, Iterable
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, overload
 
 from tidemill.client.future import Future, exception_of, value_of
 from tidemill.client.futures.nesting import futures_in
+from tidemill.client.hints import Duration, Form, T, T_co
 from tidemill.client.session.states import (
     IS_CANCELLED,
     IS_ERROR,
@@ -20,19 +23,74 @@ from tidemill.protocol.connections.client import FireAndForget
 from tidemill.protocol.failures import raisable
 from tidemill.runtime.loops import running_loop
 
+F = TypeVar("F", bound=Future)
 
-class DoneAndNotDoneFutures(NamedTuple):
-    done: set[Future]
-    not_done: set[Future]
 
-    def __await__(self) -> Any:
+class DoneAndNotDoneFutures(NamedTuple, Generic[F]):
+    """What ``wait`` returns.
+
+    Attributes
+    ----------
+    done
+        The set of futures that have finished or failed.
+    not_done
+        The set of futures that are still pending.
+    """
+
+    done: set[F]
+    not_done: set[F]
+
+    def __await__(self) -> Generator[Any, None, Self]:
         """An empty wait cannot tell which form its caller uses, so its result serves both."""
         yield from ()
         return self
 
 
-def wait(fs: Any, timeout: Any = None, return_when: str = "ALL_COMPLETED") -> Any:
-    """Wait until all the futures are done, or the first is. Returns ``(done, not_done)``."""
+@overload
+def wait(
+    fs: F | Iterable[F], timeout: Duration | None = None, return_when: str = "ALL_COMPLETED"
+) -> DoneAndNotDoneFutures[F]: ...
+@overload
+def wait(
+    fs: object, timeout: Duration | None = None, return_when: str = "ALL_COMPLETED"
+) -> DoneAndNotDoneFutures[Future]: ...
+def wait(fs: Any, timeout: Duration | None = None, return_when: str = "ALL_COMPLETED") -> Any:
+    """Wait until futures are done, without fetching their results.
+
+    A task that failed counts as done, and its exception is not raised here. With an
+    asynchronous client, await this call.
+
+    Parameters
+    ----------
+    fs
+        A future, any collection of futures, or a persisted dask collection.
+    timeout
+        How long to wait, in seconds or as text such as ``"5 minutes"``. By default there is no
+        limit.
+    return_when
+        ``"ALL_COMPLETED"``, the default, or ``"FIRST_COMPLETED"``.
+
+    Returns
+    -------
+    tuple
+        A named tuple of two sets of futures, ``done`` and ``not_done``.
+
+    Raises
+    ------
+    TimeoutError
+        If the timeout passes first. The tasks go on.
+    CancelledError
+        If one of the futures was cancelled.
+    NotImplementedError
+        If ``return_when`` is anything else, such as ``"FIRST_EXCEPTION"``.
+
+    Examples
+    --------
+    >>> futures = client.map(divmod, [1, 1], [1, 0])
+    >>> done, not_done = wait(futures)
+    >>> [future.status for future in futures]
+    ['finished', 'error']
+    """
     if return_when not in ("ALL_COMPLETED", "FIRST_COMPLETED"):
         raise NotImplementedError("return_when must be 'ALL_COMPLETED' or 'FIRST_COMPLETED'.")
     futures = futures_in(fs)
@@ -40,7 +98,9 @@ def wait(fs: Any, timeout: Any = None, return_when: str = "ALL_COMPLETED") -> An
     return waiter.run(_wait(futures, return_when == "FIRST_COMPLETED", waiter))
 
 
-async def _wait(futures: list[Future], first: bool, waiter: Waiter) -> DoneAndNotDoneFutures:
+async def _wait(
+    futures: list[Future], first: bool, waiter: Waiter
+) -> DoneAndNotDoneFutures[Future]:
     await waiter.futures(futures, first=first)
     for future in futures:
         if future._state.status is IS_ERROR:
@@ -52,14 +112,103 @@ async def _wait(futures: list[Future], first: bool, waiter: Waiter) -> DoneAndNo
 
 
 def fire_and_forget(obj: Any) -> None:
-    """Run these futures' tasks even if the futures are dropped or their client closes."""
+    """Have tasks run even if their futures are dropped, or their client closes.
+
+    Tidemill normally skips a task whose result nobody wants. Use this for one that you run for
+    its effect, such as writing a file. The cluster must stay open until the task has run, and a
+    client that started its own cluster closes that too.
+
+    Parameters
+    ----------
+    obj
+        A future, or any collection of futures.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> fire_and_forget(client.submit(Path("marker").absolute().touch))
+    """
     for future in futures_in(obj):
         future.client._session.outbox.send(FireAndForget([future.key]))
 
 
-class as_completed:
-    """Yields futures as they finish, with ``for`` or ``async for``. More may be added meanwhile."""
+class as_completed(Generic[T_co]):
+    """Iterate over futures in the order in which they finish.
 
+    Use ``for`` with a blocking client, and ``async for`` with an asynchronous one. You can add
+    more futures as you go, and the loop ends when none is left.
+
+    Parameters
+    ----------
+    futures
+        The futures to begin with. By default there are none.
+    loop
+        Accepted for dask's sake. It has no effect.
+    with_results
+        Pass True to get ``(future, result)`` pairs instead of futures. A cancelled future has
+        its ``CancelledError`` in place of a result, which a type checker cannot know.
+    raise_errors
+        With ``with_results``, a failed task raises its exception from the loop. Pass False to
+        get ``(type, exception, traceback)`` in place of its result instead.
+    timeout
+        How long the whole iteration may take, counted from this call, in seconds or as text
+        such as ``"5 minutes"``. By default there is no limit.
+
+    Raises
+    ------
+    TimeoutError
+        From the loop, if it would have to wait beyond the timeout.
+
+    Examples
+    --------
+    >>> futures = client.map(abs, [-1, -2, -3])
+    >>> sorted(future.result() for future in as_completed(futures))
+    [1, 2, 3]
+
+    Here each result decides whether there is more to do:
+
+    >>> def halve(n):
+    ...     return n // 2
+    >>> running = as_completed([client.submit(halve, 8)], with_results=True)
+    >>> for future, n in running:
+    ...     print(n)
+    ...     if n > 1:
+    ...         running.add(client.submit(halve, n))
+    4
+    2
+    1
+    """
+
+    @overload
+    def __init__(
+        self: as_completed[Future[T, Form]],
+        futures: Iterable[Future[T, Form]] | None = None,
+        loop: Any = None,
+        with_results: Literal[False] = False,
+        raise_errors: bool = True,
+        *,
+        timeout: Duration | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: as_completed[tuple[Future[T, Form], T]],
+        futures: Iterable[Future[T, Form]] | None = None,
+        loop: Any = None,
+        *,
+        with_results: Literal[True],
+        raise_errors: Literal[True] = True,
+        timeout: Duration | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: as_completed[Any],
+        futures: Iterable[Future] | None = None,
+        loop: Any = None,
+        with_results: bool = False,
+        raise_errors: bool = True,
+        *,
+        timeout: Duration | None = None,
+    ) -> None: ...
     def __init__(
         self,
         futures: Iterable[Future] | None = None,
@@ -67,7 +216,7 @@ class as_completed:
         with_results: bool = False,
         raise_errors: bool = True,
         *,
-        timeout: Any = None,
+        timeout: Duration | None = None,
     ) -> None:
         self._with_results = with_results
         self._raise_errors = raise_errors
@@ -80,10 +229,29 @@ class as_completed:
         self.update(() if futures is None else futures)
 
     def update(self, futures: Iterable[Future]) -> None:
+        """Add several futures, also while a loop is iterating.
+
+        Parameters
+        ----------
+        futures
+            An iterable of futures.
+        """
         for future in futures:
             self.add(future)
 
     def add(self, future: Future) -> None:
+        """Add a future, also while a loop is iterating. Any thread may do so.
+
+        Parameters
+        ----------
+        future
+            The future. If you add it twice, it is yielded twice.
+
+        Raises
+        ------
+        TypeError
+            If it is not a Tidemill future.
+        """
         if not isinstance(future, Future):
             raise TypeError(f"as_completed takes futures, not {future!r}.")
         with LOCK:
@@ -93,39 +261,63 @@ class as_completed:
                 future._state.watch(self._watcher)
 
     def count(self) -> int:
-        """How many futures are still to be yielded."""
+        """Return how many futures are still to be yielded, whether they are done or not."""
         with LOCK:
             return len(self._ready) + sum(map(len, self._pending.values()))
 
     def is_empty(self) -> bool:
+        """Return whether every future has been yielded."""
         with LOCK:
             return not self._ready and not self._pending
 
     def has_ready(self) -> bool:
+        """Return whether a future is done, and can be yielded without waiting."""
         return bool(self._ready)
 
     def clear(self) -> None:
+        """Forget the futures that have not been yielded. This does not cancel them."""
         with LOCK:
             unwatch(self._pending, self._watcher)
             self._pending.clear()
             self._ready.clear()
             self._watcher.wake()
 
-    def next_batch(self, block: bool = True) -> list[Any]:
-        """All that have finished; with ``block``, at least one."""
+    def next_batch(self, block: bool = True) -> list[T_co]:
+        """Take all the futures that are done and have not been yielded.
+
+        Parameters
+        ----------
+        block
+            By default this waits until there is at least one. Pass False to return at once.
+
+        Returns
+        -------
+        list
+            The futures, or pairs if ``with_results`` was given.
+
+        Raises
+        ------
+        StopIteration
+            If it is to wait, but no future is left.
+        """
         batch = [next(self)] if block else []
         while self._ready:
             batch.append(next(self))
         return batch
 
-    def batches(self) -> "_Batches":
+    def batches(self) -> _Batches[T_co]:
+        """Iterate over lists, each with all the futures that have finished since the last.
+
+        This suits a loop that has a cost for each turn, such as a write to a database. It works
+        with ``for`` and with ``async for``.
+        """
         return _Batches(self)
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Any:
-        item = self._blocking_waiter.run(self._next(self._blocking_waiter))
+    def __next__(self) -> T_co:
+        item: T_co | None = self._blocking_waiter.run(self._next(self._blocking_waiter))
         if item is None:
             raise StopIteration
         return item
@@ -133,8 +325,8 @@ class as_completed:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
-        item = await self._next(self._async_waiter)
+    async def __anext__(self) -> T_co:
+        item: T_co | None = await self._next(self._async_waiter)
         if item is None:
             raise StopAsyncIteration
         return item
@@ -192,20 +384,20 @@ class _Arrivals(NamedTuple):
             self.signals.pop().set()
 
 
-class _Batches:
-    def __init__(self, source: as_completed) -> None:
+class _Batches(Generic[T]):
+    def __init__(self, source: as_completed[T]) -> None:
         self._source = source
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> list[Any]:
+    def __next__(self) -> list[T]:
         return self._source.next_batch()
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> list[Any]:
+    async def __anext__(self) -> list[T]:
         batch = [await anext(self._source)]
         while self._source.has_ready():
             batch.append(await anext(self._source))

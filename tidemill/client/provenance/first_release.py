@@ -28,10 +28,17 @@ _NAMES = {
     "worker.plugins": ["WorkerPlugin"],
 }
 _HOMES = {name: f"tidemill.{module}" for module, names in _NAMES.items() for name in names}
+_PARTS_OF_CLIENT = ("DaskMethods.", "WorkerMethods.")
 
 
 def is_tidemills(module: str) -> bool:
     return module.partition(".")[0] == "tidemill"
+
+
+def name_of(qualified_name: str) -> str:
+    if qualified_name.startswith(_PARTS_OF_CLIENT):
+        return "Client." + qualified_name.partition(".")[2]
+    return qualified_name
 
 
 def home_of(module: str, qualified_name: str) -> str:

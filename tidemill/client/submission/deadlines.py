@@ -24,7 +24,11 @@ _entered = contextvars.ContextVar[tuple["Deadline", ...]]("deadlines", default=(
 
 
 class Deadline:
-    """It may be entered again, to add more work. Of nested ones, the nearest counts."""
+    """A time by which the tasks that are submitted in its ``with`` block should be done.
+
+    ``Client.deadline`` returns one. It covers what the thread or coroutine that entered it
+    submits, and you can enter it again to add more work. Of nested deadlines, the nearest counts.
+    """
 
     def __init__(self, client: ClientInterface, when: Any) -> None:
         now = time.time()
@@ -39,7 +43,13 @@ class Deadline:
         client._session.has_deadlines = True
 
     def explain(self) -> Any:
-        """The plan and the bill so far, in plain sentences."""
+        """Say in plain sentences what the plan is, and what the work has cost so far.
+
+        Returns
+        -------
+        str
+            The explanation. With an asynchronous client, await it.
+        """
         client = self._client
         return client._reply(client._ask(ExplainDeadline(self._id)), None, Explanation)
 

@@ -20,7 +20,78 @@ _HAND_OVER_SECONDS = 60.0
 
 
 class Worker(Server):
-    """Runs tasks in threads of this process. Await it, or use ``async with``."""
+    """A worker that runs tasks in threads of your own process.
+
+    Start it with ``await`` or ``async with``. It suits tests, and asyncio programs that manage
+    their own workers. For real work use a cluster or ``tidemill worker``, whose workers are
+    processes, and so can use several cores and survive a crash.
+
+    Closing a worker hands its results over to the cluster. ``close`` has the tasks that it is
+    running start again elsewhere, while ``close_gracefully`` waits for them.
+
+    Parameters
+    ----------
+    scheduler_address
+        The address of the scheduler to join.
+    nthreads
+        How many tasks it runs at once. The default is the number of cores.
+    name
+        A name to use for it in ``workers=``. By default it is given one.
+    memory_limit
+        The memory that it offers to tasks: a size such as ``"4GB"``, a fraction of the
+        machine's, or 0 for no limit. The default, ``"auto"``, is its threads' share of the
+        machine's. A worker in your own process is never killed for using more.
+    resources
+        What else it offers, such as ``{"licence": 2}``. The default is the setting
+        ``worker.resources``.
+    scheduler_file
+        The file that a scheduler wrote, in place of its address.
+    local_directory
+        Where to make its scratch folder. The default is the setting ``temporary-directory``, or
+        else the system's temporary folder.
+    death_timeout
+        How long to keep trying to reach the scheduler. The default is the setting
+        ``comm.timeouts.connect`` (30 s).
+    host
+        The address on which other nodes fetch its results. By default it is the one from which
+        it reaches the scheduler.
+    interface
+        A network interface, such as ``"ib0"``, whose address takes the place of ``host``.
+    preload
+        Names of modules, paths of scripts, or code, to run before it takes tasks. The default
+        is the setting ``worker.preload``.
+    **options
+        Options of dask's workers that mean nothing here, such as ``dashboard``, are accepted.
+
+    Attributes
+    ----------
+    name
+        Its name, which is final once it has started.
+    address
+        Its address, which is empty until it has started.
+    nthreads
+        How many tasks it runs at once.
+    memory_limit
+        Its memory in bytes, or 0 for no limit.
+
+    Raises
+    ------
+    NotImplementedError
+        If an option of dask's would have mattered but is not supported, such as ``lifetime``.
+
+    Examples
+    --------
+    >>> import asyncio
+    >>> async def main():
+    ...     async with (
+    ...         Scheduler(dashboard_address=None) as scheduler,
+    ...         Worker(scheduler.address, nthreads=1, name="alice"),
+    ...         Client(scheduler.address) as client,
+    ...     ):
+    ...         return await client.submit(lambda: get_worker().name)
+    >>> asyncio.run(main())
+    'alice'
+    """
 
     _shape_of = staticmethod(shape_from_options)
 
@@ -59,7 +130,7 @@ class Worker(Server):
         )
 
     async def close_gracefully(self) -> None:
-        """Finish the running tasks and then close. ``close`` has them run again elsewhere."""
+        """Let the running tasks finish, hand over the results, and then close."""
         await self._supervisor.leave(finish_tasks=True)
         await self.close()
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tidemill.protocol.connections.control import FromWorker, RunWaits
 from tidemill.protocol.connections.launch import Assignment
@@ -54,7 +54,26 @@ class RunningSlot(Protocol):
 
 
 class WorkerContext:
-    """What ``get_worker`` returns. Attributes set on it last as long as the worker."""
+    """A worker as its tasks and plugins see it. ``get_worker`` returns one.
+
+    You can set attributes of your own on it, such as an open connection or a loaded model. They
+    last as long as the worker, and its tasks share them.
+
+    Attributes
+    ----------
+    name
+        The worker's name, which ``workers=`` accepts. ``id`` is the same.
+    address
+        Its address, as in the results of ``client.run`` and ``client.scheduler_info``.
+    nthreads
+        How many tasks it runs at once.
+    memory_limit
+        Its memory in bytes, or 0 for no limit.
+    local_directory
+        Its scratch folder, which also holds the files from ``client.upload_file``.
+    plugins
+        A dict of its plugins, by name.
+    """
 
     def __init__(
         self,
@@ -88,6 +107,19 @@ class WorkerContext:
 
     def __repr__(self) -> str:
         return f"<Worker {self.name!r} at {self.address}>"
+
+
+if TYPE_CHECKING:
+
+    class OpenWorkerContext(WorkerContext):
+        """As users' code sees it: with whatever attributes their tasks and plugins have set."""
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+else:
+    OpenWorkerContext = WorkerContext
 
 
 class TaskPlace:
@@ -181,12 +213,41 @@ def own_process(worker: WorkerContext) -> None:
     _Current.of_process = TaskPlace(worker)
 
 
-def get_worker() -> WorkerContext:
-    """The worker that runs the calling task."""
+def get_worker() -> OpenWorkerContext:
+    """Return the worker that is running the calling task.
+
+    It also works in a plugin, in a function given to ``client.run``, and in threads that a task
+    has started.
+
+    Returns
+    -------
+    WorkerContext
+        It has the worker's ``name``, ``address``, ``nthreads``, ``memory_limit``,
+        ``local_directory`` and ``plugins``. Attributes that you set on it are there for the
+        worker's later tasks, unless your task has a process of its own, as one with ``gpus``
+        has. A type checker sees those attributes as ``Any``.
+
+    Raises
+    ------
+    ValueError
+        If it is called outside a worker, or in a function that runs on MPI ranks.
+
+    Examples
+    --------
+    Build a table once in each worker, rather than once in each task:
+
+    >>> def look_up(n):
+    ...     worker = get_worker()
+    ...     if not hasattr(worker, "cubes"):
+    ...         worker.cubes = [i**3 for i in range(1000)]
+    ...     return worker.cubes[n]
+    >>> client.gather(client.map(look_up, [2, 3]))
+    [8, 27]
+    """
     if (worker := current.worker) is None:
         refuse_on_a_rank("get_worker()", "Use comm.rank, or socket.gethostname().")
         raise ValueError("No worker found: get_worker() only works inside a task.")
-    return worker
+    return worker  # type: ignore[return-value]  # They are one class at run time.
 
 
 def refuse_on_a_rank(call: str, fix: str) -> None:

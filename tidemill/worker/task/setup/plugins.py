@@ -19,13 +19,46 @@ _attempts: dict[tuple[str, str], object] = {}  # The latest setup, by worker and
 
 
 class WorkerPlugin:
-    """Subclass this and pass it to ``client.register_plugin``. Either method may be ``async``."""
+    """Code that prepares each worker before it takes tasks, and tidies up when it leaves.
 
-    def setup(self, worker: WorkerContext) -> Any:
-        """Called once in each worker, now or when it arrives, before it takes another task."""
+    Subclass this, and pass an instance to ``client.register_plugin``. Each worker gets a copy of
+    the instance, including workers that arrive later. Either method may be ``async def``.
 
-    def teardown(self, worker: WorkerContext) -> Any:
-        """Called when the worker leaves in good order, or the plugin is replaced or removed."""
+    Examples
+    --------
+    >>> import sqlite3
+    >>> class Database(WorkerPlugin):
+    ...     def setup(self, worker):
+    ...         worker.db = sqlite3.connect(":memory:", check_same_thread=False)
+    ...
+    ...     def teardown(self, worker):
+    ...         worker.db.close()
+    >>> _ = client.register_plugin(Database())
+    >>> client.submit(lambda: get_worker().db.execute("SELECT 6 * 7").fetchone()).result()
+    (42,)
+    """
+
+    def setup(self, worker: Any) -> Any:
+        """Prepare a worker. This is called once in each, before it takes another task.
+
+        Parameters
+        ----------
+        worker
+            What ``get_worker()`` returns in that worker's tasks, so they see the attributes that
+            you set on it.
+        """
+
+    def teardown(self, worker: Any) -> Any:
+        """Undo the setup, when the worker leaves in good order or the plugin is removed.
+
+        Replacing the plugin removes it too. A worker that is leaving has only a few seconds for
+        this, and one that crashes or is killed never gets here.
+
+        Parameters
+        ----------
+        worker
+            The same object that ``setup`` was given.
+        """
 
 
 class _Preloaded(WorkerPlugin):
