@@ -8,7 +8,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, overload
 
 from tidemill.client.future import Future, value_of
@@ -82,6 +82,55 @@ class ClientExecutor(concurrent.futures.Executor):
             self._client._require_open()
             future = self._submitter.submit(fn, args, kwargs, None, self._pure, self._options)
             return self.adopt(future)
+
+    @overload
+    def map(
+        self,
+        fn: Callable[..., Coroutine[Any, Any, T]],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **options: Any,
+    ) -> Iterator[T]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **options: Any,
+    ) -> Iterator[T]: ...
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **options: Any,
+    ) -> Iterator[Any]:
+        """Submit one call of ``fn`` for each item, and iterate over the results in order.
+
+        Parameters
+        ----------
+        fn
+            The function to call, which may be ``async def``.
+        *iterables
+            One for each positional argument of ``fn``.
+        timeout
+            How many seconds all the results may take, counted from this call. By default there
+            is no limit.
+        chunksize
+            It has no effect, because batching is automatic.
+        **options
+            Any further option that your Python's ``Executor.map`` has, such as ``buffersize``.
+
+        Raises
+        ------
+        TimeoutError
+            From the iterator, if a result is not there in time.
+        """
+        return super().map(fn, *iterables, timeout=timeout, chunksize=chunksize, **options)
 
     def adopt(self, future: Future) -> _Standard:
         """Return a standard future that takes over from one of the client's.

@@ -182,7 +182,7 @@ class as_completed(Generic[T_co]):
     @overload
     def __init__(
         self: as_completed[Future[T, Form]],
-        futures: Iterable[Future[T, Form]] | None = None,
+        futures: Iterable[Future[T, Form]],
         loop: Any = None,
         with_results: Literal[False] = False,
         raise_errors: bool = True,
@@ -192,7 +192,7 @@ class as_completed(Generic[T_co]):
     @overload
     def __init__(
         self: as_completed[tuple[Future[T, Form], T]],
-        futures: Iterable[Future[T, Form]] | None = None,
+        futures: Iterable[Future[T, Form]],
         loop: Any = None,
         *,
         with_results: Literal[True],
