@@ -14,7 +14,7 @@ from tidemill.config.settings import load
 
 def test_every_key_has_a_default_and_is_documented():
     assert {entry.place.key for entry in default_layer().entries} == set(FORMS)
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     assert [key for key in FORMS if f"`{key}`" not in manual] == []
 
 
