@@ -18,10 +18,30 @@ _PAUSE_SHARE_OF_POLL = 0.5
 
 
 def check_backend(cluster: SpecCluster, timeout: float = 300) -> None:
-    """Raise ``AssertionError`` if the back end of this cluster breaks a rule of ``JobBackend``.
+    """Test a ``JobBackend`` by running three real jobs on it, one at a time.
 
-    The cluster must be in the blocking form, with no workers and no controller. ``timeout`` is the
-    most seconds that each step may take, including the wait in the queue.
+    One job is cancelled on purpose, so expect a warning that its worker was lost.
+
+    Parameters
+    ----------
+    cluster
+        A ``BatchCluster`` with your back end. It must not be asynchronous, have workers or adapt.
+    timeout
+        The most seconds that each step may take, including the wait in the queue. The default
+        is 300.
+
+    Raises
+    ------
+    AssertionError
+        If the back end breaks a rule. The message names the rule.
+    ValueError
+        If the cluster is asynchronous or already has workers.
+
+    Examples
+    --------
+    >>> from tidemill.testing import check_backend
+    >>> with BatchCluster(backend=MyBackend(), cores=1, memory="1GB") as cluster:  # doctest: +SKIP
+    ...     check_backend(cluster)
     """
     if cluster.asynchronous or cluster.plan:
         raise ValueError("check_backend needs a blocking cluster that has no workers yet.")

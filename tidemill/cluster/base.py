@@ -4,15 +4,18 @@ import functools
 import os
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive.limits import bounds
-from tidemill.cluster.controller import Adaptive
+from tidemill.adaptive.sizing.units import WorkerKey
+from tidemill.cluster.controller import BOUNDS, Adaptive
 from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.driver import ProvisionerDriver
+from tidemill.cluster.options.keywords import UNSET, Loop, given
 from tidemill.cluster.specs import describe_job
 from tidemill.cluster.views import cluster_facts
+from tidemill.config.units import Duration, Size
 from tidemill.dashboard.cards import card
 from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
@@ -29,15 +32,31 @@ _Adaptive = Adaptive
 
 
 class Cluster(Service):
-    """The base of all clusters. A subclass supplies ``scale`` and ``scale_down``."""
+    """What every cluster can do: scale, adapt to its work, show its logs and close.
+
+    You will usually start a ``LocalCluster`` or a ``SlurmCluster``. Subclass ``Cluster`` only if
+    you start and stop workers by your own means, and then define ``scale`` and ``scale_down``. To
+    add a batch system, write a ``JobBackend`` instead.
+
+    Parameters
+    ----------
+    asynchronous
+        Whether methods return awaitables, for use inside ``async def``. By default they block.
+    loop
+        The event loop to run on. By default a blocking cluster has a thread of its own.
+    name
+        The cluster's name in messages and on the dashboard. By default it is random.
+    quiet, scheduler_sync_interval
+        These have no effect. They are accepted so that code written for dask runs.
+    """
 
     def __init__(
         self,
         asynchronous: bool = False,
-        loop: Any = None,
+        loop: Loop | None = None,
         quiet: bool = False,
         name: str | None = None,
-        scheduler_sync_interval: Any = None,
+        scheduler_sync_interval: Duration | None = None,
     ) -> None:
         super().__init__(asynchronous, loop)
         self.name = os.urandom(4).hex() if name is None else name
@@ -49,6 +68,7 @@ class Cluster(Service):
 
     @property
     def status(self) -> Status:
+        """Where the cluster is in its life, such as ``Status.running`` or ``Status.closed``."""
         self._await_start()
         return self._status
 
@@ -58,46 +78,153 @@ class Cluster(Service):
 
     @property
     def plan(self) -> set[Any]:
+        """The names of the workers that the cluster means to have."""
         return set()
 
     @property
     def requested(self) -> set[Any]:
+        """The names of the workers that have been asked for, whether or not they have come."""
         return set()
 
     @property
     def observed(self) -> set[Any]:
+        """The names of the workers that are connected to the scheduler."""
         self._await_start()
         return set(self._provisioning.provisioner.view.workers)
 
     @property
     def scheduler_address(self) -> str:
+        """The address to give to a ``Client`` or to ``tidemill worker`` in another process."""
         self._await_start()
         return self._own_scheduler.address if self._own_scheduler else "<Not Connected>"
 
     @property
     def dashboard_link(self) -> str:
+        """The dashboard's URL, with its access token. It is empty if there is no dashboard."""
         self._await_start()
         return self._live_port.dashboard_link if self._live_port else ""
 
     def scale(self, n: int) -> Any:
+        """Set the number of workers. A subclass must define this.
+
+        Parameters
+        ----------
+        n
+            How many workers to have in all.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define scale(n).")
 
     def scale_down(self, workers: Iterable[Any]) -> Any:
+        """Retire particular workers. A subclass must define this.
+
+        Parameters
+        ----------
+        workers
+            Their names.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define scale_down(workers).")
 
-    def adapt(self, Adaptive: type[Adaptive] = Adaptive, **options: Any) -> _Adaptive:
-        """Scale with the work from now on. Returns the controller, and stops the one before it."""
+    def adapt(
+        self,
+        Adaptive: type[Adaptive] = Adaptive,
+        *,
+        minimum: int | None = UNSET,
+        maximum: float | None = UNSET,
+        minimum_jobs: int | None = UNSET,
+        maximum_jobs: float | None = UNSET,
+        minimum_cores: float | None = UNSET,
+        maximum_cores: float | None = UNSET,
+        minimum_memory: Size | None = UNSET,
+        maximum_memory: Size | None = UNSET,
+        budget: str | None = UNSET,
+        patience: Duration | None = UNSET,
+        target_duration: Duration | None = UNSET,
+        wait_count: int | None = UNSET,
+        interval: Duration | None = UNSET,
+        worker_key: WorkerKey | None = UNSET,
+        **options: Any,
+    ) -> _Adaptive:
+        """Let the cluster grow when there is work and shrink when there is none.
+
+        Calling it again replaces the earlier options. Each bound can be given in workers, jobs,
+        cores or memory. Minimums round up and maximums round down to whole jobs, and if you give
+        several, the tightest wins. The bounds govern the main pool; ``add_pool`` sets those of
+        other pools.
+
+        An option that you leave out comes from the settings under ``adaptive``, which have the
+        defaults that are stated here. See "Scaling" in the reference.
+
+        Parameters
+        ----------
+        Adaptive
+            A subclass of ``Adaptive`` to use as the controller.
+        minimum
+            The fewest workers to keep, even with no work. The default is 0.
+        maximum
+            The most workers to have. By default there is no limit, except that a local cluster
+            stops growing when the machine is full.
+        minimum_jobs, maximum_jobs
+            The same bounds in jobs. On a local cluster, each worker is a job.
+        minimum_cores, maximum_cores
+            The same bounds in cores.
+        minimum_memory, maximum_memory
+            The same bounds in memory, as bytes or as text such as ``"200 GB"``.
+        budget
+            The most that all pools together may spend from this call on, such as
+            ``"500 core-hours"``. A job counts with all its cores, busy or not. When the budget runs
+            out, finished results are kept and the other tasks wait until you call ``adapt`` again.
+            By default there is no limit.
+        patience
+            How long a job may stay in the queue before the next pool that fits the work is asked as
+            well. By default it is twice the pool's usual wait, and at least a minute.
+        target_duration
+            Ask for enough workers to finish the tasks that can run in this time, as dask does. By
+            default Tidemill instead looks ahead in the graph, and weighs the work against the
+            measured time that a new worker takes to come.
+        wait_count
+            For how many ticks in a row a worker must be unneeded before it leaves; 0 means at once.
+            By default an idle worker stays about as long as a new one would take to come.
+        interval
+            The time between two ticks of the controller. The default is 250 ms. New work does not
+            wait for a tick.
+        worker_key
+            A function that takes one of the scheduler's workers. Workers for which it gives equal
+            values leave together. By default the workers of one job do.
+        **options
+            Further keywords for your own ``Adaptive`` subclass, which is passed only the options
+            that you give.
+
+        Returns
+        -------
+        Adaptive
+            The controller, whose ``explain()`` says why the cluster has its size. The controller
+            from any earlier call is stopped.
+
+        Raises
+        ------
+        ValueError
+            If a value cannot be read, the minimum is above the maximum, or the maximum is above
+            zero but less than one job.
+        TypeError
+            If a keyword is unknown.
+        RuntimeError
+            If the cluster is closed.
+
+        Examples
+        --------
+        >>> cluster = LocalCluster(n_workers=0, threads_per_worker=2, memory_limit="3 GB")
+        >>> adaptive = cluster.adapt(minimum_cores=3, maximum_memory="20 GB")
+        >>> adaptive.minimum, adaptive.maximum
+        (2, 6)
+        >>> cluster.close()
+        """
         if not isinstance(Adaptive, type):
             raise TypeError(
                 "adapt takes its options by keyword, as in adapt(minimum=0, maximum=8)."
             )
-        options = {**self._adaptive_options, **options}
-        given = {
-            name: options.pop(name, None)
-            for side in ("minimum", "maximum")
-            for name in (side, *(f"{side}_{unit}" for unit in bounds.UNITS))
-        }
-        least, most = bounds.tightest(given, self._worker_shape, self._workers_per_job)
+        options = {**self._adaptive_options, **given(locals(), without=["Adaptive"])}
+        asked = {name: options.pop(name, None) for name in BOUNDS}
+        least, most = bounds.tightest(asked, self._worker_shape, self._workers_per_job)
         limits = {"minimum": least, "maximum": most}
         options |= {side: limit for side, limit in limits.items() if limit is not None}
         self._check_not_closed()
@@ -112,7 +239,7 @@ class Cluster(Service):
         return call_on_loop(asyncio_loop_of(self.loop), replace_controller)
 
     def get_client(self) -> "Client":
-        """The default client if it belongs to this cluster, and else a new one."""
+        """Return the default client if it is connected to this cluster, and else a new one."""
         from tidemill.client.client import Client, default_clients
 
         for client in reversed(default_clients):
@@ -120,8 +247,30 @@ class Cluster(Service):
                 return client
         return Client(self, asynchronous=self.asynchronous)
 
-    def get_logs(self, cluster: bool = True, scheduler: bool = True, workers: Any = True) -> Any:
-        """Recent events as text, under "Cluster", "Scheduler", each worker's name and "Job ID"."""
+    def get_logs(
+        self,
+        cluster: bool = True,
+        scheduler: bool = True,
+        workers: bool | Collection[Hashable] | None = True,
+    ) -> Any:
+        """Return the recent events of the scheduler and workers, and the ends of the jobs' logs.
+
+        Parameters
+        ----------
+        cluster
+            Whether to include a line on the cluster's state. The default is True.
+        scheduler
+            Whether to include the scheduler's events. The default is True.
+        workers
+            True, the default, includes every worker's events and every batch job's log. A list of
+            names includes only those workers' events, and False includes none.
+
+        Returns
+        -------
+        dict
+            Text under ``"Cluster"``, ``"Scheduler"``, each worker's name, and keys such as
+            ``"Job 1234"``. On an asynchronous cluster, await it.
+        """
 
         def collect() -> dict[Any, str]:
             log = self._live_port.log if self._live_port else ()
@@ -139,7 +288,21 @@ class Cluster(Service):
         return collect()
 
     def report(self, path: str | os.PathLike[str]) -> Done | None:
-        """Write the dashboard's story of the run as one HTML file, also once it has closed."""
+        """Save the dashboard's account of the run as one HTML file.
+
+        This also works after the cluster has closed, and with ``dashboard_address=None``. On an
+        asynchronous cluster, awaiting it is optional.
+
+        Parameters
+        ----------
+        path
+            The file to write. If it exists, it is replaced.
+
+        Raises
+        ------
+        RuntimeError
+            If the cluster has never started.
+        """
         from tidemill.dashboard.document import document
 
         self._await_start()

@@ -15,6 +15,7 @@ from tornado.ioloop import IOLoop, PeriodicCallback
 
 from tidemill.adaptive import explanations
 from tidemill.adaptive.demand.lookahead import target_seconds
+from tidemill.adaptive.limits.bounds import UNITS
 from tidemill.adaptive.limits.budget import parse_budget
 from tidemill.adaptive.pools import MAIN
 from tidemill.adaptive.sizing.resize_rule import Grow, Shrink, Unit
@@ -22,10 +23,11 @@ from tidemill.adaptive.sizing.scaler import PoolScaler, ScalerSettings
 from tidemill.adaptive.sizing.units import WorkerKey
 from tidemill.cluster.core.events import AttachScaler, DetachScaler, Event, Refresh, Release, Survey
 from tidemill.cluster.driver import ProvisionerDriver
+from tidemill.cluster.options.keywords import check_keywords
 from tidemill.cluster.ticker import Ticker
 from tidemill.config.settings import Settings, load
-from tidemill.config.units import parse_duration
-from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.config.units import Duration, parse_duration
+from tidemill.model.arguments import whole_number
 from tidemill.model.status import Status
 from tidemill.model.wording import Explanation
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop, running_loop
@@ -34,6 +36,12 @@ from tidemill.scheduler.server import Scheduler
 
 logger = logging.getLogger("tidemill.adaptive")
 
+# What ``Cluster.adapt`` reduces to a controller's ``minimum`` and ``maximum``.
+BOUNDS = [
+    name
+    for side in ("minimum", "maximum")
+    for name in (side, *(f"{side}_{unit}" for unit in UNITS))
+]
 _LOG_LENGTH = 10_000
 # Options of dask's controller that choose among surplus workers, which ours does by itself.
 _HARMLESS = ("memory_ratio", "attribute")
@@ -70,25 +78,97 @@ class _StartsOnceBuilt(type):
         controller._io_loop.add_callback(if_alive, weakref.WeakMethod(controller._begin_ticking))
         return controller
 
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """The constructor's, which ``__call__`` would hide from ``help`` and from completion."""
+        return inspect.signature(functools.partial(cast(Any, cls).__init__, None))
+
 
 class Adaptive(metaclass=_StartsOnceBuilt):
-    """Scales a cluster to its work. Subclasses may override the properties and coroutines."""
+    """The controller that grows and shrinks a cluster's main pool with the work.
+
+    ``cluster.adapt()`` makes one and returns it. One that you build yourself works too, for as long
+    as you hold a reference to it. An option that you leave out comes from the settings under
+    ``adaptive``, which have the defaults that are stated here. See "Scaling" in the reference.
+
+    To change its decisions, subclass it and override any of the properties ``plan``, ``requested``
+    and ``observed``, or the coroutines ``target``, ``safe_target``, ``scale_up`` and
+    ``scale_down``. If a step raises, the error is logged to ``tidemill.adaptive`` and the
+    controller goes on.
+
+    Parameters
+    ----------
+    cluster
+        The cluster to scale.
+    interval
+        The time between two ticks. The default is 250 ms. The controller also takes a step as soon
+        as it starts and whenever new work has to queue, but those steps are not ticks.
+    minimum, maximum
+        The fewest and the most workers. The defaults are 0 and no limit. ``cluster.adapt`` also
+        takes bounds in jobs, cores and memory.
+    wait_count
+        For how many ticks in a row a worker must be unneeded before it leaves; 0 means at once.
+        By default an idle worker stays about as long as a new one would take to come.
+    target_duration
+        Ask for enough workers to finish the tasks that can run in this time, as dask does. By
+        default Tidemill instead looks ahead in the graph, and weighs the work against the measured
+        time that a new worker takes to come.
+    worker_key
+        A function that takes one of the scheduler's workers. Workers for which it gives equal
+        values leave together. By default the workers of one job do.
+    budget
+        The most that all pools together may spend, such as ``"500 core-hours"``. By default there
+        is no limit.
+    patience
+        How long a job may stay in the queue before the next pool that fits the work is asked as
+        well. By default it is twice the pool's usual wait, and at least a minute.
+    **options
+        Dask's ``memory_ratio`` and ``attribute`` are ignored.
+
+    Attributes
+    ----------
+    state : str
+        ``"starting"``, ``"running"`` or ``"stopped"``.
+    log : collections.deque
+        The last 10,000 decisions, each ``(time, {"status": "up", "n": total})`` or
+        ``(time, {"status": "down", "workers": names})``.
+
+    Raises
+    ------
+    ValueError
+        If a value cannot be read, or the minimum is above the maximum.
+    TypeError
+        If a keyword is unknown.
+
+    Examples
+    --------
+    This controller keeps one worker more than the work needs.
+
+    >>> class OneSpare(Adaptive):
+    ...     async def target(self):
+    ...         return await super().target() + 1
+    >>> with LocalCluster(n_workers=0) as cluster, Client(cluster) as client:
+    ...     adaptive = cluster.adapt(Adaptive=OneSpare, maximum=4)
+    ...     client.wait_for_workers(1)
+    ...     adaptive
+    <OneSpare running, 0 to 4 workers>
+    """
 
     def __init__(
         self,
         cluster: Scalable,
-        interval: Any = None,
+        interval: Duration | None = None,
         minimum: int | None = None,
         maximum: float | None = None,
         wait_count: int | None = None,
-        target_duration: Any = None,
+        target_duration: Duration | None = None,
         worker_key: WorkerKey | None = None,
         *,
         budget: str | None = None,
-        patience: Any = None,
+        patience: Duration | None = None,
         **options: Any,
     ) -> None:
-        check_foreign_options("Adaptive", options, _HARMLESS, ())
+        check_keywords("Adaptive", options, Adaptive.__init__, _HARMLESS, elsewhere=_of_adapt)
         if worker_key is not None and not callable(worker_key):
             raise TypeError(f"worker_key must be a function of a worker, not {worker_key!r}.")
         self._settings = scaler_settings(
@@ -121,10 +201,12 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     @property
     def cluster(self) -> Scalable:
+        """The cluster that it scales, or None once that has been garbage collected."""
         return cast(Scalable, self._cluster())  # None once it has been dropped.
 
     @property
     def minimum(self) -> int:
+        """The fewest workers to keep. You can change it while the controller runs."""
         return self._settings.minimum
 
     @minimum.setter
@@ -134,6 +216,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     @property
     def maximum(self) -> float:
+        """The most workers to have, or infinity. You can change it while the controller runs."""
         return self._settings.maximum
 
     @maximum.setter
@@ -143,7 +226,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     @property
     def wait_count(self) -> int:
-        """As set, or else as many ticks as an idle worker is worth holding."""
+        """For how many ticks an unneeded worker stays: as you set it, or else as measured."""
         return self._scaler.wait_counts(time.monotonic())[0]
 
     @wait_count.setter
@@ -152,50 +235,65 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
     @property
     def target_duration(self) -> float:
-        """As set, or else the least work that is worth a new worker."""
+        """The seconds of work that justify a new worker: as you set it, or else as measured."""
         return self._settings.target_duration or target_seconds(self._scaler.pool, time.monotonic())
 
     @target_duration.setter
-    def target_duration(self, duration: Any) -> None:
+    def target_duration(self, duration: Duration) -> None:
         self._settings.target_duration = parse_duration(duration)
 
     @property
     def plan(self) -> set[Any]:
-        """The names of the workers that the cluster means to have."""
+        """The names of the workers that the main pool means to have."""
         pools = self._driver.provisioner.plan.workers.copy()
         return set(self.cluster.plan).difference(*(pools[name] for name in pools if name != MAIN))
 
     @property
     def requested(self) -> set[Any]:
-        """The names of the workers that it has asked for."""
+        """The names of the workers that have been asked for, whether or not they have come."""
         return set(self.cluster.requested)
 
     @property
     def observed(self) -> set[Any]:
-        """The names of the workers that have arrived."""
+        """The names of the workers that are connected to the scheduler."""
         return set(self.cluster.observed)
 
     async def target(self) -> int:
-        """How many workers the work calls for, whatever the bounds."""
+        """Return how many workers the work calls for, before the bounds are applied."""
         scheduler, seconds = self._scheduler, self._settings.target_duration
         by_base_rule = scheduler.adaptive_target(seconds) if scheduler and seconds else None
         return self._scaler.work_target(time.monotonic(), by_base_rule)
 
     async def safe_target(self) -> int:
-        """The target within the bounds."""
+        """Return ``target()``, kept within the bounds."""
         return self._scaler.bounded(await _resolved(self.target()), time.monotonic())
 
     async def scale_up(self, n: int) -> None:
+        """Grow the cluster. The controller calls this when it has decided to.
+
+        Parameters
+        ----------
+        n
+            How many workers to have in all.
+        """
         await _resolved(self.cluster.scale(n))
 
     async def scale_down(self, workers: Iterable[Any]) -> None:
-        """Begin to retire workers. The controller does not wait for busy ones to finish."""
+        """Begin to retire workers. The controller calls this when it has decided to.
+
+        It does not wait for busy workers to finish their tasks.
+
+        Parameters
+        ----------
+        workers
+            Their names.
+        """
         workers = list(workers)
         self._tell(Release([unit.names for unit in self._units(set(workers))]))
         await _resolved(self.cluster.scale_down(workers))
 
     async def adapt(self) -> None:
-        """Take one step, after any that is in flight. It counts as a tick."""
+        """Take one step, after any that is under way. The step counts as a tick."""
         loop = asyncio_loop_of(self._io_loop)
         if running_loop() is loop or not loop.is_running():
             await self._step(is_tick=True)
@@ -203,8 +301,30 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             step = asyncio.run_coroutine_threadsafe(self._step(is_tick=True), loop)
             await asyncio.wrap_future(step)
 
-    def reserve(self, n: int, timeout: Any = "5 minutes") -> Done | None:
-        """Have ``n`` workers ahead of the work: until it has come, or for ``timeout`` at most."""
+    def reserve(self, n: int, timeout: Duration = "5 minutes") -> Done | None:
+        """Ask for workers ahead of the work, so that they queue while you prepare it.
+
+        They stay until the time is up, or until new tasks have come and all of them have a worker.
+        On an asynchronous cluster, awaiting it is optional.
+
+        Parameters
+        ----------
+        n
+            How many workers to have. The maximum still applies.
+        timeout
+            How long to keep them if no work comes. The default is 5 minutes.
+
+        Raises
+        ------
+        RuntimeError
+            If this controller has stopped.
+
+        Examples
+        --------
+        >>> with LocalCluster(n_workers=0) as cluster, Client(cluster) as client:
+        ...     cluster.adapt(maximum=4).reserve(2, timeout="1 minute")
+        ...     client.wait_for_workers(2)
+        """
         workers, seconds = whole_number(n, "n"), parse_duration(timeout)
         if self.state == "stopped":
             raise RuntimeError("This controller has stopped. Use the one that adapt() last gave.")
@@ -225,6 +345,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         return Explanation(call_on_loop(asyncio_loop_of(self._io_loop), compose))
 
     def stop(self) -> None:
+        """Stop scaling. The cluster keeps the workers that it has."""
         call_on_loop(asyncio_loop_of(self._io_loop), self._stop_on_loop)
 
     def __repr__(self) -> str:
@@ -361,6 +482,10 @@ def scaler_settings(
         settings.resolve("adaptive.target-duration", target_duration, "target_duration"),
         settings.resolve("adaptive.patience", patience, "patience"),
     )
+
+
+def _of_adapt() -> dict[str, str]:
+    return dict.fromkeys(BOUNDS, "cluster.adapt()")
 
 
 def _bounds(settings: Settings, minimum: int | None, maximum: float | None) -> tuple[int, float]:

@@ -22,9 +22,11 @@ from tidemill.cluster.core.job_table import DIRECT, UNLIMITED, JobTable, Submit
 from tidemill.cluster.core.plan import Spec, worker_names
 from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.driver import ProvisionerDriver
+from tidemill.cluster.options.keywords import Folder, Loop, Price, check_keywords
 from tidemill.cluster.provider import ClusterProvider
 from tidemill.cluster.specs import class_of, describe_job, shape_of
-from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.config.units import Duration, Size
+from tidemill.model.arguments import whole_number
 from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
 from tidemill.runtime.background import Background
@@ -40,7 +42,50 @@ _HARMLESS = ("shutdown_on_close", "shutdown_scheduler", "scheduler_sync_interval
 
 
 class SpecCluster(Cluster):
-    """Keeps the dict ``workers`` equal to the dict ``worker_spec``. ``await`` waits until it is."""
+    """A cluster whose scheduler and workers are built from classes that you name.
+
+    A specification is a dict such as ``{"cls": Worker, "options": {"nthreads": 2}}``. If it also
+    has ``"group"``, a list of suffixes, it stands for one job of several workers, whose names are
+    the job's name with each suffix. The cluster starts and stops jobs until ``workers`` matches
+    ``worker_spec``, and awaiting the cluster waits for that.
+
+    Parameters
+    ----------
+    workers
+        The jobs to start with, as a specification for each name. By default there are none.
+    scheduler
+        The scheduler's specification. The default is a ``Scheduler`` with no options.
+    worker
+        The specification of each new job. ``scale``, ``adapt`` and ``add_pool`` need it.
+    asynchronous
+        Whether methods return awaitables, for use inside ``async def``. By default they block.
+    loop
+        The event loop to run on. By default a blocking cluster has a thread of its own.
+    silence_logs
+        The lowest level of Tidemill's log messages to show while the cluster lives, such as
+        ``"error"``. The default, False, leaves logging as it is.
+    name
+        The cluster's name in messages and on the dashboard. By default it is random.
+    run_directory
+        A folder in which results are recorded, so that a program that was killed can resume.
+        By default nothing is recorded.
+    price, speed
+        The main pool's price for each core-hour and its relative speed, as in ``add_pool``.
+    **options
+        Options of dask's that mean nothing here, such as ``shutdown_on_close``, are ignored.
+
+    Raises
+    ------
+    TypeError
+        If a specification has no ``"cls"``, or a keyword is unknown.
+
+    Examples
+    --------
+    >>> with SpecCluster(worker={"cls": Worker, "options": {"nthreads": 1}}) as cluster:
+    ...     cluster.scale(2)
+    ...     sorted(cluster.worker_spec)
+    [0, 1]
+    """
 
     def __init__(
         self,
@@ -48,16 +93,16 @@ class SpecCluster(Cluster):
         scheduler: Spec | None = None,
         worker: Spec | None = None,
         asynchronous: bool = False,
-        loop: Any = None,
+        loop: Loop | None = None,
         *,
-        silence_logs: Any = False,
+        silence_logs: int | str | None = False,
         name: str | None = None,
-        run_directory: Any = None,
-        price: Any = None,
+        run_directory: Folder | None = None,
+        price: Price | None = None,
         speed: float = 1,
         **options: Any,
     ) -> None:
-        check_foreign_options(type(self).__name__, options, _HARMLESS, ("security",))
+        check_keywords(type(self).__name__, options, SpecCluster.__init__, _HARMLESS, ["security"])
         super().__init__(asynchronous, loop, name=name)
         terms = Terms.parse(price, speed)
         self.scheduler_spec: Spec = scheduler or {"cls": Scheduler}
@@ -86,11 +131,13 @@ class SpecCluster(Cluster):
 
     @property
     def scheduler(self) -> Scheduler:
+        """The cluster's ``Scheduler``, which runs in this process."""
         self._await_start()
         return self._scheduler
 
     @property
     def new_spec(self) -> Spec | None:
+        """The specification of each new job of the main pool. You can assign another."""
         return self._new_spec
 
     @new_spec.setter
@@ -102,6 +149,10 @@ class SpecCluster(Cluster):
 
     @property
     def worker_spec(self) -> dict[Any, Spec]:
+        """The specification of each job that the cluster means to have, by name.
+
+        If you assign another dict, the cluster starts and stops jobs to match it.
+        """
         return self._provisioner.plan.specs
 
     @worker_spec.setter
@@ -112,11 +163,13 @@ class SpecCluster(Cluster):
 
     @property
     def workers(self) -> dict[Any, Any]:
+        """The object that was built for each job, by the job's name."""
         self._await_start()
         return self._instances.instances
 
     @property
     def plan(self) -> set[Any]:
+        """The names of the workers that the cluster means to have, in all pools."""
         plan = self._provisioner.plan
         if plan.is_edited:
             return {name for job in list(plan.specs.items()) for name in worker_names(*job)}
@@ -124,13 +177,49 @@ class SpecCluster(Cluster):
 
     @property
     def requested(self) -> set[Any]:
+        """The names of the workers that have been asked for, whether or not they have come."""
         self._await_start()
         return self._provisioner.jobs.requested()
 
     def scale(
-        self, n: int = 0, memory: Any = None, cores: int | None = None, *, jobs: int | None = None
+        self,
+        n: int = 0,
+        memory: Size | None = None,
+        cores: float | None = None,
+        *,
+        jobs: int | None = None,
     ) -> Any:
-        """Have enough jobs for this many workers, and this much memory and this many cores."""
+        """Set the size of the main pool.
+
+        This returns at once; ``client.wait_for_workers`` waits for the workers to come. The size is
+        rounded up to whole jobs, and if you give it in several ways, the largest wins. No result is
+        lost when workers leave. On an asynchronous cluster, awaiting it is optional.
+
+        Parameters
+        ----------
+        n
+            How many workers to have. The default is 0.
+        memory
+            How much memory to have in all, as bytes or as text such as ``"200 GB"``.
+        cores
+            How many cores to have in all.
+        jobs
+            How many jobs to have. On a local cluster, each worker is a job.
+
+        Raises
+        ------
+        ValueError
+            If an amount is negative or cannot be read.
+        RuntimeError
+            If the cluster is closed.
+
+        Examples
+        --------
+        >>> with LocalCluster(n_workers=0, threads_per_worker=2) as cluster:
+        ...     cluster.scale(cores=3)
+        ...     len(cluster.plan)
+        2
+        """
         per_job = self._workers_per_job
         amounts = {"workers": whole_number(n, "n"), "memory": memory, "cores": cores, "jobs": jobs}
         workers = max(
@@ -142,7 +231,13 @@ class SpecCluster(Cluster):
         return self._request(Scale(math.ceil(round(workers, 9)), reason))
 
     def scale_down(self, workers: Iterable[Any]) -> Any:
-        """Retire the jobs of these workers."""
+        """Retire particular workers, together with the other workers of their jobs.
+
+        Parameters
+        ----------
+        workers
+            Their names.
+        """
         return self._request(DropJobs(set(workers), self._reason("scale_down() was called.")))
 
     def add_pool(
@@ -150,15 +245,42 @@ class SpecCluster(Cluster):
         name: str,
         *,
         minimum: int = 0,
-        maximum: Any = None,
-        patience: Any = None,
-        price: Any = None,
+        maximum: float | None = None,
+        patience: Duration | None = None,
+        price: Price | None = None,
         speed: float = 1,
         **options: Any,
     ) -> Any:
-        """Add a pool of another shape, which scales by itself between its bounds, in workers.
+        """Add a pool of workers of another kind, for the tasks that the main pool cannot run.
 
-        It takes the constructor's worker options, and keeps those that it is not given.
+        The pool always adapts to its work, within its own bounds, while ``scale`` and ``adapt``
+        govern the main pool. A task makes the first pool grow that fits it: the main one, then the
+        others in the order in which they were added. See "Scaling" in the reference.
+
+        Parameters
+        ----------
+        name
+            The pool's name, of up to 40 letters, digits, ``-`` and ``_``.
+        minimum, maximum
+            The fewest and the most workers. The defaults are 0 and no limit.
+        patience
+            How long a job may take to start before the next pool that fits the work is asked as
+            well. By default it is twice the pool's usual wait, and at least a minute.
+        price
+            What a core-hour costs, for ``client.deadline`` and the bill. Give a number; a dict from
+            hours of the day to the price from then on, such as ``{7: 0.18, 21: 0.06}``; a list with
+            a price for each hour from midnight; or the path of a CSV file. By default it is free.
+        speed
+            How many times as fast as a pool of speed 1 it runs a task. The default is 1.
+        **options
+            Options of the worker class. The pool keeps those of the cluster's ``worker``
+            specification that you do not give.
+
+        Raises
+        ------
+        ValueError
+            If the name is taken or not allowed, a value cannot be read, or the cluster has no
+            ``worker`` specification.
         """
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", name):
             raise ValueError(f"A pool's name is up to 40 letters, digits, - and _, not {name!r}.")
@@ -182,7 +304,13 @@ class SpecCluster(Cluster):
         return self._request(AddPool(view, template, new_job, PoolScaler(planner, view, settings)))
 
     def new_worker_spec(self) -> dict[Any, Spec]:
-        """The name and specification of one more job."""
+        """Return ``{name: specification}`` for one more job. Override it to name or vary jobs.
+
+        Raises
+        ------
+        ValueError
+            If the cluster was given no ``worker`` specification.
+        """
         if self.new_spec is None:
             raise ValueError("To scale up, a SpecCluster needs a template: pass worker={...}.")
         name = next(each for each in self._job_numbers if each not in self.worker_spec)

@@ -1,4 +1,4 @@
-"""Layered configuration. See docs/configuration.md."""
+"""Read and change Tidemill's settings. See "Settings" in the reference."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,4 @@
-# The lowest layer of configuration. docs/configuration.md explains each key.
+# The lowest layer of configuration. docs/reference/settings.md explains each key.
 
 adaptive:
   interval: 250ms

@@ -22,12 +22,29 @@ def override_layer() -> Layer:
 
 
 class Override:
-    """Set values for the whole process, at once. As a context manager, put the old ones back.
+    """Change settings for the whole process, or for the length of a ``with`` block.
 
-    Keys may be dotted or nested. In keyword arguments, `__` stands for a dot::
+    Clusters, clients and controllers read the settings when they are built, so set them first.
+    These values win over files and environment variables. See "Settings" in the reference.
 
-        with tidemill.config.set({"adaptive.interval": "1s"}, adaptive__maximum=8):
-            ...
+    Parameters
+    ----------
+    mapping
+        The new values, with dotted keys or as nested dicts.
+    **kwargs
+        More values, with ``__`` in place of each dot.
+
+    Warns
+    -----
+    UserWarning
+        If a key is unknown. The warning names the nearest known key.
+
+    Examples
+    --------
+    >>> import tidemill
+    >>> with tidemill.config.set({"adaptive.interval": "1s"}, adaptive__maximum=8):
+    ...     tidemill.config.get("adaptive.maximum")
+    8
     """
 
     def __init__(self, mapping: Mapping[str, Any] | None = None, **kwargs: Any) -> None:

@@ -93,9 +93,35 @@ def load_site() -> Settings:
 
 
 def get(key: str, default: Any = _REQUIRED) -> Any:
-    """Return a value as it was written, or a section as nested dicts.
+    """Return a setting as it was written, or a whole section as nested dicts.
 
-    A key that is not set gives `default`, or raises KeyError if there is none.
+    Parameters
+    ----------
+    key
+        A dotted name, such as ``"adaptive.interval"`` or ``"adaptive"``. Hyphens and underscores
+        are the same, and dask's prefix ``distributed.`` is optional.
+    default
+        What to return if the key is not set. Without it, that is an error.
+
+    Returns
+    -------
+    object
+        The value from the source that wins. See "Settings" in the reference.
+
+    Raises
+    ------
+    KeyError
+        If the key is not set and there is no default.
+    ValueError
+        If a configuration file, or any value in effect, cannot be read.
+
+    Examples
+    --------
+    >>> import tidemill
+    >>> tidemill.config.get("adaptive.interval")
+    '250ms'
+    >>> tidemill.config.get("jobqueue.slurm.queue", "debug")
+    'debug'
     """
     settings = load()
     try:

@@ -4,8 +4,12 @@ import math
 import re
 from datetime import timedelta
 from numbers import Integral, Real
+from typing import TypeAlias
 
 from tidemill.config.text import quote
+
+Duration: TypeAlias = float | str | timedelta
+Size: TypeAlias = float | str
 
 DURATION_FORMS = "seconds, or text such as '250ms', '5 minutes', '1h30m' or '12:00:00'"
 SIZE_FORMS = "bytes, or text such as '512 MB', '8g' or '4 GiB'"

@@ -25,6 +25,23 @@ _STEPS = 40
 
 
 def lower_bound(system: System, submissions: Sequence[Submission]) -> float:
+    """Return a bill that no schedule can beat while it meets every deadline, even with hindsight.
+
+    The bound ignores crowding within an hour and the fetching of files between tasks, so a planner
+    cannot usually reach it.
+
+    Parameters
+    ----------
+    system
+        The data centres, from ``load_system``.
+    submissions
+        The workflows, with their releases and deadlines.
+
+    Returns
+    -------
+    float
+        The bound, in the currency of the system's prices.
+    """
     if not submissions:
         return 0.0
     traits = np.stack([system.centre_of, system.speed, system.power], axis=1)

@@ -17,7 +17,7 @@ _LATEST_START = 10 * 366 * 86400  # After the release.
 
 
 class InvalidSchedule(ValueError):
-    """A schedule breaks a rule of the model, or its bill is wrong."""
+    """A schedule breaks a rule of the model, or its bill is wrong. The message says how."""
 
 
 class _Machine(NamedTuple):
@@ -29,7 +29,30 @@ class _Machine(NamedTuple):
 
 
 def check(system: System, submissions: Sequence[Submission], outcome: Outcome) -> float:
-    """Return the bill, summed afresh. Raises InvalidSchedule for the first fault."""
+    """Check a schedule and sum its bill again, with no arithmetic shared with the planners.
+
+    ``simulate`` does this at the end of every run.
+
+    Parameters
+    ----------
+    system
+        The data centres, from ``load_system``.
+    submissions
+        The workflows that were planned.
+    outcome
+        What ``simulate`` returned for them.
+
+    Returns
+    -------
+    float
+        The bill.
+
+    Raises
+    ------
+    InvalidSchedule
+        If a task is missing, starts before its release or its parents' end, overlaps another or was
+        moved after its start, or if the outcome's cost or count of violations is wrong.
+    """
     check_plans(system, [plan for _, plan in outcome.history])
     final = _final_plans(submissions, outcome.history)
     machines = list(_machines(system))

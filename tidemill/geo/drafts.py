@@ -16,7 +16,15 @@ _TIE_BREAK = 1e-14  # Money: above the rounding of a cost, and far below any rea
 
 
 class Problem:
-    """What does not depend on placements, worked out once for all drafts of a workflow."""
+    """One workflow on one system, with the figures that all of its drafts share.
+
+    Parameters
+    ----------
+    system
+        The data centres, from ``load_system``.
+    submission
+        The workflow to plan.
+    """
 
     def __init__(self, system: System, submission: Submission) -> None:
         self.system, self.submission = system, submission
@@ -36,7 +44,20 @@ class Problem:
         self._own_rows = list(self.own_seconds)
 
     def durations(self, task: int, servers: list[int]) -> Floats:
-        """The task's seconds on each VM, given its parents' servers. Do not change the array."""
+        """Return how long a task would take on each VM, including the fetching of its inputs.
+
+        Parameters
+        ----------
+        task
+            The task's number.
+        servers
+            The server of each task, by number. Only the entries of this task's parents are read.
+
+        Returns
+        -------
+        numpy.ndarray
+            Seconds for each VM. The array may be shared, so do not change it.
+        """
         seconds: Floats = self._own_rows[task]
         edges = self.graph.edges[task]
         if len(edges) <= _FEW_PARENTS:
@@ -52,9 +73,18 @@ class Problem:
 
 
 class Draft:
-    """A plan in the making, on its own copy of the times at which the VMs fall free.
+    """A plan in the making, for planners that put each task at the end of a VM's queue.
 
-    `consider` a task, read `ready`, `starts` and `finishes`, then `place` it.
+    Take the tasks in order, so that parents come first. For each, call ``consider``, choose a VM
+    and call ``place``. Then ``plan`` gives the result, ``cost`` is its bill, and ``free`` says when
+    each VM falls idle. ``Planner`` has an example.
+
+    Parameters
+    ----------
+    problem
+        The workflow and the system.
+    free
+        The time at which each VM falls idle. The draft works on a copy.
     """
 
     ready: float
@@ -77,6 +107,16 @@ class Draft:
         self._frequencies = [1.0] * count
 
     def consider(self, task: int) -> None:
+        """Turn to a task whose parents have been placed.
+
+        This sets ``ready``, the time at which its parents have finished, and the arrays ``starts``
+        and ``finishes``, which say when it would run on each VM.
+
+        Parameters
+        ----------
+        task
+            The task's number.
+        """
         ready, finishes = self._release, self._finishes
         for parent in self._parents[task]:
             if finishes[parent] > ready:
@@ -87,7 +127,18 @@ class Draft:
         self.finishes = self.starts + self._durations
 
     def costs_until(self, limit: float) -> Floats:
-        """The cost on each VM, or infinity where the task would end after `limit`."""
+        """Return what the considered task would cost on each VM.
+
+        Parameters
+        ----------
+        limit
+            The time by which it must finish, no later than the workflow's deadline.
+
+        Returns
+        -------
+        numpy.ndarray
+            The cost for each VM, or infinity where the task would finish too late.
+        """
         tariff = self.problem.tariff
         if self.ready // HOUR == limit // HOUR:
             costs: Floats = self._durations * tariff.rates[tariff.column(limit)]
@@ -98,20 +149,54 @@ class Draft:
         return costs
 
     def earliest(self) -> int:
+        """Return the VM on which the considered task would finish first."""
         return int(self.finishes.argmin())
 
     def cheapest(self, limit: float) -> int:
-        """Of the VMs that finish by `limit`; failing that, the one that finishes first."""
+        """Return the cheapest VM that finishes the considered task in time.
+
+        Parameters
+        ----------
+        limit
+            The time by which it must finish, no later than the workflow's deadline.
+
+        Returns
+        -------
+        int
+            The VM's number. If no VM is in time, it is the one that finishes first.
+        """
         costs = self.costs_until(limit)
         vm = int(costs.argmin())
         return vm if costs[vm] < math.inf else self.earliest()
 
     def finish_at(self, vm: int, frequency: float) -> float:
+        """Return when the considered task would finish on a VM that is slowed down.
+
+        Parameters
+        ----------
+        vm
+            The VM's number.
+        frequency
+            The share of its full speed at which it runs.
+        """
         running = self.problem.graph.work[self._task] / float(self.problem.system.speed[vm])
         return float(self.finishes[vm]) + running * (1 / frequency - 1)
 
     def place(self, vm: int, frequency: float = 1.0) -> float:
-        """Return the task's cost."""
+        """Put the considered task at the end of a VM's queue.
+
+        Parameters
+        ----------
+        vm
+            The VM's number.
+        frequency
+            The share of full speed to run at, one of ``system.frequencies``. The default is 1.
+
+        Returns
+        -------
+        float
+            The task's cost.
+        """
         task, start = self._task, self.starts.item(vm)
         if frequency == 1.0:
             finish = self.finishes.item(vm)
@@ -128,9 +213,10 @@ class Draft:
 
     @property
     def score(self) -> tuple[float, float]:
-        """Lateness, then cost: less is better."""
+        """The seconds by which a finished draft is late, and its cost. The lower pair is better."""
         lateness = max(self._finishes) - self.problem.submission.deadline
         return lateness if lateness > TOLERANCE else 0.0, self.cost
 
     def plan(self) -> Plan:
+        """Return the ``Plan``, once every task has been placed."""
         return Plan(self.problem.submission, self._vms, self._starts, self._frequencies)

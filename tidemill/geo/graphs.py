@@ -66,7 +66,25 @@ def _table(inputs: Sequence[Inputs]) -> tuple[Indices, Indices, Floats]:
 
 
 def read_graph(path: str | os.PathLike[str]) -> Graph:
-    """Read a WfFormat file. Raises ValueError, naming the file and the fix."""
+    """Read a workflow from a WfFormat file.
+
+    Parameters
+    ----------
+    path
+        A JSON file in WfFormat 1.5 or 1.6, with the tasks' runtimes and the sizes of their files.
+
+    Returns
+    -------
+    Graph
+        The tasks, numbered so that parents come first. ``len(graph)`` counts them. For each task,
+        ``work`` has its seconds at speed 1, ``parents`` and ``children`` its neighbours, and
+        ``edges`` and ``external`` the bytes that it reads from each parent and each outside file.
+
+    Raises
+    ------
+    ValueError
+        If the file cannot be used. The message names the file and the fix.
+    """
     return graph_of(read_workflow(path, with_files=True))
 
 

@@ -27,7 +27,31 @@ def generator_version() -> str:
 
 
 def generate_graph(recipe: str, tasks: int, seed: int | Sequence[int]) -> Graph:
-    """A workflow of up to `tasks` tasks. Not for threads: WfCommons draws from global state."""
+    """Make a synthetic workflow from one of WfCommons' recipes.
+
+    This needs the extra ``tidemill[recipes]``. Workflows are slow to make, so they are kept in
+    ``~/.cache/tidemill``, or under ``$XDG_CACHE_HOME``. Do not call it from several threads at
+    once, because WfCommons draws from the global random state.
+
+    Parameters
+    ----------
+    recipe
+        ``"montage"``, ``"epigenomics"`` or ``"genome"``.
+    tasks
+        The most tasks that the workflow may have.
+    seed
+        The same seed gives the same workflow.
+
+    Returns
+    -------
+    Graph
+        The workflow, as from ``read_graph``.
+
+    Raises
+    ------
+    ValueError
+        If there is no such recipe.
+    """
     if recipe.lower() not in RECIPES:
         raise ValueError(f"There is no recipe {quote(recipe)}. Use {', '.join(RECIPES)}.")
     state = np.random.SeedSequence(seed).generate_state(4).tolist()

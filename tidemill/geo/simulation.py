@@ -17,7 +17,43 @@ _release = operator.attrgetter("release")
 
 
 def simulate(system: System, submissions: Sequence[Submission], planner: Planner) -> Outcome:
-    """Raises InvalidSchedule unless the independent checker accepts the plans and the bill."""
+    """Release workflows to a planner as they arrive, and bill what it plans.
+
+    Parameters
+    ----------
+    system
+        The data centres, from ``load_system``.
+    submissions
+        The workflows, such as those from ``draw_submissions``.
+    planner
+        One from ``make_planner``, or your own. Use a new one for each simulation.
+
+    Returns
+    -------
+    Outcome
+        It has the bill as ``cost``, the number of late workflows as ``violations``, the planner's
+        CPU time as ``seconds``, and every plan with the time of its making as ``history``.
+
+    Raises
+    ------
+    InvalidSchedule
+        If ``check`` does not accept the plans.
+
+    Examples
+    --------
+    >>> import json, pathlib
+    >>> from tidemill import geo
+    >>> tasks = [{"id": "a", "parents": []}, {"id": "b", "parents": ["a"]}]
+    >>> times = [{"id": task["id"], "runtimeInSeconds": 2000} for task in tasks]
+    >>> workflow = {"specification": {"tasks": tasks}, "execution": {"tasks": times}}
+    >>> path = pathlib.Path("pair.json")
+    >>> _ = path.write_text(json.dumps({"schemaVersion": "1.5", "workflow": workflow}))
+    >>> system = geo.load_system()
+    >>> day = geo.draw_submissions(system, [geo.read_graph(path)] * 20, rho=0.5, seed=0)
+    >>> outcome = geo.simulate(system, day, geo.make_planner("tidemill", system))
+    >>> outcome.violations, outcome.cost >= geo.lower_bound(system, day)
+    (0, True)
+    """
     history: list[tuple[float, Plan]] = []
     seconds = 0.0
     # Slots in which nothing arrives are skipped, since they bring no news.

@@ -17,8 +17,28 @@ LONGEST_WINDOW = 366 * DAY
 
 @dataclass(frozen=True, eq=False)
 class Submission:
+    """A workflow as a planner receives it, with its release and its deadline.
+
+    Parameters
+    ----------
+    graph
+        The workflow, from ``read_graph`` or ``generate_graph``.
+    file_servers
+        The number of the server that holds each of the graph's external files.
+    release
+        The time in seconds at which the planner gets it. No task may start earlier.
+    deadline
+        The time in seconds by which its last task should finish.
+
+    Raises
+    ------
+    ValueError
+        If the deadline is before the release or over a year after it, or there is not one server
+        for each external file.
+    """
+
     graph: Graph
-    file_servers: tuple[int, ...]  # Where each external file is.
+    file_servers: tuple[int, ...]
     release: float
     deadline: float
 
@@ -49,7 +69,33 @@ def critical_path(system: System, graph: Graph) -> float:
 def draw_submissions(
     system: System, graphs: Sequence[Graph], rho: float, seed: int | Sequence[int], day: int = 0
 ) -> list[Submission]:
-    """Let each graph arrive at some time of that day, with `rho` times its length as slack."""
+    """Let workflows arrive at random times of one day, with their files on random servers.
+
+    Each is released to the planner at the end of the system's time slot in which it arrives.
+
+    Parameters
+    ----------
+    system
+        The data centres, from ``load_system``.
+    graphs
+        The workflows. Repeat one to have it arrive several times.
+    rho
+        The slack. A workflow is allowed ``1 + rho`` times its critical path on an average VM.
+    seed
+        The same seed gives the same arrivals.
+    day
+        Which day of the system's prices they arrive on. The default is 0, the first.
+
+    Returns
+    -------
+    list of Submission
+        One for each graph, in the order of their release.
+
+    Raises
+    ------
+    ValueError
+        If ``rho`` is negative or infinite.
+    """
     if not 0 <= rho < math.inf:
         raise ValueError(f"rho is {rho}. Give a share of slack of 0 or more, such as 0.2.")
     random = np.random.default_rng(seed)

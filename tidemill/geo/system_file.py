@@ -28,9 +28,28 @@ _REQUIRED: Any = object()
 def load_system(
     path: str | os.PathLike[str] | None = None, prices: str | os.PathLike[str] | None = None
 ) -> System:
-    """Read a system, or the default one. `prices` is a CSV file that replaces its own.
+    """Read a description of data centres, their servers and their prices.
 
-    Raises ValueError, naming the file, the line and the fix.
+    See "The price study" in the reference for the formats of both files.
+
+    Parameters
+    ----------
+    path
+        A YAML file. The default system has 4 data centres, each with 12 servers of 4 VMs.
+    prices
+        A CSV file of hourly prices to use in place of the system's own. Each data centre gets the
+        column of its ``zone``, or else of its name.
+
+    Returns
+    -------
+    System
+        It has ``centres``; the arrays ``speed``, ``power``, ``server_of`` and ``centre_of``, with
+        an entry for each VM; and ``seconds_per_byte[server, vm]``.
+
+    Raises
+    ------
+    ValueError
+        If a file cannot be used. The message names the file, the line and the fix.
     """
     file = Path(DEFAULT_SYSTEM if path is None else path)
     system = _read_system(file)

@@ -13,6 +13,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, assert_never
 
 from tidemill.config.settings import load
+from tidemill.config.units import Duration
 from tidemill.dashboard.feed import Feed
 from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
@@ -78,7 +79,68 @@ _UNSUPPORTED = ("preload", "plugins", "idle_timeout", "jupyter")
 
 
 class Scheduler(Server):
-    """Holds the task graph and hands tasks to workers. Await it, or use ``async with``."""
+    """The server that holds the task graph and hands tasks to workers.
+
+    Every cluster starts one for you, and so does the command ``tidemill scheduler``. To run one
+    yourself, await it or use ``async with``.
+
+    Parameters
+    ----------
+    host
+        The address to listen on, with or without a port. By default only this machine can reach
+        the scheduler; ``"0.0.0.0"`` listens on every interface.
+    port
+        The port to listen on. By default it is the one in ``host``, or else a free one.
+    dashboard_address
+        Where the dashboard is served: a port, ``":8787"`` or ``"host:port"``. If the port is taken,
+        a free one is used. By default there is no dashboard.
+    scheduler_file
+        A file to write the scheduler's addresses and secret to, for clients and workers on other
+        machines. Only you can read it, since whoever has the secret can run code as you.
+    interface
+        A network interface to listen on, such as ``"ib0"``, in place of ``host``.
+    protocol
+        ``"tcp"``, the default, or ``"tls"``, which encrypts connections on this machine too.
+    security
+        Whether connections use mutual TLS, with a certificate that is made for this scheduler. By
+        default they do if other machines can reach it. Peers must prove the secret either way.
+    contact_address
+        The address, or a list of addresses, at which others should try to reach the scheduler. By
+        default they try each address that it listens on.
+    dashboard
+        True serves the dashboard on port 8787 if there is no ``dashboard_address``.
+    allowed_failures
+        How often a task may crash its worker and still run again. The default is the setting
+        ``scheduler.allowed-failures``, 3.
+    worker_ttl
+        How long a node or a client may be silent before it is given up. The default is the setting
+        ``scheduler.worker-ttl``, 5 minutes.
+    run_directory
+        A folder in which results are recorded, so that a program that was killed can resume.
+        By default nothing is recorded.
+    **options
+        Options of dask's that mean nothing here, such as ``validate``, are ignored.
+
+    Raises
+    ------
+    ValueError
+        If a value cannot be read.
+    TypeError
+        If a keyword is unknown.
+    NotImplementedError
+        For another protocol, a ``Security`` object, or an option of dask's that Tidemill lacks and
+        that would matter, such as ``plugins``.
+
+    Examples
+    --------
+    >>> import asyncio
+    >>> async def main():
+    ...     async with Scheduler() as scheduler, Worker(scheduler.address, nthreads=1):
+    ...         async with Client(scheduler.address, asynchronous=True) as client:
+    ...             return await client.submit(sum, [1, 2, 3])
+    >>> asyncio.run(main())
+    6
+    """
 
     def __init__(
         self,
@@ -93,7 +155,7 @@ class Scheduler(Server):
         contact_address: str | Sequence[str] | None = None,
         dashboard: bool | None = None,
         allowed_failures: int | None = None,
-        worker_ttl: Any = None,
+        worker_ttl: Duration | None = None,
         run_directory: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
@@ -157,18 +219,22 @@ class Scheduler(Server):
 
     @property
     def address(self) -> str:
+        """The address to give to a ``Client`` or a ``Worker``, once the scheduler has started."""
         return self._driver.state.replicas.spill.source.address
 
     @property
     def workers(self) -> Mapping[str, WorkerState]:
+        """A read-only view of the connected workers, by address."""
         return MappingProxyType(self._state.roster.workers)
 
     @property
     def tasks(self) -> Mapping[Key, Task]:
+        """A read-only view of the tasks that the scheduler knows, by key."""
         return MappingProxyType(self._state.graph.tasks)
 
     @property
     def allowed_failures(self) -> int:
+        """How often a task may crash its worker and still run again. You can change it."""
         return self._state.blame.allowed_failures
 
     @allowed_failures.setter
@@ -178,6 +244,10 @@ class Scheduler(Server):
 
     @property
     def WORKER_SATURATION(self) -> float:
+        """How far short tasks are sent ahead to busy workers. You can change it.
+
+        It starts as the setting ``scheduler.worker-saturation``. At 1, one task is sent at a time.
+        """
         return self._saturation
 
     @WORKER_SATURATION.setter
@@ -186,8 +256,24 @@ class Scheduler(Server):
         self._saturation = self._settings.resolve(key, value, "WORKER_SATURATION")
         self._state.placement.set_saturation(self._saturation)
 
-    def adaptive_target(self, target_duration: Any = None) -> int:
-        """How many workers would finish the runnable and running tasks in ``target_duration``."""
+    def adaptive_target(self, target_duration: Duration | None = None) -> int:
+        """Return how many workers would finish the tasks that can run in a given time.
+
+        This is the rule that ``adapt(target_duration=...)`` follows. It divides the estimated time
+        of all runnable and running tasks by the duration, but never counts more threads than tasks.
+        Tasks that wait for their inputs are left out.
+
+        Parameters
+        ----------
+        target_duration
+            The time in which the work should be done. The default is the setting
+            ``adaptive.target-duration``, or else 5 s.
+
+        Returns
+        -------
+        int
+            The number of workers.
+        """
         settings = self._settings
         seconds = settings.resolve("adaptive.target-duration", target_duration, "target_duration")
         provider = self._running_driver.provider if self._running_driver else None

@@ -5,26 +5,38 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tidemill.cluster.backends import logs
 from tidemill.cluster.backends.calls import BackendCalls
 from tidemill.cluster.backends.interface import JobBackend, JobRequest
+from tidemill.cluster.batch.parameters import with_parameters
 from tidemill.cluster.batch.seats import BatchSeat
 from tidemill.cluster.core.job_status import JobRefused
 from tidemill.cluster.core.job_table import JobTable, Limits, Submit, Traits
 from tidemill.cluster.core.plan import JobShape, Spec
 from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.options.environments import prepare
+from tidemill.cluster.options.keywords import (
+    UNSET,
+    Folder,
+    Lines,
+    Loop,
+    Packages,
+    Price,
+    check_keywords,
+    check_pool_keywords,
+    given,
+)
 from tidemill.cluster.options.request import ALIASES, Options, Request, count, parse_request, switch
 from tidemill.cluster.options.scripts import shell_script, worker_command
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import shape_of
 from tidemill.config.errors import ConfigError
 from tidemill.config.settings import Settings, load, load_site
-from tidemill.config.units import parse_duration
+from tidemill.config.units import Duration, Size, parse_duration
 from tidemill.model.arguments import check_foreign_options, whole_number
 from tidemill.protocol.wire.address import interface_if_present
 from tidemill.protocol.wire.connection_file import state_folder
@@ -34,7 +46,22 @@ from tidemill.scheduler.server import Scheduler
 
 _EPILOGUE_SECONDS = 3.0
 _MOST_LOGS = 1000
+# The constructor's arguments that cannot come from the settings.
+_NOT_SETTINGS = (
+    "n_workers",
+    "run_directory",
+    "price",
+    "speed",
+    "backend",
+    "config_name",
+    "name",
+    "protocol",
+    "silence_logs",
+    "asynchronous",
+    "loop",
+)
 _HARMLESS = ("nanny", "use_stdin", "lsf_units")
+_UNLISTED = (*ALIASES, *_HARMLESS, "worker_command")  # Taken for the sake of dask-jobqueue's users.
 _UNSUPPORTED = ("scheduler_cls", "job_cls", "resource_spec", "disk", "ncpus", "mem")
 _MOVED = {
     "host": "scheduler_options={'host': ...}",
@@ -57,8 +84,18 @@ _LIMITS: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 }
 
 
+@with_parameters
 class BatchCluster(SpecCluster):
-    """A cluster on any batch system, through a ``JobBackend``. See docs/backends.md."""
+    """A cluster on any batch system, through a ``JobBackend`` that you write.
+
+    It is also the base of ``SlurmCluster`` and the other batch clusters. Its settings are under
+    ``jobqueue.batch``. See "Back ends for batch systems" in the reference.
+
+    Examples
+    --------
+    >>> cluster = BatchCluster(backend=MyBackend(), cores=8, memory="24GB")  # doctest: +SKIP
+    >>> cluster.adapt(maximum_jobs=4)  # doctest: +SKIP
+    """
 
     config_name = "batch"
     _has_arrays = False
@@ -67,18 +104,53 @@ class BatchCluster(SpecCluster):
         self,
         n_workers: int = 0,
         *,
-        backend: JobBackend | None = None,
-        name: str | None = None,
-        asynchronous: bool = False,
-        loop: Any = None,
-        silence_logs: Any = logging.WARNING,
-        config_name: str | None = None,
-        protocol: str | None = None,
-        run_directory: Any = None,
-        price: Any = None,
+        cores: int | None = None,
+        memory: Size | None = None,
+        processes: int | None = None,
+        nodes: int | None = None,
+        walltime: Duration | None = None,
+        queue: Lines | None = None,
+        account: str | int | None = None,
+        job_name: str | None = None,
+        job_cpu: int | None = None,
+        job_mem: str | int | None = None,
+        resources: Mapping[str, Any] | None = None,
+        environment: Packages | None = None,
+        job_extra_directives: Lines | None = None,
+        job_directives_skip: Lines | None = None,
+        job_script_prologue: Lines | None = None,
+        job_script_epilogue: Lines | None = None,
+        python: Folder | None = None,
+        shebang: str | None = None,
+        worker_extra_args: Lines | None = None,
+        interface: str | None = None,
+        local_directory: Folder | None = None,
+        log_directory: Folder | None = None,
+        death_timeout: Duration | None = None,
+        shared_temp_directory: Folder | None = None,
+        scheduler_options: Mapping[str, Any] | None = None,
+        security: bool | None = None,
+        idle_timeout: Duration | None = None,
+        use_allocation: bool | None = None,
+        poll_interval: Duration | None = None,
+        submit_interval: Duration | None = None,
+        cancel_interval: Duration | None = None,
+        max_pending: int | None = None,
+        max_array_size: int | None = None,
+        command_timeout: Duration | None = None,
+        run_directory: Folder | None = None,
+        price: Price | None = None,
         speed: float = 1,
-        **arguments: Any,
+        backend: JobBackend | None = None,
+        config_name: str | None = None,
+        name: str | None = None,
+        protocol: str | None = None,
+        silence_logs: int | str | None = logging.WARNING,
+        asynchronous: bool = False,
+        loop: Loop | None = None,
+        **options: Any,
     ) -> None:
+        arguments = given(locals(), without=_NOT_SETTINGS, unset=None)
         for old in _MOVED.keys() & arguments.keys():
             raise ValueError(f"{type(self).__name__} does not take {old}=. Use {_MOVED[old]}.")
         has_own = type(self)._make_backend is not BatchCluster._make_backend
@@ -89,36 +161,38 @@ class BatchCluster(SpecCluster):
             )
         self.config_name = config_name or self.config_name
         self._settings = settings = load()
-        options = Options(settings, self.config_name, arguments)
-        self._limits = _read_limits(options, self.config_name)
-        scheduler_options = options.take("scheduler_options", _as_keywords, {})
-        idle = options.take("idle_timeout", _as_given, scheduler_options.pop("idle_timeout", None))
-        security = options.take("security", _as_security, True)
-        self._read_own_options(options)
+        chosen = Options(settings, self.config_name, arguments)
+        self._read_own_options(chosen)
+        others = {key: value for key, value in options.items() if key in chosen.unused}
+        check_keywords(type(self).__name__, others, BatchCluster.__init__, _UNLISTED, _UNSUPPORTED)
+        self._limits = _read_limits(chosen, self.config_name)
+        for_scheduler = chosen.take("scheduler_options", _as_keywords, {})
+        idle = chosen.take("idle_timeout", _as_given, for_scheduler.pop("idle_timeout", None))
+        security = chosen.take("security", _as_security, True)
         self._idle_timeout = settings.resolve("scheduler.idle-timeout", idle, "idle_timeout")
-        self._shared = options.take("shared_temp_directory", str)
-        self._arguments = dict(options.unused)
-        request = self._read_request(options)
-        options.warn_of_unknown_keys()
+        self._shared = chosen.take("shared_temp_directory", str)
+        self._arguments = dict(chosen.unused)
+        request = self._read_request(chosen)
+        chosen.warn_of_unknown_keys()
         self._scratch = Scratch("run", self._shared or state_folder() / "runs")
         self._folder = Path(self._scratch.path)
         self._backend = self._make_backend() if backend is None else backend
         logs.forget_old(self._folder)
         template = self._template(request)
         jobs = -(-whole_number(n_workers, "n_workers") // (request.processes * request.nodes))
-        if not {"host", "interface"} & scheduler_options.keys():
-            scheduler_options["interface"] = interface_if_present(request.interface)
-        scheduler_options = {
+        if not {"host", "interface"} & for_scheduler.keys():
+            for_scheduler["interface"] = interface_if_present(request.interface)
+        for_scheduler = {
             "host": "0.0.0.0",
             "dashboard_address": ":8787",
             "protocol": protocol,
             "security": security,
-            **scheduler_options,
+            **for_scheduler,
             "scheduler_file": self._folder / "scheduler.json",
         }
         super().__init__(
             workers={f"default-{number}": template for number in range(jobs)},
-            scheduler={"cls": Scheduler, "options": scheduler_options},
+            scheduler={"cls": Scheduler, "options": for_scheduler},
             worker=template,
             asynchronous=asynchronous,
             loop=loop,
@@ -131,32 +205,161 @@ class BatchCluster(SpecCluster):
 
     @property
     def job_header(self) -> str:
+        """The ``#SBATCH`` lines of ``job_script()``."""
         lines = self.job_script().splitlines()[1:]
         return "\n".join(line for line in lines if line.startswith("#SBATCH"))
 
     @property
     def log_directory(self) -> Path:
-        """Where the main pool's jobs write their logs. It outlasts the cluster."""
+        """The folder in which the main pool's jobs write their logs. It outlasts the cluster."""
         return Path(_request_of(self.new_spec).log_directory)
 
     @property
     def workers(self) -> dict[Any, Any]:
+        """The cluster's jobs, by name. Each has a ``job_id``, a ``state`` and a ``reason``.
+
+        The state and the reason are in the batch system's own words, such as ``"PENDING"`` and
+        ``"Priority"``. A job that has yet to be submitted has the state ``"UNSUBMITTED"``.
+        """
         self._await_start()
         table = self._provisioner.table
         taken = (job.seat.name for job in list(table.jobs.values()) if job.nodes)
         return {name: BatchSeat(name, table) for name in (*list(self.worker_spec), *taken)}
 
     def job_script(self) -> str:
-        """The script of the main pool's jobs."""
+        """Return the script that is submitted for each job of the main pool.
+
+        Print it to check your options before anything is submitted.
+        """
         return self._script_for(_request_of(self.new_spec))
 
     def scale(  # type: ignore[override]  # The order of dask-jobqueue's arguments.
-        self, n: int | None = None, jobs: int | None = 0, memory: Any = None, cores: Any = None
+        self,
+        n: int | None = None,
+        jobs: int | None = 0,
+        memory: Size | None = None,
+        cores: float | None = None,
     ) -> Any:
-        """Have enough jobs for this many workers, this many jobs, this memory and these cores."""
+        """Set the size of the main pool, by submitting or giving back jobs.
+
+        This returns at once; ``client.wait_for_workers`` waits for the workers to come. The size is
+        rounded up to whole jobs, and if you give it in several ways, the largest wins. A job that
+        reaches its walltime is replaced only when there is work. On an asynchronous cluster,
+        awaiting it is optional.
+
+        Parameters
+        ----------
+        n
+            How many workers to have. A job has ``processes`` workers on each of its nodes.
+        jobs
+            How many jobs to have. The default is 0.
+        memory
+            How much memory to have in all, as bytes or as text such as ``"200 GB"``.
+        cores
+            How many cores to have in all.
+
+        Raises
+        ------
+        ValueError
+            If an amount is negative or cannot be read.
+        RuntimeError
+            If the cluster is closed.
+
+        Examples
+        --------
+        >>> cluster.scale(jobs=2)  # doctest: +SKIP
+        """
         return super().scale(n or 0, memory=memory, cores=cores, jobs=jobs)
 
+    def add_pool(
+        self,
+        name: str,
+        *,
+        minimum: int = 0,
+        maximum: float | None = None,
+        patience: Duration | None = None,
+        price: Price | None = None,
+        speed: float = 1,
+        cores: int | None = UNSET,
+        memory: Size | None = UNSET,
+        processes: int | None = UNSET,
+        nodes: int | None = UNSET,
+        walltime: Duration | None = UNSET,
+        queue: Lines | None = UNSET,
+        account: str | int | None = UNSET,
+        job_name: str | None = UNSET,
+        job_cpu: int | None = UNSET,
+        job_mem: str | int | None = UNSET,
+        resources: Mapping[str, Any] | None = UNSET,
+        environment: Packages | None = UNSET,
+        job_extra_directives: Lines | None = UNSET,
+        job_directives_skip: Lines | None = UNSET,
+        job_script_prologue: Lines | None = UNSET,
+        job_script_epilogue: Lines | None = UNSET,
+        python: Folder | None = UNSET,
+        shebang: str | None = UNSET,
+        worker_extra_args: Lines | None = UNSET,
+        interface: str | None = UNSET,
+        local_directory: Folder | None = UNSET,
+        log_directory: Folder | None = UNSET,
+        death_timeout: Duration | None = UNSET,
+        **options: Any,
+    ) -> Any:
+        """Add a pool of jobs of another kind, for the tasks that the main pool cannot run.
+
+        The pool always adapts to its work, within its own bounds, while ``scale`` and ``adapt``
+        govern the main pool. A task makes the first pool grow that fits it: the main one, then the
+        others in the order in which they were added. See "Scaling" in the reference.
+
+        The options from ``cores`` on mean what they do in the cluster's constructor. The pool keeps
+        the cluster's value of any that you leave out, and None goes back to the settings or the
+        default. If you give ``cores``, the cluster's ``processes`` and ``job_cpu`` are not kept,
+        and if you give ``memory``, its ``job_mem`` is not.
+
+        Parameters
+        ----------
+        name
+            The pool's name, of up to 40 letters, digits, ``-`` and ``_``.
+        minimum, maximum
+            The fewest and the most workers, not jobs. The defaults are 0 and no limit.
+        patience
+            How long a job may stay in the queue before the next pool that fits the work is asked as
+            well. By default it is twice the pool's usual wait, and at least a minute.
+        price
+            What a core-hour costs, for ``client.deadline`` and the bill. Give a number; a dict from
+            hours of the day to the price from then on, such as ``{7: 0.18, 21: 0.06}``; a list with
+            a price for each hour from midnight; or the path of a CSV file. By default it is free.
+        speed
+            How many times as fast as a pool of speed 1 it runs a task. The default is 1.
+        cores, memory, processes, nodes, walltime, job_cpu, job_mem
+            The size of each job.
+        queue, account, job_name, job_extra_directives, job_directives_skip
+            What else the batch system is told.
+        job_script_prologue, job_script_epilogue, python, shebang, environment
+            What the job's script runs.
+        resources, worker_extra_args, interface, local_directory, log_directory, death_timeout
+            How the workers are set up.
+        **options
+            The old names of dask-jobqueue, as in the constructor.
+
+        Raises
+        ------
+        ValueError
+            If the name is taken or not allowed, or a value cannot be read.
+        TypeError
+            If a keyword is unknown, or is one that only the whole cluster takes.
+
+        Examples
+        --------
+        >>> gpu = {"queue": "gpu", "job_extra_directives": ["--gpus=1"]}
+        >>> cluster.add_pool("gpu", processes=1, maximum=4, **gpu)  # doctest: +SKIP
+        >>> client.submit(train, resources={"gpus": 1})  # doctest: +SKIP
+        """
+        check_pool_keywords(BatchCluster, options, _UNLISTED, _UNSUPPORTED)
+        return super().add_pool(**given(locals()))
+
     def new_worker_spec(self) -> dict[Any, Spec]:
+        """Return ``{name: specification}`` for one more job of the main pool."""
         assert self.new_spec is not None
         names = (f"default-{number}" for number in self._job_numbers)
         return {next(name for name in names if name not in self.worker_spec): self.new_spec}
@@ -208,9 +411,9 @@ class BatchCluster(SpecCluster):
         return found
 
     def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
-        given = {ALIASES.get(key, key) for key in options}
-        given.update(*(_FOLLOWERS.get(key, ()) for key in options))
-        inherited = {k: v for k, v in self._arguments.items() if ALIASES.get(k, k) not in given}
+        own = {ALIASES.get(key, key) for key in options}
+        own.update(*(_FOLLOWERS.get(key, ()) for key in options))
+        inherited = {k: v for k, v in self._arguments.items() if ALIASES.get(k, k) not in own}
         merged = Options(self._settings, self.config_name, {**inherited, **options})
         return self._template(self._read_request(merged))
 

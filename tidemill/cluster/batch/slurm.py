@@ -7,11 +7,28 @@ from tidemill.cluster.backends.interface import JobBackend
 from tidemill.cluster.backends.slurm_commands import SlurmCommands
 from tidemill.cluster.backends.slurm_steps import SlurmSteps
 from tidemill.cluster.batch.cluster import BatchCluster
+from tidemill.cluster.batch.parameters import with_parameters
 from tidemill.cluster.options.request import Options, Request, switch
 
 
+@with_parameters
 class SlurmCluster(BatchCluster):
-    """Takes dask-jobqueue's arguments, and ``nodes``. See docs/slurm.md."""
+    """A cluster whose workers run in Slurm jobs.
+
+    Start it on a login node and describe one job. Then call ``adapt`` to have jobs submitted when
+    there is work and given back when there is none, or ``scale`` for a fixed number. Closing the
+    cluster cancels its jobs. ``SLURMCluster`` is the same class, and its settings are under
+    ``jobqueue.slurm``. See "Batch clusters" in the reference.
+
+    Examples
+    --------
+    >>> cluster = SlurmCluster(queue="debug", cores=4, memory="8GB")  # doctest: +SKIP
+    >>> print(cluster.job_script())  # doctest: +SKIP
+    >>> cluster.adapt(maximum_jobs=4)  # doctest: +SKIP
+    >>> Client(cluster).submit(sum, [1, 2, 3]).result()  # doctest: +SKIP
+    6
+    >>> cluster.close()  # doctest: +SKIP
+    """
 
     config_name = "slurm"
     _backend: SlurmCommands | SlurmSteps

@@ -6,17 +6,32 @@ from typing import get_type_hints
 
 
 class JobPhase(enum.Enum):
-    """How far a job has come."""
+    """How far a job has come, as a back end reports it in a ``JobStatus``.
+
+    - ``PENDING``: it is waiting in the queue.
+    - ``RUNNING``: it has started.
+    - ``ENDING``: it has stopped, and the batch system will soon say why.
+    - ``ENDED``: it is over.
+    - ``UNKNOWN``: the back end cannot tell, so the job is taken to be alive.
+    """
 
     PENDING = "pending"
     RUNNING = "running"
-    ENDING = "ending"  # It has stopped, and why will be told shortly.
+    ENDING = "ending"
     ENDED = "ended"
-    UNKNOWN = "unknown"  # Taken to be alive.
+    UNKNOWN = "unknown"
 
 
 class EndCause(enum.Enum):
-    """Why a job ended. Only ``MACHINE`` and ``ITSELF`` count against the tasks that it ran."""
+    """Why a job ended, which decides whether the tasks that it was running are blamed.
+
+    - ``TIME``: it reached its walltime.
+    - ``OUTSIDE``: it was cancelled or preempted.
+    - ``MACHINE``: its node failed.
+    - ``ITSELF``: it failed or ran out of memory.
+
+    Only the last two count towards a task's ``scheduler.allowed-failures``.
+    """
 
     TIME = "its time was up"
     OUTSIDE = "it was cancelled or preempted"
@@ -26,17 +41,53 @@ class EndCause(enum.Enum):
 
 @dataclass(frozen=True)
 class JobStatus:
-    """One job in the answer to ``JobBackend.poll``. Only ``id`` and ``phase`` are needed."""
+    """One job in the answer to ``JobBackend.poll``. Only ``id`` and ``phase`` are needed.
+
+    Give the three times if you can. With them, workers leave just before the job's real end, and
+    bills count from its real start. Without them, the walltime is counted from the last poll that
+    showed the job as pending.
+
+    Parameters
+    ----------
+    id
+        The id that ``submit`` returned.
+    phase
+        How far the job has come.
+    state, reason
+        The batch system's own words, such as ``"PENDING"`` and ``"Priority"``, which the user sees.
+    seconds_left
+        How long the job may still run.
+    limit
+        The job's whole time limit, in seconds.
+    seconds_used
+        How long the job has run.
+    script
+        The job's ``request.script``, by which a job is recognised if its submission got no answer.
+        Without it, such a job is submitted again, and the first waits its turn and exits at once.
+    index
+        The job's place in a job array. The default is 0.
+    cause
+        Why the job ended, if it has. The default is ``EndCause.ITSELF``.
+
+    Raises
+    ------
+    TypeError
+        If a value has the wrong type, such as an id that is not text.
+
+    Examples
+    --------
+    >>> status = JobStatus("1234", JobPhase.PENDING, state="PENDING", reason="Priority")
+    """
 
     id: str
     phase: JobPhase
-    state: str = ""  # In the batch system's own words.
+    state: str = ""
     reason: str = ""
     seconds_left: float | None = None
     limit: float | None = None
     seconds_used: float | None = None
-    script: str = ""  # By this, a job is recognised whose submission got no answer.
-    index: int = 0  # Its place in an array.
+    script: str = ""
+    index: int = 0
     cause: EndCause = EndCause.ITSELF
 
     def __post_init__(self) -> None:
@@ -52,11 +103,17 @@ _TYPES = get_type_hints(JobStatus) | dict.fromkeys(
 
 
 class JobRefused(Exception):
-    """The batch system will never take this job."""
+    """Raise this from ``JobBackend.submit`` if the batch system will never take the job.
+
+    The pool stops, and tasks that only it could run fail with your message.
+    """
 
 
 class JobDeferred(Exception):
-    """A passing fault. No job was created, and it will be submitted again."""
+    """Raise this from ``JobBackend.submit`` if no job was created but one may be later.
+
+    The job is submitted again after 1 s, and then ever less often, up to every 30 s.
+    """
 
 
 class TooMany(JobDeferred):

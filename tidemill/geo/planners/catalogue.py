@@ -43,7 +43,32 @@ def default_weights(system: System) -> Weights | None:
 def make_planner(
     name: str, system: System, seed: int | Sequence[int] = 0, **settings: Any
 ) -> Planner:
-    """A planner for one simulation. `settings` replace the tuned ones."""
+    """Build one of the built-in planners, for one simulation.
+
+    Parameters
+    ----------
+    name
+        ``"tidemill"``; one of the reconstructions of published planners, ``"ecmws"``,
+        ``"ecmws-reserve"``, ``"ecwsd"`` and ``"dews"``; or a baseline, ``"heft"`` or ``"random"``.
+        See "The price study" in the reference for how each chooses.
+    system
+        The data centres, from ``load_system``.
+    seed
+        The seed of the planner's random choices. The default is 0.
+    **settings
+        Values to use in place of the planner's tuned ones. For ``"ecmws"``, ``weights`` may be the
+        path of a file from ``tidemill geo train``.
+
+    Returns
+    -------
+    Planner
+        The planner to give to ``simulate``.
+
+    Raises
+    ------
+    ValueError
+        If there is no planner of that name.
+    """
     if name not in _CLASSES:
         raise ValueError(f"There is no planner {quote(name)}. Use {', '.join(PLANNERS)}.")
     if name == "ecmws" and "weights" not in settings:

@@ -5,7 +5,7 @@ import inspect
 import math
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, cast
 
 import distributed
@@ -17,7 +17,9 @@ from tidemill.cluster.core.events import AddPool, Refresh, ReplacePlan
 from tidemill.cluster.core.plan import JobShape, Spec, worker_names
 from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.driver import ProvisionerDriver
+from tidemill.cluster.options.keywords import given
 from tidemill.config.settings import load
+from tidemill.config.units import Duration
 from tidemill.integrations.dask.mirror import Mirror
 from tidemill.model.resources import Needs
 from tidemill.runtime.machine import core_count
@@ -57,9 +59,50 @@ class _DaskScaler(PoolScaler):
 
 
 class Adaptive(controller.Adaptive):
-    """Takes the options of Tidemill's ``adapt``, except ``budget``."""
+    """Tidemill's scaling policy for a Dask cluster, such as one from dask-jobqueue.
 
-    def __init__(self, cluster: Any, *args: Any, **options: Any) -> None:
+    Give this class to the Dask cluster's ``adapt``. It needs the extra ``tidemill[dask]``, and the
+    Dask scheduler must run in this process. There is one pool and no budget. Dask keeps results
+    only on workers, so enough workers stay to hold the results in half of their memory.
+
+    Parameters
+    ----------
+    cluster
+        The Dask cluster to scale.
+    interval, minimum, maximum, wait_count, target_duration, worker_key, patience
+        As in ``tidemill.Adaptive``.
+    **options
+        Dask's ``memory_ratio`` and ``attribute`` are ignored.
+
+    Raises
+    ------
+    TypeError
+        If the cluster is not one of Dask's, or a keyword is unknown.
+    NotImplementedError
+        If you give a ``budget``.
+
+    Examples
+    --------
+    >>> from dask_jobqueue import SLURMCluster  # doctest: +SKIP
+    >>> from tidemill.integrations.dask import Adaptive
+    >>> cluster = SLURMCluster(cores=8, memory="24GB")  # doctest: +SKIP
+    >>> cluster.adapt(Adaptive=Adaptive, maximum_jobs=16)  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        cluster: distributed.SpecCluster,
+        interval: Duration | None = None,
+        minimum: int | None = None,
+        maximum: float | None = None,
+        wait_count: int | None = None,
+        target_duration: Duration | None = None,
+        worker_key: Callable[[Any], Hashable] | None = None,
+        *,
+        patience: Duration | None = None,
+        **options: Any,
+    ) -> None:
+        options = given(locals(), without=["cluster"], unset=None)
         if not isinstance(cluster, distributed.SpecCluster):
             raise TypeError(
                 f"This controller is for Dask's clusters, such as distributed.LocalCluster, not "
@@ -80,14 +123,21 @@ class Adaptive(controller.Adaptive):
         planner.machine_cores = core_count() * isinstance(cluster, distributed.LocalCluster)
         self._own_driver.handle(AddPool(planner.main, cluster.new_spec or None, dict))
         self._mirror: Mirror | None = None
-        super().__init__(cast(controller.Scalable, cluster), *args, **options)
+        super().__init__(cast(controller.Scalable, cluster), **options)
 
     @property
     def observed(self) -> set[Any]:
+        """The names of the workers that are connected to the Dask scheduler."""
         return {each.name for each in self._dask.scheduler.workers.values()}
 
     async def scale_down(self, workers: Iterable[Any]) -> None:
-        """Dask moves results off a worker before it goes. One that it cannot empty stays."""
+        """Retire workers once Dask has moved their results. One that it cannot empty stays.
+
+        Parameters
+        ----------
+        workers
+            Their names.
+        """
         names, scheduler = set(workers), self._dask.scheduler
         if live := [each.address for each in scheduler.workers.values() if each.name in names]:
             await scheduler.retire_workers(live, close_workers=True, remove=True)

@@ -9,6 +9,7 @@ from typing import Any
 from parsl.app.errors import AppTimeout
 from parsl.executors.base import ParslExecutor
 from parsl.executors.errors import BadStateException, ExecutorError
+from parsl.providers import LocalProvider, SlurmProvider
 from parsl.utils import RepresentationMixin
 
 from tidemill.client.client import Client
@@ -28,26 +29,67 @@ _MOST_IN_A_BATCH = 64
 
 
 class TidemillExecutor(ParslExecutor, RepresentationMixin):
-    """Runs apps on ``cluster``, which stays the caller's to close. See docs/parsl.md.
+    """A Parsl executor that runs apps on a Tidemill cluster.
 
-    Without one, it starts a cluster from ``provider`` or on this machine, and closes that itself.
-    Submissions are always batched, so ``bulk_mode`` has no effect.
+    Put it in your Parsl configuration in place of another executor. Dependencies, retries and
+    caching remain Parsl's. With neither ``cluster`` nor ``provider``, it starts a ``LocalCluster``
+    with a worker for each core, and closes it with Parsl. It needs the extra ``tidemill[parsl]``.
+    See "The Parsl executor" in the reference for providers, resource specifications and files.
+
+    Parameters
+    ----------
+    cluster
+        A running cluster, or its address. It stays yours to scale and to close.
+    label
+        The name by which apps choose this executor. The default is ``"tidemill"``.
+    working_dir
+        Where Parsl puts the files that it downloads or unzips.
+    bulk_mode
+        This has no effect, since submissions are always batched, with no waiting period.
+    provider
+        A ``SlurmProvider`` or ``LocalProvider`` to build a cluster from. That cluster starts with
+        ``parsl.load``, is ``executor.cluster``, and closes with Parsl. A block is one Slurm job, or
+        this machine's cores, with a worker on each core. The cluster starts with ``init_blocks``
+        and adapts between ``min_blocks`` and ``max_blocks``; Parsl's ``strategy`` and
+        ``max_idletime`` do not apply. What a provider cannot say, such as the network interface,
+        comes from the settings under ``jobqueue.slurm``.
+
+    Raises
+    ------
+    ValueError
+        If you give both ``cluster`` and ``provider``, or the bounds on blocks allow no work.
+    TypeError
+        If the provider is of another kind. Give ``cluster`` instead.
+    NotImplementedError
+        If the provider has a launcher that Tidemill cannot follow, or is a ``LocalProvider`` with
+        several nodes.
+
+    Examples
+    --------
+    >>> import parsl
+    >>> from tidemill.integrations.parsl import TidemillExecutor
+    >>> @parsl.python_app
+    ... def double(x):
+    ...     return 2 * x
+    >>> with parsl.load(parsl.Config(executors=[TidemillExecutor()])):
+    ...     double(21).result()
+    42
     """
 
     def __init__(
         self,
-        cluster: Cluster | None = None,
+        cluster: Cluster | str | None = None,
         label: str = "tidemill",
         working_dir: str | os.PathLike[str] | None = None,
         bulk_mode: bool = False,
         *,
-        provider: Any = None,
+        provider: LocalProvider | SlurmProvider | None = None,
     ) -> None:
         super().__init__()
         if cluster is not None and provider is not None:
             raise ValueError("A provider describes a new cluster. Give cluster= or provider=.")
         providers.check(provider)
-        self.cluster = cluster
+        self.cluster: Any = cluster
         self.label = label
         self.working_dir = None if working_dir is None else os.path.abspath(working_dir)
         self.bulk_mode = bulk_mode
@@ -59,6 +101,13 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
         self._sends, self._deliveries = Batches(_MOST_IN_A_BATCH), Batches()
 
     def start(self) -> None:
+        """Connect to the cluster, after starting one if none was given. ``parsl.load`` calls this.
+
+        Raises
+        ------
+        ValueError
+            If the cluster is asynchronous.
+        """
         if self._client is not None:
             return
         if self._owns_cluster:
@@ -81,6 +130,29 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
         *args: Any,
         **kwargs: Any,
     ) -> concurrent.futures.Future[Any]:
+        """Run one call of an app. Parsl calls this when the app's inputs are ready.
+
+        Parameters
+        ----------
+        func
+            The app's function.
+        resource_specification
+            The app's ``parsl_resource_specification``, such as ``{"cores": 4}``.
+        *args, **kwargs
+            The app's arguments.
+
+        Returns
+        -------
+        concurrent.futures.Future
+            The app's result or error.
+
+        Raises
+        ------
+        parsl.executors.errors.ExecutorError
+            If the executor is not running.
+        parsl.executors.errors.InvalidResourceSpecification
+            If the specification has a bad value.
+        """
         client = self._client
         if client is None:
             raise ExecutorError(self, "it is not running. Give its Config to parsl.load first.")
@@ -111,11 +183,15 @@ class TidemillExecutor(ParslExecutor, RepresentationMixin):
         return future
 
     def shutdown(self) -> None:
+        """Disconnect, and close the cluster if this executor started it. Parsl calls this."""
         self._let_go()
         super().shutdown()
 
     def monitor_resources(self) -> bool:
-        """Parsl's monitor forks beside the worker's threads, and cannot follow MPI ranks."""
+        """Return False, because Parsl's resource monitoring is not supported.
+
+        Its monitor forks beside the worker's threads, and cannot follow MPI ranks.
+        """
         return False
 
     def _let_go(self) -> None:
