@@ -1,10 +1,12 @@
-"""The docstrings of the public API: their examples run as they are written."""
+"""The docstrings of the public API: each is complete, and its examples run as they are written."""
 
 import contextlib
 import doctest
+import enum
 import functools
 import importlib
 import inspect
+import re
 
 import pytest
 
@@ -76,6 +78,36 @@ def run_examples(name, value, folder):
         assert runner.run(test, out=report.append).failed == 0, "".join(report)
 
 
+def parameters_of(value):
+    """Those that a user can give."""
+    if inspect.ismodule(value) or value in RETURNED or isinstance(value, enum.EnumType):
+        return []
+    if getattr(value, "_is_protocol", False):  # It is implemented, never built.
+        return []
+    try:
+        names = inspect.signature(value).parameters
+    except ValueError:  # A built-in base, such as Exception, supplies the constructor.
+        return []
+    return [name for name in names if name not in ("self", "cls") and not name.startswith("_")]
+
+
+def gaps(objects):
+    """What their docstrings lack. A parameter needs a line of its own, or one in a list."""
+    found = []
+    for name, value in objects.items():
+        # An override may rely on the method's first docstring, but a class needs its own.
+        text = inspect.cleandoc(value.__doc__ or "")
+        text = text or (inspect.isfunction(value) and inspect.getdoc(value))
+        if not text or text.startswith(f"{value.__name__}("):  # As a dataclass generates.
+            found.append(f"{name} has no docstring")
+            continue
+        entries = " ".join(re.findall(r"^([\w*\\, ]+?)(?: :.*)?\n +\S", text, re.MULTILINE))
+        described = re.findall(r"\w+", entries)
+        if missing := [each for each in parameters_of(value) if each not in described]:
+            found.append(f"{name} does not describe {', '.join(missing)}")
+    return found
+
+
 PUBLIC = public_objects(MODULES, RETURNED)
 
 
@@ -101,3 +133,32 @@ def test_an_example_that_is_wrong_is_reported(tmp_path):
 
     with pytest.raises(AssertionError, match=r"Expected:\s+3\s+Got:\s+2"):
         run_examples("documented", documented, tmp_path)
+
+
+def test_everything_public_has_a_docstring_with_its_parameters():
+    assert {"tidemill.Client.run", "tidemill.Future.status", "tidemill.config.get"} <= set(PUBLIC)
+    assert gaps(PUBLIC) == []
+
+
+@in_a_process
+def test_the_integrations_have_docstrings_with_their_parameters():
+    found = gaps(public_objects(INTEGRATIONS))
+    assert found == [], found
+
+
+def test_a_missing_docstring_or_parameter_is_reported():
+    def partly(size, colour, *shapes):
+        """Make something of this size and colour.
+
+        Parameters
+        ----------
+        size
+            How large.
+        *shapes
+            What it may look like.
+        """
+
+    assert gaps({"bare": lambda: None, "partly": partly}) == [
+        "bare has no docstring",
+        "partly does not describe colour",
+    ]
