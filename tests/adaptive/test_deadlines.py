@@ -44,7 +44,7 @@ def test_a_loose_deadline_uses_only_the_cheap_pool_and_the_bill_is_its_workers_t
     with client.deadline("1h") as deadline:
         first = client.map(work, [0.5] * 12, range(12))
         last = client.submit(work, 0.5, first)
-    assert "on the pool 'cheap'" in deadline.explain() and "The bill" in last.explain()
+    assert "on the pool 'cheap'" in deadline.explain() and "deadline" in last.explain()
     assert set(client.gather([*first, last])) == {"cheap"}
     said, ended = deadline.explain(), time.monotonic()
     assert "before its deadline" in said and "dear" not in said

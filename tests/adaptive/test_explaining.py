@@ -14,6 +14,10 @@ from tests.tasks import held, inc, notes, slow_inc
 from tidemill import Client, LocalCluster
 
 
+def is_spent(explanation):
+    return explanation.startswith("No workers, because too little of the budget is left.")
+
+
 async def test_a_future_says_where_it_is_and_what_holds_it_up(make_cluster, gate, tmp_path):
     cluster = await make_cluster(threads_per_worker=1)
     adaptive = cluster.adapt(maximum=1)
@@ -21,13 +25,13 @@ async def test_a_future_says_where_it_is_and_what_holds_it_up(make_cluster, gate
         first, second = client.map(held, [gate] * 2, "ab", log=tmp_path / "log", key=["a", "b"])
         last = client.submit(len, client.submit(max, first, second, key="middle"), key="last")
         await until(lambda: notes(tmp_path / "log"))
-        assert "'a' is running on the worker 0" in await first.explain()
+        assert (await first.explain()).startswith("Task 'a' is running on worker 0.")
         queued = await second.explain()
-        assert "'b' is queued: none of the cluster's 1 slot is free" in queued
-        assert "The cluster has 1 worker." in queued
-        assert "'last' waits for 1 of its 1 input. It is held up by 'a'." in await last.explain()
-        await until(lambda: "calls for 2 workers. The maximum is 1." in adaptive.explain())
-        assert "2 tasks can run now" in await adaptive.explain()
+        assert queued.startswith("Task 'b' is queued, because the only worker is busy.")
+        assert "At the maximum of 1 worker." in queued
+        assert "its input 'middle', which in turn waits for 'a'." in await last.explain()
+        await until(lambda: "The 1 waiting task could use more." in adaptive.explain())
+        assert (await adaptive.explain()).startswith("At the maximum of 1 worker.")
         gate.touch()
         await last
         assert await last.explain() == "Task 'last' has finished."
@@ -41,16 +45,29 @@ async def test_a_future_says_where_it_is_and_what_holds_it_up(make_cluster, gate
 def test_the_status_command_explains_a_cluster_of_fixed_size():
     with Client(n_workers=0, dashboard_address=None) as client:
         future = client.submit(inc, 1, key="mine\x1b[2J")
-        assert "no worker is connected" in future.explain()
+        assert "is queued, because the cluster has no workers." in future.explain()
 
         def status(*options):
             command = [sys.executable, "-m", "tidemill", "status", client.cluster.scheduler_address]
             return subprocess.check_output([*command, *options], text=True)
 
         text = status()
-        assert "0 running, 1 queued" in text and "Its size is fixed" in text and "\x1b" not in text
+        assert text.startswith(
+            "1 task is waiting because the cluster has no workers.\n"
+            "No workers, because the size is fixed at 0."
+        )
+        assert "0 running, 1 waiting for a worker" in text
+        assert "\x1b" not in status("--task", future.key)
         assert json.loads(status("--json"))["tasks"]["queued"] == 1
         assert "no task 'other'" in status("--task", "other")
+
+
+async def test_a_fixed_size_and_a_stopped_controller(make_cluster):
+    cluster = await make_cluster(n_workers=1)
+    adaptive = cluster.adapt(minimum=1)
+    adaptive.stop()
+    assert adaptive.explain().startswith("This controller has stopped")
+    assert cluster._explain().startswith("Fixed at 1 worker. Call cluster.scale(n) or")
 
 
 async def test_reserved_workers_wait_for_the_work_and_leave_as_it_ends(make_cluster):
@@ -62,7 +79,8 @@ async def test_reserved_workers_wait_for_the_work_and_leave_as_it_ends(make_clus
         for _ in range(200):
             await adaptive.adapt()
         assert len(adaptive.log) == 1
-        assert "5 workers will stay reserved" in adaptive.explain()
+        assert adaptive.explain().startswith("At the maximum of 3 workers.")
+        assert "reserve() asked for 5" in adaptive.explain()
         await client.gather(client.map(inc, range(3)))
         await until(lambda: not cluster.workers)
         adaptive.reserve(1, timeout="200 ms")
@@ -79,7 +97,7 @@ async def test_spending_stays_within_the_budget_and_waiting_tasks_name_it(second
         adaptive = cluster.adapt(maximum=2, budget="9 core-seconds", interval="1 hour")
         futures = client.map(slow_inc, range(2000), delay=seconds)
         await until(lambda: adaptive.log)
-        await until(lambda: not cluster.workers and "pays for no worker" in adaptive.explain())
+        await until(lambda: not cluster.workers and is_spent(adaptive.explain()))
         assert 4 < cluster._provisioner.jobs.spending(time.monotonic()).core_seconds <= 9
         assert "budget of 9 core-seconds" in await futures[-1].explain()
         del futures

@@ -6,49 +6,15 @@ import random
 
 import pytest
 
-from tests.scheduler.simulated import LARGE, Sim, Spec
-from tidemill.adaptive.explanations import describe_advice
+from tests.adaptive.simulated import GPU, Run
+from tests.scheduler.simulated import LARGE, Spec
 from tidemill.adaptive.limits.budget import parse_budget
 from tidemill.adaptive.pools import MAIN
 from tidemill.cluster.core.events import AttachScaler
 from tidemill.scheduler.core.entities import Constraint, Options
-from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
-from tidemill.simulation.rules import Default
-from tidemill.simulation.site import Site
 
-GPU = Options(constraint=Constraint(needs=(("gpus", 1.0),)))
 BIG = Options(constraint=Constraint(needs=(("memory", 1e12),)))
-
-
-class Run:
-    def __init__(self, durations=None, pools=None, **partition):
-        self.sim = Sim(Rules(durations=durations or {}), check_invariants=False)
-        main = Partition(**{"cores": 1, "most_jobs": 10, "queue_wait": 30, **partition})
-        self.site = Site(self.sim, {MAIN: main, **(pools or {})}, Default())
-        self.clock, self.jobs = self.sim.clock, self.site.jobs.history
-        self._numbers = itertools.count()
-
-    def stage(self, kind, count, seconds, after=(), nbytes=0, **options):
-        keys = [f"{kind}{next(self._numbers)}" for _ in range(count)]
-        self.sim.run(
-            *(Spec(key, seconds, nbytes, tuple(after)) for key in keys), kind=kind, **options
-        )
-        return keys
-
-    def finish(self, keys):
-        self.clock.advance_until(lambda: all(key in self.sim.outcomes for key in keys))
-        return self.clock.now
-
-    def sizes(self, pool=MAIN):
-        return [jobs for _, name, jobs in self.site.log if name == pool]
-
-    def jobs_of(self, pool):
-        return [each for each in self.jobs if each.job.seat.pool == pool]
-
-    @property
-    def alive(self):
-        return len(self.site.jobs.alive)
 
 
 def turns(sizes):
@@ -155,9 +121,8 @@ def busy_job_and_more_tasks(expected, really, more):
 
 def test_a_task_waits_a_little_for_a_slot_rather_than_get_a_job_to_itself():
     run, keys = busy_job_and_more_tasks(120, 120, more=1)
-    scaler = run.site.scalers[MAIN]
-    assert "No job is asked for the last 1 worker" in " ".join(
-        describe_advice(scaler.advice, scaler.pool)
+    assert run.site.provisioner.reports.explain(run.clock.now).startswith(
+        "Steady at 4 workers, because the 1 waiting task (about 50 s of work) should start soon"
     )
     assert run.finish(keys) == pytest.approx(121 + 50, abs=1)
     assert len(run.jobs) == 1

@@ -24,7 +24,7 @@ def test_views_tell_the_state_and_keep_text_as_text(gate):
             cancelled.cancel()
             link = f'href="{cluster.dashboard_link}"'
             for thing, *expected in [
-                (cluster, "Workers</div>2<", "1 GiB each", "size is fixed", link, "&lt;img"),
+                (cluster, "Workers</div>2<", "1 GiB each", "Fixed at 2 workers.", link, "&lt;img"),
                 (client, "Threads</div>2<", link, "&lt;img"),
                 (remote, "Threads</div>2<", link),
                 (large, ">finished<", ">bytes<", "1 MiB"),

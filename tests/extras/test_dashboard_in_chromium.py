@@ -68,8 +68,9 @@ def test_a_scaling_run_is_followed_live_and_then_told_by_the_report(page, gate, 
         cluster.adapt(maximum=3)
         futures = client.map(held, [gate] * 12, range(12), pause=0.05)
         expect(figure(page, "Workers")).to_have_text("3")
-        expect(page.locator("#latest-decisions")).to_contain_text("The maximum is 3.")
-        expect(page.locator(".kind")).to_contain_text("0 / 12 · not timed yet")
+        expect(page.locator("#latest-decisions")).to_contain_text("the maximum is 3.")
+        expect(page.locator("#explanation b")).to_have_text("At the maximum of 3 workers.")
+        expect(page.locator(".kind")).to_contain_text("0 / 12 · running, time left unknown")
         page.click("nav >> text=Workers")
         expect(page.locator("#workers tbody tr", has_text=re.compile("1 of 1.*MiB"))).to_have_count(
             3

@@ -24,7 +24,7 @@ async def test_a_dask_cluster_follows_the_graph_and_keeps_its_results(gate):
         assert [change for _, change in adaptive.log] == [{"status": "up", "n": 1}]
         futures = client.map(held, [gate] * 4, range(4))
         await until(lambda: len(cluster.scheduler.workers) == 4)
-        assert "4 tasks can run now" in adaptive.explain()
+        assert adaptive.explain().startswith("At the maximum of")
         gate.touch()
         await distributed.wait(futures)
         await until(lambda: len(cluster.workers) == 1)

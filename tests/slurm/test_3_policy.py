@@ -23,7 +23,7 @@ def test_the_same_jobs_serve_two_bursts_and_then_leave(slurm):
     with slurm.cluster(**options) as cluster, Client(cluster) as client:
         cluster.adapt(maximum_jobs=2)
         first = client.map(slow_inc, range(8), delay=1)
-        wait_until(lambda: "Slurm gives the reason BeginTime" in first[0].explain())
+        wait_until(lambda: "has not come (BeginTime)" in first[0].explain())
         client.gather(first)
         time.sleep(5)  # The pause between the bursts.
         client.gather(client.map(slow_inc, range(8, 16), delay=1))
@@ -39,7 +39,9 @@ def test_a_pending_pool_falls_back_and_its_request_is_cancelled(slurm, gate):
         wait_until(
             lambda: slurm.every_job("%T") in (["CANCELLED", "RUNNING"], ["RUNNING", "CANCELLED"])
         )
-        assert "did not start within 3 s, so its work falls back to 'spare'" in adaptive.explain()
+        assert (
+            "falls back to 'spare', because its jobs did not start within 3 s" in adaptive.explain()
+        )
         gate.touch()
         assert future.result() == "ran"
     assert len(slurm.every_job()) == 2
@@ -63,7 +65,7 @@ def test_slurm_bills_no_more_than_the_budget(slurm):
     with slurm.cluster(cores=2) as cluster, Client(cluster) as client:
         cluster.adapt(maximum_jobs=2, budget="100 core-seconds")
         futures = client.map(slow_inc, range(1000), delay=1)
-        wait_until(lambda: "pays for no worker" in futures[-1].explain() and not slurm.jobs())
+        wait_until(lambda: "too little of the budget" in futures[-1].explain() and not slurm.jobs())
         assert futures[0].result() == 1
     used = [time.strptime(each, "%M:%S") for each in slurm.every_job("%M")]
     assert 50 < 2 * sum(60 * each.tm_min + each.tm_sec for each in used) <= 100
@@ -77,7 +79,7 @@ def test_status_shows_the_end_of_a_dead_jobs_log(slurm, directive):
     }
     with slurm.cluster(**options) as cluster:
         adaptive = cluster.adapt(minimum=2)
-        wait_until(lambda: "It has stopped" in adaptive.explain() and "boom" in adaptive.explain())
+        wait_until(lambda: "No more workers" in adaptive.explain() and "boom" in adaptive.explain())
         command = [sys.executable, "-m", "tidemill", "status", cluster.scheduler_address]
         assert "The end of its log:\nboom" in subprocess.check_output(command, text=True)
 

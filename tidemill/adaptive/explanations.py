@@ -1,148 +1,96 @@
-"""Why a pool has the workers that it has, in plain sentences."""
+"""Why a pool has the workers that it has, in plain sentences: the answer, then the numbers."""
 
 import math
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Hashable, Set
 
-from tidemill.adaptive.demand.lookahead import Advice
-from tidemill.adaptive.limits.budget import format_budget
+from tidemill.adaptive.diagnosis import Diagnosis, Limit, Load, Need, Trend, diagnose
+from tidemill.adaptive.limits.budget import Budget, format_budget
 from tidemill.adaptive.pools import PoolView, candidates
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.resize_rule import Decision, Shrink
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.config.units import format_duration
 from tidemill.model.resources import Needs, deadline_of, describe_needs, fits
-from tidemill.model.wording import counted
-from tidemill.scheduler.core.demand import round_up
+from tidemill.model.wording import about, are, counted, roughly, sentence
+
+_NOTABLE_SECONDS = 1.0  # A shorter wait for a worker explains nothing.
 
 
-def describe_size(pool: PoolView, now: float, *, named: bool) -> list[str]:
-    subject = f"The pool {pool.name!r}" if named else "The cluster"
-    text = f"{subject} has {counted(pool.live, 'worker')}"
-    if (coming := pool.planned - pool.live) > 0:
-        text += f" and waits for {coming} more"
-        if pool.arrivals.pending:
-            text += f", asked for {format_duration(pool.arrivals.longest_pending(now))} ago"
-    return [f"{text}."]
+def describe_size(found: Diagnosis, now: float) -> list[str]:
+    live, size = found.pool.live, found.size
+    match found.trend:
+        case Trend.GROWING:
+            change = f"Growing from {live:,} to" if live else "Starting"
+            return _with_reasons(f"{change} {_workers(size)}", found, now)
+        case Trend.STEADY if not size:
+            return _describe_empty(found)
+        case Trend.STEADY:
+            return _describe_steady(found, now)
+        case Trend.SHRINKING:
+            change = f"Shrinking from {live:,} to {_workers(size)}"
+            if size >= live:
+                change = f"Withdrawing the request for {_workers(found.pool.planned - size)}"
+            return [f"{change}, because {why_fewer(found)}."]
+        case Trend.KEEPING_IDLE | Trend.KEEPING_REQUESTS:
+            return _describe_keeping(found, now)
+        case Trend.KEEPING_RESULTS:
+            return [
+                f"Keeping {counted(found.kept, 'idle worker')} to hold results that have nowhere "
+                "else to go.",
+                "Release their futures, or raise the setting scheduler.spill-quota.",
+            ]
 
 
-def describe_advice(advice: Advice, pool: PoolView) -> list[str]:
-    present, later, ahead = advice.now, advice.on_arrival, advice.ahead
-    if present.tasks:
-        work = format_duration(present.seconds)
-        lines = [f"{counted(present.tasks, 'task')} can run now, with about {work} of work left."]
-    else:
-        lines = ["No task can run now."]
-    if not ahead.tasks:
-        return lines
-    lines.append(_describe_cost(pool, advice.cost))
-    wanted = round_up(later.sure_workers)
-    if later.tasks and wanted:
-        lines.append(
-            f"By then {counted(later.tasks, 'task')} should be runnable, most of all "
-            f"{later.widest!r}, with {format_duration(later.seconds)} of work. That gives "
-            f"{counted(wanted, 'worker')} up to {format_duration(advice.target_seconds)} each."
-        )
-    else:
-        lines.append("By then no work is sure to be left for another worker.")
-    if advice.bet > wanted:
-        lines.append(
-            f"Tasks that have not been timed yet could use {counted(advice.bet, 'worker')}, "
-            "and timing them before asking would cost a second wait."
-        )
-    if advice.spared:
-        lines.append(
-            f"No job is asked for the last {counted(advice.spared, 'worker')}: it would be partly "
-            "idle, and their tasks should get a slot soon."
-        )
-    if ahead.when and min(round_up(ahead.workers), pool.planned) > max(wanted, advice.bet):
-        lines.append(
-            f"Workers are kept for {counted(ahead.tasks, 'task')}, most of all {ahead.widest!r}, "
-            f"expected in {format_duration(ahead.when)}: too soon to replace them."
-        )
-    return lines
+def describe_shortfall(found: Diagnosis, subject: str, now: float) -> list[str]:
+    """In place of ``describe_size``, after saying what keeps the missing workers away."""
+    live = found.pool.live
+    has = (
+        f"has {_workers(live)} and wants {found.size:,}"
+        if live
+        else f"wants {_workers(found.size)}"
+    )
+    return _with_reasons(f"{subject} {has}", found, now)
 
 
-def describe_scaler(scaler: PoolScaler, now: float, afresh: bool = True) -> list[str]:
-    """For the target as it is now, or else as the last step found it."""
-    lines = _describe_target(scaler, now, afresh)
-    if surplus := scaler.rule.surplus:
-        due = format_duration(scaler.rule.next_due * scaler.settings.interval)
-        lines.append(f"Unless work comes, {counted(surplus, 'worker')} will go, from {due} on.")
-    return lines
+def describe_scaler(scaler: PoolScaler, now: float) -> list[str]:
+    """For a cluster that runs its jobs itself, so that only the target is known."""
+    found = diagnose(scaler, now, afresh=True)
+    if not found.size:
+        return [f"Asking for no workers, because {why_fewer(found)}."]
+    return _with_reasons(f"Asking for {_workers(found.size)}", found, now)
 
 
 def describe_decision(
     scaler: PoolScaler, decision: Decision, arrived: Set[Hashable], now: float
 ) -> str:
-    leaving = _describe_leaving(decision.names, arrived) if isinstance(decision, Shrink) else []
-    return " ".join([*_describe_target(scaler, now, afresh=False), *leaving])
+    """Only the reason, since the history shows the change beside it."""
+    found = diagnose(scaler, now, afresh=False)
+    if not isinstance(decision, Shrink):
+        return " ".join([sentence(_why_more(found)), *_describe_growth(found, now)])
+    lines = [sentence(why_fewer(found))]
+    if requests := sum(name not in arrived for name in decision.names):
+        lines.append(f"The request for {_workers(requests)} that had not started is withdrawn.")
+    return " ".join(lines)
 
 
-def _describe_target(scaler: PoolScaler, now: float, afresh: bool) -> list[str]:
-    if scaler.overruled_by:
-        limits = _describe_limits(scaler, scaler.last_wanted, now)
-        return [f"{scaler.overruled_by} sets the size.", *limits]
-    target, lines = scaler.work_target(now) if afresh else scaler.last_wanted, []
-    if (seconds := scaler.settings.target_duration) is not None:
-        lines.append(f"The runnable tasks are to be done in {format_duration(seconds)}.")
-    elif advice := scaler.advice:
-        lines += describe_advice(advice, scaler.pool)
-        if target < advice.target:
-            lines.append("With no maximum, it grows only as far as the machine has room.")
-    if promised := scaler.pool.promised:
-        lines.append(f"Tasks with a deadline are booked on {counted(promised, 'worker')}.")
-    return [*lines, *_describe_limits(scaler, target, now)]
-
-
-def _describe_limits(scaler: PoolScaler, target: int, now: float) -> list[str]:
-    """What stands between the work's ``target`` and the plan."""
-    minimum, maximum = scaler.settings.minimum, scaler.settings.maximum
-    lines = [f"The work calls for {counted(target, 'worker')}."]
-    if target > maximum:
-        lines.append(f"The maximum is {maximum:g}.")
-    elif target < minimum:
-        lines.append(f"The minimum is {minimum}.")
-    if reservation := scaler.reservation:
-        workers = counted(reservation.workers, "worker")
-        left = format_duration(max(0.0, reservation.until - now))
-        lines.append(f"{workers} will stay reserved until work comes, for {left} at most.")
-    affordable = scaler.planner.affordable(scaler.pool, now)
-    lines += describe_budget(scaler.planner, affordable, max(minimum, min(target, maximum)))
-    return lines
-
-
-def _describe_leaving(names: Sequence[Hashable], arrived: Set[Hashable]) -> list[str]:
-    live = sum(name in arrived for name in names)
-    lines = [f"It withdraws {counted(len(names) - live, 'request')}."] if live < len(names) else []
-    return [*lines, f"It lets {counted(live, 'worker')} go."] if live else lines
-
-
-def describe_budget(planner: Planner, affordable: float, wanted: float = math.inf) -> list[str]:
-    budget = planner.budget
-    if budget is None:
-        return []
-    text = f"Of the budget of {format_budget(budget.limit)}, {format_budget(budget.used)} are used."
-    if not affordable and wanted:
-        text += " The rest pays for no worker, so tasks wait. Call adapt() with a new budget."
-    elif affordable < wanted:
-        text += f" The rest pays for {counted(int(affordable), 'worker')} at most."
-    return [text]
+def describe_budget(budget: Budget) -> str:
+    used = format_budget(budget.used) if round(budget.used) else "none"
+    return f"The cluster has used {used} of its budget of {format_budget(budget.limit)}."
 
 
 def describe_fallback(planner: Planner, pool: PoolView) -> list[str]:
-    if not pool.is_starved:
-        return []
     others = {
         other.name: None
-        for needs in planner.shapes()
+        for needs in (planner.shapes() if pool.is_starved else ())
         if pool in planner.owners(needs)
         for fitting in [candidates(planner.pools.values(), needs)]
         for other in fitting[fitting.index(pool) + 1 :][:1]
     }
-    patience = format_duration(pool.seconds_of_patience)
-    why = "It has stopped" if pool.has_stopped else f"Its jobs did not start within {patience}"
+    if not others:
+        return []
+    why = f", because its jobs did not start within {roughly(pool.seconds_of_patience)}"
     names = " and ".join(map(repr, others))
-    return [f"{why}, so its work falls back to {names}."] if others else []
+    return [f"Its work falls back to {names}{'' if pool.has_stopped else why}."]
 
 
 def describe_lack_of_room(planner: Planner, needs: Needs) -> list[str]:
@@ -157,9 +105,211 @@ def describe_lack_of_room(planner: Planner, needs: Needs) -> list[str]:
     ]
 
 
-def _describe_cost(pool: PoolView, cost: float) -> str:
+def _describe_empty(found: Diagnosis) -> list[str]:
+    lines = [f"No workers, because {why_fewer(found)}."]
+    if found.need is Need.NOTHING and not found.load.waiting and found.pool.ceiling:
+        most = found.pool.ceiling
+        up_to = f", up to the maximum of {most:,.0f}" if most < math.inf else ""
+        return [*lines, f"Workers start when tasks need them{up_to}."]
+    return [*lines, *_describe_load(found.load), *_describe_remedy(found)]
+
+
+def _describe_steady(found: Diagnosis, now: float) -> list[str]:
+    workers, load = _workers(found.size), found.load
+    if found.limit is not None:
+        answer = {
+            Limit.MAXIMUM: f"At the maximum of {workers}.",
+            Limit.BUDGET: f"Limited to {workers} by what is left of the budget.",
+            Limit.MACHINE: f"Limited to {workers} by this machine's cores and memory.",
+        }[found.limit]
+        return [answer, _describe_unmet(found), *_describe_remedy(found)]
+    if found.need is Need.FIXED:
+        return [f"Fixed at {workers}.", *_describe_load(load), *_describe_remedy(found)]
+    if found.need is Need.MINIMUM and found.size - found.asked < found.pool.per_job:
+        tasks = [sentence(_idle(found))] if _has_no_tasks(found) else _describe_load(load)
+        return [f"At the minimum of {workers}.", *tasks]
+    if found.need is Need.TASKS and found.size >= found.pool.ceiling:
+        return [f"At the maximum of {workers}.", *_describe_load(load)]
+    if found.need is Need.TASKS or found.size - found.asked >= found.pool.per_job:
+        return [f"Steady at {workers}, {_why_enough(found)}.", *_describe_arrival(found, now)]
+    lines = [f"Keeping {workers}, because {_why_more(found)}."]
+    return lines + _describe_reservation(found, now) + _describe_arrival(found, now)
+
+
+def _describe_keeping(found: Diagnosis, now: float) -> list[str]:
+    pool, left = found.pool, about(found.kept_seconds)
+    if found.trend is Trend.KEEPING_REQUESTS:
+        return [
+            f"Keeping a place in the queue for {_workers(found.kept)}, in case more tasks come.",
+            f"Otherwise the request is withdrawn in {left}.",
+            *_describe_load(found.load),
+        ]
+    among = f" of {pool.live:,}" if found.kept < pool.live else ""
+    lines = [
+        f"Keeping {counted(found.kept, 'idle worker')}{among}, in case more tasks come.",
+        f"Otherwise {'it leaves' if found.kept == 1 else 'they start to leave'} in {left}.",
+    ]
+    if found.scaler and found.scaler.settings.wait_count is None:
+        lines += _describe_wait(pool, now)
+    return lines
+
+
+def _with_reasons(change: str, found: Diagnosis, now: float) -> list[str]:
+    return [f"{change}, because {_why_more(found)}.", *_describe_growth(found, now)]
+
+
+def _describe_growth(found: Diagnosis, now: float) -> list[str]:
+    lines = _describe_reservation(found, now)
+    if found.limit is not None:
+        limit = {
+            Limit.MAXIMUM: f"the maximum is {found.size:,}",
+            Limit.BUDGET: f"what is left of the budget pays for only {found.size:,}",
+            Limit.MACHINE: f"this machine has room for only {found.size:,} so far",
+        }[found.limit]
+        is_work = found.need in (Need.TASKS, Need.COMING_TASKS)
+        lines.append(
+            f"The work could use more workers, but {limit}." if is_work else sentence(limit)
+        )
+    elif found.need is Need.TASKS and found.load.seconds is None:
+        lines.append("The work has not been timed yet, so this number is a first guess.")
+    elif found.need is Need.TASKS and (target := _target_duration(found)):
+        lines.append(f"The aim is to finish the work in {target}.")
+    return lines
+
+
+def _why_more(found: Diagnosis) -> str:
+    asked, load = found.asked, found.load
+    match found.need:
+        case Need.FIXED:
+            return f"the size is fixed at {asked:,}"
+        case Need.MINIMUM:
+            return f"the minimum is {asked:,}"
+        case Need.RESERVATION:
+            return f"reserve() asked for {asked:,}"
+        case Need.OVERRIDE:
+            assert found.scaler is not None
+            return f"{found.scaler.overruled_by} asks for {asked:,}"
+        case Need.DEADLINE:
+            return f"tasks with a deadline need {_workers(asked)}"
+        case Need.RESULTS:
+            return "Dask keeps results only on workers"
+        case Need.MEMORY:
+            return "the workers are short of memory"
+        case Need.COMING_TASKS:
+            return _coming(found)
+        case Need.TASKS | Need.NOTHING:
+            if load.waiting:
+                return f"{are(load.waiting, 'task')} waiting{_work_in(load)}"
+            return f"{are(load.running, 'task')} running" if load.running else "tasks have come"
+
+
+def why_fewer(found: Diagnosis) -> str:
+    """Why the pool shrinks or has no workers, to follow "because"."""
+    load, scaler = found.load, found.scaler
+    if found.limit is Limit.BUDGET:
+        return "too little of the budget is left"
+    if scaler and scaler.settings.maximum < max(1, found.asked, found.pool.planned):
+        return f"the maximum is {_workers(int(scaler.settings.maximum))}"
+    if scaler and scaler.planner.sharers(found.pool).after:
+        return "another pool has taken over its work"
+    if found.need is Need.MINIMUM and _has_no_tasks(found):
+        return f"{_idle(found)} and {_why_more(found)}"
+    if found.need not in (Need.NOTHING, Need.TASKS, Need.COMING_TASKS):
+        return _why_more(found)
+    if found.asked:
+        return f"the remaining work needs only {_workers(found.asked)}"
+    return "other pools run its tasks" if load.running + load.waiting else _idle(found)
+
+
+def _why_enough(found: Diagnosis) -> str:
+    load, advice = found.load, found.advice
+    if not load.waiting:
+        tasks = counted(load.running, "running task") if load.running else "tasks in progress"
+        return f"which is enough for the {tasks}"
+    tasks = f"the {counted(load.waiting, 'waiting task')}{_work_in(load)}"
+    if target := _target_duration(found):
+        return f"which is enough to finish {tasks} in {target}"
+    if advice and advice.spared:
+        return f"because {tasks} should start soon and would leave another job partly idle"
+    if load.seconds is None:
+        return f"until it is known how long {tasks} will take"
+    return f"because {tasks} would leave too little for a new worker to do"
+
+
+def _has_no_tasks(found: Diagnosis) -> bool:
+    return not (found.load.running or found.load.waiting or found.pool.promised)
+
+
+def _idle(found: Diagnosis) -> str:
+    planner = found.scaler.planner if found.scaler else None
+    if planner is None or not planner.stages.unfinished:
+        return "there are no tasks to run"
+    return "no task needs this pool now" if len(planner.pools) > 1 else "no task can start now"
+
+
+def _coming(found: Diagnosis) -> str:
+    ahead = found.advice.ahead if found.advice else None
+    if ahead and ahead.when and ahead.sure_workers >= ahead.workers > found.load.workers:
+        tasks = counted(ahead.tasks, "task")
+        return f"{tasks}, mainly {ahead.widest!r}, should be ready to run in {about(ahead.when)}"
+    return "more tasks may be ready to run soon, once their inputs are done"
+
+
+def _describe_unmet(found: Diagnosis) -> str:
+    load = found.load
+    if found.need not in (Need.TASKS, Need.COMING_TASKS):
+        return f"There would be more, because {_why_more(found)}."
+    if load.waiting:
+        return f"The {counted(load.waiting, 'waiting task')}{_work_in(load)} could use more."
+    return "Tasks that still wait for their inputs could use more."
+
+
+def _describe_remedy(found: Diagnosis) -> list[str]:
+    if found.need is Need.FIXED:
+        return ["Call cluster.scale(n) or cluster.adapt() to change the size."]
+    if found.limit is Limit.BUDGET and not found.size:
+        return ["Call cluster.adapt() with a new budget to go on."]
+    return ["Set a maximum to choose the limit yourself."] * (found.limit is Limit.MACHINE)
+
+
+def _describe_load(load: Load) -> list[str]:
+    if not load.waiting:
+        return [f"{are(load.running, 'task')} running."] if load.running else []
+    if not load.running:
+        return [f"{are(load.waiting, 'task')} waiting{_work_in(load)}."]
+    waiting = f"{load.waiting:,} {'is' if load.waiting == 1 else 'are'} waiting{_work_in(load)}"
+    return [f"{are(load.running, 'task')} running, and {waiting}."]
+
+
+def _describe_reservation(found: Diagnosis, now: float) -> list[str]:
+    reservation = found.scaler and found.scaler.reservation
+    if found.need is not Need.RESERVATION or not reservation:
+        return []
+    return [f"The reservation ends when tasks come, or in {about(reservation.until - now)}."]
+
+
+def _describe_arrival(found: Diagnosis, now: float) -> list[str]:
+    """How long a worker takes to come, where that is why there are no more and no fewer."""
+    is_reason = found.need is Need.COMING_TASKS or (found.need is Need.TASKS and found.load.waiting)
+    return _describe_wait(found.pool, now) if is_reason and found.advice else []
+
+
+def _describe_wait(pool: PoolView, now: float) -> list[str]:
     arrivals = pool.arrivals
-    text = f"A new worker takes {format_duration(cost)} to be of use"
-    if arrivals.import_seconds:
-        text += f", {format_duration(arrivals.import_seconds)} of it for imports"
-    return text + ("." if arrivals.is_measured else ", or more: none has come yet.")
+    if not arrivals.is_measured or (seconds := arrivals.cost(now)) < _NOTABLE_SECONDS:
+        return []
+    imports = " and import its modules" * (arrivals.import_seconds >= _NOTABLE_SECONDS)
+    return [f"A new worker takes {about(seconds)} to start{imports}."]
+
+
+def _target_duration(found: Diagnosis) -> str:
+    seconds = found.scaler.settings.target_duration if found.scaler else None
+    return "" if seconds is None else f"the target_duration of {format_duration(seconds)}"
+
+
+def _work_in(load: Load) -> str:
+    return "" if load.seconds is None else f" ({about(load.seconds)} of work)"
+
+
+def _workers(number: int) -> str:
+    return counted(number, "worker")

@@ -22,6 +22,10 @@ class ClusterProvider:
         self._driver.handle(Refresh(replan=True))
         return self._provisioner.reports.explain(time.monotonic(), needs)
 
+    def explain_lack(self, needs: Needs) -> str:
+        self._driver.handle(Refresh())
+        return self._provisioner.reports.explain_lack(time.monotonic(), needs)
+
     def explain_deadline(self, deadline: Deadline) -> str:
         self._driver.handle(Refresh(replan=True))
         return self._provisioner.deadlines.describe(deadline, time.monotonic())

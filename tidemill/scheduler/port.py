@@ -4,6 +4,7 @@ The scheduler tells its cluster of *events* and obeys its *commands*. In between
 read a ``SchedulerView``. It never changes the workers, nodes and stages that it finds there.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -200,6 +201,11 @@ class SchedulerView:
         runs_own = any(task.run == run and is_own(task.stage.needs) for run, task in runs)
         return Activity(worker.lent > 0 or runs_own, 0, is_pinned)
 
+    def running(self) -> Counter[Stage]:
+        """How many tasks of each stage are at work. It visits every slot."""
+        workers = self._state.roster.workers.values()
+        return Counter(task.stage for worker in workers for task in worker.tasks_at_work())
+
     def has_worker_for(self, needs: Needs) -> bool:
         return not reason_to_wait(Constraint(needs), self._state.roster)
 
@@ -230,6 +236,9 @@ class Provider(Protocol):
 
     def explain(self, needs: Needs | None) -> str:
         """The pools that are to run such tasks, or all of them."""
+
+    def explain_lack(self, needs: Needs) -> str:
+        """Why it has brought no worker for such tasks, to follow "because". It may not know."""
 
     def explain_deadline(self, deadline: Deadline) -> str: ...
 

@@ -32,8 +32,8 @@ def test_a_closed_cluster_without_a_dashboard_reports_its_whole_run(tmp_path):
     assert 0.8 <= story["now"]["used"] <= story["now"]["held"]
     assert [max(point[column] for point in story["timeline"]) for column in (1, 2, 3)] == [2, 2, 2]
     first, *_, last = story["decisions"]
-    assert first[2] == 0 and "can run now" in first[4]
-    assert last[3] == 0 and "No task can run now" in last[4]
+    assert first[2] == 0 and "waiting" in first[4]
+    assert last[3] == 0 and last[4].startswith("There are no tasks to run.")
     kinds = {kind["name"]: (kind["finished"], kind["failed"]) for kind in story["kinds"]}
     assert kinds == {"slow_inc": (20, 0), "fail": (0, 1), "inc": (0, 1), "divide": (0, 3)}
     errors = {error["kind"]: error for error in story["errors"]}

@@ -5,22 +5,21 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from tidemill.adaptive.deadlines.commitments import Commitment
-from tidemill.config.units import format_duration
-from tidemill.model.wording import counted
+from tidemill.model.wording import about, counted, roughly
 from tidemill.scheduler.core.deadlines import Deadline
 
 _NAMES_SHOWN = 3
 
 
 def _due(left: float) -> str:
-    return f"is in {format_duration(left)}" if left > 0 else f"was {format_duration(-left)} ago"
+    return f"is in {roughly(left)}" if left > 0 else f"was {roughly(-left)} ago"
 
 
 def describe_miss(left: float, soonest: float) -> str:
     return (
-        f"The deadline cannot be met: it {_due(left)}, and the work needs about "
-        f"{format_duration(soonest)} more. It now runs as fast as it can, whatever the price. "
-        "To be sooner, raise a pool's maximum or add a faster pool."
+        f"The deadline cannot be met: it {_due(left)}, and the work needs "
+        f"{about(soonest)} more. It runs as fast as it can, whatever the price. "
+        "To finish sooner, raise a pool's maximum or add a faster pool."
     )
 
 
@@ -35,11 +34,14 @@ def describe_plan(commitment: Commitment, left: float, unix_now: float) -> list[
             f"{unfinished}: those that fit have stopped, or have no workers or budget to give."
         ]
     elif commitment.untimed:
-        lines = [f"The deadline {_due(left)}, with {unfinished} whose length is not yet known."]
+        lines = [
+            f"It is too early to say whether the deadline will be met: it {_due(left)}, and some "
+            f"of the work has not been timed yet ({unfinished})."
+        ]
     else:
         lines = [
-            f"The deadline {_due(left)}, and the {unfinished} should be done in "
-            f"{format_duration(table.finish)}, with a margin."
+            f"The deadline should be met: it {_due(left)}, and the {unfinished} should be done "
+            f"in {about(table.finish)}."
         ]
         lines += ["That is tight, so the work runs as fast as it can."] * table.is_hurried
     tasks, starts = Counter[str](), dict[str, tuple[float, bool]]()
@@ -51,12 +53,12 @@ def describe_plan(commitment: Commitment, left: float, unix_now: float) -> list[
         seconds, is_deferred = starts[name]
         clock = datetime.fromtimestamp(unix_now + seconds + 0.5).strftime("%a %H:%M")
         when = f", from {clock}, when it is cheaper" * is_deferred
-        lines.append(f"The plan has {counted(count, 'more task')} on the pool {name!r}{when}.")
+        lines.append(f"{counted(count, 'more task')} will run on the pool {name!r}{when}.")
     if commitment.untimed:
         names = ", ".join(map(repr, commitment.untimed[:_NAMES_SHOWN]))
         lines.append(f"Nothing waits for a cheaper hour until {names} has been timed.")
-    elif tasks:
-        lines.append(f"They should cost {table.cost:.4g}.")
+    elif tasks and table.cost:
+        lines.append(f"That should cost {table.cost:.4g}.")
     return lines
 
 
@@ -74,16 +76,18 @@ def describe_outcome(deadline: Deadline, early: float) -> str:
         ended = f"{deadline.ended:,}" if deadline.ended else "none"
         return f"Nothing is left to run: {cancelled}, and {ended} ended."
     side = "before" if early >= 0 else "after"
-    last = f"The last task ended {format_duration(abs(early))} {side} its deadline."
+    last = f"The last task ended {roughly(abs(early))} {side} its deadline."
     return f"{last} Before that, {cancelled}." if deadline.cancelled else last
 
 
-def describe_bill(pools: Mapping[str, tuple[float, float]]) -> str:
+def describe_bill(pools: Mapping[str, tuple[float, float]]) -> list[str]:
     """For each pool, its core-seconds and their cost."""
-    parts = [
-        f"{cost:.4g} for {core_seconds:,.1f} core-seconds on {name!r}"
+    total = sum(cost for _, cost in pools.values())
+    parts = ", ".join(
+        f"{cost:.4g} for " * bool(total) + f"{core_seconds:,.1f} core-seconds on {name!r}"
         for name, (core_seconds, cost) in pools.items()
         if core_seconds
-    ]
-    total = sum(cost for _, cost in pools.values())
-    return f"The bill so far is {total:.4g}" + (f": {', '.join(parts)}." if parts else ".")
+    )
+    if total:
+        return [f"The bill so far is {total:.4g}: {parts}."]
+    return [f"So far it has taken {parts}."] if parts else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from tidemill.config.units import parse_duration
+from tidemill.model.wording import counted
 
 _FORM = re.compile(r"\s*([\d.,_e+]+?)\s*(?:core|cpu)s?[\s_*-]*([a-z]+)\s*", re.IGNORECASE)
 
@@ -61,5 +62,6 @@ def parse_budget(value: object) -> float:
 
 def format_budget(core_seconds: float) -> str:
     if core_seconds < 3600:
-        return f"{core_seconds:.0f} core-seconds"
-    return f"{core_seconds / 3600:,.1f} core-hours"
+        return counted(round(core_seconds), "core-second")
+    hours = f"{core_seconds / 3600:,.1f}".removesuffix(".0")
+    return f"{hours} core-hour{'s' * (hours != '1')}"

@@ -50,6 +50,8 @@ class PoolScaler:
         # From the last step.
         self.advice: Advice | None = None
         self.last_wanted = self.last_target = 0
+        self.lacks_memory = False  # It wanted a worker more than the tasks' time calls for.
+        self.beyond_machine = 0  # What it wanted, if the machine had no room for that.
 
     @property
     def may_grow(self) -> bool:
@@ -66,14 +68,21 @@ class PoolScaler:
         else:
             wanted = by_base_rule
         if pool is planner.main and by_base_rule is None:
-            wanted = planner.view.with_room_in_memory(wanted)
+            for_time, wanted = wanted, planner.view.with_room_in_memory(wanted)
+            self.lacks_memory = wanted > for_time
         if seconds is not None:
             if pool is planner.main:
                 wanted = planner.sharers(pool).leave_to(pool, wanted)
             wanted = wanted and max(wanted, planner.widest(pool))  # That rule counts only cores.
+        allowed = wanted
         if self.settings.maximum == math.inf:
-            wanted = planner.within_machine(pool, wanted, now, cautious=seconds is None)
-        return max(int(wanted), pool.promised)
+            allowed = planner.within_machine(pool, wanted, now, cautious=seconds is None)
+        self.beyond_machine = wanted if allowed < wanted and not self.overruled_by else 0
+        return max(int(allowed), pool.promised)
+
+    def workers_for_results(self) -> int:
+        """How many must stay only to hold results."""
+        return 0
 
     def bounded(self, wanted: int, now: float) -> int:
         self.last_wanted = wanted

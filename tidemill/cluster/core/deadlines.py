@@ -115,7 +115,7 @@ class DeadlineController:
             for name, (seconds, cost) in (account.closing or self._bills.totals(now)).items()
             for before in [account.opening.get(name, (0.0, 0.0))]
         }
-        return " ".join([*lines, wording.describe_bill(bills)])
+        return " ".join(lines + wording.describe_bill(bills))
 
     def _is_open(self, deadline: Deadline) -> bool:
         return deadline in self._commitments.of or deadline.handed_over > 0

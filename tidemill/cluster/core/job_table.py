@@ -92,6 +92,10 @@ class PoolRecord:
     stopped: str = ""  # Why it is given up. Direct jobs are still tried, ever less often.
     explaining: bool = False  # The log that says why it stopped is still being read.
 
+    @property
+    def keeps_dying(self) -> bool:
+        return self.failed_rounds > _FAILED_ROUNDS_ALLOWED
+
 
 @dataclass(eq=False)
 class Job:
@@ -464,7 +468,7 @@ class JobTable:
         if died_at_start and job.submitted > record.last_failure:  # Side by side, they are one.
             self._back_off(record, record.failed_rounds, now)
             record.failed_rounds, record.last_failure = record.failed_rounds + 1, now
-            if record.failed_rounds > _FAILED_ROUNDS_ALLOWED:
+            if record.keeps_dying:
                 record.stopped = "Its jobs keep ending before a worker connects."
         return Ending(job, cause, died_at_start)
 

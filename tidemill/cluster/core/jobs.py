@@ -15,6 +15,7 @@ from tidemill.cluster.core.events import (
     ReadLog,
     Submitted,
 )
+from tidemill.cluster.core.holdups import in_plain_words
 from tidemill.cluster.core.job_status import EndCause
 from tidemill.cluster.core.job_table import Ending, Job, JobTable, Submit
 from tidemill.cluster.core.plan import Plan
@@ -73,7 +74,8 @@ class Jobs:
                 yield Retire(list(job.workers), force=job.is_planned(seats))
             is_news = job.is_waiting and job.reason and job.reason != "Dependency"
             if is_news and now - job.submitted > _REPORT_WAIT_AFTER_SECONDS:
-                yield Notify(f"Jobs of the pool {job.seat.pool!r} are pending: {job.reason}.")
+                why = in_plain_words(job.reason)
+                yield Notify(f"Jobs of the pool {job.seat.pool!r} are pending: {why}.")
 
     def evict_all(self) -> Iterator[Instruction]:
         for job in self._table.jobs.values():

@@ -77,7 +77,9 @@ class Provisioner:
         self.jobs = Jobs(table, self.plan, view, idle_timeout)
         self.accounts = Accounts(self.planner, table)
         self.deadlines = DeadlineController(self.planner, self.accounts)
-        self.reports = Reports(self.planner, self.pools, self.plan, table, self.deadlines)
+        self.reports = Reports(
+            self.planner, self.pools, self.plan, table, self.deadlines, runs_jobs=self.runs_jobs
+        )
         self._instructions: list[Instruction] = []
         self._is_started = False
         self._is_stale = True  # Something has happened since the last review.
@@ -167,7 +169,7 @@ class Provisioner:
         self._is_started, self._checked_at = True, now
         self.accounts.set_calendar(unix_time, now)
         self.jobs.note_activity(now)
-        self._record_changes({}, "The cluster started with this many.")
+        self._record_changes({}, "The cluster was created with this size.")
         self._surveyed = None
         self._review(now)
 
@@ -276,7 +278,7 @@ class Provisioner:
         scalers = list(self.pools.scalers)
         planner.budget = next((each.budget for each in reversed(scalers) if each.budget), None)
         if planner.budget is not None and planner.budget.update(self.jobs.spending(now)):
-            with self._deciding("The budget is spent, so every job stops."):
+            with self._deciding("The budget has run out, so every job stops."):
                 plan.replace({})
             self._instructions += self.jobs.evict_all()
         requested, released, self._released = set(plan.seats), self._released, []
@@ -318,7 +320,7 @@ class Provisioner:
         is_stranded = no_workers and any(each not in booked for each in self.view.stages.sample())
         self._stranded_checks = self._stranded_checks + 1 if is_stranded else 0
         if self._stranded_checks == 2:
-            text = f"Tasks are waiting, but no worker is planned. {self.reports.explain(now)}"
+            text = f"Tasks are waiting, but no worker is on its way. {self.reports.explain(now)}"
             self._instructions.append(Notify(text, once=False))
         elif not is_stranded and len(self.planner.pools) > 1:
             lines = self.reports.lack_of_room(None)

@@ -1,20 +1,22 @@
 """Why a cluster has the workers and jobs that it has, as sentences and as rows."""
 
+import functools
 import itertools
 import math
-from collections import Counter
 from typing import NamedTuple
 
 from tidemill.adaptive import explanations
+from tidemill.adaptive.diagnosis import Diagnosis, Need, Trend, diagnose, diagnose_fixed
+from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.cluster.core.deadlines import DeadlineController
+from tidemill.cluster.core.holdups import Obstacle, as_cause, describe_holdup, find_holdups
 from tidemill.cluster.core.job_status import JobPhase
 from tidemill.cluster.core.job_table import Job, JobTable
 from tidemill.cluster.core.plan import Plan
 from tidemill.cluster.core.pools import Pools
-from tidemill.config.units import format_duration
 from tidemill.model.resources import Needs, deadline_of
-from tidemill.model.wording import counted
+from tidemill.model.wording import are
 
 _MOST_LINES = 5
 
@@ -39,28 +41,42 @@ class Reports:
         plan: Plan,
         table: JobTable,
         deadlines: DeadlineController,
+        *,
+        runs_jobs: bool,
     ) -> None:
         self._planner, self._pools, self._plan = planner, pools, plan
-        self._table, self._deadlines = table, deadlines
+        self._table, self._deadlines, self._runs_jobs = table, deadlines, runs_jobs
 
     def explain(self, now: float, needs: Needs | None = None, afresh: bool = True) -> str:
         """A paragraph for each pool, or for those that are to run tasks with these needs."""
         planner, every = self._planner, list(self._planner.pools.values())
         paragraphs = self._deadlines.describe_all(deadline_of(needs or ()), now)
         paragraphs += self.lack_of_room(needs)
-        for pool in every if needs is None else planner.owners(needs) or every:
-            lines = explanations.describe_size(pool, now, named=len(every) > 1)
-            if scaler := self._pools.scaler_of(pool):
-                lines += explanations.describe_scaler(scaler, now, afresh)
-            else:
-                lines.append("Its size is fixed. Call cluster.scale(n) or cluster.adapt().")
-            lines += explanations.describe_fallback(planner, pool)
-            lines += [] if self._table.traits.is_direct else self._describe_queue(pool.name, now)
-            record = self._table.pools[pool.name]
-            is_given_up = record.stopped and not self._table.traits.is_direct
-            lines.append(f"It has stopped. {record.stopped}" if is_given_up else record.last_fault)
-            paragraphs.append(" ".join(filter(None, lines)))
+        pools = every if needs is None else planner.owners(needs) or every
+        for found in sorted((self._diagnose(pool, now, afresh) for pool in pools), key=_urgency):
+            label = f"Pool {found.pool.name!r}: " if len(every) > 1 else ""
+            paragraphs.append(label + self._describe_pool(found, now))
+        if planner.budget is not None:
+            paragraphs.append(explanations.describe_budget(planner.budget))
+        workers = planner.view.workers.values() if self._runs_jobs else ()
+        if others := sum(worker.pool is None for worker in workers):
+            paragraphs.append(f"{are(others, 'worker')} also connected, started by hand.")
         return "\n".join(paragraphs)
+
+    def explain_lack(self, now: float, needs: Needs) -> str:
+        """Why no worker is here for such tasks, to follow "because". Nothing if it is unclear."""
+        if self.lack_of_room(needs):
+            return "no pool may have enough workers for it"
+        for pool in self._planner.owners(needs)[-1:]:
+            if holdups := find_holdups(self._table, self._plan, pool.name, now):
+                return as_cause(holdups[0], self._table)
+            found = self._diagnose(pool, now, afresh=True)
+            if found.trend is Trend.GROWING:
+                return "workers are still starting"
+            if not found.size:
+                is_fixed = found.need is Need.FIXED
+                return "the cluster has no workers" if is_fixed else explanations.why_fewer(found)
+        return ""
 
     def lack_of_room(self, needs: Needs | None) -> list[str]:
         """For the first tasks that neither a pool nor a worker that is here can run."""
@@ -97,22 +113,41 @@ class Reports:
             has_ended=has_ended,
         )
 
-    def _describe_queue(self, pool: str, now: float) -> list[str]:
-        table, record, lines = self._table, self._table.pools[pool], []
-        jobs = [job for job in table.jobs.values() if job.seat.pool == pool and not job.spent]
-        for (state, reason), n in Counter((j.state, j.reason) for j in jobs if not j.is_up).items():
-            why = f", and {table.traits.name} gives the reason {reason}" if reason else ""
-            lines.append(f"{counted(n, 'job')} {'is' if n == 1 else 'are'} {state}{why}.")
-        seats = {seat.name for seat in self._plan.seats.values() if seat.pool == pool}
-        if not record.stopped and (unfilled := seats - {job.seat.name for job in jobs}):
-            if unfilled <= table.dormant:
-                why = "ended jobs are replaced only when there is work"
-            elif now < record.resume_at:
-                pause = format_duration(record.resume_at - now)
-                why = f"the last try failed, and the next is in {pause}"
-            elif sum(job.is_waiting for job in table.jobs.values()) >= table.limits.max_pending:
-                why = f"max-pending is {table.limits.max_pending}"
-            else:
-                why = "that is about to happen"
-            lines.append(f"{counted(len(unfilled), 'job')} not yet submitted: {why}.")
-        return lines
+    def _diagnose(self, pool: PoolView, now: float, afresh: bool) -> Diagnosis:
+        if (scaler := self._pools.scaler_of(pool)) is None:
+            return diagnose_fixed(self._planner, pool, now)
+        units = functools.partial(self._pools.units, scaler, self._plan.workers[pool.name])
+        return diagnose(scaler, now, afresh=afresh, units=units)
+
+    def _describe_pool(self, found: Diagnosis, now: float) -> str:
+        """What is in the way comes first, and a job's own words, which may be many, come last."""
+        table, pool, is_growing = self._table, found.pool, found.trend is Trend.GROWING
+        holdups = find_holdups(table, self._plan, pool.name, now)
+        if not is_growing:  # Only that it has given up is still of interest.
+            holdups = holdups[:1] if pool.has_stopped else []
+        obstacles = [line for each in holdups for line in describe_holdup(each, table)]
+        fallback = explanations.describe_fallback(self._planner, pool)
+        lines = [*obstacles, *fallback] if pool.has_stopped else [*fallback, *obstacles]
+        if is_growing and holdups and not fallback:  # Else the next pool tells of the work.
+            subject = "The pool" if len(self._planner.pools) > 1 else "The cluster"
+            lines += explanations.describe_shortfall(found, subject, now)
+        elif not lines or (found.size and not is_growing):
+            lines += explanations.describe_size(found, now)
+        dropped = (job for job in table.jobs.values() if not job.is_planned(self._plan.seats))
+        workers = (
+            worker for job in dropped if job.seat.pool == pool.name for worker in job.workers
+        )
+        if leaving := sum(worker.is_busy for worker in workers):
+            lines.append(f"{are(leaving, 'other worker')} finishing tasks before leaving.")
+        record = table.pools[pool.name]
+        if holdups:
+            is_refused = holdups[0].obstacle is Obstacle.REFUSED
+            lines.append(record.stopped if is_refused else record.last_fault)
+        return " ".join(filter(None, lines))
+
+
+def _urgency(found: Diagnosis) -> tuple[bool, ...]:
+    """Orders pools so that the first is the one that a user most likely asks about."""
+    pool, load = found.pool, found.load
+    is_in_trouble = pool.has_stopped or pool.is_starved
+    return not is_in_trouble, not load.waiting, not load.running, not (pool.planned or found.size)

@@ -32,6 +32,7 @@ function draw() {
     fill(group, RANGES.map(([label, seconds]) => make("button", { value: seconds, "aria-pressed": isOn(seconds) }, label)));
   }
   story.kinds?.forEach((kind) => colourOf(kind.name));
+  drawExplanation(story);
   drawFigures(story);
   PAGES.get(name)(story);
 }
@@ -87,8 +88,8 @@ class Connection {
     if (code === CLUSTER_CLOSED) showConnection("Cluster closed", "");
     else {
       const advice = frames.size
-        ? "The scheduler does not answer, so this is the last that it told."
-        : "No WebSocket reaches the scheduler. A proxy in between must pass them on.";
+        ? "The scheduler does not answer, so these are the last figures that it sent."
+        : "The page cannot reach the scheduler. If there is a proxy in between, it must pass WebSockets on.";
       showConnection("Disconnected", "bad", `${advice} Trying again.`);
     }
     this.retry = Math.min(2 * this.retry, LONGEST_RETRY_MS);

@@ -5,7 +5,7 @@ const charts = {
   use: new LineChart("use-chart", "Core time held and core time used, added up over time"),
   rate: new LineChart("rate-chart", "Tasks finished each second"),
   backlog: new LineChart("backlog-chart", "Unfinished tasks over time"),
-  stream: new StreamChart("stream-chart", "The tasks that each slot has run"),
+  stream: new StreamChart("stream-chart", "The tasks that each thread has run"),
 };
 
 const AT_CLOSING = "As they were when the cluster began to close.";
@@ -15,7 +15,7 @@ const columnsOf = (timeline) => Object.fromEntries(COLUMNS.map((name, i) => [nam
 function statePill(state) {
   const tones = {
     good: /^running$/i,
-    waiting: /^(pending|starting|submitting|unconfirmed|configuring|queued|paused|retiring|stopping)$/i,
+    waiting: /^(pending|starting|submitting|unconfirmed|configuring|queued|paused|leaving|stopping)$/i,
     bad: /fail|lost|timeout|memory|deadline|preempted/i,
   };
   const tone = Object.keys(tones).find((name) => tones[name].test(state));
@@ -23,6 +23,13 @@ function statePill(state) {
 }
 
 const moment = (story, time) => make("time", { title: date(story.started + time) }, stopwatch(time));
+
+// Its first sentence is the answer.
+function drawExplanation({ explanation, has_ended: hasEnded }) {
+  const [, answer, rest] = explanation.match(/^(.*?\.(?=\s|$)|)(.*)$/s);
+  fill(byId("explanation"), hasEnded && make("span.faint", "Just before the cluster closed: "), make("b", answer), rest);
+  byId("explanation").hidden = !explanation;
+}
 
 function drawFigures({ now, pools, failed }) {
   const figure = (label, value, ...notes) =>
@@ -33,10 +40,11 @@ function drawFigures({ now, pools, failed }) {
   const unpriced = pools.some((pool) => pool.cost === null && pool.core_seconds) ? "of pools with a price" : `for ${held} ${unitName}`;
   fill(
     byId("figures"),
-    figure("Workers", whole(now.running), `${whole(now.requested)} requested, ${whole(now.wanted)} wanted`),
+    figure("Workers", whole(now.running), `${whole(now.wanted)} wanted, ${whole(Math.max(0, now.requested - now.running))} on the way`),
     figure("Tasks finished", whole(now.finished), `${whole(now.unfinished)} to go`,
       failed > 0 && ", ", failed > 0 && make("span.bad", `${whole(failed)} failed`)),
-    figure("Use", now.held ? percent(now.used / now.held) : "–", `of ${held} ${unitName}`),
+    figure("Core time used by tasks", now.held ? percent(now.used / now.held) : "–",
+      now.held ? `of the ${held} ${unitName} held` : "no job has started yet"),
     priced.length
       ? figure("Cost", amount(sum(priced, (pool) => pool.cost)), unpriced)
       : figure("Run time", roughly(now.time), "since the start"),
@@ -57,15 +65,15 @@ function decisionList(story, most = Infinity) {
         moment(story, decision.time)),
       make("p", decision.reason));
   const items = story.decisions.slice(-most).map(readDecision).reverse().map(item);
-  return items.length ? items : empty("No decision yet. Each change of size will be here, with its reason.");
+  return items.length ? items : empty("The size has not changed yet. Each change will be listed here, with its reason.");
 }
 
 function outlook(kind, hasEnded) {
   if (!kind.unfinished) return "done";
   if (hasEnded) return `${whole(kind.unfinished)} not finished`;
   if (kind.left !== null) return `about ${roughly(kind.left)} left`;
-  if (kind.running) return "not timed yet";
-  return kind.is_runnable ? "queued" : "waiting for inputs";
+  if (kind.running) return "running, time left unknown";
+  return kind.is_runnable ? "waiting for a worker" : "waiting for inputs";
 }
 
 function kindList(story) {
@@ -91,16 +99,15 @@ function drawScaling(story) {
     colour: decision.after > decision.before ? palette.running : palette.requested,
     text: `${changeOf(decision)}. ${decision.reason}`,
   }));
-  fill(byId("explanation"), story.has_ended ? `When it closed: ${story.explanation}` : story.explanation);
   fill(byId("latest-decisions"), decisionList(story, 30));
-  fill(byId("all-decisions"), story.decision_count > 0 && `Show all ${whole(story.decision_count)}`);
+  fill(byId("all-decisions"), story.decision_count > 1 && `Show all ${whole(story.decision_count)}`);
   fill(byId("kinds"), kindList(story));
-  const which = marks.length < story.decision_count ? `${whole(marks.length)} of the decisions` : "Decisions";
+  const which = marks.length < story.decision_count ? `${whole(marks.length)} of the changes of size` : "Changes of size";
   const [unit, unitName] = coreUnit(story.now.held);
   const pools = [
     ["Pool", (pool) => pool.name],
     ["Workers", (pool) => whole(pool.running), ".number"],
-    [`Held, ${unitName}`, (pool) => amount(pool.core_seconds / unit), ".number"],
+    [`Held (${unitName})`, (pool) => amount(pool.core_seconds / unit), ".number"],
     ["Cost", (pool) => (pool.cost === null ? "–" : amount(pool.cost)), ".number"],
   ];
   fill(byId("pools"), story.pools.length > 1 && table(pools, story.pools));
@@ -117,7 +124,7 @@ function drawScaling(story) {
 
 function drawDecisions(story) {
   const thinned = story.decision_count - story.decisions.length;
-  fill(byId("decisions"), decisionList(story), thinned > 0 && more(`${whole(thinned)} older ones have been thinned out.`));
+  fill(byId("decisions"), decisionList(story), thinned > 0 && more(`${whole(thinned)} older changes are left out.`));
 }
 
 // Over a second or more, since points can be very close together.
@@ -136,8 +143,8 @@ function drawTasks(story) {
     { lane, worker, kind, start: start / 1e3, end: end / 1e3, seconds: busy / 1e3, tasks, failed }));
   const open = story.open_spans.map(([lane, worker, kind, start]) => (
     { lane, worker, kind, start: start / 1e3, end: now, seconds: now - start / 1e3, tasks: 1, isOpen: true }));
-  const rows = story.is_partial ? "A row for each of the first 256 slots." : "A row for each slot.";
-  fill(byId("stream-note"), `${rows} Quick tasks share a block, paler where the slot was less busy. Drag to zoom.`);
+  const rows = story.is_partial ? "A row for each of the first 256 threads." : "A row for each thread of a worker.";
+  fill(byId("stream-note"), `${rows} Quick tasks share a block, paler where the thread was less busy. Drag to zoom.`);
   charts.stream.draw(now, [...ended, ...open]);
   charts.rate.draw(line.time, [{ name: "Tasks a second", values: rates(line), colour: palette.good, filled: true }]);
   const backlog = { name: "Waiting, queued or running", values: line.unfinished, colour: palette.wanted, filled: true };
@@ -155,9 +162,9 @@ function drawWorkers(story) {
   const who = [
     ["Name", (worker) => worker.name],
     ["Host", (worker) => worker.host],
-    ["State", (worker) => statePill(worker.state.replace("closing_gracefully", "retiring"))],
+    ["State", (worker) => statePill(worker.state.replace("closing_gracefully", "leaving"))],
   ];
-  const load = [["Busy slots", (worker) => `${worker.busy} of ${worker.threads}`], ["CPU", cpu], ["Memory", memory]];
+  const load = [["Busy threads", (worker) => `${worker.busy} of ${worker.threads}`], ["CPU", cpu], ["Memory", memory]];
   const ending = [["Left at", (worker) => moment(story, worker.left)], ["Reason", (worker) => worker.reason, ".prose"]];
   fill(byId("workers"),
     workers.length ? table([...who, ...load], workers) : empty("No worker is connected."),
@@ -176,11 +183,11 @@ function drawJobs({ jobs, job_count: count, has_ended: hasEnded }) {
     ["State", (job) => statePill(job.state)],
     ["Reason", (job) => job.reason, ".prose"],
     ["Cores", (job) => whole(job.cores), ".number"],
-    ["Age", (job) => roughly(job.age), ".number"],
-    ["Time left", (job) => job.left !== null && duration(Math.round(job.left)), ".number"],
+    ["Since submission", (job) => roughly(job.age), ".number"],
+    ["Walltime left", (job) => job.left !== null && duration(Math.round(job.left)), ".number"],
   ];
   fill(byId("jobs"),
-    jobs.length ? table(columns, jobs) : empty("No job has been asked for."),
+    jobs.length ? table(columns, jobs) : empty("No job has been submitted yet. A job starts one or more workers, on this machine or through a batch system."),
     count > jobs.length && more(`And ${whole(count - jobs.length)} more.`),
     hasEnded && jobs.some((job) => !job.has_ended) && more(AT_CLOSING));
 }

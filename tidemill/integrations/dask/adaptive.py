@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import distributed
 
-from tidemill.adaptive import explanations
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.cluster import controller
 from tidemill.cluster.core.events import AddPool, Refresh, ReplacePlan
@@ -55,7 +54,10 @@ class _DaskScaler(PoolScaler):
     def work_target(self, now: float, by_base_rule: int | None = None) -> int:
         if (seconds := self.settings.target_duration) is not None:
             return int(self.base_rule(seconds))
-        return max(super().work_target(now), self.view.workers_for_results())
+        return max(super().work_target(now), self.workers_for_results())
+
+    def workers_for_results(self) -> int:
+        return self.view.workers_for_results()
 
 
 class Adaptive(controller.Adaptive):
@@ -180,11 +182,7 @@ class Adaptive(controller.Adaptive):
 
     def _explain(self) -> str:
         self._survey()
-        now = time.monotonic()
-        lines = explanations.describe_size(self._scaler.pool, now, named=False)
-        if self._view.workers_for_results():
-            lines.append("Dask needs a worker for the results it holds.")
-        return " ".join([*lines, *explanations.describe_scaler(self._scaler, now)])
+        return self._own_driver.provisioner.reports.explain(time.monotonic())
 
     def _stop_on_loop(self) -> None:
         if self._mirror is not None and self._dask is not None:

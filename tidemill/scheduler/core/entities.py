@@ -214,6 +214,11 @@ class WorkerState:
     def runs(self) -> dict[int, Task]:
         return {run: task for slot in self.slots for run, task in slot.runs.items()} | self.seceded
 
+    def tasks_at_work(self) -> list[Task]:
+        """Those that are wanted and have begun, rather than been sent ahead behind another."""
+        first = [next(iter(slot.runs.items())) for slot in self.slots if slot.runs]
+        return [task for run, task in (*first, *self.seceded.items()) if task.run == run]
+
     def __repr__(self) -> str:
         return f"<WorkerState {self.name!r} at {self.address}>"
 

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, assert_never
 
-from tidemill.model.resources import Needs
 from tidemill.protocol.connections.client import Notice
 from tidemill.protocol.connections.control import CallInWorker
 from tidemill.protocol.connections.hello import Goodbye
@@ -108,9 +107,6 @@ class SchedulerDriver:
     def emit(self, event: SchedulerEvent) -> None:
         for listener in self.listeners:
             listener(event)
-
-    def explain_supply(self, needs: Needs | None) -> str:
-        return self.provider.explain(needs) if self.provider else ""
 
     def open_deadline(self, number: float, deadline: Deadline) -> None:
         if self.provider is None:

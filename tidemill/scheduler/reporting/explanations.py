@@ -1,108 +1,198 @@
-"""Why a task is where it is, in plain sentences. No I/O and no clock."""
+"""Why a task is where it is, in plain sentences: the answer, then the numbers. No I/O, no clock."""
 
-from collections.abc import Callable
+from collections import Counter
 
-from tidemill.config.units import format_duration
 from tidemill.model.keys import Key
-from tidemill.model.resources import Needs, deadline_of, describe_needs, fits
-from tidemill.model.wording import counted
+from tidemill.model.resources import ALONE, deadline_of, describe_needs, fits
+from tidemill.model.wording import about, are, counted, roughly
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.core.entities import ACTIVE, MEMORY, PROCESSING, QUEUED, WAITING, Task
 from tidemill.scheduler.core.state import SchedulerState
 from tidemill.scheduler.core.supply import reason_to_wait
+from tidemill.scheduler.port import Provider
+from tidemill.scheduler.reporting.waits import Wait, wait_of
 
 _LONGEST_WALK = 100_000
 _QUEUES_SHOWN = 5
 
 
-def explain_task(
-    state: SchedulerState, key: Key, now: float, explain_supply: Callable[[Needs | None], str]
-) -> str:
+def explain_task(state: SchedulerState, key: Key, now: float, provider: Provider | None) -> str:
     task = state.graph.tasks.get(key)
     if task is None:
         return no_such_task(key)
     lines = []
     if task.state is WAITING:
-        inputs = counted(len(task.dependencies), "input")
-        lines.append(f"Task {key!r} waits for {task.missing:,} of its {inputs}.")
-        for _ in range(_LONGEST_WALK):
-            if task.state is WAITING:
-                task = next(each for each in task.dependencies if each.state in ACTIVE)
-        lines.append(f"It is held up by {task.key!r}.")
-    if task.state is QUEUED:
-        lines += _why_queued(state, task)
-        return "\n".join([" ".join(lines), explain_supply(task.options.constraint.needs)]).strip()
-    text = " ".join([*lines, _where(state, task, now)])
-    is_planned = task.state is PROCESSING and deadline_of(task.stage.needs)
-    return f"{text}\n{explain_supply(task.stage.needs)}".strip() if is_planned else text
+        answer, blocker = _describe_inputs(task)
+        lines, task = [answer, *_describe_earlier_runs(task)], blocker
+    is_queued = task.state is QUEUED
+    lines += _describe_queued(state, task, provider) if is_queued else _where(state, task, now)
+    text, needs = " ".join([*lines, *_describe_earlier_runs(task)]), task.options.constraint.needs
+    if provider and (is_queued or (task.state is PROCESSING and deadline_of(needs))):
+        return f"{text}\n{provider.explain(needs)}"
+    return text
 
 
 def no_such_task(key: Key) -> str:
-    return f"The scheduler has no task {key!r}. It was cancelled, released or never submitted."
+    return f"There is no task {key!r}: it was cancelled, released or never submitted."
 
 
-def explain_cluster(state: SchedulerState, explain_supply: Callable[[Needs | None], str]) -> str:
-    workers, queued = state.roster.workers.values(), state.placement.queued
-    running = sum(worker.live_runs for worker in workers)
-    waiting = sum(stage.unfinished for stage in state.stages.open.values()) - queued - running
-    lines = [
-        f"Tasks: {running:,} running, {queued:,} queued, {waiting:,} waiting for inputs, "
-        f"{state.runs.finished:,} finished.",
-        f"Workers: {len(workers):,}, with {state.roster.idle_slots:,} of "
-        f"{counted(state.roster.threads, 'slot')} free.",
-    ]
-    for queue in list(state.placement.queues.values())[:_QUEUES_SHOWN]:
-        lines.append(" ".join(_why_queued(state, queue.line()[0])))
-    return "\n".join([*lines, explain_supply(None)]).strip()
+def explain_cluster(state: SchedulerState, provider: Provider | None) -> str:
+    """What the tasks are doing, why the cluster has its size, and then the counts."""
+    workers = state.roster.workers.values()
+    running = sum(len(worker.tasks_at_work()) for worker in workers)
+    # Quick tasks are sent to a worker ahead of their turn, and wait there.
+    waiting = state.placement.queued + sum(worker.live_runs for worker in workers) - running
+    blocked = state.stages.unfinished - waiting - running
+    lines = _describe_activity(state, running, waiting, provider)
+    if provider:
+        lines.append(provider.explain(None))
+    tasks = (
+        f"{running:,} running, {waiting:,} waiting for a worker, {blocked:,} waiting for inputs, "
+        f"{state.runs.finished:,} finished"
+    )
+    if failed := sum(kind.failed for kind in state.durations.kinds):
+        tasks += f", {failed:,} failed"
+    busy = sum(bool(slot.runs) or slot.is_lent for worker in workers for slot in worker.slots)
+    threads = f", with {busy:,} of {counted(state.roster.threads, 'thread')} busy"
+    connected = f"{len(workers):,}{threads}" if workers else "none"
+    return "\n".join([*lines, "", f"Tasks:   {tasks}", f"Workers: {connected}"])
 
 
-def _where(state: SchedulerState, task: Task, now: float) -> str:
+def _describe_activity(
+    state: SchedulerState, running: int, waiting: int, provider: Provider | None
+) -> list[str]:
+    at_work = f"{are(running, 'task')} running"
+    if not waiting:
+        return [
+            f"{at_work}, and none is waiting for a worker." if running else "Nothing is running."
+        ]
+    queues = sorted(state.placement.queues.values(), key=lambda queue: -queue.count)
+    counts = Counter[str]()
+    for queue in queues[:_QUEUES_SHOWN]:
+        first = queue.line()[0]
+        counts[_why_queued(state, first, provider, it=f"task {first.key!r}")] += queue.count
+    answer = f"{are(waiting, 'task')} waiting"
+    if running:
+        answer = f"{at_work}, and {waiting:,} {'is' if waiting == 1 else 'are'} waiting"
+    if not counts:
+        return [f"{answer} in line on the workers."]
+    if len(counts) == 1 and len(queues) <= _QUEUES_SHOWN:
+        return [f"{answer} because {next(iter(counts))}."]
+    causes = [f"{are(count, 'task')} waiting because {cause}." for cause, count in counts.items()]
+    return [f"{answer}.", *causes]
+
+
+def _describe_inputs(task: Task) -> tuple[str, Task]:
+    """What it waits for, and the task at the end of that line."""
+    nearest = blocker = _unfinished_input(task)
+    for _ in range(_LONGEST_WALK):
+        if blocker.state is not WAITING:
+            break
+        blocker = _unfinished_input(blocker)
+    inputs = f"its input {nearest.key!r}"
+    if task.missing > 1:
+        every = len(task.dependencies)
+        some = f"{task.missing:,} of its {every:,}" if task.missing < every else f"its {every:,}"
+        inputs = f"{some} inputs, such as {nearest.key!r}"
+    further = f", which in turn waits for {blocker.key!r}" if blocker is not nearest else ""
+    return f"Task {task.key!r} is waiting for {inputs}{further}.", blocker
+
+
+def _unfinished_input(task: Task) -> Task:
+    return next(each for each in task.dependencies if each.state in ACTIVE)
+
+
+def _where(state: SchedulerState, task: Task, now: float) -> list[str]:
     subject = f"Task {task.key!r}"
     if task.state is MEMORY:
-        return f"{subject} has finished."
+        return [f"{subject} has finished."]
     if isinstance(task.value, Failure):
-        return f"{subject} has failed: {task.value.message}"
+        cause = next((each for each in task.dependencies if each.value is task.value), None)
+        why = f", because its input {cause.key!r} did" if cause else ""
+        return [f"{subject} has failed{why}: {task.value.message}"]
+    if task.state is WAITING:
+        return []
     if task.state is not PROCESSING or task.slot is None:
-        return f"{subject} is {task.state}."
-    text = f"{subject} is running on the worker {task.slot.worker.name!r}"
-    if (started := task.stage.started.get(task.run)) is not None:
-        text += f", for {format_duration(now - started)} so far"
-    if task.kind.is_unseen:
-        return f"{text}."
-    usual = format_duration(task.kind.expected(state.durations.unknown))
-    return f"{text}. Tasks of its kind take about {usual}."
+        return [f"{subject} has no result stored, because nothing needs it at present."]
+    worker = task.slot.worker
+    if task not in worker.tasks_at_work():
+        return [f"{subject} is in line on worker {worker.name!r}, behind other tasks."]
+    lines = [f"{subject} is running on worker {worker.name!r}."]
+    if (seconds := now - task.stage.started.get(task.run, now)) >= 1:
+        lines.append(f"It started {roughly(seconds)} ago.")
+    if task.run in worker.seceded:
+        lines.append("It has given up its thread while it waits for other tasks.")
+    if not task.kind.is_unseen:
+        lines.append(f"Tasks like it take {about(task.kind.expected(state.durations.unknown))}.")
+    return lines
 
 
-def _why_queued(state: SchedulerState, task: Task) -> list[str]:
-    constraint, roster = task.options.constraint, state.roster
-    others = state.placement.queues[constraint].count - 1
-    beside = f", with {counted(others, 'other')}" if others else ""
-    fitting = roster.fitting_workers(constraint, only_freed=False)
-    free = [each for each in fitting if state.placement.packing.layout(constraint.needs, each)]
-    if deadline_of(constraint.needs) in state.deadlines.of and (free or not roster.workers):
-        reason = "it waits for the pool and the hour that its deadline's plan gives it"
-    elif reason := reason_to_wait(constraint, roster):
-        pass
-    elif free and state.lifetimes.of and not any(state.lifetimes.has_time(w, task) for w in free):
-        needed = state.durations.cautious(task.kind, state.lifetimes.now)
-        needed = dict(constraint.needs).get("walltime", needed)
-        wants = "a whole job" if constraint.needs_whole_job else format_duration(needed)
-        reason = f"it needs {wants}, and the jobs of the free workers end sooner"
-    elif free and (ahead := [queue for queue in state.placement.queues.values() if queue.awaits]):
-        first, needs = ahead[0].line()[0], describe_needs(ahead[0].constraint.needs)
-        reason = f"what is free is being saved for {first.key!r}, which needs {needs}"
-    elif all(worker.is_preparing for worker in roster.workers.values()):
-        reason = "the workers are setting up plugins or uploaded files"
-    elif all(worker.is_paused for worker in roster.workers.values()):
-        reason = "the workers are short of memory, and take no tasks until theirs have ended"
-    elif constraint.needs:
-        able = sum(fits(constraint.needs, worker.offer) for worker in roster.workers.values())
-        reason = (
-            f"it needs {describe_needs(constraint.needs)}, and too little of that is free on the "
-            f"{counted(able, 'worker')} that can offer it"
+def _describe_earlier_runs(task: Task) -> list[str]:
+    if task.state not in ACTIVE:
+        return []
+    lines = []
+    if task.losses:
+        runs = "An earlier run was" if task.losses == 1 else f"{task.losses} earlier runs were"
+        lines.append(f"{runs} lost, because a worker died or an input went missing.")
+    if task.retried:
+        lines.append(
+            f"It raised an error, and this is retry {task.retried} of {task.options.retries}."
         )
-    elif constraint.workers:
-        reason = f"it may only run on {', '.join(map(repr, constraint.workers))}, which is busy"
-    else:
-        reason = f"none of the cluster's {counted(roster.threads, 'slot')} is free"
-    return [f"Task {task.key!r} is queued{beside}: {reason}."]
+    return lines
+
+
+def _describe_queued(state: SchedulerState, task: Task, provider: Provider | None) -> list[str]:
+    lines = [f"Task {task.key!r} is queued, because {_why_queued(state, task, provider)}."]
+    others = state.placement.queues[task.options.constraint].count - 1
+    if others and provider is None:  # A cluster counts them itself.
+        lines.append(f"{are(others, 'other task')} queued with it.")
+    return lines
+
+
+def _why_queued(
+    state: SchedulerState, task: Task, provider: Provider | None, it: str = "it"
+) -> str:
+    """To follow "because". ``it`` is what to call the task."""
+    constraint, roster = task.options.constraint, state.roster
+    names = " or ".join(map(repr, constraint.workers))
+    match wait_of(state, task):
+        case Wait.PLANNED:
+            return f"{it} is planned for another pool or a later hour, within its deadline"
+        case Wait.NAMED_WORKER_MISSING:
+            return f"{it} may only run on {names}, and no such worker is connected"
+        case Wait.NO_WORKER_FITS:
+            lack = provider.explain_lack(constraint.needs) if provider else ""
+            if not roster.workers:
+                return lack or "no worker is connected"
+            if lack:
+                return f"{it} needs {describe_needs(constraint.needs)}, and {lack}"
+            return it + reason_to_wait(constraint, roster).removeprefix("it")
+        case Wait.WALLTIME:
+            needed = state.durations.cautious(task.kind, state.lifetimes.now)
+            needed = dict(constraint.needs).get("walltime", needed)
+            wants = "a job's whole walltime" if constraint.needs_whole_job else about(needed)
+            return f"{it} needs {wants}, and the jobs of the free workers end sooner"
+        case Wait.SAVED_FOR_ANOTHER:
+            ahead = next(queue for queue in state.placement.queues.values() if queue.awaits)
+            first, needs = ahead.line()[0], describe_needs(ahead.constraint.needs)
+            return f"what is free is being saved for {first.key!r}, which needs {needs}"
+        case Wait.PREPARING:
+            return "the workers are setting up plugins or uploaded files"
+        case Wait.PAUSED:
+            return "the workers are short of memory, and take no tasks until theirs have ended"
+        case Wait.LEAVING:
+            return "the workers are leaving, and take no new tasks"
+        case Wait.RESOURCES_IN_USE if ALONE in dict(constraint.needs):
+            return f"{it} must run alone after a worker's death, and no worker is idle"
+        case Wait.RESOURCES_IN_USE:
+            able = sum(fits(constraint.needs, worker.offer) for worker in roster.workers.values())
+            return (
+                f"{it} needs {describe_needs(constraint.needs)}, and too little of that is free "
+                f"on the {counted(able, 'worker')} that could run it"
+            )
+        case Wait.NAMED_WORKER_BUSY:
+            return f"{it} may only run on {names}, which is busy"
+        case Wait.ALL_BUSY:
+            count = len(roster.workers)
+            every = {1: "the only worker is", 2: "both workers are"}
+            return f"{every.get(count, f'all {count:,} workers are')} busy"

@@ -118,7 +118,7 @@ class QuestionHandler:
                 return self._status()
             case ExplainTask(key):
                 driver.settle()
-                return explain_task(state, key, time.monotonic(), driver.explain_supply)
+                return explain_task(state, key, time.monotonic(), driver.provider)
             case ExplainDeadline(deadline):
                 return self._explain_deadline(deadline)
             case CountThreads(names):
@@ -180,7 +180,7 @@ class QuestionHandler:
         return None
 
     def _status(self) -> dict[str, Any]:
-        explanation = explain_cluster(self._state, self._driver.explain_supply)
+        explanation = explain_cluster(self._state, self._driver.provider)
         return {**reports.status(self._state), "explanation": explanation}
 
     async def _wait_for_workers(self, count: float) -> str:
