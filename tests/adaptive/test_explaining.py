@@ -70,6 +70,14 @@ async def test_a_fixed_size_and_a_stopped_controller(make_cluster):
     assert cluster._explain().startswith("Fixed at 1 worker. Call cluster.scale(n) or")
 
 
+async def test_the_report_of_a_closed_cluster_says_how_it_scaled(make_cluster, tmp_path):
+    cluster = await make_cluster(n_workers=1)
+    cluster.adapt(minimum=1)
+    await cluster.close()
+    cluster.report(tmp_path / "run.html")
+    assert "At the minimum of 1 worker." in (tmp_path / "run.html").read_text()
+
+
 async def test_reserved_workers_wait_for_the_work_and_leave_as_it_ends(make_cluster):
     cluster = await make_cluster(threads_per_worker=1)
     adaptive = cluster.adapt(minimum=0, maximum=3, interval="10 ms")

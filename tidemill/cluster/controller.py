@@ -340,7 +340,12 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         """Say in plain sentences why the cluster has the workers that it has."""
 
         def compose() -> str:
-            return "This controller has stopped." if self.state == "stopped" else self._explain()
+            if self.state == "stopped":
+                return (
+                    "This controller has stopped, so it does not size the cluster. "
+                    "Use the one that cluster.adapt() last gave, or call that again."
+                )
+            return self._explain()
 
         return Explanation(call_on_loop(asyncio_loop_of(self._io_loop), compose))
 
@@ -377,7 +382,9 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             timer, self.periodic_callback = self.periodic_callback, None
             assert timer is not None
             timer.stop()
-            self._tell(DetachScaler(self._scaler))
+            # A closing cluster's report is to say how it scaled, not that its size is fixed.
+            if getattr(self.cluster, "_closing", None) is None:
+                self._tell(DetachScaler(self._scaler))
             logger.info(
                 "Adaptive scaling stopped: minimum=%s maximum=%s", self.minimum, self.maximum
             )
