@@ -110,7 +110,7 @@ def test_a_nearer_deadline_brings_forward_what_it_needs():
         with client.deadline("5h") as loose:
             inputs = client.map(inc, client.map(inc, range(5)))
             same, other = client.map(inc, [100, 200])
-        assert "when it is cheaper" in loose.explain()
+        assert re.match("The deadline should be met: .* when it is cheaper", loose.explain())
         with client.deadline("60s"):
             assert client.submit(sum, inputs).result() == 20
             assert client.submit(inc, 100).result() == 101
@@ -127,7 +127,7 @@ def test_explain_tells_cancelled_and_taken_over_tasks_from_ended_ones(gate):
         client.cluster.adapt(maximum=1)
         with client.deadline("5h") as loose:
             inputs = client.map(held, [gate] * 3, range(3))
-        assert "when it is cheaper" in loose.explain()
+        assert re.match("The deadline should be met: .* when it is cheaper", loose.explain())
         client.cancel(inputs)
         assert "3 tasks were cancelled or released, and none ended" in loose.explain()
         with loose:

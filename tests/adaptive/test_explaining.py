@@ -78,6 +78,13 @@ async def test_the_report_of_a_closed_cluster_says_how_it_scaled(make_cluster, t
     assert "At the minimum of 1 worker." in (tmp_path / "run.html").read_text()
 
 
+async def test_local_workers_that_fail_to_start(make_cluster):
+    cluster = await make_cluster(preload=["no_such_module"])
+    adaptive = cluster.adapt(minimum=1)
+    await until(lambda: adaptive.explain().startswith("Workers are failing to start"))
+    assert "No module named 'no_such_module'" in adaptive.explain()
+
+
 async def test_reserved_workers_wait_for_the_work_and_leave_as_it_ends(make_cluster):
     cluster = await make_cluster(threads_per_worker=1)
     adaptive = cluster.adapt(minimum=0, maximum=3, interval="10 ms")

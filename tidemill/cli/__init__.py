@@ -9,6 +9,7 @@ import click
 
 from tidemill import __version__
 from tidemill.cli.errors import BadInput
+from tidemill.cli.help_text import Group
 
 _COMMANDS = (
     "config",
@@ -23,7 +24,7 @@ _COMMANDS = (
 )
 
 
-class _Commands(click.Group):
+class _Commands(Group):
     """Imports only the command that is run, which also keeps a worker's fork server small."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -44,6 +45,17 @@ class _Commands(click.Group):
 @click.group("tidemill", cls=_Commands)
 @click.version_option(__version__, message="tidemill %(version)s")
 def main() -> None:
-    """Run tasks on workers that come and go with the work."""
+    """Run tasks on workers that come and go with the work.
+
+    Most work is done from Python. These commands look at a running cluster, start one by hand,
+    and measure or rehearse one. Each takes ``--help``.
+
+    A duration is a number of seconds, or text such as ``250ms``, ``10m`` or ``1h30m``. Bad input
+    is reported on stderr, with exit status 2.
+
+    Example::
+
+        tidemill status --help
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' names, in an ASCII locale.

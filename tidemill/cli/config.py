@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from tidemill.cli.errors import BadInput
+from tidemill.cli.help_text import Command
 from tidemill.config.entries import Entry
 from tidemill.config.errors import ConfigError
 from tidemill.config.keys import Role, locate, nearest_key
@@ -17,13 +18,19 @@ from tidemill.config.text import printable, quote
 _MAX_PADDING = 44
 
 
-@click.command("config")
+@click.command("config", cls=Command)
 @click.argument("key", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def command(key: str | None, as_json: bool) -> None:
-    """Show the configuration in effect, and where each value came from.
+    """Show the settings in effect, and where each came from.
 
-    KEY narrows it to one key or section, such as "adaptive".
+    KEY is one setting, such as ``adaptive.maximum``, or a section, such as ``adaptive``. Without
+    it, all settings are shown. One that only dask uses is marked "no effect".
+
+    Examples::
+
+        tidemill config
+        tidemill config scheduler.allowed-failures
     """
     entries = _entries_at(key, _load())
     if as_json:

@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from tidemill.cli.errors import BadInput
+from tidemill.cli.help_text import Group
 from tidemill.cli.serving import one_line_errors
 from tidemill.client.client import Client
 from tidemill.cluster.batch.slurm import SlurmCluster
@@ -35,31 +36,65 @@ def _inputs(function: Callable[..., None]) -> Callable[..., None]:
             "workflows",
             metavar="FILE",
             multiple=True,
-            help="A WfFormat file to use in place of the recipes. May be repeated.",
+            help="A workflow in WfFormat 1.5 or 1.6, with file sizes. May be repeated. By default, "
+            "workflows are generated from three WfCommons recipes.",
         ),
-        click.option("--prices", metavar="CSV", help="Hourly prices per MWh, a column a zone."),
-        click.option("--system", metavar="YAML", help="The data centres, if not the default four."),
+        click.option(
+            "--prices",
+            metavar="CSV",
+            help="Electricity prices per MWh, with a row for each hour and a column for each zone. "
+            "By default, those of the system.",
+        ),
+        click.option(
+            "--system",
+            metavar="YAML",
+            help="A description of the data centres. By default, four built-in ones.",
+        ),
     ):
         function = option(function)
     return function
 
 
-@click.group("geo")
+@click.group("geo", cls=Group)
 def command() -> None:
-    """Plan workflows over data centres, for their deadlines and the lowest electricity bill."""
+    """Study planning by the price of electricity.
+
+    These commands simulate workflows with deadlines on data centres whose prices change by the
+    hour. They need the ``geo`` extra, and ``recipes`` to generate workflows.
+
+    Example::
+
+        tidemill geo compare --quick
+    """
 
 
 @command.command()
-@click.option("--quick", is_flag=True, help="Only the smallest cells, with the extremes of rho.")
-@click.option("--seed", metavar="N", type=_SEED, default=9527, show_default=True)
 @click.option(
-    "--repeats", metavar="N", type=click.IntRange(1, 1000), help="[default: 2, or 1 if quick]"
+    "--quick",
+    is_flag=True,
+    help="Run only the smallest instances, with the tightest and the loosest deadlines.",
+)
+@click.option(
+    "--seed",
+    metavar="N",
+    type=_SEED,
+    default=9527,
+    show_default=True,
+    help="The seed from which the instances are drawn.",
+)
+@click.option(
+    "--repeats",
+    metavar="N",
+    type=click.IntRange(1, 1000),
+    help="How many instances to draw for each point of the grid: by default 2, or 1 with "
+    "``--quick``.",
 )
 @click.option(
     "--fifths",
     metavar="N",
     type=click.IntRange(1, 5),
-    help="Run only this many balanced fifths of the full grid.",
+    help="Run only this many fifths of the grid, each a balanced sample of it. By default, all "
+    "five.",
 )
 @_inputs
 @click.option(
@@ -67,14 +102,42 @@ def command() -> None:
     "planners",
     metavar="NAME",
     multiple=True,
-    help="A built-in planner, or your own as module:Class. May be repeated.  [default: built-in]",
+    help="A planner to run: random, heft, dews, ecwsd, ecmws, ecmws-reserve, tidemill, or your "
+    "own as ``module:Class``. May be repeated. By default, all the built-in ones.",
 )
-@click.option("--weights", metavar="FILE", help="For ecmws, from `tidemill geo train`.")
-@click.option("--out", metavar="DIR", help="Results go here.  [default: tidemill-geo-STUDY]")
-@click.option("--workers", metavar="N", type=click.IntRange(1), help="The most workers.")
-@click.option("--slurm", is_flag=True, help="Run in Slurm jobs, shaped by jobqueue.slurm.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on a cluster that is already up.")
-@click.option("--json", "as_json", is_flag=True, help="Print each planner's totals as JSON.")
+@click.option(
+    "--weights",
+    metavar="FILE",
+    help="Weights for the ecmws planner, from ``tidemill geo train``. By default, those that "
+    "come with Tidemill.",
+)
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="The folder for the results. By default, ``tidemill-geo-`` followed by a hash of the "
+    "study.",
+)
+@click.option(
+    "--workers",
+    metavar="N",
+    type=click.IntRange(1),
+    help="The most workers to use. On this machine the default is one for each core.",
+)
+@click.option(
+    "--slurm",
+    is_flag=True,
+    help="Run in Slurm jobs, as the settings under ``jobqueue.slurm`` describe them, instead of "
+    "on this machine.",
+)
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on the cluster that is already up at this address."
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print each planner's totals as JSON instead of a table.",
+)
 def compare(
     out: str | None,
     workers: int | None,
@@ -83,9 +146,16 @@ def compare(
     as_json: bool,
     **choices: Any,
 ) -> None:
-    """Run the planners on a grid of instances, and report their bills.
+    """Compare the electricity bills of several planners.
 
-    The same command again carries on where it stopped.
+    Each planner gets the same instances: days of arriving workflows, drawn from a grid of kinds,
+    numbers, sizes and deadlines. Tables and charts go into the output folder. If the study is
+    stopped, the same command carries on where it left off.
+
+    Examples::
+
+        tidemill geo compare --quick
+        tidemill geo compare --prices january.csv --planner tidemill
     """
     if scheduler and (slurm or workers):
         raise BadInput("--scheduler names a cluster as it is. Remove --slurm and --workers.")
@@ -118,15 +188,28 @@ def compare(
 
 
 @command.command()
-@click.option("--out", metavar="FILE", default="weights.npz", show_default=True)
-@click.option("--seed", metavar="N", type=_SEED, default=0, show_default=True)
+@click.option(
+    "--out",
+    metavar="FILE",
+    default="weights.npz",
+    show_default=True,
+    help="The file to write the weights to.",
+)
+@click.option(
+    "--seed",
+    metavar="N",
+    type=_SEED,
+    default=0,
+    show_default=True,
+    help="The seed for the training workflows and the first weights.",
+)
 @click.option(
     "--updates",
     metavar="N",
     type=click.IntRange(1),
     default=300,
     show_default=True,
-    help="Of the policy, each from about 2,048 placements.",
+    help="How often to update the policy. Each update learns from about 2,048 placed tasks.",
 )
 @click.option(
     "--discount",
@@ -134,7 +217,7 @@ def compare(
     type=float,
     default=0.5,
     show_default=True,
-    help="PPO's gamma: the weight of the next placement's reward.",
+    help="How much the next placement's reward counts (PPO's gamma), from 0 to below 1.",
 )
 @_inputs
 def train(
@@ -146,7 +229,15 @@ def train(
     prices: str | None,
     workflows: tuple[str, ...],
 ) -> None:
-    """Train ECMWS's embeddings and policy, and save them for `compare --weights`."""
+    """Train the ecmws planner on your own system or prices.
+
+    Give the file that it writes to ``tidemill geo compare --weights``. Training needs the
+    ``train`` extra; using the weights does not.
+
+    Example::
+
+        tidemill geo train --prices january.csv --out january.npz
+    """
     if not 0 <= discount < 1:
         raise BadInput(f"--discount must be at least 0 and below 1, not {discount}.")
     path = Path(os.path.expanduser(out))

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from tidemill.cli.errors import BadInput
+from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
 from tidemill.client.client import Client
 from tidemill.cluster.base import Cluster
@@ -23,20 +24,45 @@ from tidemill.model.resources import parse_needs
 from tidemill.workflows.throughput import Round, measure
 
 
-@click.command("perf")
+@click.command("perf", cls=Command)
 @click.option(
     "--config",
     "file",
     metavar="FILE",
-    help="Settings in YAML, or Python that defines `config` or `fresh_config()` as a cluster.",
+    help="The cluster to measure: a .py file that defines ``config`` as a cluster or "
+    "``fresh_config()`` to return one, or a YAML file of settings for a local cluster. By "
+    "default, a local cluster with your usual settings.",
 )
-@click.option("--resources", metavar="DICT", help="""What each task needs: '{"cores": 1}'.""")
-@click.option("--time", "duration", metavar="SECONDS", default="120", show_default=True)
-@click.option("--json", "as_json", is_flag=True, help="Print the outcome as JSON.")
+@click.option(
+    "--resources",
+    metavar="DICT",
+    help="What each task asks for, such as ``'{\"cores\": 1}'``. By default, nothing.",
+)
+@click.option(
+    "--time",
+    "duration",
+    metavar="DURATION",
+    default="120",
+    show_default=True,
+    help="How long the last round should take, in seconds or as text such as 2m.",
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print the outcome as JSON. The rounds are then reported on stderr.",
+)
 def command(file: str | None, resources: str | None, duration: str, as_json: bool) -> None:
-    """Measure how many empty tasks a second a cluster sustains.
+    """Measure how many empty tasks a second a cluster runs.
 
-    Rounds grow until one lasts about --time. Without --config, the cluster is a local one.
+    It starts with a round of 10 tasks, checks every result, and makes the rounds larger until one
+    takes about as long as ``--time``. The figure is that of the longest round. A cluster that has
+    no workers is made adaptive.
+
+    Examples::
+
+        tidemill perf --time 10
+        tidemill perf --config my_cluster.py
     """
     with one_line_errors():
         needs, seconds = _parse_resources(resources), _parse_time(duration)

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tidemill.cli.errors import BadInput
+from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
 from tidemill.config.text import printable
 from tidemill.runtime.fast_loop import run_on_fast_loop
@@ -25,21 +26,35 @@ _PLAIN_REFRESH_SECONDS = 5.0
 _LONGEST_TASK_SECONDS = 365 * 86400
 
 
-@click.command("replay")
+@click.command("replay", cls=Command)
 @click.argument("trace")
 @click.option(
     "--time-scale",
+    metavar="X",
     type=float,
     default=1.0,
     show_default=True,
     help="Each task lasts its recorded time multiplied by this.",
 )
-@click.option("--maximum", type=int, help="The most workers.  [default: what the machine can take]")
-@click.option("--json", "as_json", is_flag=True, help="Print the outcome as JSON.")
+@click.option(
+    "--maximum",
+    metavar="N",
+    type=int,
+    help="The most workers. By default, as many as the machine has room for.",
+)
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print the outcome as JSON instead of a chart."
+)
 def command(trace: str, time_scale: float, maximum: int | None, as_json: bool) -> None:
-    """Run the graph of a WfFormat TRACE on an adaptive cluster.
+    """Replay a recorded workflow on this machine.
 
-    Each task sleeps. The commands that the trace names are never run.
+    TRACE is a workflow in WfFormat 1.5 or 1.6. Its graph runs on real workers of an adaptive
+    local cluster, and a chart shows how their number follows the work. Each task only sleeps: the
+    commands that the trace names are never run.
+
+    Example::
+
+        tidemill replay montage.json --time-scale 0.01 --maximum 8
     """
     if not 0 <= time_scale < math.inf:
         raise BadInput(f"--time-scale must be a number of zero or more, not {time_scale}.")

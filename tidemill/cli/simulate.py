@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tidemill.cli.errors import BadInput
+from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
 from tidemill.config.text import printable, quote
 from tidemill.config.units import format_duration, parse_duration
@@ -26,40 +27,94 @@ _LOCAL_LAUNCH_SECONDS = 0.05
 _MOST_CORES = 100_000
 
 
-@click.command("simulate")
+@click.command("simulate", cls=Command)
 @click.argument("trace")
 @click.option(
     "--queue-wait",
+    metavar="DURATION",
     multiple=True,
-    help="Time that each job queues. Repeat it, or use commas, to compare.  [default: 0]",
+    help="How long each job waits in the queue, by default not at all. To compare several waits, "
+    "repeat the option or use commas.",
 )
-@click.option("--walltime", help="The limit of each job, such as 2h.  [default: none]")
+@click.option(
+    "--walltime",
+    metavar="DURATION",
+    help="The time limit of each job, such as 2h. By default there is none.",
+)
 @click.option(
     "--policy",
+    metavar="NAME",
     multiple=True,
-    help="default, base, task-count, fixed or fixed-N. May be repeated.  [default: all]",
+    help="A scaling policy to try; by default, all of them. May be repeated. ``default`` is "
+    "Tidemill's own. ``base`` is dask's, which aims to finish the ready tasks in 5 s. "
+    "``task-count`` is Parsl's, with a worker for each ready task and 2 minutes of idling. "
+    "``fixed-N`` keeps N jobs, and ``fixed`` tries several such sizes.",
 )
-@click.option("--cores", type=click.IntRange(1), help="Of each job.  [default: 4]")
-@click.option("--maximum-jobs", type=click.IntRange(1), default=16, show_default=True)
-@click.option("--launch", help="From a job's start until its workers connect.  [default: 1s]")
-@click.option("--local", is_flag=True, help="A LocalCluster: each job is one quick process.")
 @click.option(
-    "--time-scale", type=float, default=1.0, show_default=True, help="Multiplies the trace's times."
+    "--cores",
+    metavar="N",
+    type=click.IntRange(1),
+    help="The cores of each job, by default 4. Each core is one worker.",
 )
-@click.option("--first", type=click.IntRange(1), help="Take only this many jobs of a job log.")
+@click.option(
+    "--maximum-jobs",
+    metavar="N",
+    type=click.IntRange(1),
+    default=16,
+    show_default=True,
+    help="The most jobs at one time.",
+)
+@click.option(
+    "--launch",
+    metavar="DURATION",
+    help="The time from a job's start until its workers connect, by default 1 s. It counts in "
+    "the core-hours.",
+)
+@click.option(
+    "--local",
+    is_flag=True,
+    help="Simulate a LocalCluster: by default each job then has one core and launches in 50 ms.",
+)
+@click.option(
+    "--time-scale",
+    metavar="X",
+    type=float,
+    default=1.0,
+    show_default=True,
+    help="Multiply all times in the trace by this.",
+)
+@click.option(
+    "--first",
+    metavar="N",
+    type=click.IntRange(1),
+    help="Take only the first N jobs of a job log. By default all are taken.",
+)
 @click.option(
     "--plot",
     "picture",
+    metavar="FILE",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write a picture: .png, .svg or .pdf.",
+    help="Also draw the results in a .png, .svg or .pdf file. This needs the ``plot`` extra.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print the figures as JSON instead of tables."
+)
 def command(
     trace: str, time_scale: float, picture: Path | None, as_json: bool, **given: Any
 ) -> None:
-    """Rehearse a TRACE on a virtual clock: makespan against core-hours, for several policies.
+    """Compare scaling policies on a recorded workflow.
 
-    TRACE is a WfFormat graph or an SWF job log. Nothing is run or submitted.
+    TRACE is a workflow in WfFormat, or a job log in the Standard Workload Format (SWF). The real
+    scheduler works through it on a virtual clock, so nothing is run or submitted.
+
+    For each policy it prints the time until the last task ends (the makespan) and the core-hours
+    spent by then. "If left open" counts on until the policy lets the last job go. "Mean delay" is
+    how long a task spends not running after its submission. "Jobs" is their total number, and
+    "Peak" the most at one time.
+
+    Example::
+
+        tidemill simulate montage.json --queue-wait 0,30s,10m --plot out.png
     """
     if not 0 <= time_scale < math.inf:
         raise BadInput(f"--time-scale must be a number of zero or more, not {time_scale}.")

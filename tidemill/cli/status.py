@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
 from tidemill.client.client import Client
 from tidemill.config.text import printable
@@ -15,16 +16,47 @@ from tidemill.protocol.connections.questions import ClusterStatus, ExplainTask
 from tidemill.scheduler.reporting.explanations import no_such_task
 
 
-@click.command("status")
+@click.command("status", cls=Command)
 @click.argument("address", required=False)
-@click.option("--scheduler-file", type=click.Path(dir_okay=False), help="A connection file.")
-@click.option("--task", help="Explain the task with this key, as it is printed, instead.")
-@click.option("--timeout", default="10s", show_default=True, help="How long to wait for an answer.")
-@click.option("--json", "as_json", is_flag=True, help="Print the numbers too, as JSON.")
+@click.option(
+    "--scheduler-file",
+    metavar="FILE",
+    type=click.Path(dir_okay=False),
+    help="The scheduler's connection file, to use in place of ADDRESS.",
+)
+@click.option(
+    "--task",
+    metavar="KEY",
+    help="Explain this one task instead of the whole cluster. Give its key as ``future.key`` "
+    "prints it.",
+)
+@click.option(
+    "--timeout",
+    metavar="DURATION",
+    default="10s",
+    show_default=True,
+    help="How long to wait for the scheduler to answer.",
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print the explanation, the counts and the list of workers as JSON.",
+)
 def command(
     address: str | None, scheduler_file: str | None, task: str | None, timeout: str, as_json: bool
 ) -> None:
-    """Say what the cluster at ADDRESS is doing, why it has its size, and why tasks wait."""
+    """Say what a cluster is doing, and why.
+
+    It says why tasks wait and why the cluster has its size, and then gives the counts. ADDRESS is
+    the scheduler's, as ``cluster.scheduler_address`` gives it. That is enough for the same user
+    on any machine that shares the home folder; anywhere else, give ``--scheduler-file``.
+
+    Examples::
+
+        tidemill status tcp://127.0.0.1:8786
+        tidemill status --scheduler-file cluster.json --task fit-3
+    """
     if not address and not scheduler_file:
         raise click.UsageError("Give the scheduler's ADDRESS, or --scheduler-file.")
     with (

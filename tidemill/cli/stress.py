@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 
 from tidemill.cli.errors import BadInput
+from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors, prepare_to_serve
 from tidemill.config.text import printable, quote
 from tidemill.config.units import parse_duration
@@ -22,29 +23,46 @@ from tidemill.stress.run import Run
 from tidemill.stress.verdict import Plan, failures
 
 
-@click.command("stress")
-@click.option("--nodes", metavar="N", help="How many nodes to scale to.  [required]")
+@click.command("stress", cls=Command)
+@click.option("--nodes", metavar="N", help="How many nodes to scale to. This option is required.")
 @click.option(
-    "--job-duration", metavar="S", default="10s", show_default=True, help="Of each one-slot job."
+    "--job-duration",
+    metavar="DURATION",
+    default="10s",
+    show_default=True,
+    help="How long each of the small jobs sleeps.",
 )
 @click.option(
     "--idle-time",
-    metavar="S",
+    metavar="DURATION",
     default="15m",
     show_default=True,
-    help="Time allowed from the last job's end until the nodes are back to 0.",
+    help="The time allowed from the last job's end until the nodes are back to 0. Make it longer "
+    "than Slurm's SuspendTime plus SuspendTimeout.",
 )
 @click.option(
-    "--max-time", metavar="S", default="1h", show_default=True, help="Limit of the whole test."
+    "--max-time",
+    metavar="DURATION",
+    default="1h",
+    show_default=True,
+    help="The time allowed for the whole test, including the wait in the queue and the idle time.",
 )
-@click.option("--direct", is_flag=True, help="One Slurm job for each piece, instead of a pilot.")
+@click.option(
+    "--direct",
+    is_flag=True,
+    help="Submit each small job to Slurm by itself. By default they all run as tasks inside one "
+    "Slurm job of N nodes.",
+)
 @click.option(
     "--report",
     "folder",
     metavar="DIR",
-    help="The report's folder.  [default: tidemill-stress-TIME]",
+    help="The folder for the report, its chart and the logs. By default, ``tidemill-stress-`` "
+    "followed by the date and time.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print the figures as JSON instead of a summary."
+)
 def command(
     nodes: str | None,
     job_duration: str,
@@ -54,10 +72,18 @@ def command(
     folder: str | None,
     as_json: bool,
 ) -> None:
-    """Test that a Slurm cluster scales from 0 to N nodes and back, and loses no job.
+    """Test that a Slurm cluster scales up and down.
 
-    A gate needs all N nodes at once, and two jobs for each of their slots depend on it.
-    Exits with status 1 if the test fails.
+    The test takes the cluster from 0 to N nodes and back, and checks that no job is lost. A first
+    job needs all N nodes at once. After it, two small jobs run for each CPU of those nodes.
+
+    Run it on a login node, from an environment that the compute nodes can see. The partition and
+    the account come from the settings under ``jobqueue.slurm``. The exit status is 0 if the test
+    passes and 1 if it fails. Ctrl-C cancels the jobs and still writes the report.
+
+    Example::
+
+        tidemill stress --nodes 32 --max-time 30m
     """
     plan = Plan(
         _count(nodes),

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors, prepare_to_serve
 from tidemill.config.settings import load
 from tidemill.protocol.connections.launch import WorkerSettings
@@ -20,30 +21,97 @@ from tidemill.worker.supervisor.forkserver import start_fork_server
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_PROCID")
 
 
-@click.command("worker")
+@click.command("worker", cls=Command)
 @click.argument("address", required=False)
-@click.option("--scheduler-file", type=click.Path(dir_okay=False), help="A connection file.")
-@click.option("--nworkers", type=click.IntRange(1), default=1, show_default=True, help="Processes.")
 @click.option(
-    "--nthreads", type=click.IntRange(0), help="Threads each.  [default: cores / processes]"
+    "--scheduler-file",
+    metavar="FILE",
+    type=click.Path(dir_okay=False),
+    help="The scheduler's connection file, to use in place of ADDRESS.",
 )
-@click.option("--name", help="The worker's name. Several are called NAME-0, NAME-1 and so on.")
-@click.option("--memory-limit", default="auto", show_default=True, help="For each process.")
-@click.option("--resources", help='What each process offers, such as "GPU=2,licences=1".')
-@click.option("--local-directory", help="Where large results are kept.")
-@click.option("--death-timeout", help="How long to try to reach the scheduler.  [default: 30s]")
-@click.option("--host", help="Address on which peers fetch results.")
-@click.option("--interface", help="Network interface on which peers fetch results.")
-@click.option("--preload", multiple=True, help="A module or script that each worker runs first.")
+@click.option(
+    "--nworkers",
+    metavar="N",
+    type=click.IntRange(1),
+    default=1,
+    show_default=True,
+    help="How many workers to run. Each is a process.",
+)
+@click.option(
+    "--nthreads",
+    metavar="N",
+    type=click.IntRange(0),
+    help="How many tasks each worker runs at once. By default, or with 0, the machine's cores "
+    "are divided among the workers.",
+)
+@click.option(
+    "--name",
+    metavar="NAME",
+    help="The worker's name. Several workers are called NAME-0, NAME-1 and so on.",
+)
+@click.option(
+    "--memory-limit",
+    metavar="SIZE",
+    default="auto",
+    show_default=True,
+    help="The memory that each worker may use: a size such as 4GB, a fraction of the machine's "
+    "such as 0.25, or 0 for no limit. With ``auto`` it gets the same share of the memory as "
+    "it has of the cores.",
+)
+@click.option(
+    "--resources",
+    metavar="PAIRS",
+    help="What each worker offers to tasks that ask for it, such as ``GPU=2,licences=1``. By "
+    "default, the setting ``worker.resources``.",
+)
+@click.option(
+    "--local-directory",
+    metavar="DIR",
+    help="The folder in which large results are kept. By default, the setting "
+    "``temporary-directory``, or else the system's temporary folder.",
+)
+@click.option(
+    "--death-timeout",
+    metavar="DURATION",
+    help="How long to keep trying to reach the scheduler. By default, the setting "
+    "``comm.timeouts.connect``, which is 30 s.",
+)
+@click.option(
+    "--host",
+    metavar="HOST",
+    help="The address at which other workers and clients fetch results from this machine. By "
+    "default, the one through which it reaches the scheduler.",
+)
+@click.option(
+    "--interface",
+    metavar="NAME",
+    help="The network interface for that, such as ib0, in place of ``--host``.",
+)
+@click.option(
+    "--preload",
+    metavar="MODULE",
+    multiple=True,
+    help="A module or script that each worker runs before its first task. May be repeated. By "
+    "default, the setting ``worker.preload``.",
+)
 @click.option("--jobs", hidden=True)
 @click.option("--nodes", type=int, default=1, hidden=True)
 @click.option("--worker-settings", "--habits", type=json.loads, hidden=True)
 @click.option("--path", multiple=True, hidden=True)
 def command(**options: Any) -> None:
-    """Run workers on this machine for the scheduler at ADDRESS.
+    """Run workers on this machine for a scheduler.
 
-    On SIGTERM they finish their tasks, hand their results over and exit. On Ctrl-C, or a second
-    SIGTERM, they do not wait for their tasks, which run again elsewhere.
+    ADDRESS is the one that ``tidemill scheduler`` prints. That is enough for the same user on any
+    machine that shares the home folder; anywhere else, give ``--scheduler-file``. A worker that
+    crashes is restarted, and the command exits when its scheduler goes.
+
+    On SIGTERM the workers finish their tasks first. On Ctrl-C, or a second SIGTERM, they stop at
+    once, and their tasks run again elsewhere. Either way they hand over their results.
+
+    Examples::
+
+        tidemill worker tcp://127.0.0.1:8786 --nworkers 4
+        tidemill worker --scheduler-file cluster.json --resources GPU=1
     """
     if not options["address"] and not options["scheduler_file"]:
         raise click.UsageError("Give the scheduler's ADDRESS, or --scheduler-file.")
