@@ -1,7 +1,7 @@
 # Each target builds the virtual environment that it needs.
 PYTHON ?= python3
 
-.PHONY: test test-slurm demo-slurm bench-slurm lint format demo bench bench-quick bench-scale bytecode compiled clean
+.PHONY: test test-slurm demo-slurm bench-slurm lint format docs demo bench bench-quick bench-scale bytecode compiled clean
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
@@ -46,6 +46,12 @@ lint: .venv/.dev
 format: .venv/.dev
 	.venv/bin/ruff check --fix-only .
 	.venv/bin/ruff format .
+
+# A broken link, or a docstring that cannot be read, is a warning, and a warning fails.
+docs: .venv/.docs
+	rm -rf site
+	.venv/bin/sphinx-build --quiet --fail-on-warning docs site
+	@echo "Open site/index.html"
 
 demo: .venv/.core
 	.venv/bin/python examples/stdlib_index.py
@@ -108,11 +114,15 @@ compiled: .venv/.dev
 	.venv/bin/python -m compileall -q tidemill tests
 
 clean:
-	rm -rf .venv .venv-bench .venv-newest
+	rm -rf .venv .venv-bench .venv-newest site
 
 .venv/.core: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/.docs: .venv/.core
+	.venv/bin/pip install --quiet --editable '.[docs]'
 	touch $@
 
 .venv/.dev: .venv/.core

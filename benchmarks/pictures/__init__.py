@@ -1,1 +1,1 @@
-"""Draws the pictures in docs/."""
+"""Draws the pictures in docs/images."""

@@ -1,4 +1,4 @@
-"""Makes docs/dashboard.png: the live dashboard during the second of two bursts of work."""
+"""Makes docs/images/dashboard.png: the live dashboard during the second of two bursts of work."""
 
 import random
 import sys
@@ -24,7 +24,7 @@ def summarise(*runs):
     time.sleep(0.5)
 
 
-def main(path: str = "docs/dashboard.png") -> None:
+def main(path: str = "docs/images/dashboard.png") -> None:
     with (
         chromium() as browser,
         browser.new_page(viewport={"width": 1360, "height": 820}, device_scale_factor=1.5) as page,

@@ -1,4 +1,4 @@
-"""Draws docs/scaling.png: one graph under the base rule and under the default policy."""
+"""Draws docs/images/scaling.png: one graph under the base rule and under the default policy."""
 
 import itertools
 import struct
@@ -57,7 +57,7 @@ def main() -> None:
         bottom.text(minute, 34, text, fontsize="small")
     bottom.set_xlabel("Minutes")
     bottom.legend(frameon=False, loc="center right")
-    figure.savefig("docs/scaling.png", dpi=110)
+    figure.savefig("docs/images/scaling.png", dpi=110)
 
 
 if __name__ == "__main__":

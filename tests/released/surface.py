@@ -115,7 +115,7 @@ def served():
 
 
 if __name__ == "__main__":
-    manual = " ".join(page.read_text() for page in Path(sys.argv[1]).glob("*.md"))
+    manual = " ".join(page.read_text() for page in Path(sys.argv[1]).rglob("*.md"))
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`+[^`]+`+", manual))))
     parts = {
         "names": names(MODULES, words.__contains__),

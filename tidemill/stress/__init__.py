@@ -1,1 +1,1 @@
-"""The scaling test that operators run on a new Slurm cluster. See docs/stress.md."""
+"""The scaling test that operators run on a new Slurm cluster."""

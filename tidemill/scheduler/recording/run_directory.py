@@ -1,6 +1,6 @@
-"""The folder in which a run's finished results are kept. docs/reliability.md has its format.
+"""The folder in which a run's finished results are kept.
 
-Everything here blocks.
+docs/reference/run-directory.md has its format. Everything here blocks.
 """
 
 import contextlib
