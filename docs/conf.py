@@ -4,8 +4,8 @@ The pages are plain Markdown, so that they read well in the repository too. What
 beyond that is added here, as each page is read.
 """
 
-import importlib
 import inspect
+import pkgutil
 import re
 
 import tidemill
@@ -31,11 +31,13 @@ html_copy_source = False
 copybutton_exclude = ".gp, .go"
 
 autodoc_member_order = "bysource"
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented"
+autodoc_default_options = {"exclude-members": "adopt, cancel_all"}  # For the joblib back end.
+autodoc_typehints = "none"  # With aliases and overloads spelt out, types bury the signatures.
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 python_maximum_signature_line_length = 90
+
+FOREIGN_BASES = ["BaseException", "OSError", "ParslExecutor", "object", "str", "tuple"]
 
 
 def with_contents(page):
@@ -48,15 +50,17 @@ def with_contents(page):
 
 def with_docstrings(page):
     """Each name in a list becomes its signature and docstring."""
+    entry = re.compile(r"^- `(tidemill[\w.]*\.(\w+))`$", re.M)
+    # What a class inherits is described with it only if the base is private.
+    described = [name for _, name in entry.findall(page)] + FOREIGN_BASES
 
     def document(match):
-        module, _, name = match[1].rpartition(".")
-        if inspect.isclass(getattr(importlib.import_module(module), name)):
-            options = "   :members:\n   :inherited-members: object, BaseException, str, tuple"
+        if inspect.isclass(pkgutil.resolve_name(match[1])):
+            options = f"   :members:\n   :inherited-members: {', '.join(described)}"
             return f"```{{eval-rst}}\n.. autoclass:: {match[1]}\n{options}\n```\n"
         return f"```{{eval-rst}}\n.. autofunction:: {match[1]}\n```\n"
 
-    return re.sub(r"^- `(tidemill[\w.]+)`$", document, page, flags=re.M)
+    return entry.sub(document, page)
 
 
 def with_commands(page):

@@ -61,7 +61,7 @@ with Client(n_workers=2, dashboard_address=None) as client:
     future = assert_type(client.submit(square, 3, retries=1), Future[int])
     assert assert_type(future.result(timeout="1 minute"), int) == 9
     assert assert_type(future.exception(), BaseException | None) is None
-    assert assert_type(future.client, Client | Any) is assert_type(get_client(), Client)
+    assert assert_type(future.client, Client) is assert_type(get_client(), Client)
     future.add_done_callback(lambda done: assert_type(done, Future[int]))
     assert assert_type(client.submit(square, future).result(), int) == 81
     assert assert_type(client.submit(spell, 3).result(), str) == "3"
@@ -166,7 +166,7 @@ def blocking(client: Client) -> None:
     client.submit(square, 3, retries="twice")  # call-overload
     client.get_executor(retry=1)  # call-arg
     client.shell("true").result().output  # attr-defined
-    future.client.summit  # union-attr
+    future.client.summit  # attr-defined
     get_worker().nthreads.upper()  # attr-defined
     tidemill.Nanny  # attr-defined
 

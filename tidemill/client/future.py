@@ -100,7 +100,7 @@ class Future(Generic[T_co, Form]):
             client = client or _default_client()
             _state = client._session.want(key)
         self.key: Any = _state.key  # Typed as a Key, the usual string would need a check.
-        self.client: Client[Form] | Any = client
+        self.client: Client[Form] = client  # type: ignore[assignment]
         self._state = _state
         self._held = True
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 from dask._task_spec import Alias, DataNode, GraphNode
 from dask.order import order
@@ -188,5 +188,5 @@ def _inputs_first(nodes: Mapping[Any, GraphNode], ranks: Mapping[Any, int]) -> I
 
 def _another(future: Future) -> Future:
     """So that releasing it leaves a persisted collection's own future alone."""
-    again = cast(Client, future.client)._submitter.reuse(future.key)
+    again = future.client._submitter.reuse(future.key)
     return again if again is not None and again._state is future._state else future
