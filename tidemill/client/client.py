@@ -842,7 +842,7 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
 
         They then run on the cheapest pools, and in the cheapest hours, that still meet it. If
         it cannot be met, you get a warning and they run as fast as they can. Leaving the block
-        does not wait for them. See "Deadlines" in the reference.
+        does not wait for them. See "Deadlines and prices" in the reference.
 
         Parameters
         ----------
