@@ -62,7 +62,7 @@ class DaskMethods(ClientBase):
         """Start computing dask collections, and return a future for each.
 
         The result of a future is the collection's whole value, so it must fit in the memory of
-        one worker. See "Libraries" in the reference.
+        one worker. See "Executors, joblib and dask collections" in the reference.
 
         Parameters
         ----------
