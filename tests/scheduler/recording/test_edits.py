@@ -3,6 +3,8 @@
 import pytest
 
 from tests.support import run_python, write_script
+from tidemill.client.provenance.sources import Version
+from tidemill.scheduler.recording.edits import Edits
 
 SCRIPT = """
     import pathlib
@@ -68,3 +70,17 @@ def test_an_edit_during_a_run_is_not_recorded_until_a_restart(tmp_path):
     assert stale == 1 and "leaf.py was edited during this run" in said
     assert run(tmp_path, 1, before=f"{edit}; client.restart()", **way)[0] == 22
     assert run_python("script.py", cwd=tmp_path).stdout == "22\n"
+
+
+def test_an_edit_counts_however_soon_it_follows_the_first_task(tmp_path):
+    before, after = tmp_path / "before.py", tmp_path / "after.py"
+    for _ in range(10):
+        edits = Edits()
+        before.touch()
+        edits.tasks_begin()
+        after.touch()
+        edits.watch([Version.of(str(before))])
+        assert edits.find() == ""
+        edits.watch([Version.of(str(after))])
+        assert edits.find() == str(after)
+        after.unlink()

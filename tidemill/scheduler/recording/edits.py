@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+_FILE_CLOCK_LAG_SECONDS = 0.02  # Linux stamps files by a clock that is up to two ticks behind.
+
 
 class Edits:
     def __init__(self) -> None:
@@ -16,6 +18,8 @@ class Edits:
     def tasks_begin(self) -> None:
         if self._first_task is None:
             self._first_task, self._first_task_monotonic = time.time_ns(), time.monotonic_ns()
+            # Hold that task back, once, or an edit just after it could be stamped as before it.
+            time.sleep(_FILE_CLOCK_LAG_SECONDS)
 
     def watch(self, versions: Iterable[Sequence[Any]]) -> None:
         """Take the files that went into a client's keys, as they were when it read them."""
