@@ -9,13 +9,11 @@ from collections.abc import (
 from typing import Any
 
 from tidemill.client.connection import Connection
-from tidemill.client.hints import (
-    Duration,
-    T,
-)
+from tidemill.client.hints import T
 from tidemill.client.session.session import Session
 from tidemill.client.session.waiting import Waiter
 from tidemill.cluster.base import Cluster
+from tidemill.config.units import Duration
 from tidemill.protocol.connections.questions import (
     Question,
 )

@@ -29,16 +29,7 @@ from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.future import Future
 from tidemill.client.futures import gathering
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.hints import (
-    Async,
-    Blocking,
-    Duration,
-    Form,
-    ScatterOptions,
-    T,
-    TaskOptions,
-    Workers,
-)
+from tidemill.client.hints import Async, Blocking, Form, ScatterOptions, T, TaskOptions, Workers
 from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.submission import commands
 from tidemill.client.submission.deadlines import Deadline
@@ -46,6 +37,7 @@ from tidemill.client.submission.options import named_options, task_options, work
 from tidemill.client.submission.submitter import Submitter
 from tidemill.client.worker_methods import WorkerMethods
 from tidemill.cluster.spec import SpecCluster
+from tidemill.config.units import Duration
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.commands import CommandResult
 from tidemill.model.keys import Key

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tidemill.client.client import Client, default_clients
-from tidemill.client.hints import Duration
+from tidemill.config.units import Duration
 from tidemill.protocol.connections.client import Nested
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.worker.task.context import WorkerContext, current, refuse_on_a_rank

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Coroutine, Generator, Sequence
 from types import GenericAlias, TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
-from tidemill.client.hints import Async, Blocking, Duration, Form, T, T_co
+from tidemill.client.hints import Async, Blocking, Form, T, T_co
 from tidemill.client.interface import ClientInterface
 from tidemill.client.session import bulk
 from tidemill.client.session.states import (
@@ -22,6 +22,7 @@ from tidemill.client.session.states import (
     FutureState,
 )
 from tidemill.client.session.waiting import Waiter, yield_slot
+from tidemill.config.units import Duration
 from tidemill.model.commands import Output
 from tidemill.model.errors import FutureCancelledError
 from tidemill.model.files import check_name

@@ -6,14 +6,13 @@ both in assignments, and selects a method's first overload. So the blocking one 
 """
 
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
+from tidemill.config.units import Duration
 from tidemill.model.keys import Key
 
 Blocking: TypeAlias = Literal["blocking"]
 Async: TypeAlias = Literal["async"]
-Duration: TypeAlias = float | str | timedelta
 Workers: TypeAlias = Key | Iterable[Key]
 
 if TYPE_CHECKING:  # Defaults need Python 3.13, but every type checker knows this module.

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from tidemill.client.client import Client
 from tidemill.client.current import get_client
-from tidemill.client.hints import Duration
+from tidemill.config.units import Duration
 from tidemill.model.arguments import timeout_seconds
 from tidemill.model.keys import Key, check_key
 from tidemill.protocol.connections.client import AbandonLock

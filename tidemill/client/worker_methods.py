@@ -13,14 +13,12 @@ from xxhash import xxh3_128_digest
 from tidemill.client.base import ClientBase
 from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.hints import (
-    Duration,
-    Workers,
-)
+from tidemill.client.hints import Workers
 from tidemill.client.plugins import check_plugin, note_upload, read_upload
 from tidemill.client.provenance.provenance import sources
 from tidemill.client.submission.options import worker_names
 from tidemill.client.submission.worker_calls import pickled_call, run_results, statuses
+from tidemill.config.units import Duration
 from tidemill.model.arguments import whole_number
 from tidemill.protocol.connections.questions import (
     CountThreads,

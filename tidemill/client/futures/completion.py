@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, overload
 
 from tidemill.client.future import Future, exception_of, value_of
 from tidemill.client.futures.nesting import futures_in
-from tidemill.client.hints import Duration, Form, T, T_co
+from tidemill.client.hints import Form, T, T_co
 from tidemill.client.session.states import (
     IS_CANCELLED,
     IS_ERROR,
@@ -18,6 +18,7 @@ from tidemill.client.session.states import (
     unwatch,
 )
 from tidemill.client.session.waiting import Signal, Waiter, yield_slot
+from tidemill.config.units import Duration
 from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol.connections.client import FireAndForget
 from tidemill.protocol.failures import raisable
