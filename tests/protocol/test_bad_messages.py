@@ -65,7 +65,8 @@ def supervised(worker):
 async def test_from_a_slot(running, caplog):
     scheduler, _ = running
     async with Client(scheduler.address) as client:
-        await client.run(lambda: get_worker()._slot._channel.send(UNKNOWN), wait=False)
+        # The worker may be dropped for it before its answer arrives.
+        await client.run(lambda: get_worker()._slot._channel.send(UNKNOWN), on_error="ignore")
         await until(lambda: f"A slot {NAMED}" in caplog.text)
 
 
