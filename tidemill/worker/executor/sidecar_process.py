@@ -66,7 +66,8 @@ def _serve(control: socket.socket) -> None:
         if any(task.grant.shares[0].devices) and _warm_up(task, order.imports):
             code = _in_a_fork(functools.partial(sidecar.run, link, task, is_forked=True))
             link.close()
-            control.sendall(EXIT_CODE.pack(code))
+            with contextlib.suppress(ConnectionError):  # Its worker has closed meanwhile.
+                control.sendall(EXIT_CODE.pack(code))
         else:
             sidecar.run(link, task, is_forked=False)
         del order, task
