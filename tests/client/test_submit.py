@@ -45,7 +45,7 @@ def test_keys(client):
     assert client.submit(inc, 1, key=("a", np.int64(1))).key == ("a", 1)
     assert [each.key for each in client.map(inc, [1, 2], key=["x", "y"])] == ["x", "y"]
     assert client.map(inc, [1], key="stage")[0].key.startswith("stage-")
-    with pytest.raises(ValueError, match="1 keys for 2 calls"):
+    with pytest.raises(ValueError, match="1 key for 2 calls"):
         client.map(inc, [1, 2], key=["x"])
 
 

@@ -15,7 +15,7 @@ def in_workers(unit: str, amount: Any, shape: Callable[[], WorkerShape], per_job
     if unit == "memory":
         return shape().workers_for_memory(amount)
     if isinstance(amount, bool) or not isinstance(amount, Real) or not float(amount) >= 0:
-        raise ValueError(f"A number of {unit} must be zero or more, not {amount!r}.")
+        raise ValueError(f"The {unit} must be given as a number, zero or more, not {amount!r}.")
     if unit == "cores":
         return shape().workers_for_cores(float(amount))
     return float(amount) * (per_job if unit == "jobs" else 1)
@@ -26,20 +26,22 @@ def tightest(
 ) -> tuple[int | None, float | None]:
     """Minimums round up and maximums down, to whole jobs. None where no bound was given."""
 
-    def jobs(side: str) -> list[float]:
-        given = {unit: bounds.get(f"{side}_{unit}") for unit in UNITS} | {"workers": bounds[side]}
-        return [
-            round(in_workers(unit, amount, shape, per_job) / per_job, 9)
-            for unit, amount in given.items()
-            if amount is not None
-        ]
+    def jobs(side: str) -> dict[float, str]:
+        """Each bound in jobs, with the argument that set it."""
+        names = {unit: f"{side}_{unit}" for unit in UNITS} | {"workers": side}
+        return {
+            round(in_workers(unit, amount, shape, per_job) / per_job, 9): f"{name}={amount!r}"
+            for unit, name in names.items()
+            if (amount := bounds.get(name)) is not None
+        }
 
-    least, most = max(jobs("minimum"), default=None), min(jobs("maximum"), default=None)
+    least, limits = max(jobs("minimum"), default=None), jobs("maximum")
+    most = min(limits, default=None)
     if least == math.inf:
         raise ValueError("A minimum cannot be infinite.")
     if most is not None and 0 < most < 1:
         raise ValueError(
-            f"The maximum is less than one job, which has {counted(per_job, 'worker')}, so nothing "
+            f"{limits[most]} is less than one job of {counted(per_job, 'worker')}, so nothing "
             "could ever run. Raise it, or make the jobs smaller."
         )
     return (

@@ -55,6 +55,8 @@ _last_shown: dict[str, int] = {}  # For each scheduler, since this process may h
 
 T = TypeVar("T")
 
+_CLOSED = "the client was closed"
+
 
 class Session:
     def __init__(self, temporary_directory: str | None) -> None:
@@ -97,7 +99,7 @@ class Session:
         self.outbox.open(channel)
 
     async def close(self) -> None:
-        self.end("the client was closed")
+        self.end(_CLOSED)
         await self.background.close()
         if self._channel is not None:
             await self.connections.close()
@@ -108,7 +110,8 @@ class Session:
         if self.is_inherited:
             raise RuntimeError(f"This client cannot be used: {INHERITED}.")
         if self.ended:
-            raise RuntimeError(f"This client is closed: {self.ended}. Start a new one.")
+            why = "" if self.ended == _CLOSED else f": {self.ended}"
+            raise RuntimeError(f"This client is closed{why}. Start a new one.")
 
     def end(self, reason: str) -> None:
         with LOCK:

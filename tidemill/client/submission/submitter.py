@@ -28,6 +28,7 @@ from tidemill.client.submission.deadlines import deadline_in_force, with_deadlin
 from tidemill.client.submission.packing import ClientPickler, Intact, Packed, pack, plain_pickler
 from tidemill.model.files import file_tracker
 from tidemill.model.keys import Key, check_key, kind_of
+from tidemill.model.wording import counted
 from tidemill.protocol.connections.client import BringForward, ExpectOutputs, Provide, Want
 from tidemill.protocol.connections.questions import Barrier
 from tidemill.protocol.failures import restore, serialization_failure
@@ -111,7 +112,9 @@ class Submitter:
         elif key is not None:
             keys, arguments = [check_key(each) for each in key], list(arguments)
             if len(keys) != len(arguments):
-                raise ValueError(f"map got {len(keys)} keys for {len(arguments)} calls.")
+                raise ValueError(
+                    f"map got {counted(len(keys), 'key')} for {counted(len(arguments), 'call')}."
+                )
             kind = kind_of(keys[0]) if keys else kind
         header = self._header(calls, kind, options)
         self._share_keywords(calls)

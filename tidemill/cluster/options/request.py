@@ -147,8 +147,8 @@ def parse_request(options: Options, settings: Settings) -> Request:
     cores, memory = take("cores", count), take("memory", parse_size)
     if not cores or not memory:
         raise ValueError(
-            "You must specify how much cores and memory per job you want to use, for example "
-            "cores=8, memory='24GB'."
+            f"Each job needs cores and memory, but {'memory' if cores else 'cores'} is not set. "
+            "Give both, as in cores=8, memory='24GB'."
         )
     flags = take("worker_extra_args", parse_worker_flags, {})
     given = take("processes", count)
