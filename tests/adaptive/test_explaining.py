@@ -150,7 +150,26 @@ async def test_a_pool_that_is_busy_only_with_other_work_is_released(make_cluster
 
 async def test_a_maximum_below_one_job_is_refused(make_cluster):
     cluster = await make_cluster(threads_per_worker=2)
-    with pytest.raises(ValueError, match="less than one job"):
+    with pytest.raises(ValueError, match="maximum_cores=1 is less than one job"):
         cluster.adapt(maximum_cores=1)
     await asyncio.sleep(0)
     assert cluster._adaptive is None
+
+
+async def test_a_cluster_of_fixed_size_explains_itself_until_it_is_closed(make_cluster):
+    cluster = await make_cluster()
+    cluster.scale(1)
+    await until(lambda: cluster.explain().startswith("Fixed at 1 worker."))
+    assert await cluster.explain() == cluster.explain()
+    await cluster.close()
+    assert cluster.explain() == "No workers, because the cluster is not running."
+
+
+async def test_a_future_that_was_cancelled_or_refused_says_so_once(make_cluster):
+    async with Client(await make_cluster()) as client:
+        cancelled = client.submit(inc, 1, key="a")
+        await cancelled.cancel()
+        assert await cancelled.explain() == "The future of task 'a' was cancelled."
+        refused = client.submit(inc, 1, key="b", resources={"gpus": 1})
+        await refused.exception()
+        assert (await refused.explain()).startswith("Task 'b' has failed: it needs gpus=1")

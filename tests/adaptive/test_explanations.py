@@ -307,6 +307,11 @@ def test_jobs_that_end_at_the_start():
     said = cluster.says()
     assert said[0].startswith("The last try to start a job failed, so 1 job will be submitted")
     assert "before its workers connected" in said[-2]
+    cluster.clock.advance_until(lambda: cluster.alive)
+    assert cluster.says()[0] == (
+        "A job ended before its workers connected, so another is being tried."
+    )
+    assert cluster.says_of("fit0")[0].endswith("because workers are failing to start.")
     kill()
     kill()
     assert cluster.says()[0] == (
@@ -339,7 +344,7 @@ def test_the_pool_with_work_speaks_first():
     assert gpu.startswith("Pool 'gpu': At the maximum of 2 workers. The 1 waiting task (")
     assert main.startswith("Pool 'default': No workers, because no task needs this pool now.")
     assert cluster.says_of(last)[0] == (
-        "Task 'fit2' is queued, because it needs gpus=1, and too little of that is free on the "
+        "Task 'fit2' is queued, because it needs gpus=1, which other tasks are using on the "
         "2 workers that could run it."
     )
 
@@ -383,6 +388,32 @@ def test_the_status_gives_each_cause_of_waiting():
     ]
 
 
+def test_the_status_blames_no_one_task_for_a_whole_queue():
+    sim = Sim()
+    sim.add_node(1)
+    sim.run(Spec("a"), Spec("b"), options=GPU)
+    assert explain_cluster(sim.state, None).startswith(
+        "2 tasks are waiting because each needs gpus=1, but no worker has any."
+    )
+
+
+def test_the_status_opens_with_tasks_that_wait_for_inputs():
+    sim = Sim()
+    sim.add_node(1)
+    sim.run(Spec("a", 10), Spec("b", inputs=("a",)))
+    assert explain_cluster(sim.state, None).startswith(
+        "1 task is running, and 1 other task is waiting for inputs."
+    )
+
+
+def test_workers_that_are_kept_for_tasks_which_name_another():
+    cluster = Cluster()
+    cluster.fit(2, options=needing("far"))
+    answer, remedy = cluster.after(200).says()
+    assert answer.endswith("because 2 tasks are waiting for a named worker that is not connected.")
+    assert remedy == "Start the worker that was asked for, or cancel those tasks."
+
+
 def test_a_task_that_runs_and_those_that_wait_for_it():
     cluster = Cluster(most_jobs=1)
     first, second = cluster.fit(2)
@@ -413,6 +444,7 @@ def test_a_task_that_runs_and_those_that_wait_for_it():
         (needing("far"), "it may only run on 'far', and no such worker is connected"),
         (needing("near"), "it may only run on 'near', which is busy"),
         (needing(), "the only worker is busy"),
+        (needing(walltime=5), "the only worker is busy"),
     ],
 )
 def test_a_task_that_no_worker_is_free_for(options, cause):

@@ -49,6 +49,9 @@ def in_a_task(x: int) -> int:
 def total(client: Client, futures: list[Future[int]]) -> int:
     return sum(client.gather(futures))
 
+def first(futures: list[Future[int]]) -> int:
+    return assert_type(next(as_completed(futures)).result(), int)
+
 def keys(futures: list[Future]) -> list[object]:
     return [future.key for future in futures]
 
@@ -69,6 +72,7 @@ with Client(n_workers=2, dashboard_address=None) as client:
 
     futures = assert_type(client.map(square, range(3)), list[Future[int]])
     assert total(client, futures) == 5 and len(keys(futures)) == 3
+    assert first([future]) == 9 and "finished" in assert_type(future.explain(), str)
     assert_type(client.map(spell, futures), list[Future[str]])
     assert assert_type(client.gather(future), int) == 9
     assert assert_type(client.gather(futures, errors="skip"), list[int]) == [0, 1, 4]
@@ -129,6 +133,7 @@ async def main() -> None:
         assert assert_type(await future, int) == 9
         assert assert_type(await future.result(), int) == 9
         assert assert_type(await future.exception(), BaseException | None) is None
+        assert "finished" in assert_type(await future.explain(), str)
         assert await future.client.gather(future) == 9
         assert assert_type(await client.submit(spell, future), str) == "9"
         assert await of_any_form(client, future) == 10

@@ -22,6 +22,7 @@ class Need(enum.Enum):
 
     NOTHING = enum.auto()
     TASKS = enum.auto()  # Those that run, or could.
+    NAMED_WORKER = enum.auto()  # The only tasks are for workers that are not here.
     COMING_TASKS = enum.auto()  # Those that still wait for inputs.
     MEMORY = enum.auto()
     RESULTS = enum.auto()
@@ -149,6 +150,8 @@ def _need_of(scaler: PoolScaler, wanted: int, load: Load) -> tuple[Need, int]:
     if scaler.lacks_memory:
         return Need.MEMORY, wanted
     stages = scaler.planner.stages
+    if not load.running and 0 < load.waiting <= scaler.planner.view.waiting_for_absent_workers():
+        return Need.NAMED_WORKER, wanted
     has_blocked = stages.unfinished > sum(stages.sample().values())
     looks_ahead = scaler.settings.target_duration is None
     is_coming = looks_ahead and has_blocked and wanted > load.workers

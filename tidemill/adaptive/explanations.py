@@ -116,6 +116,11 @@ def _describe_empty(found: Diagnosis) -> list[str]:
 
 def _describe_steady(found: Diagnosis, now: float) -> list[str]:
     workers, load = _workers(found.size), found.load
+    if found.need is Need.NAMED_WORKER:
+        return [
+            f"Keeping {workers}, because {_why_more(found)}.",
+            "Start the worker that was asked for, or cancel those tasks.",
+        ]
     if found.limit is not None:
         answer = {
             Limit.MAXIMUM: f"At the maximum of {workers}.",
@@ -195,6 +200,8 @@ def _why_more(found: Diagnosis) -> str:
             return "Dask keeps results only on workers"
         case Need.MEMORY:
             return "the workers are short of memory"
+        case Need.NAMED_WORKER:
+            return f"{are(load.waiting, 'task')} waiting for a named worker that is not connected"
         case Need.COMING_TASKS:
             return _coming(found)
         case Need.TASKS | Need.NOTHING:
@@ -214,7 +221,7 @@ def why_fewer(found: Diagnosis) -> str:
         return "another pool has taken over its work"
     if found.need is Need.MINIMUM and _has_no_tasks(found):
         return f"{_idle(found)} and {_why_more(found)}"
-    if found.need not in (Need.NOTHING, Need.TASKS, Need.COMING_TASKS):
+    if found.need not in (Need.NOTHING, Need.TASKS, Need.NAMED_WORKER, Need.COMING_TASKS):
         return _why_more(found)
     if found.asked:
         return f"the remaining work needs only {_workers(found.asked)}"

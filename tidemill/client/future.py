@@ -284,6 +284,10 @@ class Future(Generic[T_co, Form]):
         """
         return self.client.retry([self], **options)
 
+    @overload
+    def explain(self: Future[Any, Blocking]) -> str: ...
+    @overload
+    def explain(self: Future[Any, Async]) -> Coroutine[Any, Any, str]: ...
     def explain(self) -> Any:
         """Say in plain sentences where the task is, and if it is not running, why not.
 
@@ -292,7 +296,12 @@ class Future(Generic[T_co, Form]):
         str
             The explanation. With an asynchronous client, await it.
         """
-        return self.client._reply(self.client._ask(ExplainTask(self.key)), None, Explanation)
+
+        def explanation(of_scheduler: str) -> Explanation:
+            was_cancelled = f"The future of task {self.key!r} was cancelled."
+            return Explanation(was_cancelled if self.cancelled() else of_scheduler)
+
+        return self.client._reply(self.client._ask(ExplainTask(self.key)), None, explanation)
 
     def add_done_callback(self, fn: Callable[[Self], object]) -> None:
         """Have ``fn(future)`` called once the task has finished, failed or been cancelled.

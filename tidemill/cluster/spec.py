@@ -29,6 +29,7 @@ from tidemill.config.units import Duration, Size
 from tidemill.model.arguments import whole_number
 from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
+from tidemill.model.wording import Explanation
 from tidemill.runtime.background import Background
 from tidemill.runtime.log_level import LogLevel
 from tidemill.runtime.loops import asyncio_loop_of, call_on_loop
@@ -239,6 +240,16 @@ class SpecCluster(Cluster):
             Their names.
         """
         return self._request(DropJobs(set(workers), self._reason("scale_down() was called.")))
+
+    def explain(self) -> str:
+        """Say in plain sentences why the cluster has the workers that it has.
+
+        On an asynchronous cluster, awaiting it is optional.
+        """
+        self._await_start()
+        if self.status is not Status.running or self._aio is None:
+            return Explanation("No workers, because the cluster is not running.")
+        return Explanation(call_on_loop(self._aio, self._explain))
 
     def add_pool(
         self,

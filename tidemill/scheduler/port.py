@@ -206,6 +206,15 @@ class SchedulerView:
         workers = self._state.roster.workers.values()
         return Counter(task.stage for worker in workers for task in worker.tasks_at_work())
 
+    def waiting_for_absent_workers(self) -> int:
+        """How many tasks may only run on workers that they name and that are not here."""
+        named = self._state.roster.named
+        return sum(
+            queue.count
+            for constraint, queue in self._state.placement.queues.items()
+            if constraint.workers and not constraint.loose and not named(constraint.workers)
+        )
+
     def has_worker_for(self, needs: Needs) -> bool:
         return not reason_to_wait(Constraint(needs), self._state.roster)
 

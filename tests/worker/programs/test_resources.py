@@ -101,7 +101,7 @@ def test_tasks_say_that_they_wait_for_cores_or_for_a_wider_task(gate):
             client.submit(inc, 1, resources={"cores": 2}, key="wide"),
             client.submit(inc, 2),
         )
-        assert "it needs cores=2, and too little of that is free" in wide.explain()
+        assert "it needs cores=2, which other tasks are using" in wide.explain()
         assert "being saved for 'wide', which needs cores=2" in small.explain()
         with pytest.raises(Unschedulable, match="disk"):
             client.submit(inc, 3, resources={"disk": "1 PB"}).result()

@@ -182,8 +182,8 @@ class as_completed(Generic[T_co]):
 
     @overload
     def __init__(
-        self: as_completed[Future[T, Form]],
-        futures: Iterable[Future[T, Form]],
+        self: as_completed[F],
+        futures: Iterable[F],
         loop: Any = None,
         with_results: Literal[False] = False,
         raise_errors: bool = True,

@@ -9,8 +9,9 @@ _EXAMPLES = "Examples\n--------\n"
 _PARAMETERS = """\
 The options are dask-jobqueue's, and a few more. Those from ``cores`` to ``command_timeout`` can
 also be set in a configuration file, Tidemill's or dask's, which is used if you leave one out or
-give None. Durations are seconds or text such as ``"5 minutes"``. The prologue, the epilogue,
-``python`` and ``shebang`` go into the job's script as shell text; every other value is quoted.
+give None. Durations are text such as ``"5 minutes"``, or a number of seconds, except that a number
+for ``walltime`` is minutes. The prologue, the epilogue, ``python`` and ``shebang`` go into the
+job's script as shell text; every other value is quoted.
 
 Parameters
 ----------

@@ -37,6 +37,7 @@ class Obstacle(enum.Enum):
     REFUSED = enum.auto()  # After this and the next, nothing more is submitted.
     DYING = enum.auto()
     FAILING = enum.auto()  # The last start failed, and there will be another.
+    RETRYING = enum.auto()  # A job died at its start, and another is on its way.
     QUEUE = enum.auto()
     CONNECTING = enum.auto()
     DORMANT = enum.auto()  # Its jobs have ended, and are replaced only for work.
@@ -62,6 +63,8 @@ def find_holdups(table: JobTable, plan: Plan, pool: str, now: float) -> list[Hol
     if record.stopped:
         found.append(Holdup(Obstacle.DYING if record.keeps_dying else Obstacle.REFUSED))
     coming = [job for job in jobs if job.seat.name in empty and job.id]
+    if coming and record.failed_rounds and not record.stopped:
+        found.append(Holdup(Obstacle.RETRYING))
     if queued := [job for job in coming if job.is_waiting]:
         reasons = Counter(job.reason for job in queued if job.reason).most_common(_REASONS_SHOWN)
         waited = now - min(job.submitted for job in queued)
@@ -91,6 +94,8 @@ def describe_holdup(holdup: Holdup, table: JobTable) -> list[str]:
         case Obstacle.FAILING:
             when = f" in {about(holdup.seconds)}" if holdup.seconds > 0 else ""
             return [f"The last try to start a job failed, so {jobs} will be submitted again{when}."]
+        case Obstacle.RETRYING:
+            return ["A job ended before its workers connected, so another is being tried."]
         case Obstacle.QUEUE:
             why = f": {in_plain_words(holdup.reasons[0][0])}" if holdup.reasons else ""
             lines = [f"Waiting for {system} to start {jobs}{why}."]
@@ -114,7 +119,7 @@ def describe_holdup(holdup: Holdup, table: JobTable) -> list[str]:
 def as_cause(holdup: Holdup, table: JobTable) -> str:
     """Why a task has no worker, to follow "because"."""
     match holdup.obstacle:
-        case Obstacle.REFUSED | Obstacle.DYING | Obstacle.FAILING:
+        case Obstacle.REFUSED | Obstacle.DYING | Obstacle.FAILING | Obstacle.RETRYING:
             return "workers are failing to start"
         case Obstacle.QUEUE | Obstacle.MAX_PENDING:
             return f"{table.traits.name} has not started the workers yet"

@@ -211,7 +211,7 @@ class JobTable:
         if not isinstance(outcome, Exception):
             record.faults, record.has_been_accepted = 0, True
         elif isinstance(outcome, JobRefused):
-            record.stopped = f"Its job was refused: {outcome}"
+            record.stopped = f"The last job was refused: {outcome}"
         elif isinstance(outcome, TooMany) and len(submission.jobs) > 1:
             record.array_size = len(submission.jobs) // 2
         else:
@@ -412,7 +412,7 @@ class JobTable:
         if isinstance(error, DeferredInDoubt) or not isinstance(error, (JobDeferred, Uncertain)):
             record.doubts += 1  # Words that we do not know mean no, if nothing ever worked.
             if record.doubts > _DOUBTS_ALLOWED and not record.has_been_accepted:
-                record.stopped = f"Its job was refused {record.doubts} times: {error}"
+                record.stopped = f"A job was refused {record.doubts} times: {error}"
         return f"{what}, and will be tried again if no job came of it: {error}"
 
     def _recognise(self, ours: Sequence[JobStatus]) -> None:

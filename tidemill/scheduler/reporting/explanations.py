@@ -43,7 +43,7 @@ def explain_cluster(state: SchedulerState, provider: Provider | None) -> str:
     # Quick tasks are sent to a worker ahead of their turn, and wait there.
     waiting = state.placement.queued + sum(worker.live_runs for worker in workers) - running
     blocked = state.stages.unfinished - waiting - running
-    lines = _describe_activity(state, running, waiting, provider)
+    lines = _describe_activity(state, running, waiting, blocked, provider)
     if provider:
         lines.append(provider.explain(None))
     tasks = (
@@ -59,18 +59,21 @@ def explain_cluster(state: SchedulerState, provider: Provider | None) -> str:
 
 
 def _describe_activity(
-    state: SchedulerState, running: int, waiting: int, provider: Provider | None
+    state: SchedulerState, running: int, waiting: int, blocked: int, provider: Provider | None
 ) -> list[str]:
     at_work = f"{are(running, 'task')} running"
     if not waiting:
-        return [
-            f"{at_work}, and none is waiting for a worker." if running else "Nothing is running."
-        ]
+        if not running:
+            return ["Nothing is running."]
+        if blocked:
+            return [f"{at_work}, and {are(blocked, 'other task')} waiting for inputs."]
+        return [f"{at_work}, and none is waiting."]
     queues = sorted(state.placement.queues.values(), key=lambda queue: -queue.count)
     counts = Counter[str]()
     for queue in queues[:_QUEUES_SHOWN]:
         first = queue.line()[0]
-        counts[_why_queued(state, first, provider, it=f"task {first.key!r}")] += queue.count
+        it = f"task {first.key!r}" if queue.count == 1 else "each"
+        counts[_why_queued(state, first, provider, it)] += queue.count
     answer = f"{are(waiting, 'task')} waiting"
     if running:
         answer = f"{at_work}, and {waiting:,} {'is' if waiting == 1 else 'are'} waiting"
@@ -109,7 +112,10 @@ def _where(state: SchedulerState, task: Task, now: float) -> list[str]:
     if isinstance(task.value, Failure):
         cause = next((each for each in task.dependencies if each.value is task.value), None)
         why = f", because its input {cause.key!r} did" if cause else ""
-        return [f"{subject} has failed{why}: {task.value.message}"]
+        message = task.value.message
+        if message.startswith(f"{subject} "):  # Tidemill's own failures name the task already.
+            message = "it" + message.removeprefix(subject)
+        return [f"{subject} has failed{why}: {message}"]
     if task.state is WAITING:
         return []
     if task.state is not PROCESSING or task.slot is None:
@@ -187,7 +193,7 @@ def _why_queued(
         case Wait.RESOURCES_IN_USE:
             able = sum(fits(constraint.needs, worker.offer) for worker in roster.workers.values())
             return (
-                f"{it} needs {describe_needs(constraint.needs)}, and too little of that is free "
+                f"{it} needs {describe_needs(constraint.needs)}, which other tasks are using "
                 f"on the {counted(able, 'worker')} that could run it"
             )
         case Wait.NAMED_WORKER_BUSY:

@@ -2,7 +2,7 @@
 
 import enum
 
-from tidemill.model.resources import deadline_of
+from tidemill.model.resources import DEADLINE, deadline_of
 from tidemill.scheduler.core.entities import Task
 from tidemill.scheduler.core.state import SchedulerState
 from tidemill.scheduler.core.supply import reason_to_wait
@@ -43,6 +43,6 @@ def wait_of(state: SchedulerState, task: Task) -> Wait:
         return Wait.PAUSED
     if all(worker.retiring for worker in workers):
         return Wait.LEAVING
-    if len(constraint.needs) > bool(deadline_of(constraint.needs)):
+    if any(name not in (DEADLINE, "walltime") for name, _ in constraint.needs):
         return Wait.RESOURCES_IN_USE
     return Wait.NAMED_WORKER_BUSY if is_named else Wait.ALL_BUSY
