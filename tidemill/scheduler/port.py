@@ -208,12 +208,8 @@ class SchedulerView:
 
     def waiting_for_absent_workers(self) -> int:
         """How many tasks may only run on workers that they name and that are not here."""
-        named = self._state.roster.named
-        return sum(
-            queue.count
-            for constraint, queue in self._state.placement.queues.items()
-            if constraint.workers and not constraint.loose and not named(constraint.workers)
-        )
+        roster, queues = self._state.roster, self._state.placement.queues.values()
+        return sum(each.count for each in queues if roster.restricted_to(each.constraint) == [])
 
     def has_worker_for(self, needs: Needs) -> bool:
         return not reason_to_wait(Constraint(needs), self._state.roster)

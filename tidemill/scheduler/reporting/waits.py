@@ -29,7 +29,7 @@ def wait_of(state: SchedulerState, task: Task) -> Wait:
     free = [each for each in fitting if state.placement.packing.layout(constraint.needs, each)]
     if deadline_of(constraint.needs) in state.deadlines.of and (free or not workers):
         return Wait.PLANNED
-    if is_named and not roster.named(constraint.workers):
+    if roster.restricted_to(constraint) == []:
         return Wait.NAMED_WORKER_MISSING
     if reason_to_wait(constraint, roster):
         return Wait.NO_WORKER_FITS
