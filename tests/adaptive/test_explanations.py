@@ -414,6 +414,14 @@ def test_workers_that_are_kept_for_tasks_which_name_another():
     assert remedy == "Start the worker that was asked for, or cancel those tasks."
 
 
+def test_a_task_that_names_an_absent_worker_is_not_blamed_for_another_pool():
+    cluster = Cluster(pools={"gpu": Partition(1, 2, NEVER, resources={"gpus": 1})})
+    cluster.stage("train", 1, 100, options=GPU)
+    cluster.fit(2, options=needing("far"))
+    main, gpu = cluster.after(50).explain().splitlines()
+    assert ("named worker" in gpu, "named worker" in main) == (False, True), (gpu, main)
+
+
 def test_a_task_that_runs_and_those_that_wait_for_it():
     cluster = Cluster(most_jobs=1)
     first, second = cluster.fit(2)

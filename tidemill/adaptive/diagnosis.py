@@ -149,8 +149,9 @@ def _need_of(scaler: PoolScaler, wanted: int, load: Load) -> tuple[Need, int]:
         return Need.RESULTS, wanted
     if scaler.lacks_memory:
         return Need.MEMORY, wanted
-    stages = scaler.planner.stages
-    if not load.running and 0 < load.waiting <= scaler.planner.view.waiting_for_absent_workers():
+    planner, stages = scaler.planner, scaler.planner.stages
+    stuck = planner.view.waiting_for_absent_workers(planner.tasks_of(scaler.pool))
+    if not load.running and 0 < load.waiting <= stuck:
         return Need.NAMED_WORKER, wanted
     has_blocked = stages.unfinished > sum(stages.sample().values())
     looks_ahead = scaler.settings.target_duration is None

@@ -206,10 +206,11 @@ class SchedulerView:
         workers = self._state.roster.workers.values()
         return Counter(task.stage for worker in workers for task in worker.tasks_at_work())
 
-    def waiting_for_absent_workers(self) -> int:
+    def waiting_for_absent_workers(self, counts: Callable[[Needs], bool] | None) -> int:
         """How many tasks may only run on workers that they name and that are not here."""
         roster, queues = self._state.roster, self._state.placement.queues.values()
-        return sum(each.count for each in queues if roster.restricted_to(each.constraint) == [])
+        stuck = (each for each in queues if roster.restricted_to(each.constraint) == [])
+        return sum(each.count for each in stuck if counts is None or counts(each.constraint.needs))
 
     def has_worker_for(self, needs: Needs) -> bool:
         return not reason_to_wait(Constraint(needs), self._state.roster)
