@@ -47,6 +47,7 @@ def test_work_longer_than_a_job_runs_once_and_then_nothing_is_renewed():
     generations = len(site.jobs.history)
     sim.clock.advance(100)
     assert len(site.jobs.history) == generations
+    assert max(each.ended - each.started for each in site.jobs.history if each.job.is_up) < 10
     assert not site.jobs.alive and not site.provisioner.table.jobs
     sim.run(Spec("later", inputs=(0,)))
     sim.clock.advance(2)
