@@ -95,6 +95,7 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_
     "default, the setting ``worker.preload``.",
 )
 @click.option("--jobs", hidden=True)
+@click.option("--index", type=int, default=0, hidden=True)
 @click.option("--nodes", type=int, default=1, hidden=True)
 @click.option("--worker-settings", "--habits", type=json.loads, hidden=True)
 @click.option("--path", multiple=True, hidden=True)
@@ -145,7 +146,7 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     worker_settings = worker_settings._replace(preload=given["preload"] or worker_settings.preload)
     if given["jobs"]:  # The job has this much, whatever the machine has.
         shape = dataclasses.replace(shape, machine_memory=shape.memory_limit * nworkers)
-    job, rank = _place_in_job(given["jobs"]) if given["jobs"] else ("", 0)
+    job, rank = (given["jobs"].split(",")[given["index"]], _rank()) if given["jobs"] else ("", 0)
     folder = os.path.expandvars(given["local_directory"] or "")
     interface = interface_if_present(given["interface"]) if job else given["interface"]
     launcher = ProcessLauncher(fork_server, settings["worker.start-method"])
@@ -172,9 +173,6 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     await StandaloneNode(supervisor, launcher, shape, environment).run(names)
 
 
-def _place_in_job(tokens: str) -> tuple[str, int]:
-    """Which job of an array this is, and which of that job's nodes."""
-    jobs = tokens.split(",")
-    index = int(os.environ["SLURM_ARRAY_TASK_ID"]) if len(jobs) > 1 else 0
-    ranks = (os.environ[name] for name in _RANK_VARIABLES if name in os.environ)
-    return jobs[index], int(next(ranks, 0))
+def _rank() -> int:
+    """Which of its job's nodes this is."""
+    return int(next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), 0))

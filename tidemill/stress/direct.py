@@ -32,7 +32,7 @@ class Direct(Work):
         self._janitor: Janitor | None = None
 
     def start(self) -> None:
-        self._janitor = Janitor(self._folder.path, self._slurm.timeout)
+        self._janitor = Janitor(self._folder.path, self._slurm.commands)
         request = self._gate_request
         command = f"{srun_prefix(request)} {shlex.join(self._folder.gate_command())}"
         self._gate = self._slurm.submit(self._script("gate.sh", request, command))

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tidemill.cluster.backends.commands import SiteCommands
 from tidemill.cluster.backends.slurm_commands import (
     FIELDS,
     SlurmCommands,
@@ -42,7 +43,7 @@ class Slurm:
     """The test's jobs are those whose scripts lie in its folder."""
 
     def __init__(self, folder: Path, timeout: float) -> None:
-        self.commands = SlurmCommands(folder, timeout)
+        self.commands = SlurmCommands(folder, SiteCommands(("sbatch",), ("scancel",), timeout))
         self.timeout = timeout
         self._prefix = f"{folder}{os.sep}"
         self._hosts: dict[str, frozenset[str]] = {}

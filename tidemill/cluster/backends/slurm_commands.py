@@ -4,14 +4,12 @@ import glob
 import math
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from tidemill.cluster.backends import logs
-from tidemill.cluster.backends.interface import JobBackend, JobRequest, alive_in
-from tidemill.cluster.backends.janitor import Janitor
+from tidemill.cluster.backends.commands import CommandBackend, SiteCommands
+from tidemill.cluster.backends.interface import JobRequest
 from tidemill.cluster.core.job_status import (
     DeferredInDoubt,
     EndCause,
@@ -23,7 +21,6 @@ from tidemill.cluster.core.job_status import (
     Uncertain,
 )
 from tidemill.cluster.options.request import DEFAULT_WALLTIME, Request, slurm_seconds
-from tidemill.cluster.options.scripts import shell_script
 
 FIELDS = "%i|%T|%r|%L|%l|%M|%o"
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
@@ -100,16 +97,16 @@ def parse_listing(line: str) -> JobStatus:
     )
 
 
-class SlurmCommands(JobBackend):
+class SlurmCommands(CommandBackend):
     name = "Slurm"
     has_dependencies = True
+    array_index = "$SLURM_ARRAY_TASK_ID"
+    faults = _FAULTS
 
-    def __init__(self, folder: Path, timeout: float) -> None:
-        self._folder = folder
-        self._timeout = timeout
+    def __init__(self, folder: Path, commands: SiteCommands) -> None:
+        super().__init__(folder, commands)
         self._without_walltime: set[str] = set()  # Partitions that refused the default.
         self._log_folders: set[str] = set()
-        self._janitor: Janitor | None = None
 
     def header(self, request: Request) -> list[str]:
         walltime = request.walltime or DEFAULT_WALLTIME
@@ -134,26 +131,18 @@ class SlurmCommands(JobBackend):
     def script(self, request: Request, command: str) -> str:
         if request.nodes > 1 and not request.python.startswith("srun"):
             command = f"{srun_prefix(request)} env {command}"
-        return shell_script(request, self.header(request), command)
+        return super().script(request, command)
 
-    def submit(self, request: JobRequest) -> list[str]:
+    def _submit(self, request: JobRequest) -> list[str]:
         count, after = len(request.seats), ":".join(request.after)
         self._log_folders.add(request.log_directory)
-        self._janitor = self._janitor or Janitor(self._folder, self._timeout)
-        command = ["sbatch", "--parsable"]
+        command = [*self.commands.submit, "--parsable"]
         command += [f"--array=0-{count - 1}"] if count > 1 else []
         command += [f"--dependency=afterany:{after}"] if after else []
-        try:
-            done = self.run(*command, request.script)
-        except FileNotFoundError:
-            raise JobRefused(
-                "sbatch was not found. Run this on a login node of a Slurm cluster."
-            ) from None
-        except subprocess.TimeoutExpired:
-            raise Uncertain(f"sbatch did not answer within {self._timeout:g} s.") from None
+        done = self.run(*command, request.script)
         if job_id := parse_job_id(done.stdout):
             return [f"{job_id}_{index}" for index in range(count)] if count > 1 else [job_id]
-        text = (done.stderr.strip() or done.stdout.strip() or "sbatch said nothing.")[-2000:]
+        text = self.words_of(done)
         is_our_default = (
             request.has_default_walltime and request.queue not in self._without_walltime
         )
@@ -162,14 +151,11 @@ class SlurmCommands(JobBackend):
             raise JobDeferred("")
         if after and "dependency problem" in text:  # The predecessor has just been purged.
             raise JobDeferred(text)
-        for pattern, fault in _FAULTS if done.returncode else ():
-            if pattern.search(text):
-                raise fault(text)
-        raise (RuntimeError if done.returncode else Uncertain)(text)
+        raise self.fault(done)
 
     def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
         options = ("--noheader", "--all", "--array", "--states=all", f"--format={FIELDS}")
-        output = self._checked("squeue", f"--user={os.getuid()}", *options)
+        output = self.checked("squeue", f"--user={os.getuid()}", *options)
         lines = [line for line in output.splitlines() if line.count("|") >= 6]
         if output.strip() and not lines:
             raise OSError(f"squeue's answer cannot be read: {output.strip()[:200]}")
@@ -184,7 +170,7 @@ class SlurmCommands(JobBackend):
         return match is not None and match[1] not in _ENDINGS
 
     def cancel(self, ids: Sequence[str]) -> None:
-        self._checked("scancel", *ids, harmless=r"already complet|Invalid job id")
+        self.checked(*self.commands.cancel, *ids, harmless=r"already complet|Invalid job id")
 
     def log(self, job_id: str) -> str | None:
         array, _, index = job_id.partition("_")
@@ -198,37 +184,8 @@ class SlurmCommands(JobBackend):
                 found += map(Path, glob.glob(re.sub(r"%\d*[A-Za-z]", "*", pattern)))
         return logs.tail(max(found, key=lambda path: path.stat().st_size)) if found else None
 
-    def close(self) -> None:
-        if self._janitor is not None:
-            self._janitor.dismiss()
-
-    def run(self, *command: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=self._timeout,
-            env={name: value for name, value in os.environ.items() if not _INHERITED.match(name)},
-            start_new_session=True,  # Ctrl-C must not cut a submission off before its answer.
-        )
-
-    def _checked(self, *command: str, harmless: str = "$^") -> str:
-        done = self.run(*command)
-        complaints = [line for line in done.stderr.splitlines() if not re.search(harmless, line)]
-        if done.returncode and (complaints or not done.stderr):
-            raise OSError(f"{command[0]} failed: {' '.join(complaints)[-500:]}")
-        return done.stdout
-
-
-def sweep(folder: str, timeout: str) -> None:
-    """Leave nothing of a cluster whose program has died."""
-    slurm = SlurmCommands(Path(folder), float(timeout))
-    try:
-        if alive := alive_in(folder, slurm.poll()):
-            slurm.cancel(alive)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    def environment(self) -> dict[str, str]:
+        return {name: value for name, value in os.environ.items() if not _INHERITED.match(name)}
 
 
 def srun_prefix(request: Request) -> str:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidemill.cluster.backends import logs
-from tidemill.cluster.backends.interface import JobBackend, JobRequest
+from tidemill.cluster.backends.commands import CommandBackend, SiteCommands
+from tidemill.cluster.backends.interface import JobRequest
 from tidemill.cluster.backends.slurm_commands import (
     FIELDS,
     SlurmCommands,
@@ -27,22 +28,25 @@ _TOO_LATE_SECONDS = 30
 _NO_ROOM = "the allocation has no cores or memory free"
 
 
-class SlurmSteps(JobBackend):
+class SlurmSteps(CommandBackend):
     name = "Slurm"
 
-    def __init__(self, folder: Path, timeout: float) -> None:
+    def __init__(self, folder: Path, commands: SiteCommands) -> None:
+        super().__init__(folder, commands)
         self._allocation = os.environ.get("SLURM_JOB_ID", "")
         if not self._allocation:
             raise ValueError(
                 "use_allocation=True needs a program that runs inside a Slurm job, but "
                 "SLURM_JOB_ID is not set. Start it with sbatch or salloc, or remove the option."
             )
-        self._folder = folder
-        self._commands = SlurmCommands(folder, timeout)
+        self._commands = SlurmCommands(folder, commands)
         self._steps: dict[str, subprocess.Popen[bytes]] = {}
         self._logs: dict[str, Path] = {}
         self._numbers = itertools.count()
         self._seconds_left: float | None = None
+
+    def header(self, request: Request) -> list[str]:
+        return []
 
     def script(self, request: Request, command: str) -> str:
         prefix = f"{srun_prefix(request)} --exact --mem={memory_request(request)}"
@@ -50,7 +54,8 @@ class SlurmSteps(JobBackend):
             prefix += " --overlap"
         return shell_script(request, [], f'{prefix} --job-name="$1" env {command}')
 
-    def submit(self, request: JobRequest) -> str:
+    def submit(self, request: JobRequest) -> list[str]:
+        """Steps need no janitor, since they end with the allocation or with their scheduler."""
         if self._seconds_left is not None and self._seconds_left < _TOO_LATE_SECONDS:
             raise JobRefused(
                 f"The allocation {self._allocation} is about to end. Ask for more time."
@@ -67,7 +72,7 @@ class SlurmSteps(JobBackend):
                 env={k: v for k, v in os.environ.items() if not k.startswith(unset)},
                 start_new_session=True,
             )
-        return step
+        return [step]
 
     def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
         options = ("--noheader", f"--jobs={self._allocation}", f"--format={FIELDS}")
@@ -99,7 +104,7 @@ class SlurmSteps(JobBackend):
             process.wait(_EXIT_SECONDS)
 
     def _name_of(self, step: str) -> str:
-        return f"{self._folder.name}-{step}"
+        return f"{self.folder.name}-{step}"
 
     def log(self, job_id: str) -> str:
         return logs.tail(self._logs[job_id])

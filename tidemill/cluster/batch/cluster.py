@@ -7,7 +7,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tidemill.cluster.backends import logs
 from tidemill.cluster.backends.calls import BackendCalls
@@ -98,7 +98,8 @@ class BatchCluster(SpecCluster):
     """
 
     config_name = "batch"
-    _has_arrays = False
+    # The options of a job that only this batch system has, each with the function that reads it.
+    _own_options: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}
 
     def __init__(
         self,
@@ -138,6 +139,8 @@ class BatchCluster(SpecCluster):
         max_pending: int | None = None,
         max_array_size: int | None = None,
         command_timeout: Duration | None = None,
+        submit_command: Lines | None = None,
+        cancel_command: Lines | None = None,
         run_directory: Folder | None = None,
         price: Price | None = None,
         speed: float = 1,
@@ -205,9 +208,8 @@ class BatchCluster(SpecCluster):
 
     @property
     def job_header(self) -> str:
-        """The ``#SBATCH`` lines of ``job_script()``."""
-        lines = self.job_script().splitlines()[1:]
-        return "\n".join(line for line in lines if line.startswith("#SBATCH"))
+        """The directives in ``job_script()``, such as its ``#SBATCH`` lines."""
+        return "\n".join(self._header(_request_of(self.new_spec)))
 
     @property
     def log_directory(self) -> Path:
@@ -373,12 +375,22 @@ class BatchCluster(SpecCluster):
     def _make_backend(self) -> JobBackend:
         raise NotImplementedError
 
+    @property
+    def _array_index(self) -> str:
+        """Shell text for a job's place in its array, or nothing if there are no arrays."""
+        return ""
+
+    def _header(self, request: Request) -> list[str]:
+        return []
+
     def _render(self, request: Request, command: str) -> str:
         """The script of a job that runs this command."""
         return shell_script(request, [], command)
 
     def _script_for(self, request: Request, tokens: Sequence[str] = ("NAME.0",)) -> str:
-        command = worker_command(request, self._folder / "scheduler.json", tokens)
+        command = worker_command(
+            request, self._folder / "scheduler.json", tokens, self._array_index
+        )
         return self._render(request, command)
 
     def _read_own_options(self, options: Options) -> None:
@@ -386,6 +398,8 @@ class BatchCluster(SpecCluster):
 
     def _read_request(self, options: Options) -> Request:
         request = parse_request(options, self._settings)
+        own = {name: options.take(name, read) for name, read in self._own_options.items()}
+        request = dataclasses.replace(request, own=own)
         environment = options.take("environment", _as_given)
         check_foreign_options(type(self).__name__, options.unused, _HARMLESS, _UNSUPPORTED)
         if environment is None:
@@ -419,7 +433,7 @@ class BatchCluster(SpecCluster):
 
     def _make_provisioner(self) -> Provisioner:
         backend, keeps_logs = self._backend, type(self._backend).log is not JobBackend.log
-        traits = Traits(backend.name, self._has_arrays, backend.has_dependencies, keeps_logs)
+        traits = Traits(backend.name, bool(self._array_index), backend.has_dependencies, keeps_logs)
         table = JobTable(self._limits, traits, str(self._folder))
         return Provisioner(self._port.view, _describe, table, self._idle_timeout or math.inf)
 

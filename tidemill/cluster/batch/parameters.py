@@ -7,7 +7,7 @@ Class = TypeVar("Class", bound=type)
 
 _EXAMPLES = "Examples\n--------\n"
 _PARAMETERS = """\
-The options are dask-jobqueue's, and a few more. Those from ``cores`` to ``command_timeout`` can
+The options are dask-jobqueue's, and a few more. Those from ``cores`` to ``cancel_command`` can
 also be set in a configuration file, Tidemill's or dask's, which is used if you leave one out or
 give None. Durations are text such as ``"5 minutes"``, or a number of seconds, except that a number
 for ``walltime`` is minutes. The prologue, the epilogue, ``python`` and ``shebang`` go into the
@@ -113,6 +113,10 @@ max_array_size
     refuses an array for its size.
 command_timeout
     The time allowed for each of Slurm's commands. The default is 60 s.
+submit_command, cancel_command
+    Your site's own commands, to run in place of those of the batch system, such as ``sbatch`` and
+    ``scancel``. They get the same arguments. As in dask-jobqueue, you can also set them on the
+    class, as in ``SlurmCluster.job_cls.submit_command = "site-submit"``.
 run_directory
     A folder in which results are recorded, so that a program that was killed can resume. By
     default nothing is recorded.
@@ -147,7 +151,8 @@ ValueError
 TypeError
     If a keyword is unknown. An unknown key in a configuration file is only a warning.
 NotImplementedError
-    For an option of dask-jobqueue's that Tidemill lacks and that would matter, such as ``job_cls``.
+    For an option of dask-jobqueue's that Tidemill lacks and that would matter, such as
+    ``scheduler_cls``.
 
 """
 

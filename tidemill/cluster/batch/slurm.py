@@ -6,13 +6,13 @@ import os
 from tidemill.cluster.backends.interface import JobBackend
 from tidemill.cluster.backends.slurm_commands import SlurmCommands
 from tidemill.cluster.backends.slurm_steps import SlurmSteps
-from tidemill.cluster.batch.cluster import BatchCluster
+from tidemill.cluster.batch.commands import CommandCluster, job_commands
 from tidemill.cluster.batch.parameters import with_parameters
 from tidemill.cluster.options.request import Options, Request, switch
 
 
 @with_parameters
-class SlurmCluster(BatchCluster):
+class SlurmCluster(CommandCluster):
     """A cluster whose workers run in Slurm jobs.
 
     Start it on a login node and describe one job. Then call ``adapt`` to have jobs submitted when
@@ -31,11 +31,11 @@ class SlurmCluster(BatchCluster):
     """
 
     config_name = "slurm"
-    _backend: SlurmCommands | SlurmSteps
+    job_cls = job_commands("sbatch", "scancel")
 
     def _read_own_options(self, options: Options) -> None:
+        super()._read_own_options(options)
         self._use_allocation = options.take("use_allocation", switch, False)
-        self._has_arrays = not self._use_allocation
 
     def _read_request(self, options: Options) -> Request:
         request = super()._read_request(options)
@@ -46,10 +46,7 @@ class SlurmCluster(BatchCluster):
 
     def _make_backend(self) -> JobBackend:
         backend = SlurmSteps if self._use_allocation else SlurmCommands
-        return backend(self._folder, self._limits.command_timeout)
-
-    def _render(self, request: Request, command: str) -> str:
-        return self._backend.script(request, command)
+        return backend(self._folder, self._site_commands)
 
 
 SLURMCluster = SlurmCluster

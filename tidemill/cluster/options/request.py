@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any
@@ -63,6 +63,7 @@ class Request:
     worker_settings: WorkerSettings
     environment: Environment | None = None
     is_limit_unknown: bool = False
+    own: Mapping[str, Any] = field(default_factory=dict)  # What only one batch system takes.
 
     @property
     def seconds(self) -> float:

@@ -25,7 +25,9 @@ def on_one_line(text: str) -> str:
     return text
 
 
-def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]) -> str:
+def worker_command(
+    request: Request, scheduler_file: Path, tokens: Sequence[str], array_index: str = ""
+) -> str:
     shape = request.shape
     paths = user_paths()
     options = {
@@ -45,7 +47,9 @@ def worker_command(request: Request, scheduler_file: Path, tokens: Sequence[str]
         words += [f"--{name}", str(value)] if value else []
     # ``python`` may hold a launcher and its arguments.
     python = request.environment.python if request.environment else sys.executable
-    return f"{request.python or shlex.quote(python)} {shlex.join(words)}"
+    command = f"{request.python or shlex.quote(python)} {shlex.join(words)}"
+    # The job's own shell fills it in, since a container may drop the batch system's variables.
+    return f'{command} --index "{array_index}"' if len(tokens) > 1 else command
 
 
 def shell_script(request: Request, header: Sequence[str], command: str) -> str:

@@ -1,0 +1,62 @@
+"""What the clusters share whose batch system is driven through its own commands."""
+
+import os
+import shlex
+from typing import Any, ClassVar
+
+from tidemill.cluster.backends.commands import CommandBackend, SiteCommands
+from tidemill.cluster.backends.interface import JobBackend
+from tidemill.cluster.batch.cluster import BatchCluster
+from tidemill.cluster.options.request import Options, Request
+
+
+class JobCommands:
+    """A cluster's ``job_cls``. dask-jobqueue's users replace a site's commands by changing it."""
+
+    submit_command: str
+    cancel_command: str
+
+
+def job_commands(submit: str, cancel: str) -> type[JobCommands]:
+    return type("Job", (JobCommands,), {"submit_command": submit, "cancel_command": cancel})
+
+
+class CommandCluster(BatchCluster):
+    job_cls: type[JobCommands]
+    _backend_class: ClassVar[type[CommandBackend]]
+    _backend: CommandBackend
+
+    def _read_own_options(self, options: Options) -> None:
+        job = options.unused.pop("job_cls", None) or self.job_cls
+        if not (isinstance(job, type) and issubclass(job, JobCommands)):
+            raise NotImplementedError(
+                f"job_cls={job!r} cannot be used. Derive it from {type(self).__name__}.job_cls, "
+                "or give submit_command= and cancel_command=."
+            )
+        self._submit_command = options.take("submit_command", words) or words(job.submit_command)
+        self._cancel_command = options.take("cancel_command", words) or words(job.cancel_command)
+
+    @property
+    def _site_commands(self) -> SiteCommands:
+        timeout = self._limits.command_timeout
+        return SiteCommands(self._submit_command, self._cancel_command, timeout)
+
+    def _make_backend(self) -> JobBackend:
+        return self._backend_class(self._folder, self._site_commands)
+
+    @property
+    def _array_index(self) -> str:
+        return self._backend.array_index
+
+    def _header(self, request: Request) -> list[str]:
+        return self._backend.header(request)
+
+    def _render(self, request: Request, command: str) -> str:
+        return self._backend.script(request, command)
+
+
+def words(command: Any) -> tuple[str, ...]:
+    """A command line, given as text or as a list."""
+    if isinstance(command, os.PathLike):
+        return (os.fspath(command),)
+    return tuple(shlex.split(command) if isinstance(command, str) else map(str, command))
