@@ -6,6 +6,18 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+# The variables that say which GPUs a process may use: those of the makers' runtimes, and then those
+# in which a batch system lists what it gave a job.
+DEVICE_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+    "SGE_HGR_gpu",
+    "_CONDOR_AssignedGPUs",
+)
+
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
