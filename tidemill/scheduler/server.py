@@ -96,7 +96,8 @@ class Scheduler(Server):
         a free one is used. By default there is no dashboard.
     scheduler_file
         A file to write the scheduler's addresses and secret to, for clients and workers on other
-        machines. Only you can read it, since whoever has the secret can run code as you.
+        machines. Only you can read it, since whoever has the secret can run code as you. Give a
+        list to have several written. They are removed when the scheduler closes.
     interface
         A network interface to listen on, such as ``"ib0"``, in place of ``host``.
     protocol
@@ -148,7 +149,7 @@ class Scheduler(Server):
         port: int | None = None,
         dashboard_address: str | int | None = None,
         *,
-        scheduler_file: str | os.PathLike[str] | None = None,
+        scheduler_file: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
         interface: str | None = None,
         protocol: str | None = None,
         security: bool | None = None,
@@ -180,7 +181,9 @@ class Scheduler(Server):
         self._dashboard_at = (
             split_address(dashboard_address or 0, 8787) if wants_dashboard else None
         )
-        self._scheduler_file = scheduler_file
+        if isinstance(scheduler_file, str | os.PathLike):
+            scheduler_file = [scheduler_file]
+        self._scheduler_files = list(scheduler_file or ())
         self._run_directory: RunDirectory | None = None
         self._recorder: Recorder | None = None
         if run_directory is not None:
@@ -326,7 +329,7 @@ class Scheduler(Server):
             self._dashboard_link = self._dashboard.publish(settings["dashboard.link"])
         places = self._contacts or [(host, 0) for host in candidate_hosts(self._host)]
         addresses = [self._address_at(*place) for place in places]
-        self._files = ConnectionFiles(addresses, self._credentials, self._scheduler_file)
+        self._files = ConnectionFiles(addresses, self._credentials, self._scheduler_files)
         if self._worker_ttl:
             driver.background.repeat(self._give_up_silent_nodes, driver.break_down)
 

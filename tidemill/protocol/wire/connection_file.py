@@ -20,13 +20,13 @@ _CHECK_SECONDS = 1.0
 
 
 class ConnectionFiles:
-    """A scheduler's entry in the user's folder, and the copy that the user asked for."""
+    """A scheduler's entry in the user's folder, and the copies that were asked for."""
 
     def __init__(
         self,
         addresses: Sequence[str],
         credentials: Credentials,
-        copy: str | os.PathLike[str] | None,
+        copies: Sequence[str | os.PathLike[str]],
     ) -> None:
         text = json.dumps(
             {
@@ -43,8 +43,16 @@ class ConnectionFiles:
         self.paths: list[Path] = []
         self.remove = weakref.finalize(self, _remove, self.paths, os.getpid())
         self.paths.append(_register(f"{credentials.cluster_id.hex()}.json", text, _folders()))
-        if copy is not None:
-            self.paths.append(_write_private(Path(copy).expanduser().absolute(), text))
+        for copy in copies:
+            try:
+                self.paths.append(_write_private(Path(copy).expanduser().absolute(), text))
+            except OSError as error:
+                self.remove()
+                raise OSError(
+                    error.errno,
+                    f"Cannot write the scheduler_file {os.fspath(copy)}: {error.strerror}. "
+                    "Name a file in a folder that exists and that you can write.",
+                ) from None
         self._keep_written(text)
 
     def _keep_written(self, text: str) -> None:

@@ -61,6 +61,23 @@ class Listener:
         keep_from_children(sock.fileno())
         self._listen()
 
+    async def start_on_any(self, host: str, preferred: Sequence[int]) -> None:
+        """Take the first of these ports that is free, or else whichever the system gives."""
+        for port in preferred:
+            with contextlib.suppress(OSError):
+                return await self.start(host, port)
+        await self.start(host, 0)
+        if preferred:
+            first, last = preferred[0], preferred[-1]
+            logger.warning(
+                "No port that was asked for (%s) is free on %s, so port %d is used, which a "
+                "firewall may block. Give --worker-port a wider range.",
+                first if first == last else f"{first} to {last}",
+                host,
+                self.port,
+            )
+        return None
+
     async def close(self) -> None:
         if (sock := self._socket) is not None:
             self._socket = None

@@ -81,6 +81,7 @@ class Supervisor:
         parent_folder: str | None,
         worker_settings: WorkerSettings,
         host: str | None = None,
+        ports: Sequence[int] = (),
         persistent: bool = False,
         job: str = "",
     ) -> None:
@@ -90,6 +91,7 @@ class Supervisor:
         self._parent_folder = parent_folder
         self._worker_settings = worker_settings
         self._host = host
+        self._ports = ports
         self._persistent = persistent
         self._job = job
         self._background = Background(logger)
@@ -115,7 +117,7 @@ class Supervisor:
         listener = Listener(self._credentials, self._store.serve)
         self._cleanups.append(listener.close)
         # Peers can probably reach the interface by which we reach the scheduler.
-        await listener.start(self._host or self._scheduler.local_host, 0)
+        await listener.start_on_any(self._host or self._scheduler.local_host, self._ports)
         self.address = listener.address
         self._scheduler.send(
             NodeHello(self._store.source(self.address), self._persistent, self._job)
