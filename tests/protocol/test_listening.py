@@ -18,7 +18,7 @@ async def test_every_scheduler_file_is_written_and_removed(tmp_path):
     async with Scheduler(scheduler_file=paths) as scheduler:
         for path in paths:
             async with Client(scheduler_file=path, asynchronous=True) as client:
-                assert client.scheduler_info()["address"] == scheduler.address
+                assert (await client.scheduler_info())["address"] == scheduler.address
     assert not list(tmp_path.iterdir())
 
 
