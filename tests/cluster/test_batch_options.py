@@ -8,7 +8,7 @@ import tidemill
 from tests.support import until
 from tests.tasks import where
 from tidemill import Client, SLURMCluster, SlurmCluster, Unschedulable
-from tidemill.cluster.options.request import requested_memory, slurm_seconds
+from tidemill.cluster.options.slurm_dialect import requested_memory, slurm_seconds
 from tidemill.config import files
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None}

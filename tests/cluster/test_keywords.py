@@ -17,10 +17,10 @@ from tidemill import (
     SlurmCluster,
     SpecCluster,
 )
-from tidemill.cluster.batch.cluster import _NOT_SETTINGS
+from tidemill.cluster.batch.cluster import _MOOT_ELSEWHERE, _NOT_SETTINGS, _REFUSED_ELSEWHERE
 from tidemill.cluster.controller import BOUNDS
 from tidemill.cluster.options.keywords import keywords_of
-from tidemill.cluster.options.request import Options
+from tidemill.cluster.options.sources import Options
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None}
 OF_EVERY_POOL = set(keywords_of(SpecCluster.add_pool))
@@ -47,11 +47,14 @@ def test_the_batch_signatures_name_every_option_that_is_read(monkeypatch):
         return take(self, name, *rest)
 
     monkeypatch.setattr(Options, "take", record)
+    of_others = {*_MOOT_ELSEWHERE, *_REFUSED_ELSEWHERE}
     with slurm() as cluster:
-        assert read - {"worker_command"} == {*keywords_of(SlurmCluster.__init__)} - {*_NOT_SETTINGS}
+        named = {*keywords_of(SlurmCluster.__init__)} - {*_NOT_SETTINGS}
+        assert read - {"worker_command"} == named - of_others
         read.clear()
         cluster.add_pool("other")
-        assert read - {"worker_command"} == {*keywords_of(SlurmCluster.add_pool)} - OF_EVERY_POOL
+        named = {*keywords_of(SlurmCluster.add_pool)} - OF_EVERY_POOL
+        assert read - {"worker_command"} == named - of_others
 
 
 @pytest.mark.parametrize("cls", [LocalCluster, BatchCluster])

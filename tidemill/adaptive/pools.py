@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.model.resources import (
     MARKS,
-    NODES,
     PER_RANK,
     SLACK,
     Needs,
@@ -16,7 +15,7 @@ from tidemill.model.resources import (
     fits,
     per_rank,
     ranks_of,
-    ranks_per_node,
+    ranks_per_job,
 )
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ class PoolView:
         share = ranks * per_rank(needs)["cores"] / self.threads
         has_whole_nodes = self.offer["cores"] < math.inf
         if has_whole_nodes:
-            in_a_job = ranks_per_node(needs, self.offer) * self.offer.get(NODES, 1) // ranks
+            in_a_job = ranks_per_job(needs, self.offer) // ranks
             share = max(share, self.per_job / max(1, in_a_job))
         for name, amount in needs:
             if name not in ("walltime", "cores", "ranks", *MARKS):

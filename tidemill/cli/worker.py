@@ -2,21 +2,29 @@
 
 import dataclasses
 import json
+import logging
 import os
 import socket
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors, prepare_to_serve
-from tidemill.config.settings import load
+from tidemill.config.settings import Settings, load
+from tidemill.config.units import format_size
+from tidemill.model.arguments import port_range
+from tidemill.model.shape import WorkerShape
 from tidemill.protocol.connections.launch import WorkerSettings
 from tidemill.protocol.wire.address import interface_address, interface_if_present
+from tidemill.runtime.allocation import Portion, granted_memory
 from tidemill.runtime.machine import core_count
 from tidemill.worker.shared.options import parse_resource_pairs, worker_shape
 from tidemill.worker.supervisor.forkserver import start_fork_server
+
+logger = logging.getLogger("tidemill.worker")
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_PROCID")
 
@@ -61,8 +69,9 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_
 @click.option(
     "--resources",
     metavar="PAIRS",
-    help="What each worker offers to tasks that ask for it, such as ``GPU=2,licences=1``. By "
-    "default, the setting ``worker.resources``.",
+    multiple=True,
+    help="What each worker offers to tasks that ask for it, such as ``GPU=2,licences=1``. May "
+    "be repeated. By default, the setting ``worker.resources``.",
 )
 @click.option(
     "--local-directory",
@@ -88,6 +97,13 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_
     help="The network interface for that, such as ib0, in place of ``--host``.",
 )
 @click.option(
+    "--worker-port",
+    metavar="PORTS",
+    type=port_range,
+    help="The port for that, or a range such as ``9000:9100`` to take the first free one from. All "
+    "of the command's workers share it. By default, or if none is free, any port is used.",
+)
+@click.option(
     "--preload",
     metavar="MODULE",
     multiple=True,
@@ -96,6 +112,10 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "SLURM_
 )
 @click.option("--jobs", hidden=True)
 @click.option("--index", type=int, default=0, hidden=True)
+@click.option("--rank", type=int, hidden=True)
+@click.option("--fit-memory", is_flag=True, hidden=True)
+@click.option("--portions", type=json.loads, hidden=True)
+@click.option("--python", hidden=True)
 @click.option("--nodes", type=int, default=1, hidden=True)
 @click.option("--worker-settings", "--habits", type=json.loads, hidden=True)
 @click.option("--path", multiple=True, hidden=True)
@@ -116,6 +136,12 @@ def command(**options: Any) -> None:
     """
     if not options["address"] and not options["scheduler_file"]:
         raise click.UsageError("Give the scheduler's ADDRESS, or --scheduler-file.")
+    if options["rank"] is None:
+        options["rank"] = _rank() if options["jobs"] and options["nodes"] > 1 else 0
+    if options["portions"]:
+        Portion(*options["portions"][options["rank"]]).confine_this_process()
+    if options["python"]:  # For the ranks of MPI tasks on the job's other nodes.
+        os.environ["TIDEMILL_PYTHON"] = options["python"]
     fork_server = start_fork_server()
     prepare_to_serve()
 
@@ -133,21 +159,14 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     from tidemill.worker.supervisor.supervisor import Supervisor
 
     settings = load()
-    threads = given["nthreads"] or max(1, core_count() // nworkers)
-    shape = worker_shape(
-        settings, threads, given["memory_limit"], parse_resource_pairs(given["resources"])
-    )
-    shape = dataclasses.replace(shape, siblings=nworkers, nodes=given["nodes"], shares_memory=True)
-    worker_settings = (
-        WorkerSettings(*given["worker_settings"])
-        if given["worker_settings"]
-        else WorkerSettings.configured(settings)
-    )
-    worker_settings = worker_settings._replace(preload=given["preload"] or worker_settings.preload)
-    if given["jobs"]:  # The job has this much, whatever the machine has.
-        shape = dataclasses.replace(shape, machine_memory=shape.memory_limit * nworkers)
-    job, rank = (given["jobs"].split(",")[given["index"]], _rank()) if given["jobs"] else ("", 0)
-    folder = os.path.expandvars(given["local_directory"] or "")
+    shape, rank = _shape(settings, nworkers, given), given["rank"]
+    if given["worker_settings"]:
+        worker_settings = WorkerSettings(*given["worker_settings"])
+        preload = (*worker_settings.preload, *given["preload"])
+        worker_settings = worker_settings._replace(preload=preload)
+    else:
+        worker_settings = WorkerSettings.configured(settings, given["preload"] or None)
+    job = given["jobs"].split(",")[given["index"]] if given["jobs"] else ""
     interface = interface_if_present(given["interface"]) if job else given["interface"]
     launcher = ProcessLauncher(fork_server, settings["worker.start-method"])
     supervisor = Supervisor(
@@ -156,13 +175,13 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
         timeout=settings.resolve(
             "comm.timeouts.connect", given["death_timeout"], "--death-timeout"
         ),
-        # A variable that this node does not define must not become the name of a folder.
-        parent_folder=("" if "$" in folder else folder) or settings["temporary-directory"],
+        parent_folder=_folder(given["local_directory"]) or settings["temporary-directory"],
         worker_settings=worker_settings._replace(
             job_folder=os.path.dirname(given["scheduler_file"]) if job else ""
         ),
         job=job,
         host=interface_address(interface) if interface else given["host"],
+        ports=given["worker_port"] or (),
     )
     name = job.rpartition(".")[0] or name
     numbers = range(rank * nworkers, (rank + 1) * nworkers)
@@ -173,6 +192,32 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
     await StandaloneNode(supervisor, launcher, shape, environment).run(names)
 
 
+def _shape(settings: Settings, nworkers: int, given: Mapping[str, Any]) -> WorkerShape:
+    threads = given["nthreads"] or max(1, core_count() // nworkers)
+    resources = parse_resource_pairs(",".join(given["resources"])) if given["resources"] else None
+    shape = worker_shape(settings, threads, given["memory_limit"], resources)
+    shape = dataclasses.replace(shape, siblings=nworkers, nodes=given["nodes"], shares_memory=True)
+    if not given["jobs"]:
+        return shape
+    limit, granted = shape.memory_limit, granted_memory(os.environ)
+    if given["memory_limit"] == "auto":
+        limit = (granted or limit * nworkers) // nworkers
+    elif given["fit_memory"] and granted and granted // nworkers < limit:
+        limit = granted // nworkers
+        logger.warning("The job got only %s, so the limits are lowered.", format_size(granted))
+    whole = limit * nworkers or granted or shape.machine_memory
+    return dataclasses.replace(shape, memory_limit=limit, machine_memory=whole)
+
+
+def _folder(path: str | None) -> str:
+    """A variable that this node does not define must not become the name of a folder."""
+    folder = os.path.expandvars(path or "")
+    if "$" not in folder:
+        return folder
+    logger.warning("%r names no folder here, so the temporary folder is used instead.", folder)
+    return ""
+
+
 def _rank() -> int:
-    """Which of its job's nodes this is."""
+    """Which of its job's nodes this is, if whatever launched it did not say."""
     return int(next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), 0))

@@ -29,6 +29,15 @@ def positive_number(value: Any, name: str) -> float:
     return float(value)
 
 
+def port_range(text: str) -> range:
+    """One port, or all from the first to the last, as in ``"9000:9100"``."""
+    first, _, last = text.partition(":")
+    last = last or first
+    if not (first.isdigit() and last.isdigit() and int(first) <= int(last) < 2**16):
+        raise ValueError(f"Give a port such as 9000, or a range such as 9000:9100, not {text!r}.")
+    return range(int(first), int(last) + 1)
+
+
 def timeout_seconds(timeout: Any) -> float | None:
     """Seconds to wait, or None for ever. A deadline that has passed leaves no time."""
     if timeout is None or timeout == float("inf"):

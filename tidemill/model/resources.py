@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeAlias
 
 from tidemill.config.units import format_duration, format_size, parse_duration, parse_size
@@ -17,6 +18,7 @@ SLACK = 1e-9
 PER_RANK = ("cores", "memory", "disk", "gpus")
 # An offer's "memory" and "gpus" are the most for one rank. These are for a whole node and job.
 NODE_MEMORY, NODE_GPUS, NODES = "node:memory", "node:gpus", "job:nodes"
+_NODES_WITH_GPUS = "job:nodes-with-gpus:"  # Followed by each number, if a job's nodes differ in it.
 # A need that the scheduler gives to the suspect of a death, to tell it from the others.
 ALONE, ALONE_IN_WORKER, ALONE_ON_NODE = "task:alone", 1.0, 2.0
 DEADLINE = "task:deadline"  # Its amount is the number of the task's deadline.
@@ -84,9 +86,26 @@ def ranks_in(supply: Offer, each: Mapping[str, float]) -> int:
     return max(0, int(min(_MOST_RANKS, *shares) + SLACK))
 
 
-def ranks_per_node(needs: Needs, offer: Offer) -> int:
+def _ranks_per_node(needs: Needs, offer: Offer) -> int:
     whole = {"memory": offer.get(NODE_MEMORY), "gpus": offer.get(NODE_GPUS)}
     return ranks_in({**offer, **{k: v for k, v in whole.items() if v is not None}}, per_rank(needs))
+
+
+def ranks_per_job(needs: Needs, offer: Offer) -> float:
+    uneven = [
+        nodes * _ranks_per_node(needs, {**offer, NODE_GPUS: float(name.rpartition(":")[2])})
+        for name, nodes in offer.items()
+        if name.startswith(_NODES_WITH_GPUS)
+    ]
+    return sum(uneven) if uneven else _ranks_per_node(needs, offer) * offer.get(NODES, 1)
+
+
+def job_offer(of_nodes: Collection[Offer]) -> dict[str, float]:
+    """What a job offers, from what a worker on each of its nodes does."""
+    names = {name for offer in of_nodes for name in offer}
+    most = {name: max(offer.get(name, 0) for offer in of_nodes) for name in names}
+    counts = Counter(f"{_NODES_WITH_GPUS}{offer.get(NODE_GPUS, 0)}" for offer in of_nodes)
+    return {**most, **counts} if len(counts) > 1 else most
 
 
 def fits(needs: Needs, offer: Offer) -> bool:
@@ -95,7 +114,7 @@ def fits(needs: Needs, offer: Offer) -> bool:
 
 def _most(name: str, needs: Needs, offer: Offer) -> float:
     if name == "ranks":
-        return ranks_per_node(needs, offer) * offer.get(NODES, 1)
+        return ranks_per_job(needs, offer)
     return math.inf if name in MARKS else offer.get(name, 0)
 
 

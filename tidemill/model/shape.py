@@ -11,12 +11,12 @@ from tidemill.model.resources import NODE_GPUS, NODE_MEMORY, NODES, Offer, worke
 class WorkerShape:
     nthreads: int
     memory_limit: int  # Zero means no limit.
-    machine_memory: int
+    machine_memory: float
     resources: Offer = field(default_factory=dict)
     siblings: float = 1  # The workers on its node, itself included; infinite if they come and go.
     nodes: int = 1  # In its job.
     shares_memory: bool = False  # A task may use more than its own worker's limit.
-    found_gpus: int = 0  # The devices that its node is known to have.
+    found_gpus: float = 0  # The devices that its node is known to have.
 
     @property
     def offer(self) -> dict[str, float]:

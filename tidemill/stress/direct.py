@@ -34,7 +34,8 @@ class Direct(Work):
     def start(self) -> None:
         self._janitor = Janitor(self._folder.path, self._slurm.commands)
         request = self._gate_request
-        command = f"{srun_prefix(request)} {shlex.join(self._folder.gate_command())}"
+        launcher = srun_prefix(request.nodes, f"--cpus-per-task={request.job_cpu}")
+        command = f"{launcher} {shlex.join(self._folder.gate_command())}"
         self._gate = self._slurm.submit(self._script("gate.sh", request, command))
 
     def update(self, jobs: Mapping[str, Job], was_submitted: bool) -> bool:

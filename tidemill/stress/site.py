@@ -2,13 +2,14 @@
 
 import math
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from tidemill.cluster.backends.slurm_commands import directive_value
 from tidemill.cluster.core.job_table import Limits
-from tidemill.cluster.options.request import Options, Request, parse_request
+from tidemill.cluster.options.request import Request, parse_request
+from tidemill.cluster.options.slurm_dialect import SlurmDialect
+from tidemill.cluster.options.sources import Options
 from tidemill.config.settings import load, load_site
 from tidemill.config.units import parse_duration
 from tidemill.protocol.wire.connection_file import state_folder
@@ -22,7 +23,7 @@ _LEAST_REAL_MEMORY = 2**27  # Slurm says 1 MiB if it was told nothing.
 
 class Site:
     def __init__(self) -> None:
-        self._settings = load()
+        self._settings, self._dialect = load(), SlurmDialect(os.environ)
         take = Options(self._settings, "slurm", {}).take
         least = Options(load_site(), "slurm", {}).take("poll_interval", parse_duration, 0.0)
         chosen = take("poll_interval", parse_duration, _POLL_SECONDS)
@@ -34,10 +35,7 @@ class Site:
 
     @property
     def queue(self) -> str:
-        """By sbatch's own order of precedence."""
-        directives = " ".join(self._configured.directives)
-        named = re.findall(r"(?:^|\s)(?:--partition[= ]|-p)\s*[\"']?([^\s\"']+)", directives)
-        return os.environ.get("SBATCH_PARTITION") or [self._configured.queue, *named][-1]
+        return self._dialect.asked(self._configured).get("partition", "")
 
     def arguments(
         self, partition: Partition, nodes: int, slots: int, seconds: float, logs: Path
@@ -58,7 +56,8 @@ class Site:
         }
 
     def request(self, arguments: dict[str, Any]) -> Request:
-        return parse_request(Options(self._settings, "slurm", arguments), self._settings)
+        options = Options(self._settings, "slurm", arguments)
+        return parse_request(options, self._settings, self._dialect)
 
 
 def _shape(nodes: int, slots: int, memory: int, megabytes: int) -> dict[str, Any]:

@@ -9,14 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tidemill.cluster.backends.commands import SiteCommands
-from tidemill.cluster.backends.slurm_commands import (
-    FIELDS,
-    SlurmCommands,
-    parse_job_id,
-    parse_listing,
-)
+from tidemill.cluster.backends.slurm_answers import FIELDS, parse_job_id, parse_listing
+from tidemill.cluster.backends.slurm_commands import SlurmCommands
 from tidemill.cluster.core.job_status import JobPhase, JobStatus
-from tidemill.cluster.options.request import requested_memory, slurm_seconds
+from tidemill.cluster.options.slurm_dialect import requested_memory, slurm_seconds
 from tidemill.config.text import quote
 
 
@@ -83,9 +79,9 @@ class Slurm:
         return found
 
     def submit(self, script: Path, options: Sequence[str] = (), argument: str = "") -> str:
-        output = self._ask("sbatch", "--parsable", *options, str(script), argument)
+        output = self._ask(*self.commands.sbatch(script), *options, str(script), argument)
         if job_id := parse_job_id(output):
-            return job_id
+            return str(job_id)
         raise OSError(f"sbatch gave no job id, but {quote(output)}.")
 
     def cancel_all(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import errno
 import inspect
 import queue
 import threading
@@ -9,10 +10,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from tidemill.cluster.backends.interface import JobBackend, JobRequest, alive_in
-from tidemill.cluster.core.job_status import JobPhase, JobRefused, JobStatus
+from tidemill.cluster.core.job_status import JobDeferred, JobPhase, JobRefused, JobStatus
 from tidemill.config.errors import ConfigError
 
 T = TypeVar("T")
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)  # Of this machine, for now.
 
 
 class CommandThread:
@@ -55,12 +57,14 @@ class BackendCalls:
         self._threads = {kind: CommandThread(kind) for kind in kinds}
 
     async def submit(self, prepare: Callable[[], JobRequest]) -> list[str]:
-        request = await self._call("submit", prepare)
         try:
+            request = await self._call("submit", prepare)
             answer = await self._call("submit", lambda: self._backend.submit(request))
         except (ConnectionError, TimeoutError):
             raise
         except (OSError, ConfigError, NotImplementedError) as error:  # No job came of these.
+            if getattr(error, "errno", None) in _SHORTAGES:
+                raise JobDeferred(str(error)) from None
             raise JobRefused(str(error)) from None
         ids = list(answer) if isinstance(answer, (list, tuple)) else [answer]
         if len(ids) != len(request.seats) or not all(isinstance(e, str) and e for e in ids):

@@ -4,15 +4,17 @@ import contextlib
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from tidemill.cluster.backends.interface import JobBackend, JobRequest, alive_in
 from tidemill.cluster.backends.janitor import Janitor
-from tidemill.cluster.core.job_status import JobPhase, JobRefused, Uncertain
+from tidemill.cluster.core.job_status import JobPhase, JobRefused, JobStatus, Uncertain
 from tidemill.cluster.options.request import Request
 from tidemill.cluster.options.scripts import shell_script
+from tidemill.runtime.machine import DEVICE_VARIABLES
 
 Answer: TypeAlias = subprocess.CompletedProcess[str]
 Faults: TypeAlias = Sequence[tuple[re.Pattern[str], type[Exception]]]
@@ -27,21 +29,27 @@ class SiteCommands(NamedTuple):
 
 
 class CommandBackend(JobBackend):
-    """A subclass writes the header, submits, polls and cancels, and reads the answers.
+    """A subclass writes the header, submits and lists, and reads the answers.
 
-    The janitor gets a pickled copy after each submission, so keep the attributes plain.
+    The janitor gets a pickled copy whenever the jobs change, so keep the attributes plain.
     """
 
     # Shell text for a job's place in its array, from 0. It is empty if there are no arrays.
     array_index: ClassVar[str] = ""
     # What a failed submission means, by the first pattern that is found in its words.
     faults: ClassVar[Faults] = ()
+    # A pattern for what the cancel command says of a job that is over, and so needs no cancelling.
+    already_ended: ClassVar[str] = "$^"
+    # A pattern for the variables of a job that this program runs in, which must not reach others.
+    inherited: ClassVar[str] = "$^"
 
     def __init__(self, folder: Path, commands: SiteCommands) -> None:
         self.folder = folder
         self.commands = commands
-        self._submitted: set[str] = set()
+        self.unfinished = frozenset[str]()  # The jobs that were accepted, and may be alive.
+        self.has_submitted = False
         self._janitor: Janitor | None = None
+        self._lock = threading.Lock()
 
     def header(self, request: Request) -> list[str]:
         """The lines of directives, the user's own included."""
@@ -64,14 +72,37 @@ class CommandBackend(JobBackend):
             raise Uncertain(
                 f"{program} did not answer within {self.commands.timeout:g} s."
             ) from None
-        self._submitted.update(ids)
-        with contextlib.suppress(OSError):  # The jobs exist, so their ids must get back.
-            self._janitor.brief(self)
+        self.has_submitted = True
+        self._note(begun=ids)
         return ids
 
     def _submit(self, request: JobRequest) -> list[str]:
         """Return an id for each of the request's seats, or raise ``self.fault(answer)``."""
         raise NotImplementedError
+
+    def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
+        listed = self._list(expected)
+        self._note(ended=[each.id for each in listed if each.phase is JobPhase.ENDED])
+        return listed
+
+    def _list(self, expected: Sequence[str]) -> list[JobStatus]:
+        """See ``JobBackend.poll``. It must cover ``self.unfinished``, with few commands."""
+        raise NotImplementedError
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        for command in self.cancel_commands(ids):
+            self.checked(*command, harmless=self.already_ended)
+        self._note(ended=ids)
+
+    def cancel_commands(self, ids: Sequence[str]) -> list[list[str]]:
+        return [[*self.commands.cancel, *ids]]
+
+    def _note(self, begun: Iterable[str] = (), ended: Iterable[str] = ()) -> None:
+        with self._lock:
+            before, self.unfinished = self.unfinished, self.unfinished.union(begun) - set(ended)
+            if self._janitor is not None and self.unfinished != before:
+                with contextlib.suppress(OSError):  # A full disk must not lose the answer.
+                    self._janitor.brief(self)
 
     def fault(self, answer: Answer) -> Exception:
         """The error for a submission whose answer holds no id."""
@@ -85,12 +116,15 @@ class CommandBackend(JobBackend):
         said = answer.stderr.strip() or answer.stdout.strip()
         return said[-2000:] or f"{answer.args[0]} said nothing."
 
+    def first_aid(self) -> list[list[str]]:
+        """For the janitor: what cancels the known jobs without waiting for Python to start."""
+        return self.cancel_commands(sorted(self.unfinished)) if self.unfinished else []
+
     def cancel_what_is_left(self) -> None:
         """For the janitor. A job whose submission got no answer is known by its script."""
         listed = self.poll(())
-        assert isinstance(listed, Sequence)
         alive = {each.id for each in listed if each.phase is not JobPhase.ENDED}
-        if left := {*alive_in(str(self.folder), listed), *(alive & self._submitted)}:
+        if left := {*alive_in(str(self.folder), listed), *(alive & self.unfinished)}:
             self.cancel(sorted(left))
 
     def close(self) -> None:
@@ -98,8 +132,9 @@ class CommandBackend(JobBackend):
             self._janitor.dismiss()
 
     def environment(self) -> dict[str, str]:
-        """The variables that the commands run with."""
-        return dict(os.environ)
+        """The variables that the commands run with. Our own devices are not the jobs'."""
+        names = os.environ.keys() - DEVICE_VARIABLES
+        return {name: os.environ[name] for name in names if not re.match(self.inherited, name)}
 
     def run(self, *command: str, stdin: str = "") -> Answer:
         return subprocess.run(
@@ -121,4 +156,7 @@ class CommandBackend(JobBackend):
         return done.stdout
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_janitor": None}
+        return {**vars(self), "_janitor": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())

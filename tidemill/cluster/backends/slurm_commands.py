@@ -4,55 +4,49 @@ import glob
 import math
 import os
 import re
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from tidemill.cluster.backends import logs
 from tidemill.cluster.backends.commands import CommandBackend, SiteCommands
 from tidemill.cluster.backends.interface import JobRequest
-from tidemill.cluster.core.job_status import (
-    DeferredInDoubt,
-    EndCause,
-    JobDeferred,
-    JobPhase,
-    JobRefused,
-    JobStatus,
-    TooMany,
-    Uncertain,
+from tidemill.cluster.backends.slurm_answers import (
+    ENDINGS,
+    FAULTS,
+    FIELDS,
+    SUBMIT_LIMIT,
+    JobId,
+    on_cluster,
+    parse_job_id,
+    parse_listing,
 )
-from tidemill.cluster.options.request import DEFAULT_WALLTIME, Request, slurm_seconds
+from tidemill.cluster.core.job_status import JobDeferred, JobPhase, JobRefused, JobStatus, TooMany
+from tidemill.cluster.options.request import Request
+from tidemill.cluster.options.scripts import with_rank
+from tidemill.cluster.options.slurm_dialect import (
+    DEFAULT_WALLTIME,
+    MEMORY_OPTIONS,
+    SlurmDialect,
+    directive_words,
+    directives_in,
+    read_directives,
+)
 
-FIELDS = "%i|%T|%r|%L|%l|%M|%o"
-_PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
-_PHASES = {
-    **dict.fromkeys(_PENDING, JobPhase.PENDING),
-    "RUNNING": JobPhase.RUNNING,
-    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), JobPhase.ENDING),
-}
-_ENDINGS = {
-    "TIMEOUT": EndCause.TIME,
-    **dict.fromkeys(("CANCELLED", "PREEMPTED", "REVOKED"), EndCause.OUTSIDE),
-    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), EndCause.MACHINE),
-    **dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE"), EndCause.ITSELF),
-}
-_TOO_MANY = re.compile(r"MaxSubmit|GrpSubmit|Invalid job array specification", re.IGNORECASE)
-_PASSING = re.compile(r"connect failure|temporarily|try again", re.IGNORECASE)
-_CUT_OFF = re.compile(r"timed out|socket|zero bytes|communication|unable to contact", re.IGNORECASE)
-_NO_JOB = re.compile(r"submission failed|fatal:|sbatch --help", re.IGNORECASE)
-_REFUSAL = re.compile(
-    r"invalid|not available|denied|permitted|violates|unrecognized|requires|mutually exclusive"
-    r"|exceed|be satisfied|unspecified error|required|not look like|must ",
-    re.IGNORECASE,
+# Variables that a user or a site's modules set on purpose, unlike those that a job is given.
+_SETTINGS = (
+    "SLURM_(CONF|CLUSTERS|JWT|MPI_TYPE|HINT|NETWORK|PMIX_(?!ABORT|MAPPING))"
+    "|PMIX_(MCA|INSTALL_PREFIX)"
 )
-_FAULTS = (
-    (_TOO_MANY, TooMany),
-    (_PASSING, JobDeferred),
-    (_REFUSAL, JobRefused),
-    (_CUT_OFF, Uncertain),
-    (_NO_JOB, DeferredInDoubt),
+# Also left out: the user's taste in listings, and what would make sbatch block or fan out.
+INHERITED = (
+    rf"(?!{_SETTINGS})(SLURM_|SLURMD_|PMIX?_|OMPI_COMM)|SQUEUE_|SCANCEL_|SBATCH_(WAIT|ARRAY_INX)$"
 )
-# What the surrounding job, or the user's taste in listings, must not pass on.
-_INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|SQUEUE_|SCANCEL_|PMIX?_|OMPI_COMM")
+_OVERRIDING = ("SBATCH_", "SLURM_CLUSTERS", "SLURM_HINT")  # sbatch puts these above a script.
+_ACCOUNT_ADVICE = (
+    "Slurm also says this if the account is missing or has no hours left. Check account=, and "
+    "your project's balance."
+)
 
 
 def directive_value(text: str) -> str:
@@ -62,56 +56,23 @@ def directive_value(text: str) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
 
 
-def memory_request(request: Request) -> str:
-    if request.job_mem is not None:
-        return re.sub(r"\s|I?B$", "", request.job_mem.upper())
-    unit, size = ("G", 2**30) if request.memory >= 10 * 2**30 else ("M", 2**20)
-    return f"{math.ceil(request.memory / size)}{unit}"
-
-
-def sets_memory(request: Request) -> bool:
-    return any(re.search(r"--mem(-per-[cg]pu)?\b(?!-)", each) for each in request.directives)
-
-
-def parse_job_id(output: str) -> str | None:
-    match = re.search(r"^(?:Submitted batch job )?(\d+)(;\S+)?\s*$", output, re.M)
-    return match[1] if match else None
-
-
-def parse_listing(line: str) -> JobStatus:
-    job_id, state, reason, left, limit, used, script = line.strip().split("|", 6)
-    cause = _ENDINGS.get(state.partition(" ")[0])
-    unlimited = limit == "UNLIMITED"
-    index = job_id.partition("_")[2]
-    return JobStatus(
-        id=job_id,
-        phase=JobPhase.ENDED if cause else _PHASES.get(state, JobPhase.UNKNOWN),
-        state=state,
-        reason="" if reason == "None" else reason,
-        seconds_left=math.inf if unlimited else slurm_seconds(left),
-        limit=math.inf if unlimited else slurm_seconds(limit),
-        seconds_used=slurm_seconds(used),
-        script=script,
-        index=int(index) if index.isdigit() else 0,
-        cause=cause or EndCause.ITSELF,
-    )
-
-
 class SlurmCommands(CommandBackend):
     name = "Slurm"
     has_dependencies = True
     array_index = "$SLURM_ARRAY_TASK_ID"
-    faults = _FAULTS
+    faults = FAULTS
+    already_ended = r"already complet|Invalid job id"
+    inherited = INHERITED
 
     def __init__(self, folder: Path, commands: SiteCommands) -> None:
         super().__init__(folder, commands)
         self._without_walltime: set[str] = set()  # Partitions that refused the default.
         self._log_folders: set[str] = set()
+        self._named: set[str] = set()  # The clusters that scripts ask for.
+        self._was_over_limit_with_no_job = False
 
     def header(self, request: Request) -> list[str]:
-        walltime = request.walltime or DEFAULT_WALLTIME
-        if request.walltime is None and request.queue in self._without_walltime:
-            walltime = ""
+        has_other = request.queue in self._without_walltime or "SBATCH_TIMELIMIT" in os.environ
         generated = [
             ("-J ", request.job_name),
             ("-o ", f"{request.log_directory.replace('%', '%%')}/tidemill-%A_%a.out"),
@@ -120,8 +81,8 @@ class SlurmCommands(CommandBackend):
             *([("-N ", str(request.nodes)), ("--ntasks-per-node=", "1")] * (request.nodes > 1)),
             ("-n ", str(request.nodes)),
             ("--cpus-per-task=", str(request.job_cpu)),
-            ("--mem=", "" if sets_memory(request) else memory_request(request)),
-            ("-t ", walltime),
+            ("--mem=", _memory_request(request)),
+            ("-t ", request.walltime or ("" if has_other else DEFAULT_WALLTIME)),
         ]
         lines = [f"#SBATCH {flag}{directive_value(value)}" for flag, value in generated if value]
         lines.append("#SBATCH --no-requeue")  # A lost job is replaced sooner than Slurm would.
@@ -129,19 +90,31 @@ class SlurmCommands(CommandBackend):
         return [*kept, *(f"#SBATCH {each.removeprefix('#SBATCH ')}" for each in request.directives)]
 
     def script(self, request: Request, command: str) -> str:
+        self._named |= {*SlurmDialect(os.environ).asked(request).get("clusters", "").split(",")}
         if request.nodes > 1 and not request.python.startswith("srun"):
-            command = f"{srun_prefix(request)} env {command}"
+            command = on_each_node(request.nodes, f"--cpus-per-task={request.job_cpu}", command)
         return super().script(request, command)
 
+    def sbatch(self, script: str | Path) -> list[str]:
+        """The start of the command that submits a script, such that the script's options hold."""
+        is_overridden = any(name.startswith(_OVERRIDING) for name in self.environment())
+        text = Path(script).read_text(errors="surrogateescape") if is_overridden else ""
+        words = directive_words(directives_in(text))
+        return [*self.commands.submit, "--parsable", *([] if "hetjob" in words else words)]
+
     def _submit(self, request: JobRequest) -> list[str]:
-        count, after = len(request.seats), ":".join(request.after)
+        count, after = len(request.seats), list(map(JobId.parse, request.after))
         self._log_folders.add(request.log_directory)
-        command = [*self.commands.submit, "--parsable"]
+        command = self.sbatch(request.script)
         command += [f"--array=0-{count - 1}"] if count > 1 else []
-        command += [f"--dependency=afterany:{after}"] if after else []
+        if after:
+            command.append(f"--dependency=afterany:{':'.join(each.number for each in after)}")
+            command += on_cluster(after[0].cluster)
         done = self.run(*command, request.script)
-        if job_id := parse_job_id(done.stdout):
-            return [f"{job_id}_{index}" for index in range(count)] if count > 1 else [job_id]
+        if job := parse_job_id(done.stdout):
+            self._was_over_limit_with_no_job = False
+            suffixes = [f"_{index}" for index in range(count)] if count > 1 else [""]
+            return [str(job._replace(number=job.number + each)) for each in suffixes]
         text = self.words_of(done)
         is_our_default = (
             request.has_default_walltime and request.queue not in self._without_walltime
@@ -151,47 +124,107 @@ class SlurmCommands(CommandBackend):
             raise JobDeferred("")
         if after and "dependency problem" in text:  # The predecessor has just been purged.
             raise JobDeferred(text)
+        if count == 1 and SUBMIT_LIMIT.search(text):
+            raise self._over_limit(text)
         raise self.fault(done)
 
-    def poll(self, expected: Sequence[str] = ()) -> list[JobStatus]:
-        options = ("--noheader", "--all", "--array", "--states=all", f"--format={FIELDS}")
-        output = self.checked("squeue", f"--user={os.getuid()}", *options)
-        lines = [line for line in output.splitlines() if line.count("|") >= 6]
-        if output.strip() and not lines:
-            raise OSError(f"squeue's answer cannot be read: {output.strip()[:200]}")
-        listings = [parse_listing(line) for line in lines]
+    def _over_limit(self, text: str) -> Exception:
+        """A limit on jobs passes when one ends, so it cannot pass if there is none."""
+        try:
+            alive = {each.id for each in self._list(()) if each.phase is not JobPhase.ENDED}
+        except (OSError, subprocess.TimeoutExpired):
+            return TooMany(text)
+        # The jobs of a group that has let us in before may be our colleagues'.
+        is_shared = "GrpSubmit" in text and self.has_submitted
+        has_none = not (alive - {os.environ.get("SLURM_JOB_ID")} or is_shared)
+        # Twice, since a job may have ended between the two commands.
+        is_final = has_none and self._was_over_limit_with_no_job
+        self._was_over_limit_with_no_job = has_none
+        if is_final:
+            return JobRefused(f"{text}\nBut you have no job in the queue. {_ACCOUNT_ADVICE}")
+        return TooMany(f"{text}\n{_ACCOUNT_ADVICE}")
+
+    def _list(self, expected: Sequence[str]) -> list[JobStatus]:
+        accepted = self.unfinished
+        in_use = {JobId.parse(each).cluster for each in (*accepted, *expected)}
+        clusters = in_use | (self._named - {"all"}) or {""}
+        listings, failures = [], []
+        for cluster in sorted(clusters):
+            try:
+                listings += self._queue_of(cluster)
+            except OSError:  # A cluster that we only might have used may well be down.
+                failures.append(cluster)
+                if cluster in in_use or len(failures) == len(clusters):
+                    raise
+        # One job can be listed by two names, as the default cluster's and as a named one's.
+        by_job = sorted(listings, key=lambda each: each.id in accepted)
+        listings = [*{(JobId.parse(e.id).number, e.script): e for e in by_job}.values()]
         missing = sorted(set(expected) - {listing.id for listing in listings})
         if missing and self._is_alive(missing[-1]):
             raise OSError(f"squeue left out the job {missing[-1]}, which scontrol knows.")
         return listings
 
-    def _is_alive(self, job_id: str) -> bool:
-        match = re.search(r"JobState=(\w+)", self.run("scontrol", "show", "job", job_id).stdout)
-        return match is not None and match[1] not in _ENDINGS
+    def _queue_of(self, cluster: str) -> list[JobStatus]:
+        options = ("--noheader", "--all", "--array", "--states=all", f"--format={FIELDS}")
+        output = self.checked("squeue", *on_cluster(cluster), f"--user={os.getuid()}", *options)
+        lines = [line for line in output.splitlines() if line and not line.startswith("CLUSTER:")]
+        rows = [line for line in lines if line.count("|") >= 6]
+        if lines and not rows:
+            raise OSError(f"squeue's answer cannot be read: {output.strip()[:200]}")
+        return [parse_listing(row, cluster) for row in rows]
 
-    def cancel(self, ids: Sequence[str]) -> None:
-        self.checked(*self.commands.cancel, *ids, harmless=r"already complet|Invalid job id")
+    def _is_alive(self, job_id: str) -> bool:
+        match = re.search(r"JobState=(\w+)", self._record_of(job_id))
+        return match is not None and match[1] not in ENDINGS
+
+    def _record_of(self, job_id: str) -> str:
+        number, cluster = JobId.parse(job_id)
+        return self.run("scontrol", *on_cluster(cluster), "show", "job", number).stdout
+
+    def cancel_commands(self, ids: Sequence[str]) -> list[list[str]]:
+        commands: dict[str, list[str]] = {}
+        for number, cluster in map(JobId.parse, ids):
+            commands.setdefault(cluster, [*self.commands.cancel, *on_cluster(cluster)])
+            commands[cluster].append(number)
+        return list(commands.values())
 
     def log(self, job_id: str) -> str | None:
-        array, _, index = job_id.partition("_")
+        array, _, index = JobId.parse(job_id).number.partition("_")
         name = f"tidemill-{array}_{index or '*'}.out"
         found = [path for folder in self._log_folders.copy() for path in Path(folder).glob(name)]
         if not any(path.stat().st_size for path in found):  # A directive may have named another.
-            record = self.run("scontrol", "show", "job", job_id).stdout
+            record = self._record_of(job_id)
             path, number = re.search(r"StdErr=(.+)", record), re.search(r"JobId=(\d+)", record)
             if path and number:
                 pattern = re.sub(r"%\d*j", f"*{number[1]}", glob.escape(path[1]))
                 found += map(Path, glob.glob(re.sub(r"%\d*[A-Za-z]", "*", pattern)))
         return logs.tail(max(found, key=lambda path: path.stat().st_size)) if found else None
 
-    def environment(self) -> dict[str, str]:
-        return {name: value for name, value in os.environ.items() if not _INHERITED.match(name)}
+
+def srun_prefix(nodes: int, options: str) -> str:
+    """One task a node. One that leaves early does not end the others, but a crash does.
+
+    It gets the job's variables even under ``--export=NONE``, and is no rank of an MPI program.
+    """
+    layout = f"--nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 {options}"
+    return f"srun {layout} --wait=0 --kill-on-bad-exit=1 --export=ALL --mpi=none"
 
 
-def srun_prefix(request: Request) -> str:
-    """One supervisor a node. One that leaves early does not end the others, but a crash does."""
-    nodes = f"--nodes={request.nodes} --ntasks={request.nodes} --ntasks-per-node=1"
-    return f"srun {nodes} --cpus-per-task={request.job_cpu} --wait=0 --kill-on-bad-exit=1"
+def on_each_node(nodes: int, options: str, command: str) -> str:
+    # srun would pass its own --mpi on to the tasks' launches.
+    restore = '-u SLURM_MPI_TYPE ${SLURM_MPI_TYPE:+"SLURM_MPI_TYPE=$SLURM_MPI_TYPE"}'
+    worker = with_rank(command, "$SLURM_PROCID")
+    return f"{srun_prefix(nodes, options)} /usr/bin/env {restore} {worker}"
+
+
+def _memory_request(request: Request) -> str:
+    own = read_directives([*request.directives, *directives_in("\n".join(request.prologue))])
+    if own.keys() & MEMORY_OPTIONS:
+        return ""
+    if request.job_mem is not None:
+        return re.sub(r"\s|I?B$", "", request.job_mem.upper())
+    unit, size = ("G", 2**30) if request.memory >= 10 * 2**30 else ("M", 2**20)
+    return f"{math.ceil(request.memory / size)}{unit}" if request.memory else "0"
 
 
 def _is_skipped(line: str, patterns: Sequence[str]) -> bool:

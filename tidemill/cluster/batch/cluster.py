@@ -7,14 +7,13 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from tidemill.cluster.backends import logs
 from tidemill.cluster.backends.calls import BackendCalls
 from tidemill.cluster.backends.interface import JobBackend, JobRequest
 from tidemill.cluster.batch.parameters import with_parameters
 from tidemill.cluster.batch.seats import BatchSeat
-from tidemill.cluster.core.job_status import JobRefused
 from tidemill.cluster.core.job_table import JobTable, Limits, Submit, Traits
 from tidemill.cluster.core.plan import JobShape, Spec
 from tidemill.cluster.core.provisioner import Provisioner
@@ -30,14 +29,16 @@ from tidemill.cluster.options.keywords import (
     check_pool_keywords,
     given,
 )
-from tidemill.cluster.options.request import ALIASES, Options, Request, count, parse_request, switch
+from tidemill.cluster.options.request import Dialect, Request, parse_request
 from tidemill.cluster.options.scripts import shell_script, worker_command
+from tidemill.cluster.options.slurm_dialect import SlurmDialect
+from tidemill.cluster.options.sources import ALIASES, Options
+from tidemill.cluster.options.values import count, switch
 from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import shape_of
-from tidemill.config.errors import ConfigError
 from tidemill.config.settings import Settings, load, load_site
 from tidemill.config.units import Duration, Size, parse_duration
-from tidemill.model.arguments import check_foreign_options, whole_number
+from tidemill.model.arguments import check_foreign_options, warn, whole_number
 from tidemill.protocol.wire.address import interface_if_present
 from tidemill.protocol.wire.connection_file import state_folder
 from tidemill.runtime.scratch import Scratch
@@ -60,9 +61,11 @@ _NOT_SETTINGS = (
     "asynchronous",
     "loop",
 )
-_HARMLESS = ("nanny", "use_stdin", "lsf_units")
-_UNLISTED = (*ALIASES, *_HARMLESS, "worker_command")  # Taken for the sake of dask-jobqueue's users.
-_UNSUPPORTED = ("scheduler_cls", "job_cls", "resource_spec", "disk", "ncpus", "mem")
+_UNLISTED = (*ALIASES, "nanny", "worker_command")  # Taken for the sake of dask-jobqueue's users.
+_UNSUPPORTED = ("scheduler_cls", "job_cls")
+# Options of some batch systems. On the others, the first change nothing and the second are refused.
+_MOOT_ELSEWHERE = ("use_stdin", "lsf_units")
+_REFUSED_ELSEWHERE = ("resource_spec", "disk", "ncpus", "mem")
 _MOVED = {
     "host": "scheduler_options={'host': ...}",
     "dashboard_address": "scheduler_options={'dashboard_address': ...}",
@@ -72,7 +75,7 @@ _MOVED = {
     "threads_per_worker": "cores= and processes=",
 }
 # A pool that sets one of these does not inherit what was chosen to go with it.
-_FOLLOWERS = {"cores": ("processes", "job_cpu"), "memory": ("job_mem",)}
+_FOLLOWERS = {"cores": ("processes", "job_cpu", "ncpus"), "memory": ("job_mem", "mem")}
 # How each limit is read, and how the site's value restrains the user's.
 _LIMITS: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
     "poll_interval": (parse_duration, max),
@@ -98,8 +101,7 @@ class BatchCluster(SpecCluster):
     """
 
     config_name = "batch"
-    # The options of a job that only this batch system has, each with the function that reads it.
-    _own_options: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}
+    _dialect: Dialect = SlurmDialect({})
 
     def __init__(
         self,
@@ -115,6 +117,10 @@ class BatchCluster(SpecCluster):
         job_name: str | None = None,
         job_cpu: int | None = None,
         job_mem: str | int | None = None,
+        resource_spec: str | None = None,
+        ncpus: int | None = None,
+        mem: Size | None = None,
+        disk: Size | None = None,
         resources: Mapping[str, Any] | None = None,
         environment: Packages | None = None,
         job_extra_directives: Lines | None = None,
@@ -133,12 +139,16 @@ class BatchCluster(SpecCluster):
         security: bool | None = None,
         idle_timeout: Duration | None = None,
         use_allocation: bool | None = None,
+        use_stdin: bool | None = None,
+        lsf_units: str | None = None,
         poll_interval: Duration | None = None,
         submit_interval: Duration | None = None,
         cancel_interval: Duration | None = None,
         max_pending: int | None = None,
         max_array_size: int | None = None,
         command_timeout: Duration | None = None,
+        submit_command_extra: Lines | None = None,
+        cancel_command_extra: Lines | None = None,
         submit_command: Lines | None = None,
         cancel_command: Lines | None = None,
         run_directory: Folder | None = None,
@@ -165,15 +175,19 @@ class BatchCluster(SpecCluster):
         self.config_name = config_name or self.config_name
         self._settings = settings = load()
         chosen = Options(settings, self.config_name, arguments)
+        self._limits = _read_limits(chosen, self.config_name)
         self._read_own_options(chosen)
         others = {key: value for key, value in options.items() if key in chosen.unused}
         check_keywords(type(self).__name__, others, BatchCluster.__init__, _UNLISTED, _UNSUPPORTED)
-        self._limits = _read_limits(chosen, self.config_name)
         for_scheduler = chosen.take("scheduler_options", _as_keywords, {})
         idle = chosen.take("idle_timeout", _as_given, for_scheduler.pop("idle_timeout", None))
         security = chosen.take("security", _as_security, True)
         self._idle_timeout = settings.resolve("scheduler.idle-timeout", idle, "idle_timeout")
+        if protocol and protocol.startswith("tls") and security is False:
+            warn(f"protocol={protocol!r} has no effect with security=False. Remove one of them.")
         self._shared = chosen.take("shared_temp_directory", str)
+        for moot in chosen.unused.keys() & _MOOT_ELSEWHERE:
+            warn(f"{moot}={chosen.unused.pop(moot)!r} has no effect on {type(self).__name__}.")
         self._arguments = dict(chosen.unused)
         request = self._read_request(chosen)
         chosen.warn_of_unknown_keys()
@@ -182,7 +196,8 @@ class BatchCluster(SpecCluster):
         self._backend = self._make_backend() if backend is None else backend
         logs.forget_old(self._folder)
         template = self._template(request)
-        jobs = -(-whole_number(n_workers, "n_workers") // (request.processes * request.nodes))
+        jobs = self._first_jobs(request, whole_number(n_workers, "n_workers"))
+        users_file = for_scheduler.get("scheduler_file")
         if not {"host", "interface"} & for_scheduler.keys():
             for_scheduler["interface"] = interface_if_present(request.interface)
         for_scheduler = {
@@ -191,7 +206,7 @@ class BatchCluster(SpecCluster):
             "protocol": protocol,
             "security": security,
             **for_scheduler,
-            "scheduler_file": self._folder / "scheduler.json",
+            "scheduler_file": [self._folder / "scheduler.json", *filter(None, [users_file])],
         }
         super().__init__(
             workers={f"default-{number}": template for number in range(jobs)},
@@ -292,6 +307,10 @@ class BatchCluster(SpecCluster):
         job_name: str | None = UNSET,
         job_cpu: int | None = UNSET,
         job_mem: str | int | None = UNSET,
+        resource_spec: str | None = UNSET,
+        ncpus: int | None = UNSET,
+        mem: Size | None = UNSET,
+        disk: Size | None = UNSET,
         resources: Mapping[str, Any] | None = UNSET,
         environment: Packages | None = UNSET,
         job_extra_directives: Lines | None = UNSET,
@@ -315,8 +334,8 @@ class BatchCluster(SpecCluster):
 
         The options from ``cores`` on mean what they do in the cluster's constructor. The pool keeps
         the cluster's value of any that you leave out, and None goes back to the settings or the
-        default. If you give ``cores``, the cluster's ``processes`` and ``job_cpu`` are not kept,
-        and if you give ``memory``, its ``job_mem`` is not.
+        default. If you give ``cores``, the cluster's ``processes``, ``job_cpu`` and ``ncpus`` are
+        not kept, and if you give ``memory``, its ``job_mem`` and ``mem`` are not.
 
         Parameters
         ----------
@@ -333,7 +352,7 @@ class BatchCluster(SpecCluster):
             a price for each hour from midnight; or the path of a CSV file. By default it is free.
         speed
             How many times as fast as a pool of speed 1 it runs a task. The default is 1.
-        cores, memory, processes, nodes, walltime, job_cpu, job_mem
+        cores, memory, processes, nodes, walltime, job_cpu, job_mem, resource_spec, ncpus, mem, disk
             The size of each job.
         queue, account, job_name, job_extra_directives, job_directives_skip
             What else the batch system is told.
@@ -375,6 +394,9 @@ class BatchCluster(SpecCluster):
     def _make_backend(self) -> JobBackend:
         raise NotImplementedError
 
+    def _first_jobs(self, request: Request, workers: int) -> int:
+        return -(-workers // (request.processes * request.nodes))
+
     @property
     def _array_index(self) -> str:
         """Shell text for a job's place in its array, or nothing if there are no arrays."""
@@ -397,11 +419,10 @@ class BatchCluster(SpecCluster):
         """Take the options that only one batch system has."""
 
     def _read_request(self, options: Options) -> Request:
-        request = parse_request(options, self._settings)
-        own = {name: options.take(name, read) for name, read in self._own_options.items()}
-        request = dataclasses.replace(request, own=own)
+        request = parse_request(options, self._settings, self._dialect)
         environment = options.take("environment", _as_given)
-        check_foreign_options(type(self).__name__, options.unused, _HARMLESS, _UNSUPPORTED)
+        refused = (*_UNSUPPORTED, *_REFUSED_ELSEWHERE)
+        check_foreign_options(type(self).__name__, options.unused, ["nanny"], refused)
         if environment is None:
             return request
         if request.python:
@@ -443,13 +464,10 @@ class BatchCluster(SpecCluster):
     def _prepare(self, submission: Submit) -> JobRequest:
         """Write the script. This runs off the loop."""
         request, script = _request_of(submission.jobs[0].seat.spec), Path(submission.script)
-        try:
-            text = self._script_for(request, [job.token for job in submission.jobs])
-            script.write_text(text, errors="surrogateescape")
-            script.chmod(0o700)
-            Path(request.log_directory).mkdir(mode=0o700, parents=True, exist_ok=True)
-        except (OSError, ConfigError) as error:
-            raise JobRefused(str(error)) from None
+        text = self._script_for(request, [job.token for job in submission.jobs])
+        script.write_text(text, errors="surrogateescape")
+        script.chmod(0o700)
+        Path(request.log_directory).mkdir(mode=0o700, parents=True, exist_ok=True)
         return JobRequest(
             seats=tuple(job.seat.name for job in submission.jobs),
             script=submission.script,
@@ -457,7 +475,7 @@ class BatchCluster(SpecCluster):
             cores=request.job_cpu,
             memory=request.memory,
             nodes=request.nodes,
-            walltime=request.seconds,
+            walltime=request.expected.seconds,
             has_default_walltime=request.walltime is None,
             queue=request.queue,
             account=request.account,
@@ -493,7 +511,8 @@ def _request_of(spec: Spec | None) -> Request:
 def _describe(spec: Spec) -> JobShape:
     request = _request_of(spec)
     cores = request.job_cpu * request.nodes
-    return JobShape(shape_of(spec), cores, request.seconds, request.lifetime, request.log_directory)
+    seconds, lifetime = request.expected.seconds, request.flags.lifetime
+    return JobShape(shape_of(spec), cores, seconds, lifetime, request.log_directory)
 
 
 def _as_given(value: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from tidemill.cluster.backends.commands import CommandBackend, SiteCommands
 from tidemill.cluster.backends.interface import JobBackend
 from tidemill.cluster.batch.cluster import BatchCluster
-from tidemill.cluster.options.request import Options, Request
+from tidemill.cluster.options.request import Request
+from tidemill.cluster.options.sources import Options
 
 
 class JobCommands:
@@ -33,8 +34,8 @@ class CommandCluster(BatchCluster):
                 f"job_cls={job!r} cannot be used. Derive it from {type(self).__name__}.job_cls, "
                 "or give submit_command= and cancel_command=."
             )
-        self._submit_command = options.take("submit_command", words) or words(job.submit_command)
-        self._cancel_command = options.take("cancel_command", words) or words(job.cancel_command)
+        self._submit_command = _command(options, "submit_command", job.submit_command)
+        self._cancel_command = _command(options, "cancel_command", job.cancel_command)
 
     @property
     def _site_commands(self) -> SiteCommands:
@@ -55,7 +56,12 @@ class CommandCluster(BatchCluster):
         return self._backend.script(request, command)
 
 
-def words(command: Any) -> tuple[str, ...]:
+def _command(options: Options, name: str, usual: str) -> tuple[str, ...]:
+    program = options.take(name, _words) or _words(usual)
+    return (*program, *options.take(f"{name}_extra", _words, ()))
+
+
+def _words(command: Any) -> tuple[str, ...]:
     """A command line, given as text or as a list."""
     if isinstance(command, os.PathLike):
         return (os.fspath(command),)

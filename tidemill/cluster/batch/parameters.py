@@ -10,8 +10,8 @@ _PARAMETERS = """\
 The options are dask-jobqueue's, and a few more. Those from ``cores`` to ``cancel_command`` can
 also be set in a configuration file, Tidemill's or dask's, which is used if you leave one out or
 give None. Durations are text such as ``"5 minutes"``, or a number of seconds, except that a number
-for ``walltime`` is minutes. The prologue, the epilogue, ``python`` and ``shebang`` go into the
-job's script as shell text; every other value is quoted.
+for ``walltime`` is minutes. The prologue, the epilogue, ``python``, ``shebang`` and
+``worker_extra_args`` are shell text; every other value is quoted.
 
 Parameters
 ----------
@@ -21,17 +21,18 @@ cores
     The cores on each node of a job. It is required, here or in the settings.
 memory
     The memory on each node of a job, which its workers share. It is required too. ``"24GB"`` is
-    decimal and Slurm's units are binary, so it becomes ``--mem=23G``.
+    decimal and Slurm's units are binary, so it becomes ``--mem=23G``. With 0, Slurm gives the job
+    all of each node's memory.
 processes
     How many workers share each node's cores. By default there is one for each core up to 4
     cores, and about the square root of ``cores`` beyond that.
 nodes
-    How many nodes a job has. They are started together, on Slurm by one ``srun``, and given back
-    together. The default is 1.
+    How many nodes a job has. They are started together and given back together. The default is 1.
 walltime
-    Each job's time limit, as text such as ``"2h"`` or in any of Slurm's forms, such as
-    ``"02:00:00"``. As in Slurm, a bare number is minutes. The default is 30 minutes, or the
-    partition's limit if Slurm refuses that. Your work may last longer, since jobs are replaced.
+    Each job's time limit, as text such as ``"2h"`` or in the batch system's own form, such as
+    ``"02:00:00"``. A bare number means what it does there, which on Slurm is minutes. The default
+    is 30 minutes, or the partition's limit if Slurm refuses that. Your work may last longer, since
+    jobs are replaced.
 queue
     The queue or partition to submit to, or a list of them. By default the batch system chooses.
 account
@@ -44,6 +45,13 @@ job_cpu
 job_mem
     The memory to ask Slurm for, in its units, such as ``"30G"``, if that should differ from
     ``memory``. If this or a memory directive is smaller, the workers' limits are lowered to fit.
+resource_spec
+    For PBS and Grid Engine: the text after ``-l``, in place of what ``cores`` and ``memory`` give.
+ncpus, mem
+    For LSF: the cores and the bytes to ask for, if those should differ from ``cores`` and
+    ``memory``.
+disk
+    For HTCondor: the scratch space to ask for, such as ``"10GB"``.
 resources
     What each worker offers to tasks that ask for it, such as ``{"licence": 1}``. This does not ask
     the batch system for anything, so add a directive for that. The default is the setting
@@ -56,8 +64,7 @@ job_extra_directives
     More directives for the batch system, such as ``["--gpus=1"]``. One that sets memory, such as
     ``--mem-per-cpu``, replaces the generated ``--mem``.
 job_directives_skip
-    Generated directives that contain any of these texts are left out, as with ``["--mem"]``. It
-    has an effect only on Slurm.
+    Generated directives that contain any of these texts are left out, as with ``["--mem"]``.
 job_script_prologue
     Shell lines to run before the workers start, such as ``["module load gcc"]``.
 job_script_epilogue
@@ -70,12 +77,14 @@ shebang
 worker_extra_args
     Flags of dask's workers, such as ``["--lifetime", "55m"]``. Those with an effect are
     ``--resources``, ``--lifetime``, ``--nthreads``, ``--nworkers``, ``--memory-limit``,
-    ``--preload``, ``--interface``, ``--local-directory`` and ``--death-timeout``.
+    ``--preload``, ``--interface``, ``--host``, ``--worker-port``, ``--local-directory`` and
+    ``--death-timeout``. The job's shell fills in their values, as in ``--nthreads
+    $SLURM_CPUS_PER_TASK``, except those of ``--nworkers`` and ``--lifetime``.
 interface
     The network interface to use, such as ``"ib0"``. A machine that lacks it warns and does without.
     By default the scheduler listens on all interfaces, and workers try each of its addresses.
 local_directory
-    The folder on each node for large results. Exported variables in it, such as ``$TMPDIR``, are
+    The folder on each node for large results. Variables in it, such as ``$TMPDIR``, are
     expanded on the node. The default is the node's temporary folder.
 log_directory
     The folder for the jobs' logs. By default it is a new one in ``shared_temp_directory``, which is
@@ -86,8 +95,8 @@ shared_temp_directory
     A folder that the nodes can see too, for the jobs' scripts and the file with the cluster's
     address and secret. The default is ``~/.local/state/tidemill/runs``.
 scheduler_options
-    Options for the ``Scheduler``, such as ``host``, ``contact_address`` or ``dashboard_address``.
-    By default the dashboard is on port 8787 of this machine.
+    Options for the ``Scheduler``, such as ``host``, ``contact_address``, ``scheduler_file`` or
+    ``dashboard_address``. By default the dashboard is on port 8787 of this machine.
 security
     Whether connections use mutual TLS, with a certificate that is made for this cluster. The
     default is True.
@@ -97,7 +106,11 @@ idle_timeout
     ``scheduler.idle-timeout``; if that is unset, they stay until their walltime.
 use_allocation
     For ``SlurmCluster`` only. If your program itself runs in a Slurm job, True starts the workers
-    as steps of that allocation instead of submitting new jobs. The default is False.
+    as steps of that allocation instead of submitting new jobs. Without ``cores``, they fill the
+    allocation at once. The default is False.
+use_stdin, lsf_units
+    For LSF: whether ``bsub`` reads the script from its input, and the site's unit for memory, such
+    as ``"mb"``. By default both suit the site's LSF.
 poll_interval
     The least time between two listings of the queue, such as ``squeue``. The default is 10 s. For
     this option and the next five, a value in ``/etc/tidemill/`` is your site's bound, which you
@@ -109,10 +122,12 @@ cancel_interval
 max_pending
     The most jobs to have waiting in the queue. The default is 100.
 max_array_size
-    The most jobs in one Slurm job array. The default is 100, and it is halved whenever Slurm
+    The most jobs in one job array. The default is 100, and it is halved whenever the batch system
     refuses an array for its size.
 command_timeout
-    The time allowed for each of Slurm's commands. The default is 60 s.
+    The time allowed for each of the batch system's commands. The default is 60 s.
+submit_command_extra, cancel_command_extra
+    More arguments for the commands that submit and cancel, such as ``["-name", "schedd2"]``.
 submit_command, cancel_command
     Your site's own commands, to run in place of those of the batch system, such as ``sbatch`` and
     ``scancel``. They get the same arguments. As in dask-jobqueue, you can also set them on the
@@ -139,8 +154,8 @@ loop
     The event loop to run on. By default a blocking cluster has a thread of its own.
 **options
     The old names ``project``, ``extra``, ``env_extra``, ``job_extra`` and ``header_skip`` work,
-    with a ``FutureWarning``. ``nanny``, ``use_stdin`` and ``lsf_units`` are ignored, and so is
-    ``worker_command`` if it names dask's own worker.
+    with a ``FutureWarning``. ``nanny`` is ignored, and so is ``worker_command`` if it names dask's
+    own worker.
 
 Raises
 ------

@@ -19,7 +19,7 @@ class BatchSeat:
     @staticmethod
     def _shape_of(options: dict[str, Any]) -> WorkerShape:
         request: Request = options["request"]
-        resources = {"walltime": request.seconds, **request.shape.resources}
+        resources = {"walltime": request.expected.seconds, **request.shape.resources}
         return dataclasses.replace(request.shape, resources=resources)
 
     @property

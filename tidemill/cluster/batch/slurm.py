@@ -2,13 +2,21 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from tidemill.cluster.backends.interface import JobBackend
+from tidemill.cluster.backends.slurm_allocation import Allocation, Size
 from tidemill.cluster.backends.slurm_commands import SlurmCommands
-from tidemill.cluster.backends.slurm_steps import SlurmSteps
+from tidemill.cluster.backends.slurm_steps import SlurmSteps, find_allocation, size_of
 from tidemill.cluster.batch.commands import CommandCluster, job_commands
 from tidemill.cluster.batch.parameters import with_parameters
-from tidemill.cluster.options.request import Options, Request, switch
+from tidemill.cluster.options.request import Expected, Request
+from tidemill.cluster.options.slurm_dialect import GPU_OPTIONS, SlurmDialect, read_directives
+from tidemill.cluster.options.sources import Options
+from tidemill.cluster.options.values import count, lines, switch
+from tidemill.config.units import parse_size
+from tidemill.model.arguments import warn
 
 
 @with_parameters
@@ -35,18 +43,58 @@ class SlurmCluster(CommandCluster):
 
     def _read_own_options(self, options: Options) -> None:
         super()._read_own_options(options)
-        self._use_allocation = options.take("use_allocation", switch, False)
+        self._dialect = SlurmDialect(os.environ)
+        self._allocation: Allocation | None = None
+        if options.take("use_allocation", switch, False):
+            self._allocation = find_allocation(self._limits.command_timeout)
+        self._fills_allocation = self._allocation is not None and "cores" not in options.unused
 
     def _read_request(self, options: Options) -> Request:
+        if (allocation := self._allocation) is None:
+            return super()._read_request(options)
+        _warn_of_job_options(options.unused)
+        _fit_to(allocation, options)
         request = super()._read_request(options)
-        if self._use_allocation and request.python.startswith("srun"):
+        if request.python.startswith("srun"):
             raise ValueError("use_allocation=True runs srun itself. Take it out of python=.")
-        is_set_elsewhere = self._use_allocation or "SBATCH_TIMELIMIT" in os.environ
-        return dataclasses.replace(request, is_limit_unknown=is_set_elsewhere)
+        allocation.check(size := size_of(request))
+        expected = Expected(gpus=size.gpus or allocation.most_gpus(size.cores))
+        return dataclasses.replace(request, expected=expected)
+
+    def _first_jobs(self, request: Request, workers: int) -> int:
+        if self._allocation is not None and self._fills_allocation and not workers:
+            return self._allocation.room_for(size_of(request))
+        return super()._first_jobs(request, workers)
 
     def _make_backend(self) -> JobBackend:
-        backend = SlurmSteps if self._use_allocation else SlurmCommands
-        return backend(self._folder, self._site_commands)
+        if self._allocation is None:
+            return SlurmCommands(self._folder, self._site_commands)
+        return SlurmSteps(self._folder, self._site_commands, self._allocation)
+
+
+def _fit_to(allocation: Allocation, options: Options) -> None:
+    """Complete the arguments. The settings describe a usual job, so they count only if it fits."""
+    arguments, peek = options.unused, options.peek
+    cores, memory = peek("cores", count), peek("memory", parse_size)
+    if cores and memory:
+        usual = Size(peek("nodes", count, 1), peek("job_cpu", count, cores), memory)
+        if allocation.room_for(usual):
+            return
+    size = allocation.natural_size(cores if "cores" in arguments else None)
+    for name, value in {"cores": size.cores, "job_cpu": size.cores, "nodes": size.nodes}.items():
+        arguments.setdefault(name, value)
+    if "memory" not in arguments or not memory:
+        arguments["memory"] = size.memory
+    if peek("processes", count, 1) > size.cores:
+        arguments.setdefault("processes", size.cores)
+
+
+def _warn_of_job_options(arguments: Mapping[str, Any]) -> None:
+    moot = [f"{name}=" for name in ("queue", "account", "walltime") if arguments.get(name)]
+    directives = read_directives(lines(arguments.get("job_extra_directives", ())))
+    moot += (f"the directive {name!r}" for name in directives if name not in GPU_OPTIONS)
+    if moot:
+        warn(f"With use_allocation=True no job is submitted, so {', '.join(moot)} has no effect.")
 
 
 SLURMCluster = SlurmCluster

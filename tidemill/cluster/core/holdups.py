@@ -10,6 +10,9 @@ from tidemill.cluster.core.plan import Plan
 from tidemill.model.wording import about, are, counted, roughly
 
 _REASONS_SHOWN = 3
+_OUT_OF_HOURS = tuple(
+    f"{owner}Grp{what}Minutes" for owner in ("Assoc", "QOS") for what in ("CPU", "Billing", "GRES")
+)
 # Slurm's reasons for a pending job, by how they begin. The first that matches counts.
 _PLAIN_REASONS = {
     ("Priority",): "other jobs are ahead in the queue",
@@ -29,6 +32,7 @@ _PLAIN_REASONS = {
     ("BadConstraints",): "no node meets the constraints",
     ("InvalidAccount", "AccountNotAllowed"): "the account may not be used here",
     ("InvalidQOS", "QOSNotAllowed"): "the quality of service may not be used here",
+    _OUT_OF_HOURS: "the account has too few hours left for a job of this size",
     ("QOS", "Assoc", "Max"): "a limit on your account or queue does not allow it",
 }
 

@@ -68,6 +68,9 @@ class JobStatus:
         The job's place in a job array. The default is 0.
     cause
         Why the job ended, if it has. The default is ``EndCause.ITSELF``.
+    cores
+        How many cores the job was given on all its nodes together, which budgets and bills count.
+        By default it is the number that was asked for.
 
     Raises
     ------
@@ -89,6 +92,7 @@ class JobStatus:
     script: str = ""
     index: int = 0
     cause: EndCause = EndCause.ITSELF
+    cores: int | None = None
 
     def __post_init__(self) -> None:
         for name, kind in _TYPES.items():

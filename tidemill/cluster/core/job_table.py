@@ -82,6 +82,7 @@ class PoolRecord:
     walltime: float
     array_size: int
     core_seconds: float = 0.0  # Of the jobs that have ended.
+    cores: int = 0  # What its latest job was given, if the batch system has said.
     has_been_accepted: bool = False
     doubts: int = 0
     last_fault: str = ""
@@ -105,6 +106,7 @@ class Job:
     is_renewal: bool  # It was submitted only because work remains.
     script: str
     index: int  # Its place in its submission.
+    cores: int  # Those that it is billed for.
     id: str | None = None
     in_flight: bool = True
     phase: JobPhase = JobPhase.PENDING
@@ -309,8 +311,8 @@ class JobTable:
         """An upper bound: a job counts from when it was last known not to have started."""
         spent, cores, unconfirmed = sum(self.core_seconds(now).values()), 0, 0.0
         for job in self.jobs.values():
-            cores += job.seat.shape.cores * (now < job.left_at)
-            unconfirmed += job.seat.shape.cores * (now - job.not_started_at) * job.is_waiting
+            cores += job.cores * (now < job.left_at)
+            unconfirmed += job.cores * (now - job.not_started_at) * job.is_waiting
         stop, blind = self.traits.stop_seconds, self.limits.poll_interval
         return Spending(spent, cores, unconfirmed, stop, blind)
 
@@ -370,8 +372,9 @@ class JobTable:
             elif after or submission.after or seat.pool != submission.pool:
                 continue
             token, index = f"{seat.name}.{next(self._serials)}", len(submission.jobs)
-            job = self.jobs[token] = Job(token, seat, now, is_renewal, submission.script, index)
-            job.not_started_at = now
+            cores = record.cores or seat.shape.cores
+            job = Job(token, seat, now, is_renewal, submission.script, index, cores)
+            self.jobs[token], job.not_started_at = job, now
             submission.jobs.append(job)
             room = min(room - 1, record.array_size - len(submission.jobs))
         if submission is not None:
@@ -431,6 +434,8 @@ class JobTable:
         if status.phase is JobPhase.PENDING and job.is_up:
             return  # The answer is older than the connection.
         job.state, job.reason = status.state or status.phase.name, status.reason
+        if status.cores and (status.phase is JobPhase.RUNNING or job.is_up):
+            job.cores = record.cores = status.cores
         if status.phase is not JobPhase.UNKNOWN:
             job.phase = status.phase
         if status.phase is JobPhase.PENDING:
@@ -479,4 +484,4 @@ class JobTable:
 
 def _billed(job: Job, now: float) -> float:
     seconds = 0.0 if job.is_waiting else min(now, job.left_at) - job.not_started_at
-    return float(job.seat.shape.cores * seconds)
+    return float(job.cores * seconds)

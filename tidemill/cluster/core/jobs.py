@@ -100,7 +100,9 @@ class Jobs:
                 table.polled(None, poll.asked, now)
                 yield Notify(f"{table.traits.name} did not list the jobs; work goes on. {error}")
             case Polled(poll, statuses) if not isinstance(statuses, Exception):
+                jobs = list(table.jobs.values())
                 yield from self._conclude(table.polled(statuses, poll.asked, now))
+                yield from (self._surplus(job) for job in jobs if job.cores > job.seat.shape.cores)
                 yield from (self._update(job) for job in table.jobs.values() if job.nodes)
             case LogRead(job, text):
                 yield from self._report_early_end(job, text)
@@ -144,6 +146,13 @@ class Jobs:
     def _update(self, job: Job) -> UpdateJob:
         walltime, ends = self._table.pools[job.seat.pool].walltime, self._table.end_of(job)
         return UpdateJob(job.token, JobTerms(walltime, ends, job.seat.shape.longest_stay))
+
+    def _surplus(self, job: Job) -> Notify:
+        return Notify(
+            f"{self._table.traits.name} gives {job.cores:,} cores to a job of the pool "
+            f"{job.seat.pool!r}, which asks for {job.seat.shape.cores:,}. Budgets and bills count "
+            "them all. Raise cores= to use them, or choose a queue that shares its nodes."
+        )
 
     def _conclude(self, endings: Sequence[Ending]) -> Iterator[Instruction]:
         is_direct = self._table.traits.is_direct

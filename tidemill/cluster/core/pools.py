@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Sequence, Set
 
 from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.adaptive.sizing.planner import Planner
@@ -12,7 +12,7 @@ from tidemill.adaptive.sizing.units import group_into_units
 from tidemill.cluster.core.events import AddPool
 from tidemill.cluster.core.job_table import JobTable
 from tidemill.cluster.core.plan import JobShape, Plan, pool_of, worker_names
-from tidemill.model.resources import Offer
+from tidemill.model.resources import NODE_GPUS, NODE_MEMORY, Offer, job_offer
 from tidemill.scheduler.port import Member, Reach, SetSupply
 
 
@@ -21,6 +21,8 @@ class Pools:
         self._planner, self._plan, self._table = planner, plan, table
         self._view = planner.view
         self.added: dict[str, AddPool] = {}
+        # What each batch pool's present jobs have on their nodes, or else its last ones had.
+        self._given: dict[str, list[Offer]] = {}
         # Weakly, since a controller that nobody refers to stops.
         self.scalers = weakref.WeakKeyDictionary[PoolScaler, None]()
 
@@ -79,8 +81,12 @@ class Pools:
             if template is not None:
                 shape = self._plan.shape_of(template)
                 pool.per_job = len(worker_names("", template))
-                pool.offer, pool.cores = self._offer(name, shape), shape.cores / pool.per_job
-                pool.threads = shape.worker.nthreads if shape.worker else pool.cores
+                pool.cores = (self._table.pools[name].cores or shape.cores) / pool.per_job
+                if name not in self._given:
+                    pool.threads = shape.worker.nthreads if shape.worker else pool.cores
+                if not self._table.traits.is_direct:
+                    self._learn_from_jobs(pool)
+                pool.offer = self._offers(name, shape)[0]
             if pool.offer is None and present:
                 threads = sum(worker.nthreads for worker in present.values())
                 pool.threads = pool.cores = threads / len(present)
@@ -93,7 +99,8 @@ class Pools:
         """After a survey."""
         plan, pools, records = self._plan, self._planner.pools, self._table.pools
         templates = [pool.template for pool in self.added.values() if pool.template]
-        offers = [self._offer(pool_of(s), shape) for s, shape in plan.keep_shapes_of(templates)]
+        shapes = plan.keep_shapes_of(templates)
+        offers = [offer for spec, shape in shapes for offer in self._offers(pool_of(spec), shape)]
         known = [offer for offer in offers if offer is not None]
         broken = [name for name, record in records.items() if record.stopped and plan.workers[name]]
         reported = [name for name in broken if not records[name].explaining]
@@ -117,10 +124,25 @@ class Pools:
     def _observed(self) -> Set[Hashable]:
         return self._view.workers.keys()
 
-    def _offer(self, pool: str, shape: JobShape) -> Offer | None:
+    def _learn_from_jobs(self, pool: PoolView) -> None:
+        given = list[Offer]()
+        for job in self._table.jobs.values():
+            if job.seat.pool == pool.name and len(job.workers) == len(job.seat.workers):
+                pool.threads = next(iter(job.workers)).nthreads
+                offer = job_offer({each.node: each.offer for each in job.workers}.values())
+                given += [offer] if offer not in given else []
+        if given:
+            self._given[pool.name] = sorted(given, key=_bounty, reverse=True)
+
+    def _offers(self, pool: str, shape: JobShape) -> Sequence[Offer | None]:
+        """The best first. Jobs that have yet to come may get more than those before them did."""
         if shape.worker is None or self._table.traits.is_direct:
-            return shape.worker.offer if shape.worker else None
-        return {**shape.worker.offer, "walltime": self._table.pools[pool].walltime}
+            return [shape.worker.offer if shape.worker else None]
+        offers = self._given.get(pool, [])
+        coming = (job for job in self._table.jobs.values() if not (job.spent or job.is_renewal))
+        if not offers or any(job.seat.pool == pool and not job.workers for job in coming):
+            offers = [*offers, shape.worker.offer]
+        return [{**offer, "walltime": self._table.pools[pool].walltime} for offer in offers]
 
     def _describe_breakdown(self, pool: str) -> str:
         why = self._table.pools[pool].stopped
@@ -128,3 +150,7 @@ class Pools:
             return f"The pool {pool!r} has stopped. {why}"
         owner = "cluster" if pool == MAIN else f"pool {pool!r}"
         return f"The {owner}'s workers keep failing to start: {why}"
+
+
+def _bounty(offer: Offer) -> tuple[float, ...]:
+    return offer[NODE_GPUS], offer[NODE_MEMORY], offer["cores"]

@@ -290,7 +290,7 @@ class Provisioner:
             requested = {job.seat.name for job in table.jobs.values() if not job.spent}
         self._is_calm = len(table.jobs) == len(requested) == len(plan.seats)
         bounds = [(each.settings.minimum, each.settings.maximum) for each in scalers]
-        records = [(each.stopped, each.explaining, each.walltime) for each in table.pools.values()]
+        records = [(p.stopped, p.explaining, p.walltime, p.cores) for p in table.pools.values()]
         standing = (plan.version, self._changes, requested, bounds, records)
         if standing != self._surveyed:  # Only a survey visits the workers.
             self.pools.survey(requested, now)

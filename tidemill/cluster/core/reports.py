@@ -107,7 +107,7 @@ class Reports:
             pool=job.seat.pool,
             state="STOPPING" if is_direct and job.spent and not has_ended else job.state,
             reason=job.reason,
-            cores=job.seat.shape.cores,
+            cores=job.cores,
             age=(job.left_at if has_ended else now) - job.submitted,
             left=None if ends == math.inf else max(0.0, ends - now),
             has_ended=has_ended,

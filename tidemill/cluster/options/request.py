@@ -1,50 +1,46 @@
 """What each job of a pool asks for, from dask-jobqueue's arguments and settings."""
 
+import abc
+import dataclasses
 import math
 import os
-import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
-from difflib import get_close_matches
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from tidemill.cluster.options.environments import Environment
-from tidemill.cluster.options.worker_flags import parse_worker_flags
-from tidemill.config.errors import ConfigError, ConfigWarning
+from tidemill.cluster.options.sources import Options
+from tidemill.cluster.options.values import count, lines, text
+from tidemill.cluster.options.worker_flags import WorkerFlags, parse_worker_flags
 from tidemill.config.settings import Settings
-from tidemill.config.text import printable
-from tidemill.config.units import format_size, parse_duration, parse_size
-from tidemill.model.arguments import warn, whole_number
-from tidemill.model.resources import parse_amounts
+from tidemill.config.units import parse_duration, parse_size
+from tidemill.model.resources import Offer, parse_amounts
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.connections.launch import WorkerSettings
 
-DEFAULT_WALLTIME = "00:30:00"
-ALIASES = {
-    "project": "account",
-    "extra": "worker_extra_args",
-    "env_extra": "job_script_prologue",
-    "job_extra": "job_extra_directives",
-    "header_skip": "job_directives_skip",
-}
-CONTROL = re.compile(r"[\0-\x08\n-\x1f\x7f-\x9f\u2028\u2029]")  # All but the tab.
-_OTHER_KEYS = ("name", "resource-spec", "disk", "ncpus", "mem", "use-stdin", "lsf-units", "nanny")
-_SLURM_NAMES = {"partition": "queue", "time": "walltime", "cpus-per-task": "cores"}
 _DASK_COMMANDS = ("distributed.cli.dask_worker", "tidemill")
-_SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+
+
+class Expected(NamedTuple):
+    """The most that a job can get on each node, as far as its options tell.
+
+    It decides which tasks are worth a first job. After that, what jobs really got counts.
+    """
+
+    seconds: float = math.inf
+    memory: float = math.inf
+    gpus: float = 0
 
 
 @dataclass(frozen=True)
 class Request:
     cores: int
-    memory: int
+    memory: int  # Zero is all that the node has.
     processes: int
     nodes: int
-    shape: WorkerShape
-    walltime: str | None  # As Slurm spells it; None if the user set none.
-    lifetime: float
+    resources: Offer
+    walltime: str | None  # As the batch system spells it; None if the user set none.
     queue: str
     account: str
     job_name: str
@@ -60,141 +56,104 @@ class Request:
     epilogue: tuple[str, ...]
     directives: tuple[str, ...]
     skip: tuple[str, ...]
+    flags: WorkerFlags
     worker_settings: WorkerSettings
+    own: Mapping[str, Any] = field(default_factory=dict)  # The values of ``Dialect.options``.
+    expected: Expected = field(default_factory=Expected)
     environment: Environment | None = None
-    is_limit_unknown: bool = False
-    own: Mapping[str, Any] = field(default_factory=dict)  # What only one batch system takes.
 
     @property
-    def seconds(self) -> float:
-        """The walltime, as far as it can be told before the batch system says."""
-        if self.is_limit_unknown:
-            return math.inf
-        for directive in reversed(self.directives):
-            if match := re.search(r"(?:^|\s)(?:--time[= ]|-t)\s*[\"']?([\d:-]+)", directive):
-                return slurm_seconds(match[1]) or math.inf
-        walltime = self.walltime or DEFAULT_WALLTIME
-        is_skipped = any(each in f"#SBATCH -t {walltime}" for each in self.skip)
-        return math.inf if is_skipped else slurm_seconds(walltime) or math.inf
+    def threads(self) -> int:
+        return self.flags.nthreads or self.cores // self.processes
+
+    @property
+    def memory_limit(self) -> float | None:
+        """Each worker's. Zero is no limit, and None is a share of what the node turns out to give.
+
+        A fraction is left if the whole is not known.
+        """
+        whole, limit = min(self.memory or math.inf, self.expected.memory), self.flags.memory_limit
+        if whole == math.inf or (limit is not None and not 0 < limit <= 1):
+            return limit
+        return int(whole // self.processes if limit is None else limit * whole)
+
+    @property
+    def shape(self) -> WorkerShape:
+        """What a worker should be like."""
+        is_known = "memory_limit" not in self.flags.late and (self.memory_limit or 0) > 1
+        limit = int(self.memory_limit or 0) if is_known else 0
+        return WorkerShape(
+            self.threads,
+            limit,
+            limit * self.processes or self.expected.memory,
+            {**self.resources, **dict.fromkeys(self.flags.late_resources, math.inf)},
+            self.processes,
+            self.nodes,
+            shares_memory=True,
+            found_gpus=self.expected.gpus,
+        )
 
 
-def slurm_seconds(text: str) -> float | None:
-    """Slurm's M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. None for anything else."""
-    match = _SLURM_TIME.fullmatch(text.strip())
-    if match is None:
-        return None
-    days, *parts = match.groups()
-    numbers = [int(part) for part in parts if part is not None]
-    units = (3600, 60, 1) if days is not None or len(numbers) == 3 else (60, 1)
-    return 86400 * int(days or 0) + sum(n * unit for n, unit in zip(numbers, units, strict=False))
+class Dialect(abc.ABC):
+    """How one batch system's options are read."""
+
+    # The options of a job that only this system has, each with the function that reads it.
+    options: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}
+
+    @abc.abstractmethod
+    def walltime(self, value: Any) -> str:
+        """The system's own spelling as it is, and any other duration in that spelling."""
+
+    @abc.abstractmethod
+    def expect(self, request: Request) -> Expected:
+        """Raises ValueError for a request that the system cannot be given."""
 
 
-class Options:
-    """Arguments over the settings of one section of ``jobqueue``. Each is taken once."""
-
-    def __init__(self, settings: Settings, section: str, arguments: Mapping[str, Any]) -> None:
-        self._settings = settings
-        self._section = section
-        self.unused = dict(arguments)
-        self._known = set(_OTHER_KEYS)
-
-    def take(self, name: str, parse: Callable[[Any], Any], default: Any = None) -> Any:
-        spellings = [name, *(old for old, new in ALIASES.items() if new == name)]
-        self._known.update(each.replace("_", "-") for each in spellings)
-        given = [(each, f"The argument {each}", self.unused.pop(each, None)) for each in spellings]
-        candidates = [*given, *map(self._configured, spellings)]
-        for old in {each for each, _, value in candidates if each != name and value is not None}:
-            warn(f"{old} has been renamed to {name}.", FutureWarning)
-        for _, origin, value in candidates:
-            if value is None or (len(spellings) > 1 and not value and self._any(given)):
-                continue
-            try:
-                return parse(value)
-            except (ValueError, TypeError) as error:
-                raise ConfigError(f"{origin} cannot be {value!r}. {error}") from None
-        return default
-
-    def warn_of_unknown_keys(self) -> None:
-        """Call when every option has been taken."""
-        try:
-            entries = list(self._settings.entries(f"jobqueue.{self._section}"))
-        except KeyError:
-            return
-        for key, origin in {entry.place.path[2]: entry.origin for entry in entries}.items():
-            if key not in self._known:
-                near = _SLURM_NAMES.get(key) or get_close_matches(key, self._known, 1, 0)[0]
-                text = f"{origin}: unknown key {key!r} has no effect. Did you mean {near!r}?"
-                warn(printable(text), ConfigWarning)
-
-    @staticmethod
-    def _any(given: list[tuple[str, str, Any]]) -> bool:
-        """An empty value yields to its other spelling, but an empty argument beats a setting."""
-        return any(value for *_, value in given) or all(value is None for *_, value in given)
-
-    def _configured(self, name: str) -> tuple[str, str, Any]:
-        # In a file, "name" is the job's name. As an argument it names the cluster.
-        for key in (name, "name") if name == "job_name" else (name,):
-            path = f"jobqueue.{self._section}.{key.replace('_', '-')}"
-            try:
-                origin = next(self._settings.entries(path)).origin
-                return name, f"{origin}: {path}", self._settings.written(path)
-            except (KeyError, StopIteration):
-                continue
-        return name, "", None
-
-
-def parse_request(options: Options, settings: Settings) -> Request:
+def parse_request(options: Options, settings: Settings, dialect: Dialect) -> Request:
     take = options.take
     cores, memory = take("cores", count), take("memory", parse_size)
-    if not cores or not memory:
+    if cores is None or memory is None:
         raise ValueError(
             f"Each job needs cores and memory, but {'memory' if cores else 'cores'} is not set. "
             "Give both, as in cores=8, memory='24GB'."
         )
-    flags = take("worker_extra_args", parse_worker_flags, {})
+    flags: WorkerFlags = take("worker_extra_args", parse_worker_flags, WorkerFlags())
     given = take("processes", count)
-    processes = flags.get("nworkers") or given or _balanced_processes(cores)
+    processes = flags.nworkers or given or _balanced_processes(cores)
     if processes > cores:
         raise ValueError(f"processes={processes} is more than cores={cores}. Lower it.")
-    if take("worker_command", _text, "tidemill") not in _DASK_COMMANDS:
+    if take("worker_command", text, "tidemill") not in _DASK_COMMANDS:
         raise NotImplementedError("worker_command is not supported: jobs run Tidemill's worker.")
-    job_mem = take("job_mem", lambda value: str(value).strip() or None)
-    job_cpu = take("job_cpu", count, cores)
-    directives = take("job_extra_directives", lambda value: tuple(map(_text, _lines(value))), ())
-    usable = _usable_memory(memory, job_mem, job_cpu, directives)
     declared = take("resources", parse_amounts, settings["worker.resources"])
-    resources = {**declared, **parse_amounts(flags.get("resources", {}))}
-    threads = flags.get("nthreads") or cores // processes
-    limit = flags.get("memory_limit") or usable
-    limit = min(usable // processes, int(limit * usable) if limit <= 1 else limit)
-    nodes = take("nodes", count, 1)
-    gpus = _gpus_of_a_node(directives, nodes)
-    shape = WorkerShape(threads, limit, limit * processes, resources, processes, nodes, True, gpus)
-    return Request(
+    death_timeout = take("death_timeout", parse_duration, 60.0)
+    interface, folder = take("interface", text, ""), take("local_directory", text, "")
+    request = Request(
         cores=cores,
         memory=memory,
         processes=processes,
-        nodes=nodes,
-        shape=shape,
-        walltime=take("walltime", _walltime),
-        lifetime=flags.get("lifetime", math.inf),
+        nodes=take("nodes", count, 1),
+        resources={**declared, **flags.resources},
+        walltime=take("walltime", dialect.walltime),
         queue=take("queue", _queue, ""),
-        account=take("account", _text, ""),
-        job_name=take("job_name", _text) or "tidemill-worker",
-        job_cpu=job_cpu,
-        job_mem=job_mem,
-        interface=take("interface", _text, flags.get("interface", "")),
-        death_timeout=take("death_timeout", parse_duration, flags.get("death_timeout", 60.0)),
-        local_directory=take("local_directory", _text, flags.get("local_directory", "")),
+        account=take("account", text, ""),
+        job_name=take("job_name", text) or "tidemill-worker",
+        job_cpu=take("job_cpu", count, cores),
+        job_mem=take("job_mem", lambda value: text(str(value).strip()) or None),
+        interface=interface or flags.interface,
+        death_timeout=flags.death_timeout or death_timeout,
+        local_directory=flags.local_directory or folder,
         log_directory=take("log_directory", _log_folder, ""),
-        python=take("python", _text, ""),
-        shebang=take("shebang", _text) or "#!/usr/bin/env bash",
-        prologue=take("job_script_prologue", _lines, ()),
-        epilogue=take("job_script_epilogue", _lines, ()),
-        directives=directives,
-        worker_settings=WorkerSettings.configured(settings, flags.get("preload")),
-        skip=take("job_directives_skip", _lines, ()),
+        python=take("python", text, ""),
+        shebang=take("shebang", text) or "#!/usr/bin/env bash",
+        prologue=take("job_script_prologue", lines, ()),
+        epilogue=take("job_script_epilogue", lines, ()),
+        directives=take("job_extra_directives", _directives, ()),
+        skip=take("job_directives_skip", lines, ()),
+        flags=flags,
+        worker_settings=WorkerSettings.configured(settings, flags.preload or None),
+        own={name: take(name, read) for name, read in dialect.options.items()},
     )
+    return dataclasses.replace(request, expected=dialect.expect(request))
 
 
 def user_paths() -> list[str]:
@@ -205,46 +164,6 @@ def user_paths() -> list[str]:
     return [e for e in dict.fromkeys(entries) if not e.startswith(inside) and "-packages" not in e]
 
 
-def requested_memory(job_mem: str) -> int | None:
-    """The bytes that Slurm reads in ``job_mem``, whose units are binary; None if it cannot."""
-    match = re.fullmatch(r"(\d+)\s*(?:([KMGT])i?B?)?", job_mem, re.IGNORECASE)
-    return int(match[1]) * 1024 ** (1 + "KMGT".index((match[2] or "M").upper())) if match else None
-
-
-def count(value: Any) -> int:
-    return whole_number(int(value) if isinstance(value, str) else value, "It", minimum=1)
-
-
-def switch(value: Any) -> bool:
-    text = str(value).strip().lower()
-    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise ValueError("Give true or false.")
-    return text in ("true", "yes", "on", "1")
-
-
-def _usable_memory(memory: int, job_mem: str | None, cpus: int, directives: Sequence[str]) -> int:
-    asked, source = None if job_mem is None else requested_memory(job_mem), f"job_mem={job_mem!r}"
-    if job_mem is not None and asked is None:
-        raise ValueError(f"job_mem must be a whole number with K, M, G or T, not {job_mem!r}.")
-    for directive in directives:
-        if match := re.search(r"--mem(-per-cpu)?[= ]\s*[\"']?(\w+)", directive):
-            asked, source = (requested_memory(match[2]) or 0) * (cpus if match[1] else 1), directive
-    if asked and asked < memory:
-        warn(
-            f"{source} is less than memory={format_size(memory)}, so the workers' "
-            f"limits are lowered to add up to {format_size(asked)}."
-        )
-    return min(memory, asked or memory)
-
-
-def _gpus_of_a_node(directives: Sequence[str], nodes: int) -> int:
-    text = " ".join(directives)
-    if match := re.search(r"--(?:gres[= ]\S*?gpu|gpus-per-node[= ])(?::?[\w.]+:|:)?(\d+)\b", text):
-        return int(match[1])
-    match = re.search(r"(?:--gpus[= ]|(?:^| )-G ?)(?:[\w.]+:)?(\d+)\b", text)
-    return int(match[1]) // nodes if match else 0
-
-
 def _balanced_processes(cores: int) -> int:
     """About as many processes as threads in each, and one for each core up to four."""
     if cores <= 4:
@@ -252,38 +171,16 @@ def _balanced_processes(cores: int) -> int:
     return next(n for n in range(math.isqrt(cores - 1) + 1, cores + 1) if cores % n == 0)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, (str, int, os.PathLike)):
-        raise TypeError("Give text.")
-    text = str(value)
-    if CONTROL.search(text):
-        raise ValueError("Give one line of text, without control characters.")
-    return text
+def _directives(value: Any) -> tuple[str, ...]:
+    return tuple(map(text, lines(value)))
 
 
 def _log_folder(value: Any) -> str:
-    text = _text(value)
-    if "\\" in text:
-        raise ValueError("Slurm cannot write to a path that holds a backslash.")
-    return text and os.path.abspath(os.path.expanduser(os.path.expandvars(text)))
+    path = text(value)
+    if "\\" in path:
+        raise ValueError("A job cannot write its log to a path that holds a backslash.")
+    return path and os.path.abspath(os.path.expanduser(os.path.expandvars(path)))
 
 
 def _queue(value: Any) -> str:
-    return ",".join(map(_text, value)) if isinstance(value, (list, tuple)) else _text(value)
-
-
-def _lines(value: Any) -> tuple[str, ...]:
-    if isinstance(value, Mapping):  # As YAML reads {-C geyser}.
-        value = [key if item is None else f"{key} {item}" for key, item in value.items()]
-    items = value.splitlines() if isinstance(value, str) else [v for v in value if v is not None]
-    if not all(isinstance(item, str) for item in items):
-        raise TypeError("Give a list of lines, and quote any that holds ': '.")
-    return tuple(item for item in items if item.strip() not in ("", "None", "null"))
-
-
-def _walltime(value: Any) -> str:
-    text = "" if isinstance(value, (timedelta, bool)) else str(value).strip()
-    if slurm_seconds(text) is not None or text.upper() in ("UNLIMITED", "INFINITE"):
-        return text
-    minutes, seconds = divmod(math.ceil(parse_duration(value)), 60)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    return ",".join(map(text, value)) if isinstance(value, (list, tuple)) else text(value)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tidemill.model.resources import Offer, describe_shortfall, fits
+from tidemill.model.resources import NODES, Offer, describe_shortfall, fits
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.core.entities import Constraint, Task, WorkerState
 from tidemill.scheduler.core.placement.packing import totals_of
@@ -69,7 +69,9 @@ class Supply:
         offers = self._limited(self.offers, reach, roster)
         if any(fits(needs, offer) for offer in offers):
             return None
-        live = self._limited((each.offer for each in roster.workers.values()), reach, roster)
+        # A worker knows only its own node. What a whole job has is among the pools' offers.
+        own = ({**w.offer, NODES: 1} if w.node.job else w.offer for w in roster.workers.values())
+        live = self._limited(own, reach, roster)
         if any(fits(needs, offer) for offer in live):
             return None
         fix = "start the cluster with workers that have enough"

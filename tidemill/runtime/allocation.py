@@ -1,0 +1,43 @@
+"""What a batch system has given this job on this node, and a worker's part of it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tidemill.runtime.machine import DEVICE_VARIABLES, memory_bytes
+
+# Slurm states a job's memory in one of three ways, in MiB.
+_SLURM_MEMORY = {
+    "SLURM_MEM_PER_NODE": "",
+    "SLURM_MEM_PER_CPU": "SLURM_CPUS_ON_NODE",
+    "SLURM_MEM_PER_GPU": "SLURM_GPUS_ON_NODE",
+}
+
+
+class Portion(NamedTuple):
+    """Some of the cores and devices that an allocation has on a node, by their places in it."""
+
+    cores: Sequence[int]
+    cores_in_all: int
+    devices: Sequence[int]
+
+    def confine_this_process(self) -> None:
+        allowed = sorted(os.sched_getaffinity(0))
+        if each := len(allowed) // self.cores_in_all:  # A core may have several threads.
+            os.sched_setaffinity(
+                0, [cpu for core in self.cores for cpu in allowed[core * each : (core + 1) * each]]
+            )
+        for name in os.environ.keys() & DEVICE_VARIABLES:
+            listed = os.environ[name].split(",")
+            os.environ[name] = ",".join(listed[i] for i in self.devices if i < len(listed))
+
+
+def granted_memory(variables: Mapping[str, str]) -> int | None:
+    """The bytes that the batch system names or enforces. None if it does neither."""
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    known = [memory_bytes()] if memory_bytes() < physical else []
+    for each, units in _SLURM_MEMORY.items():
+        size, count = variables.get(each, ""), variables.get(units, "") if units else "1"
+        if size.isdigit() and count.isdigit():
+            known.append(int(size) * int(count) * 2**20)
+    return min(filter(None, known), default=None)
