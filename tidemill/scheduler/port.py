@@ -69,6 +69,7 @@ class SetSupply(NamedTuple):
     members: Mapping[Hashable, Member]
     reach: Reach | None
     pool_offers: Sequence[Offer]
+    hoped_for: Sequence[Offer] = ()
 
 
 class Retire(NamedTuple):
@@ -137,7 +138,7 @@ def apply(state: SchedulerState, command: StateCommand, now: float) -> None:
         case SetSupply(offers, healthy, breakdown):
             supply = state.supply
             supply.expected, supply.members = command.expected, command.members
-            supply.reach = command.reach
+            supply.reach, supply.hoped_for = command.reach, command.hoped_for
             state.stages.divide_by(command.pool_offers)
             if (offers, breakdown, healthy) != (supply.offers, supply.breakdown, supply.healthy):
                 state.set_supply(offers, breakdown, healthy)

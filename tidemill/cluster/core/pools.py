@@ -118,6 +118,11 @@ class Pools:
             members=members,
             reach=reach if self._planner.machine_cores else None,
             pool_offers=[pool.offer for pool in pools.values() if pool.offer],
+            hoped_for=[
+                self._with_walltime(shape.worker.offer, pool_of(spec))
+                for spec, shape in shapes
+                if shape.worker and pool_of(spec) in self._given
+            ],
         )
 
     @property
@@ -142,7 +147,10 @@ class Pools:
         coming = (job for job in self._table.jobs.values() if not (job.spent or job.is_renewal))
         if not offers or any(job.seat.pool == pool and not job.workers for job in coming):
             offers = [*offers, shape.worker.offer]
-        return [{**offer, "walltime": self._table.pools[pool].walltime} for offer in offers]
+        return [self._with_walltime(offer, pool) for offer in offers]
+
+    def _with_walltime(self, offer: Offer, pool: str) -> Offer:
+        return {**offer, "walltime": self._table.pools[pool].walltime}
 
     def _describe_breakdown(self, pool: str) -> str:
         why = self._table.pools[pool].stopped

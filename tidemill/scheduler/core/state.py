@@ -435,5 +435,9 @@ class SchedulerState:
             for task in queue.tasks():
                 if task.state is QUEUED:
                     self.graph.fail(task, Failure("RuntimeError", self.supply.breakdown))
+        elif self.supply.disappointment(queue.line()[0], self.roster):
+            for task in queue.tasks():
+                if task.state is QUEUED and (refusal := self.supply.refusal(task, self.roster)):
+                    self.graph.fail(task, refusal)
         elif notice := self.supply.notice(queue.line()[0], self.roster):
             self.notices.append(notice)

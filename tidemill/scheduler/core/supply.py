@@ -29,6 +29,8 @@ class Supply:
     def __init__(self) -> None:
         # What a worker of each pool offers, or None where workers are started by hand.
         self.offers: Sequence[Offer] | None = None
+        # What batch pools' options promised. Their jobs may have turned out to have less.
+        self.hoped_for: Sequence[Offer] = ()
         # Why the cluster has given up starting workers, if it has.
         self.breakdown = ""
         self.healthy: Sequence[Offer] = ()  # The offers of the pools that it has not given up.
@@ -48,6 +50,11 @@ class Supply:
             return False
         offers = [*self.healthy, *(worker.offer for worker in roster.workers.values())]
         return not any(fits(constraint.needs, offer) for offer in offers)
+
+    def disappointment(self, task: Task, roster: Roster) -> Failure | None:
+        """The refusal of a task that was let in for what the jobs did not get after all."""
+        was_let_in = any(fits(task.options.constraint.needs, each) for each in self.hoped_for)
+        return self.refusal(task, roster) if was_let_in else None
 
     def notice(self, task: Task, roster: Roster) -> str:
         """Why a queued task waits for a worker that nobody will start, unless that was said."""
