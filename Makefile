@@ -29,6 +29,7 @@ test-install:
 # These three need root: they install Slurm, and start it in network namespaces.
 test-slurm: compiled
 	tools/mini-slurm install --mpi
+	tools/mini-slurm install --version 24.11
 	.venv/bin/pytest tests/slurm --fail-on-skip --numprocesses 6 --maxschedchunk 1 $(ARGS)
 
 demo-slurm: .venv/.core

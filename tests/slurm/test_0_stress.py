@@ -92,7 +92,7 @@ def test_no_job_runs_or_waits_behind_a_failed_gate(slurm, configure, tmp_path, m
 @both_modes
 @pytest.mark.parametrize("ending", ["interrupted", "--max-time"])
 def test_a_run_that_is_cut_short_leaves_no_job(slurm, mode, ending):
-    slurm.run("scontrol", "update", "nodename=n4", "state=drain", "reason=test")
+    slurm.admin("scontrol", "update", "nodename=n4", "state=drain", "reason=test")
     limit = ["--nodes", 4, "--max-time", 5] if ending == "--max-time" else ["--nodes", 2]
     with stress(*limit, "--job-duration", 2, *mode) as process:
         if ending == "interrupted":
@@ -102,8 +102,7 @@ def test_a_run_that_is_cut_short_leaves_no_job(slurm, mode, ending):
     assert not slurm.jobs("-t", "pending,running")
 
 
-def test_cloud_nodes_that_slurm_hides_have_a_shape(idle_slurm, monkeypatch):
-    monkeypatch.setenv("MINI_SLURM_EXTRA_CONF", "PrivateData=jobs")
-    idle_slurm.up("--nodes", 2, "--cpus", 3, "--elastic")
+def test_cloud_nodes_that_slurm_hides_have_a_shape(idle_slurm):
+    idle_slurm.up("--nodes", 2, "--cpus", 3, "--elastic", "--conf", "PrivateData=jobs")
     figures = run("--nodes", 2, "--direct", "--max-time", 5)
     assert (figures["slots"], figures["peak_nodes"]) == (3, 2)

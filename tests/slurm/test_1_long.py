@@ -1,7 +1,6 @@
 """The tests that take minutes. They come first, so that the others run beside them."""
 
 import os
-import signal
 import time
 
 import psutil
@@ -70,7 +69,8 @@ def test_32_elastic_nodes_come_and_go(idle_slurm, gate, processes_per_job):
 
 
 def cut_off(slurm, node, state):
-    slurm.run("ip", "-n", f"{os.environ['MINI_SLURM_LOGIN_IFACE']}-ctl", "link", "set", node, state)
+    switch = f"{os.environ['MINI_SLURM_LOGIN_IFACE']}-ctl"
+    slurm.admin("ip", "-n", switch, "link", "set", node, state)
 
 
 def crash(slurm, node, job):
@@ -94,8 +94,7 @@ def cancel(slurm, node, job):
 
 
 def restart_the_controller(slurm, node, job):
-    with open(f"{slurm.folder}/run/ctl.pid") as file:
-        os.kill(int(file.read()), signal.SIGTERM)
+    slurm.admin("scontrol", "shutdown", "slurmctld")
     time.sleep(12)  # Longer than Slurm's commands keep trying.
     slurm.up()
 

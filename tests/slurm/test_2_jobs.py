@@ -204,9 +204,8 @@ def test_close_waits_for_an_sbatch_in_flight(slurm):
     ("options", "site", "largest"),
     [({"max_pending": 5}, "", 5), ({"max_array_size": 8}, "", 8), ({}, "MaxArraySize=8", 8)],
 )
-def test_site_limits(idle_slurm, monkeypatch, options, site, largest):
-    monkeypatch.setenv("MINI_SLURM_EXTRA_CONF", site)
-    slurm = idle_slurm.up("--cpus", 5)
+def test_site_limits(idle_slurm, options, site, largest):
+    slurm = idle_slurm.up("--cpus", 5, *(["--conf", site] if site else []))
     submissions = slurm.wrap("sbatch")
     with slurm.cluster(death_timeout=200, **options) as cluster, Client(cluster) as client:
         cluster.scale(20)
@@ -377,6 +376,7 @@ def test_steps_start_beside_the_programs_own_or_say_why_not(slurm, tmp_path, lau
     assert Path("out").read_text() in ("", notice * (jobs > 2))
 
 
+@pytest.mark.also_on_old_slurm
 def test_an_existing_allocation_is_used_instead_of_submitting(slurm, tmp_path):
     source = """
         import socket

@@ -14,6 +14,7 @@ from tidemill import Client
 pytestmark = pytest.mark.timeout(300)
 
 
+@pytest.mark.also_on_old_slurm
 def test_the_example_pipeline(slurm):
     output = slurm.run(sys.executable, ROOT / "examples" / "mpi_pipeline.py")
     assert "3.141592653590 from 4 ranks; 3.141592 by the series, on ['n1', 'n2']" in output

@@ -21,7 +21,7 @@ def test_the_jobs_page_has_slurms_states_reasons_and_time_left(slurm, tmp_path):
         wait_until(lambda: states() == {"default": "RUNNING ", "held": "PENDING JobHeldUser"})
         assert sorted(job["id"] for job in jobs.values()) == sorted(slurm.jobs())
         assert 300 < jobs["default"]["left"] <= 600 and jobs["held"]["left"] is None
-        slurm.run("scontrol", "update", f"JobId={jobs['default']['id']}", "TimeLimit=60")
+        slurm.admin("scontrol", "update", f"JobId={jobs['default']['id']}", "TimeLimit=60")
         wait_until(lambda: 3300 < look()["default"]["left"] <= 3600)
         first = jobs["default"]["id"]
         cluster.scale(0)
