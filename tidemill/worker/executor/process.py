@@ -20,6 +20,7 @@ from tidemill.protocol.wire.blocking import receive_one
 from tidemill.runtime.patches import Patch
 from tidemill.worker.executor.runner import WorkerRunner
 from tidemill.worker.shared.cells import MARKER, map_cells, marker_of
+from tidemill.worker.shared.devices import hiding
 from tidemill.worker.task import signals, streams
 from tidemill.worker.task.context import WorkerContext, own_process
 
@@ -117,7 +118,7 @@ def _outlast_sigterm(runner: WorkerRunner) -> None:
 
 def _prepare_for_tasks(info: WorkerInfo) -> None:
     if "gpus" in info.resources:  # They are handed out, so a task that asked for none gets none.
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ.update(hiding(os.environ))
     if info.nthreads == 1:
         os.environ[MARKER] = marker_of(info.address, 0)
 

@@ -15,7 +15,7 @@ from tidemill.worker.task.context import current, get_worker
 
 
 def needs_own_process(function: Any, grant: Grant) -> bool:
-    """A process reads CUDA_VISIBLE_DEVICES once, and its threads share one environment and fate."""
+    """A process looks for its devices once, and its threads share one environment and fate."""
     if grant.ranks or _launches_itself(function):
         return False
     is_crowded = get_worker().nthreads > 1 and (grant.cores > 1 or grant.walltime > 0)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from tidemill.protocol.messages import Grant
 from tidemill.runtime.scratch import restore_folder
+from tidemill.worker.shared.devices import showing
 from tidemill.worker.shared.environment import HASH_SEED, with_hash_seed
 from tidemill.worker.task.context import WorkerContext
 
@@ -73,5 +74,5 @@ def environment_of(grant: Grant | None) -> dict[str, str]:
         share = grant.shares[0]
         variables["TIDEMILL_TASK_CORES"] = ",".join(map(str, share.cores))
         if devices := list(itertools.chain.from_iterable(share.devices)):
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(devices))
+            variables.update(showing(list(dict.fromkeys(devices)), os.environ))
     return variables

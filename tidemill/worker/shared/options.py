@@ -9,7 +9,7 @@ from tidemill.config.units import parse_size
 from tidemill.model.arguments import whole_number
 from tidemill.model.resources import parse_amounts
 from tidemill.model.shape import WorkerShape
-from tidemill.runtime.machine import core_count, memory_bytes, visible_devices
+from tidemill.runtime.machine import core_count, is_denied_devices, memory_bytes, visible_devices
 
 # Options of dask's workers that mean nothing here, and those that would have mattered.
 HARMLESS = (
@@ -43,21 +43,39 @@ UNSUPPORTED = (
     "data",
     "contact_address",
 )
+_IN_A_JOB = (
+    "SLURM_JOB_ID",
+    "PBS_JOBID",
+    "LSB_JOBID",
+    "SGE_JOB_SPOOL_DIR",
+    "_CONDOR_JOB_AD",
+    "FLUX_JOB_ID",
+)
 
 
 def worker_shape(
-    settings: Settings, nthreads: Any, memory_limit: Any, resources: Any
+    settings: Settings,
+    nthreads: Any,
+    memory_limit: Any,
+    resources: Any,
+    environment: Mapping[str, str] = os.environ,
 ) -> WorkerShape:
     threads = whole_number(nthreads, "The number of threads", 1) if nthreads else core_count()
     declared = parse_amounts(settings["worker.resources"] if resources is None else resources)
-    limit, found = _memory_limit(memory_limit, threads), len(visible_devices(os.environ))
+    if is_denied_devices(environment) and any(name in environment for name in _IN_A_JOB):
+        # Whatever devices the machine has belong to other jobs.
+        declared = {name: amount for name, amount in declared.items() if name != "gpus"}
+    limit, found = _memory_limit(memory_limit, threads), len(visible_devices(environment))
     return WorkerShape(threads, limit, memory_bytes(), declared, found_gpus=found)
 
 
 def shape_from_options(options: Mapping[str, Any], settings: Settings | None = None) -> WorkerShape:
     """What a worker that is built with these keyword arguments will be like."""
     memory_limit, resources = options.get("memory_limit", "auto"), options.get("resources")
-    return worker_shape(settings or load(), options.get("nthreads"), memory_limit, resources)
+    own = {name: str(value) for name, value in (options.get("env") or {}).items()}
+    return worker_shape(
+        settings or load(), options.get("nthreads"), memory_limit, resources, {**os.environ, **own}
+    )
 
 
 def parse_resource_pairs(text: str | None) -> dict[str, str] | None:

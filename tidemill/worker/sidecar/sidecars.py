@@ -46,6 +46,7 @@ from tidemill.protocol.messages import (
 )
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.storage.filesystem import remove
+from tidemill.runtime.machine import RUNTIME_VARIABLES
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import await_eviction, note_child, waiting_for_child
 from tidemill.worker.shared.cells import MARKER, SIDECAR
@@ -143,7 +144,7 @@ class Sidecars:
             try:
                 while True:
                     setup = self._current_setup()
-                    kind = (setup, grant.cores, own.get("CUDA_VISIBLE_DEVICES"))
+                    kind = (setup, grant.cores, [*map(own.get, RUNTIME_VARIABLES)])
                     if timed := self._attempt(me, self._take(kind, task), setup, task):
                         return timed
             except ProtocolError:  # An OSError too, but no fault of the task's.

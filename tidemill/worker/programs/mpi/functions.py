@@ -22,7 +22,7 @@ from tidemill.protocol.messages import Grant
 from tidemill.protocol.storage.blobs import creating
 from tidemill.protocol.storage.filesystem import remove
 from tidemill.worker.programs import workspace
-from tidemill.worker.programs.mpi import launch
+from tidemill.worker.programs.mpi import launch, libraries
 from tidemill.worker.task import forks
 from tidemill.worker.task.context import current, get_worker
 
@@ -41,7 +41,7 @@ def call_on_ranks(grant: Grant, function: Callable[..., Any], args: Any, kwargs:
         file_tracker.is_to_ranks = False
         argv = [sys.executable, "-c", _PROGRAM, folder, str(grant.ranks)]
         env = {**os.environ, **workspace.environment_of(grant), **current.slot.marker}
-        ended = launch.run(grant, argv, argv, os.getcwd(), env, None, None)
+        ended = launch.run(grant, argv, argv, os.getcwd(), env, None, None, libraries.of_mpi4py())
         _raise_first_failure(folder, grant.ranks)
         stdout, stderr = (each.decode(errors="replace") for each in ended[1:])
         if ended.returncode:

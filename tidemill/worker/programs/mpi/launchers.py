@@ -1,127 +1,80 @@
-"""Which launcher suits a program, and how it is called."""
+"""Which launcher suits a program and its job."""
 
-import functools
 import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tidemill.protocol.messages import Grant
+from tidemill.worker.programs.mpi import container, libraries, mpiexec, srun
+from tidemill.worker.programs.mpi.libraries import Library
 
-_ASK_SECONDS = 30
-_PLUGINS = {"openmpi": "pmix", "mpich": "pmi2"}
-# What the step that runs this worker has set for itself, which a new step must not inherit.
+# What the step that runs this worker has set for itself, which a new step must not inherit. The
+# site's settings for MPI begin alike, and stay.
 _OF_OUR_STEP = re.compile(
-    r"SLURM_(?!CONF|JOB_?ID|JOB_NODELIST|JOB_NUM_NODES|CLUSTER|JWT|MPI_TYPE|NETWORK)|SRUN_CPUS|PMIX?_(?!MCA)|OMPI_COMM"
+    r"SLURM_(?!CONF|JOB_?ID|JOB_NODELIST|JOB_NUM_NODES|CLUSTER|JWT|MPI_TYPE|NETWORK"
+    r"|PMIX_(DIRECT|FENCE|TIMEOUT|TMPDIR))|SRUN_CPUS|OMPI_COMM|PMIX_(?!MCA|INSTALL_PREFIX)"
+    r"|PMI_(FD|ID|JOBID|RANK|SIZE|LOCAL_|UNIVERSE|SPAWNED|KVS|(CONTROL_)?PORT|SHARED_SECRET)"
+    r"|PALS_(LOCAL_)?RANKID|ALPS_APP_PE"
 )
+# Each would pin every task's ranks to the node's first cores. The ranks pin themselves instead.
+_NO_PINNING = {"I_MPI_PIN": "off", "MV2_ENABLE_AFFINITY": "0", "MVP_ENABLE_AFFINITY": "0"}
+# The jobs in which mpiexec finds a way of its own to the other nodes.
+_KNOWN_TO_MPIEXEC = ("PBS_NODEFILE", "LSB_MCPU_HOSTS", "PE_HOSTFILE")
 
 
 class MpiLauncher(NamedTuple):
     argv: list[str]
     env: dict[str, str]
-
-
-def family_of(program: str, directory: str, env: Mapping[str, str]) -> str:
-    """ "openmpi" or "mpich" if the program is linked to one of them, and else nothing."""
-    path = (
-        os.path.join(directory, program)
-        if "/" in program
-        else shutil.which(program, path=env.get("PATH"))
-    )
-    if not path or not os.path.isfile(path) or not shutil.which("ldd"):
-        return ""
-    libraries = _output_of("ldd", path, changed=os.path.getmtime(path))
-    if re.search(r"libmpi\.so\.[2-9]\d|libopen-pal", libraries):
-        return "openmpi"
-    # MPICH can be built to speak PMIx, and then works with any launcher.
-    return (
-        "mpich"
-        if re.search(r"libmpich|libmpi\.so\.12", libraries) and "libpmix" not in libraries
-        else ""
-    )
+    is_srun: bool
 
 
 def choose(
-    choice: str, grant: Grant, family: str, env: Mapping[str, str], hostfile: str
+    choice: str, grant: Grant, library: Library, env: Mapping[str, str], hostfile: str
 ) -> MpiLauncher:
     """``choice`` is "auto", "srun", or the command of an mpiexec, each perhaps with options."""
-    words, env = shlex.split(choice), {k: v for k, v in env.items() if not _OF_OUR_STEP.match(k)}
-    mpiexec = _find_mpiexec(family, env)
+    env = {**{k: v for k, v in env.items() if not _OF_OUR_STEP.match(k)}, **_NO_PINNING}
+    env.pop("HYDRA_BINDING", None)
+    words, found = shlex.split(choice), mpiexec.find(library, env)
     if words == ["auto"]:
-        use_srun = "SLURM_JOB_ID" in env and (len(grant.shares) > 1 or not mpiexec)
-        if not use_srun and not mpiexec:
-            raise RuntimeError(
-                "An MPI task needs mpiexec, and the worker found none on its PATH. Install MPI, "
-                "load its module in job_script_prologue, or set worker.mpi-launcher."
-            )
-        words = ["srun" if use_srun else mpiexec]
-    if os.path.basename(words[0]) == "srun":
-        return _srun(words, grant, family or _family_of_mpiexec(mpiexec), env, hostfile)
-    return _mpiexec(words, grant, env)
+        words = [_automatic(grant, library, found, env)]
+    if os.path.basename(words[0]) != "srun":
+        return MpiLauncher(*mpiexec.command(words, grant, env), is_srun=False)
+    if not shutil.which(words[0], path=env.get("PATH")):
+        raise _unreachable(f"the worker found no {words[0]}", "Put it on the worker's PATH")
+    likely = mpiexec.library_of(found)
+    return MpiLauncher(*srun.command(words, grant, library, likely, env, hostfile), is_srun=True)
 
 
-def _srun(
-    words: list[str], grant: Grant, family: str, env: dict[str, str], hostfile: str
-) -> MpiLauncher:
-    with open(hostfile, "w") as file:
-        file.writelines(f"{share.host}\n" * share.ranks for share in grant.shares)
-    # The pilot's own step holds the whole job, and Tidemill has shared that out already.
-    options = ["--overlap", "--whole", "--mem=0", "--cpu-bind=none", "--kill-on-bad-exit=1"]
-    options += ["--distribution=arbitrary", f"--ntasks={grant.ranks}", "--export=ALL"]
-    is_chosen = "SLURM_MPI_TYPE" in env or any(word.startswith("--mpi") for word in words)
-    if not is_chosen and (plugin := _PLUGINS.get(family, "pmix")) in _output_of(
-        words[0], "--mpi=list"
-    ):
-        options.append(f"--mpi={plugin}")
-    return MpiLauncher([words[0], *options, *words[1:]], {**env, "SLURM_HOSTFILE": hostfile})
-
-
-def _mpiexec(words: list[str], grant: Grant, env: dict[str, str]) -> MpiLauncher:
-    family, options = _family_of_mpiexec(words[0]), ["-n", str(grant.ranks)]
-    if len(grant.shares) > 1:
-        hosts = ",".join(f"{share.host}:{share.ranks}" for share in grant.shares)
-        options += ["--host" if family == "openmpi" else "-hosts", hosts]
-        slurm = {
-            k: v
-            for k, v in os.environ.items()
-            if re.match(r"SLURM_(NODELIST|TASKS_PER|JOB_CPUS)", k)
-        }
-        env = {**env, **slurm, "SLURM_OVERLAP": "1", "SLURM_WHOLE": "1", "SLURM_MEM_PER_NODE": "0"}
-    else:  # It would take the whole job for its own.
-        env = {name: value for name, value in env.items() if not name.startswith("SLURM_")}
-    if family == "openmpi":
-        options += ["--bind-to", "none", "--oversubscribe"]
-        options += ["--allow-run-as-root"] * (os.geteuid() == 0)
-    return MpiLauncher([words[0], *options, *words[1:]], env)
-
-
-def _find_mpiexec(family: str, env: Mapping[str, str]) -> str:
-    names = ["mpiexec", "mpirun", *([f"mpiexec.{family}"] if family else [])]
-    found = [path for name in names if (path := shutil.which(name, path=env.get("PATH")))]
-    suitable = (path for path in found if not family or _family_of_mpiexec(path) in (family, ""))
-    return next(suitable, found[0] if found else "")
-
-
-def _family_of_mpiexec(path: str) -> str:
-    version = _output_of(path, "--version") if path else ""
-    if re.search(r"Open ?MPI|OpenRTE|open-mpi", version):
-        return "openmpi"
-    return "mpich" if re.search(r"HYDRA|MPICH|Intel", version) else ""
-
-
-@functools.lru_cache(maxsize=256)
-def _output_of(*command: str, changed: float = 0.0) -> str:
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=_ASK_SECONDS,
+def _automatic(grant: Grant, library: Library, found: str, env: Mapping[str, str]) -> str:
+    spans_nodes = len(grant.shares) > 1
+    # A Flux instance may itself run in a Slurm job, whose nodes are then not ours to use.
+    if "SLURM_JOB_ID" in env and "FLUX_JOB_ID" not in env:
+        is_suitable = found and library != libraries.CRAY and mpiexec.suits(found, library)
+        has_srun = shutil.which("srun", path=env.get("PATH"))
+        if spans_nodes or (has_srun and not is_suitable):
+            return "srun"
+    if spans_nodes and not any(name in env for name in _KNOWN_TO_MPIEXEC):
+        raise _unreachable(
+            "the worker sees no job of Slurm, PBS, LSF or Grid Engine to start them through",
+            "Set worker.mpi-launcher to an mpiexec that can reach the other nodes",
         )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout + done.stderr
+    if not found:
+        raise RuntimeError(
+            "An MPI task needs mpiexec, and the worker found none on its PATH. Install MPI, "
+            "load its module in job_script_prologue, or set worker.mpi-launcher."
+        )
+    return found
+
+
+def _unreachable(cause: str, fix: str) -> RuntimeError:
+    text = f"The task's ranks cannot be started, because {cause}. {fix}."
+    if wrapper := container.wrapper():
+        text += (
+            f" If python={wrapper!r} is a container, it must keep the job's variables and hold the "
+            "batch system's commands, such as srun: bind them into it, with their libraries, "
+            "settings and sockets."
+        )
+    return RuntimeError(f"{text} Ranks that fit on one node need only mpiexec.")

@@ -12,14 +12,11 @@ NO_WORLD = 213
 NO_WORLD_TEXT = "tidemill: this rank has no MPI world"
 # Goes before each of the program's words, since a launcher takes ":" and some options for its own.
 SHIELD = "_"
-_RANKS = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "ALPS_APP_PE")
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
-# How each family of MPI libraries learns its place. Without that, it makes a world of its own.
-_NEEDS = {"openmpi": _RANKS[:2], "mpich": _RANKS[2:]}
 
 
-def _rank(ranks: int, family: str) -> int:
-    names = [name for name in _NEEDS.get(family, _RANKS) if name in os.environ]
+def _rank(ranks: int, variables: list[str]) -> int:
+    names = [name for name in variables if name in os.environ]
     sizes = {int(os.environ[name]) for name in _SIZES if name in os.environ}
     if ranks > 1 and (not names or sizes - {ranks}):
         print(NO_WORLD_TEXT, file=sys.stderr)
@@ -27,17 +24,35 @@ def _rank(ranks: int, family: str) -> int:
     return int(os.environ[names[0]]) if ranks > 1 else 0
 
 
-def main(plan: str, *shielded: str) -> None:
-    """The first word is the task's PATH. The launcher has had another, and may have added to it."""
-    each, family, shares = json.loads(plan)
-    os.environ["PATH"], *argv = (word.removeprefix(SHIELD) for word in shielded)
-    rank = _rank(sum(share[1] for share in shares), family)
+def _take_variables_from_outside(own: list[str]) -> None:
+    """Those that a wrapper has dropped, and the task's own even if it has changed them."""
+    for entry in sys.stdin.buffer.read().split(b"\0"):
+        name, _, value = os.fsdecode(entry).partition("=")
+        if name and (name in own or name not in os.environ):
+            os.environ[name] = value
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
+def main(text: str, *shielded: str) -> None:
+    """The first words are the task's folder and PATH. The launcher may have had others."""
+    plan = json.loads(text)
+    folder, path, *argv = (word.removeprefix(SHIELD) for word in shielded)
+    if plan["own_variables"] is not None:
+        _take_variables_from_outside(plan["own_variables"])
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            sys.exit(f"A rank cannot enter {folder}: {error.strerror}. Bind it in the container.")
+    os.environ.update(plan["variables"], PATH=path)
+    each, shares = plan["cores"], plan["shares"]
+    rank = _rank(sum(share[1] for share in shares), plan["rank_variables"])
     for _, ranks, of_cores, all_cores, devices in shares:
         if rank < ranks:
             cores = all_cores[rank * each : (rank + 1) * each]
             os.environ["TIDEMILL_TASK_CORES"] = ",".join(map(str, cores))
             if devices[rank]:
-                os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices[rank])
+                _show(devices[rank], *plan["device_variables"])
             _pin(cores, of_cores)
             break
         rank -= ranks
@@ -48,6 +63,11 @@ def main(plan: str, *shielded: str) -> None:
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def _show(devices: list[str], named: list[str], counted: list[str]) -> None:
+    os.environ.update(dict.fromkeys(named, ",".join(devices)))
+    os.environ.update(dict.fromkeys(counted, ",".join(map(str, range(len(devices))))))
 
 
 def _pin(cores: list[int], of_cores: float) -> None:
