@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -54,10 +55,49 @@ def test_repeated_key_warns_and_the_last_wins(write):
         assert config.get("jobqueue.slurm.queue") == "b"
 
 
-def test_bad_value_names_the_variable(monkeypatch):
+def test_bad_value_names_the_variable_and_the_next_source_applies(write, monkeypatch):
+    write("distributed.adaptive.minimum: 2", USER_FILE)
     monkeypatch.setenv("DASK_DISTRIBUTED__ADAPTIVE__MINIMUM", "few")
-    with pytest.raises(ConfigError, match=r"^\$DASK_DISTRIBUTED__ADAPTIVE__MINIMUM: adaptive.min"):
+    with pytest.warns(ConfigWarning, match=r"^\$DASK_DISTRIBUTED__ADAPTIVE__MINIMUM: adaptive.min"):
+        assert load()["adaptive.minimum"] == 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "distributed.worker.memory.terminate: 1.5",
+        "distributed.scheduler.allowed-failures: .inf",
+        "distributed.adaptive.interval: 0s",
+        "distributed.comm.timeouts.connect: null",
+        "distributed.dashboard.link: '{env[USER]}/{port}'",
+        "distributed.nanny.environ: {PATH: [a, b]}",
+        "distributed.worker.resources: {GPU: {kind: a100}}",
+        "distributed.worker.memory: false",
+        "jobqueue.pbs: unused",
+    ],
+)
+def test_a_sites_value_that_cannot_be_used_only_warns(write, line):
+    write(f"{line}\ndistributed.adaptive.minimum: 2", "etc/dask/site.yaml")
+    with pytest.warns(ConfigWarning, match="site.yaml, line 1: .* it has no effect") as caught:
+        assert load()["adaptive.minimum"] == 2
+    assert len(caught) == 1
+    write("", "etc/dask/site.yaml")
+    write(line)
+    with pytest.raises(ConfigError, match=r"tidemill\.yaml, line 1"):
         load()
+
+
+def test_a_bad_value_that_the_user_overrides_is_not_mentioned(write):
+    write("distributed.worker.memory.terminate: 1.5", "etc/dask/site.yaml")
+    write("worker.memory.terminate: 0.9")
+    assert load()["worker.memory.terminate"] == 0.9
+
+
+def test_an_unsafe_file_that_the_user_cannot_mend_is_left_out(write, monkeypatch):
+    write("distributed.adaptive.minimum: 2", "etc/dask/site.yaml").chmod(0o666)
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    with pytest.warns(ConfigWarning, match="anyone can write this file"):
+        assert load()["adaptive.minimum"] == 0
 
 
 def beside_dask(statements):

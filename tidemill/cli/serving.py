@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import resource
 from collections.abc import Iterator
 
 import click
@@ -23,7 +22,3 @@ def one_line_errors() -> Iterator[None]:
 
 def prepare_to_serve() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    # Each slot of each worker is a connection.
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -10,7 +10,7 @@ from typing import Any
 from tidemill.config.dask_keys import UNUSED_DISTRIBUTED_KEYS
 from tidemill.config.entries import Entry, Layer, contradictions, flatten, settle
 from tidemill.config.environment import variable_entries, variables
-from tidemill.config.errors import ConfigWarning
+from tidemill.config.errors import ConfigError, ConfigWarning
 from tidemill.config.files import find_files, read_trusted
 from tidemill.config.keys import Place, Role
 
@@ -19,7 +19,7 @@ _SET = "dask.config.set"
 
 def dask_layers() -> list[Layer]:
     """Read dask's files, its variables, and changes made in this process, the weakest first."""
-    layers = [_parse(read_trusted(path), path) for path in _files()]
+    layers = list(map(_read, _files()))
     layers.append(_select(_variable_entries()))
     live = sys.modules.get("dask.config")
     if hasattr(live, "config") and hasattr(live, "defaults"):
@@ -37,6 +37,16 @@ def _files() -> list[str]:
     paths = find_files(locations, (".yaml", ".yml", ".json"))
     # dask passes over what it cannot open, so such files are not part of the user's settings.
     return [path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
+
+
+def _read(path: str) -> Layer:
+    try:
+        text = read_trusted(path)
+    except ConfigError as error:
+        if os.lstat(path).st_uid == os.geteuid():
+            raise
+        return Layer((), (ConfigWarning(f"{error} Until then it has no effect."),))
+    return _parse(text, path)
 
 
 @lru_cache(maxsize=64)
@@ -68,7 +78,19 @@ def _select(entries: Iterable[Entry]) -> Layer:
                 f"configuration it belongs under 'distributed', as 'distributed.{place.key}'."
             )
             misplaced.setdefault(place.path[0], warning)
-    return Layer(settle(kept), tuple(misplaced.values()))
+    entries, unusable = _usable(kept)
+    return Layer(entries, (*misplaced.values(), *unusable))
+
+
+def _usable(entries: Iterable[Entry]) -> Layer:
+    """Leave out values of the wrong shape, with which dask runs until it needs them."""
+    kept, warnings = list[Entry](), []
+    for entry in entries:
+        try:
+            kept += settle([entry])
+        except ConfigError as error:
+            warnings.append(ConfigWarning(f"{error} Until then it has no effect."))
+    return Layer(settle(kept), tuple(warnings))
 
 
 def _concerns_clusters(place: Place) -> bool:
@@ -93,7 +115,7 @@ def _changes(
             continue
         if path not in written or not _was_read_from(entry.value, written[path]):
             changed.append(entry._replace(replaces=entry.is_empty_mapping))
-    return Layer(settle(changed))
+    return _usable(changed)
 
 
 def _cluster_entries(config: Mapping[str, Any]) -> list[Entry]:

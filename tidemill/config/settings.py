@@ -9,7 +9,7 @@ from tidemill.config import files
 from tidemill.config.dask_layers import dask_layers
 from tidemill.config.entries import Entry
 from tidemill.config.environment import environment_layer
-from tidemill.config.errors import ConfigError
+from tidemill.config.errors import ConfigError, ConfigWarning
 from tidemill.config.files import default_layer, file_layers
 from tidemill.config.forms import Form
 from tidemill.config.keys import locate
@@ -19,6 +19,12 @@ from tidemill.config.text import quote
 
 _Node: TypeAlias = "Entry | dict[str, _Node]"
 _REQUIRED: Any = object()
+
+
+class _BadEntry(ConfigError):
+    def __init__(self, message: str, entry: Entry) -> None:
+        super().__init__(message)
+        self.entry = entry
 
 
 class Settings:
@@ -71,18 +77,26 @@ class Settings:
 
 def load() -> Settings:
     """Take a snapshot of all layers. Raises ConfigError if a source or a value is bad."""
-    layers = [
-        default_layer(),
-        *dask_layers(),
-        *file_layers(),
-        environment_layer(),
-        override_layer(),
-    ]
+    dasks = dask_layers()
+    layers = [default_layer(), *dasks, *file_layers(), environment_layer(), override_layer()]
     for layer in layers:
         for warning in layer.warnings:
-            # Attributed to this line, so that Python shows it once however many callers load.
-            warnings.warn(warning, stacklevel=1)
-    return Settings(entry for layer in layers for entry in layer.entries)
+            _warn(warning)
+    entries = [entry for layer in layers for entry in layer.entries]
+    while True:
+        try:
+            return Settings(entries)
+        except _BadEntry as error:
+            # dask looks at a value only when it needs it, and a site may have set this one.
+            if not any(error.entry is each for layer in dasks for each in layer.entries):
+                raise ConfigError(str(error)) from None
+            _warn(ConfigWarning(f"{error} Until then it has no effect."))
+            entries = [each for each in entries if each is not error.entry]
+
+
+def _warn(warning: Warning) -> None:
+    # Attributed to this line, so that Python shows it once however many callers load.
+    warnings.warn(warning, stacklevel=1)
 
 
 def load_site() -> Settings:
@@ -169,7 +183,10 @@ def _parse_node(key: str, form: Form, node: _Node) -> Any:
             if _unwrap(child) is not None
         }
     as_typed = form.verbatim and node.text is not None and node.value is not None
-    return _parse(f"{node.origin}: {key}", form, node.text if as_typed else node.value)
+    try:
+        return _parse(f"{node.origin}: {key}", form, node.text if as_typed else node.value)
+    except ConfigError as error:
+        raise _BadEntry(str(error), node) from None
 
 
 def _parse(subject: str, form: Form, value: object) -> Any:

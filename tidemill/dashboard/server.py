@@ -43,10 +43,14 @@ class Dashboard:
                 {**os.environ, "scheme": "http", "host": host, "port": self.port}
             )
         except (KeyError, IndexError, ValueError) as error:
-            raise ValueError(
-                f"The setting dashboard.link, {template!r}, cannot be filled in ({error!r}). "
-                "It may use {scheme}, {host}, {port} and environment variables that are set."
-            ) from None
+            # A site's link for JupyterHub is in effect in a plain login too.
+            logger.warning(
+                "The setting dashboard.link, %r, cannot be filled in (%s), so the link is a direct "
+                "one. It may use {scheme}, {host}, {port} and environment variables that are set.",
+                template,
+                f"${error.args[0]} is not set" if isinstance(error, KeyError) else error,
+            )
+            self._link = link = f"http://{host}:{self.port}/status"
         return f"{link}{'&' if '?' in link else '?'}token={self._token}"
 
     async def close(self) -> None:

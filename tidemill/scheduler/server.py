@@ -13,7 +13,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, assert_never
 
 from tidemill.config.settings import load
-from tidemill.config.units import Duration
+from tidemill.config.units import Duration, format_size
 from tidemill.dashboard.feed import Feed
 from tidemill.dashboard.server import Dashboard
 from tidemill.model.arguments import check_foreign_options
@@ -26,10 +26,13 @@ from tidemill.protocol.connections.hello import (
     NodeHello,
     SlotHello,
 )
+from tidemill.protocol.connections.node import WorkerRefused
 from tidemill.protocol.connections.store import GetBlob, PutBlob, RelayBlob
 from tidemill.protocol.storage.file_service import serve_files
+from tidemill.protocol.storage.in_memory import NOTABLE_SHARE, FolderMeter, is_in_memory
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.storage.transfer import Conversation
+from tidemill.protocol.wire import open_files
 from tidemill.protocol.wire.address import (
     LOOPBACK,
     candidate_hosts,
@@ -42,8 +45,9 @@ from tidemill.protocol.wire.address import (
 from tidemill.protocol.wire.channel import Channel, LocalChannel, Receiver
 from tidemill.protocol.wire.connection_file import ConnectionFiles
 from tidemill.protocol.wire.handshake import Credentials
-from tidemill.protocol.wire.network import Listener
+from tidemill.protocol.wire.network import SPARE_FILES, Listener
 from tidemill.protocol.wire.tls import make_identity
+from tidemill.runtime.machine import memory_bytes
 from tidemill.runtime.server import Server
 from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS
 from tidemill.scheduler.core.entities import Task, WorkerState
@@ -63,6 +67,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("tidemill.scheduler")
 
 _HEARTBEAT_SECONDS = 5.0
+_STORE_LOOK_SECONDS = 1.0
 _HARMLESS = (
     "loop",
     "delete_interval",
@@ -307,8 +312,7 @@ class Scheduler(Server):
         settings = self._settings
         if self._run_directory is not None:
             await _to_the_end(asyncio.to_thread(self._run_directory.open))
-        parent = settings["scheduler.spill-directory"] or settings["temporary-directory"]
-        store = Store("scheduler", parent, self._credentials)
+        store = self._open_store()
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
         self._running_driver = driver = SchedulerDriver(
             self._state, store, heartbeat, settings["worker.output-rate"], self._close_soon
@@ -332,6 +336,34 @@ class Scheduler(Server):
         self._files = ConnectionFiles(addresses, self._credentials, self._scheduler_files)
         if self._worker_ttl:
             driver.background.repeat(self._give_up_silent_nodes, driver.break_down)
+        if is_in_memory(store.folder):
+            driver.background.spawn(self._warn_of_store_in_memory(store.folder))
+
+    def _open_store(self) -> Store:
+        chosen = self._settings["scheduler.spill-directory"]
+        shared = self._settings["temporary-directory"]
+        try:
+            return Store("scheduler", chosen or shared, self._credentials)
+        except OSError as error:
+            if chosen or not shared:
+                raise
+            # Sites set it to a disk that only the compute nodes have.
+            logger.warning(
+                "The scheduler cannot use temporary-directory, %s (%s), and uses the system's. "
+                "Set scheduler.spill-directory to give it a folder of its own.",
+                shared,
+                os.strerror(error.errno or 0),
+            )
+            return Store("scheduler", None, self._credentials)
+
+    async def _warn_of_store_in_memory(self, folder: str) -> None:
+        meter, stored = FolderMeter(folder, _STORE_LOOK_SECONDS), 0
+        while stored < NOTABLE_SHARE * memory_bytes():
+            stored = await meter.next_size()
+        self._driver.notify(
+            f"The scheduler keeps {format_size(stored)} of values in {os.path.dirname(folder)}, "
+            "which is in memory. Set scheduler.spill-directory to a folder on a disk."
+        )
 
     async def _close(self) -> None:
         if recorder := self._recorder:
@@ -400,6 +432,10 @@ class Scheduler(Server):
             case SlotHello(info, slot):
                 if info.node not in self._state.nodes:  # It went while the worker was starting.
                     return None
+                # Sooner than the listener would stop, so that clients and values still get through.
+                if open_files.make_room() < 2 * SPARE_FILES:
+                    self._refuse_for_files(self._nodes[info.node], info.address)
+                    return None
                 return self._nodes[info.node].admit_slot(channel, info, slot)
             case FilesHello():
                 conversation = Conversation(channel)
@@ -409,6 +445,13 @@ class Scheduler(Server):
                 return self._driver.store.serve(channel, hello)
             case _:
                 assert_never(hello)
+
+    def _refuse_for_files(self, session: NodeSession, worker: str) -> None:
+        shortage = open_files.describe_shortage(
+            "The scheduler", "use fewer worker threads in all, since each takes one file"
+        )
+        self._driver.notify_once(f"No more workers can join. {shortage}.")
+        self._driver.channels[session.node].send(WorkerRefused(worker, shortage))
 
     def _identity(self) -> dict[str, Any]:
         return {

@@ -14,6 +14,8 @@ from tidemill.workflows.wfformat import MAX_FILE_SIZE, Workflow, WorkflowError, 
 MAX_TASKS = 1_000_000
 _FIELDS = 18
 _SUBMITTED, _RUNTIME, _ALLOCATED, _REQUESTED, _USER, _APPLICATION = 1, 3, 4, 7, 11, 13
+_NUMBER, _STATUS = 0, 10
+_PARTS = (2, 3, 4)  # The statuses of one stretch of a job that was checkpointed or swapped out.
 _LARGEST_NUMBER = 1e15
 
 
@@ -55,6 +57,34 @@ def read_job_log(path: str | os.PathLike[str], first: int | None = None) -> Work
 
 
 def _jobs(text: str) -> Iterator[_Job]:
+    for number, fields in _whole_jobs(text):
+        processors = fields[_ALLOCATED] if fields[_ALLOCATED] > 0 else fields[_REQUESTED]
+        if fields[_RUNTIME] < 0 or processors < 1:  # It was cancelled before it started.
+            continue
+        if fields[_SUBMITTED] < 0:
+            raise _Fault(f", line {number}: the job has no submit time. Mend or remove the line.")
+        kind = f"user{fields[_USER]:.0f}app{fields[_APPLICATION]:.0f}".replace("-", "")
+        yield _Job(fields[_SUBMITTED], number, fields[_RUNTIME], int(processors), kind)
+
+
+def _whole_jobs(text: str) -> Iterator[tuple[int, list[float]]]:
+    """A job that ran in parts has a line for each, and should have one for the whole as well."""
+    summed: dict[float, tuple[int, list[float]]] = {}
+    stated = set()
+    for number, fields in _lines(text):
+        job = fields[_NUMBER]
+        if fields[_STATUS] not in _PARTS:
+            stated.add(job)
+            yield number, fields
+        elif job in summed:
+            total = summed[job][1]
+            total[_RUNTIME] = max(total[_RUNTIME], 0) + max(fields[_RUNTIME], 0)
+        else:
+            summed[job] = (number, fields)
+    yield from (each for job, each in summed.items() if job not in stated)
+
+
+def _lines(text: str) -> Iterator[tuple[int, list[float]]]:
     for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
         words = line.partition(";")[0].split()
         if not words:
@@ -64,14 +94,7 @@ def _jobs(text: str) -> Iterator[_Job]:
                 f", line {number}: a job has {_FIELDS} fields, separated by spaces, but this has "
                 f"{len(words)}. Mend the line, or start it with ';' if it is a comment."
             )
-        fields = [_number(word, number) for word in words]
-        processors = fields[_ALLOCATED] if fields[_ALLOCATED] > 0 else fields[_REQUESTED]
-        if fields[_RUNTIME] < 0 or processors < 1:  # It was cancelled before it started.
-            continue
-        if fields[_SUBMITTED] < 0:
-            raise _Fault(f", line {number}: the job has no submit time. Mend or remove the line.")
-        kind = f"user{fields[_USER]:.0f}app{fields[_APPLICATION]:.0f}".replace("-", "")
-        yield _Job(fields[_SUBMITTED], number, fields[_RUNTIME], int(processors), kind)
+        yield number, [_number(word, number) for word in words]
 
 
 def _number(word: str, line: int) -> float:

@@ -1,5 +1,6 @@
 """A Python environment for workers: the user's own, with more packages on top. Built once."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -20,6 +21,10 @@ _SHOWN_CHARACTERS = 2000
 
 class Environment(NamedTuple):
     folder: Path
+
+    @property
+    def is_complete(self) -> bool:
+        return (self.folder / "complete").exists()
 
     @property
     def programs(self) -> str:
@@ -59,17 +64,33 @@ def prepare(environment: Any, parent: str | os.PathLike[str] | None = None) -> E
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     built = Environment(home / name)
     with open(home / f"{name}.lock", "ab") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX)
-        if not (built.folder / "complete").exists():
-            try:
-                _build(built, wanted)
-            except BaseException:
-                shutil.rmtree(built.folder, ignore_errors=True)
-                raise
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+        except OSError:  # Lustre and NFS may be mounted without locks.
+            return built if built.is_complete else _build_beside_others(built, wanted)
+        if not built.is_complete:
+            _build(built, wanted)
     return built
 
 
+def _build_beside_others(shared: Environment, wanted: list[str]) -> Environment:
+    """An environment cannot be moved, so the first that is ready gets a link of the shared name."""
+    own = Environment(shared.folder.with_suffix(f".{os.urandom(6).hex()}"))
+    _build(own, wanted)
+    with contextlib.suppress(OSError):  # Another was first, and ours serves this program alone.
+        shared.folder.symlink_to(own.folder.name)
+    return own
+
+
 def _build(built: Environment, wanted: list[str]) -> None:
+    try:
+        _install(built, wanted)
+    except BaseException:
+        shutil.rmtree(built.folder, ignore_errors=True)
+        raise
+
+
+def _install(built: Environment, wanted: list[str]) -> None:
     print(
         f"tidemill: building an environment with {', '.join(wanted)}", file=sys.stderr, flush=True
     )

@@ -1,63 +1,31 @@
-"""dask's settings while a Tidemill client is the default, so that ``compute()`` runs on it."""
+"""dask's settings while a Tidemill client is the default, so that ``compute()`` runs on it.
 
-import contextlib
+This loads with any version of dask, which pandas or xarray may have imported unasked.
+"""
+
 import os
 import threading
-from typing import Any
+from typing import Any, NoReturn
 
-import dask
-import dask.threaded
-from dask import Expr  # noqa: F401 - An older dask, which has none, is refused here.
-
-from tidemill.client.client import Client, default_clients
-from tidemill.client.current import get_client
-from tidemill.client.futures.nesting import futures_in
-from tidemill.client.session.waiting import Waiter
-from tidemill.integrations.dask import held_futures, locks
-from tidemill.integrations.dask.building import building, methods
-from tidemill.runtime.loops import running_loop
+from tidemill.client.client import default_clients
+from tidemill.integrations.dask.building import methods
+from tidemill.model.extras import describe_too_old
 from tidemill.runtime.patches import Patch
 
 
-class _Scheduler:
-    """What dask calls. It finds its client anew each time."""
+class _Refusal:
+    """The scheduler of a dask that is too old, which would else compute in the user's program."""
 
-    def __call__(self, source: Any, keys: Any, **options: Any) -> Any:
-        client = self.client()
-        if client is None:
-            return dask.threaded.get(source, keys, **options)
-        if not client.asynchronous or running_loop() not in (None, client._aio):
-            from tidemill.integrations.dask import computing
+    def __init__(self, problem: str) -> None:
+        self._problem = problem
 
-            return computing.get(client, source, keys, Waiter(asynchronous=False), options)
-        # While optimising, dask may compute something small, such as the divisions of an index.
-        fallback = dask.config.get("admin.async-client-fallback", None)
-        is_inner = building.client is not None
-        if (fallback or is_inner) and not futures_in(source):
-            return dask.base.get_scheduler(scheduler=fallback or "threads")(source, keys, **options)
-        advice = "" if is_inner else "'await client.compute(x)', or "
-        raise RuntimeError(
-            "dask wants to wait for a result, which would block the loop of its asynchronous "
-            f"client. Use {advice}'await asyncio.to_thread(x.compute)'."
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise ImportError(
+            f"{self._problem}\nTo compute in this program instead, pass scheduler='threads'."
         )
-
-    def persist(self, collections: Any, **options: Any) -> Any:
-        client = self.client()
-        if client is None:
-            return dask.persist(*collections, scheduler="threads", **options)
-        return client.persist(collections, **options)
-
-    @staticmethod
-    def client() -> Client | None:
-        with contextlib.suppress(ValueError):
-            return building.client or get_client()
-        return None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # Another process that inherits dask's settings has no client.
-
-    def __repr__(self) -> str:
-        return "<Tidemill's default client>"
 
 
 class _Setting:
@@ -79,19 +47,23 @@ class _Setting:
         self._clients = clients
 
 
-SCHEDULER = _Scheduler()
+def _choose_scheduler() -> object:
+    if problem := describe_too_old("dask", "Computing a dask collection on Tidemill"):
+        return _Refusal(problem)
+    from tidemill.integrations.dask import scheduler
+
+    return scheduler.SCHEDULER
+
+
+SCHEDULER = _choose_scheduler()
 _setting = _Setting()
 
 
 def update() -> None:
     with methods.lock:
         _setting.update(len(default_clients))
-        methods.update()
-
-
-def _client_behind(scheduler: Any) -> Client | None:
-    client = SCHEDULER.client() if scheduler is SCHEDULER else getattr(scheduler, "__self__", None)
-    return client if isinstance(client, Client) else None
+        if not isinstance(SCHEDULER, _Refusal):
+            methods.update()
 
 
 def _forget_after_fork() -> None:
@@ -102,5 +74,3 @@ def _forget_after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_after_fork)
-locks.install(_client_behind)
-held_futures.install()

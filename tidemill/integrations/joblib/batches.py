@@ -6,6 +6,10 @@ from typing import Any
 
 import joblib
 
+from tidemill.model.extras import check_version
+
+check_version("joblib", "The back end 'tidemill'")  # On workers as in the user's program.
+
 Call = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
 
 # Below this depth of nesting, ``n_jobs`` has no effect.

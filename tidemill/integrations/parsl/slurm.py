@@ -78,16 +78,37 @@ def _size_of_a_node(provider: Any, partition: str | None, directives: list[str])
 
 def _shapes_in(partition: str | None) -> list[tuple[int, int]]:
     """The cores and bytes of each kind of node."""
-    command = ["sinfo", "--noheader", "--exact", "--format=%P %c %m"]
+    command = ["sinfo", "--noheader", "--exact", "--format=%P %c %m %N"]
     command += [f"--partition={partition}"] if partition else []
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_SINFO_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise RuntimeError(f"sinfo could not size the nodes: {error}. {_SET_BOTH}") from None
-    rows = re.findall(r"^(\S+) ([1-9]\d*)\+? (\d+)", done.stdout, re.MULTILINE)
-    shapes = [(int(c), int(m) * 2**20) for name, c, m in rows if partition or name.endswith("*")]
-    if not shapes:
+    rows = re.findall(r"^(\S+) ([1-9]\d*)\+? (\d+)\+? ?(\S*)", done.stdout, re.MULTILINE)
+    rows = [row for row in rows if partition or row[0].endswith("*")]
+    if not rows:
         where = f"the partition {partition!r}" if partition else "a default partition"
         said = f" ({done.stderr.strip()})" if done.stderr.strip() else ""
         raise RuntimeError(f"sinfo lists no nodes in {where}{said}. Name one that it does list.")
-    return shapes
+    listed = [(int(cpus), int(size) * 2**20) for _, cpus, size, _ in rows]
+    return _shapes_for_jobs(",".join(row[3] for row in rows)) or listed
+
+
+def _shapes_for_jobs(nodes: str) -> list[tuple[int, int]]:
+    """Without the cores and memory that are reserved for the system, which sinfo counts."""
+    command = ["scontrol", "--oneliner", "show", "node", nodes]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, errors="replace", timeout=_SINFO_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    shapes = set()
+    for line in done.stdout.splitlines():
+        # The first of a name counts, since a node's comment may say anything.
+        node = {name: int(n) for name, n in reversed(re.findall(r" (\w+)=(\d+)\b", line))}
+        if "CPUTot" in node and "RealMemory" in node:
+            reserved = node.get("CoreSpecCount", 0) * node.get("ThreadsPerCore", 1)
+            cpus = node.get("CPUEfctv", node["CPUTot"] - reserved)  # Slurm 22.05 began to say it.
+            shapes.add((cpus, (node["RealMemory"] - node.get("MemSpecLimit", 0)) * 2**20))
+    return sorted(shapes)

@@ -37,16 +37,35 @@ def candidate_hosts(bound: str) -> list[str]:
     """Every name under which another machine might reach a socket that is bound to this host."""
     if bound not in _WILDCARDS:
         return [bound]
+    numbers = [each for each in _own_numbers() if bound == "::" or ":" not in each]
+    return [socket.gethostname(), *sorted(numbers, key=is_loopback)]
+
+
+def every_interface() -> str:
+    """The host to listen on so that others can reach it, by IPv6 too if this machine has that."""
+    has_ipv6 = any(":" in each and not is_loopback(each) for each in _own_numbers())
+    return "::" if has_ipv6 and socket.has_dualstack_ipv6() else "0.0.0.0"
+
+
+def _own_numbers(interface: str | None = None) -> list[str]:
+    """IPv4 first, and without link-local IPv6, which is of no use without the caller's zone."""
     import psutil
 
-    entries = (entry for each in psutil.net_if_addrs().values() for entry in each)
-    numbers = [entry.address for entry in entries if entry.family == socket.AF_INET]
-    return [socket.gethostname(), *sorted(numbers, key=is_loopback)]
+    return [
+        entry.address
+        for family in (socket.AF_INET, socket.AF_INET6)
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in entries
+        if interface in (None, name) and entry.family == family
+        if not entry.address.startswith("fe80:")
+    ]
 
 
 def own_host(bound: str) -> str:
     """The name under which this machine reaches its own socket."""
-    return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(bound, bound)
+    if bound == "::" and not socket.has_dualstack_ipv6():
+        return "::1"
+    return LOOPBACK if bound in _WILDCARDS else bound
 
 
 def reachable_host(bound: str) -> str:
@@ -64,13 +83,11 @@ def is_loopback(host: str) -> bool:
 def interface_address(interface: str) -> str:
     import psutil
 
-    interfaces = psutil.net_if_addrs()
-    for entry in interfaces.get(interface, ()):
-        if entry.family == socket.AF_INET:
-            return entry.address
+    if numbers := _own_numbers(interface):
+        return numbers[0]
     raise ValueError(
-        f"No interface {interface!r} with an IPv4 address. This machine has: "
-        f"{', '.join(interfaces)}."
+        f"No interface {interface!r} with an IP address. This machine has: "
+        f"{', '.join(psutil.net_if_addrs())}."
     )
 
 
@@ -86,7 +103,12 @@ def interface_if_present(interface: str | None) -> str | None:
 
 
 def listening_socket(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=4096)
+    # Bytes, because a name as text would load the IDNA codec.
+    found = socket.getaddrinfo(host.encode() or None, port, flags=socket.AI_PASSIVE)
+    family = min(each[0] for each in found)  # IPv4, unless the host has only IPv6.
+    takes_both = host == "::" and socket.has_dualstack_ipv6()
+    listener = socket.create_server(
+        (host, port), family=family, backlog=4096, dualstack_ipv6=takes_both
+    )
     listener.setblocking(False)
     return listener

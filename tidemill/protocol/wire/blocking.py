@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 
-from tidemill.protocol.wire import liveness
+from tidemill.protocol.wire import liveness, open_files
 from tidemill.protocol.wire.address import split_address
 from tidemill.protocol.wire.framing import (
     HEADER,
@@ -33,6 +33,7 @@ class BlockingChannel:
     @classmethod
     def connect(cls, address: str, credentials: Credentials, timeout: float) -> "BlockingChannel":
         host, port = split_address(address)
+        open_files.require_room("A worker")
         # Bytes, because a name as text would load the IDNA codec in every new worker.
         sock = socket.create_connection((host.encode(), port), timeout)  # type: ignore[arg-type]
         try:

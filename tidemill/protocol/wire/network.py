@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import resource
 import socket
 import ssl
 from collections import OrderedDict
@@ -12,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
-from tidemill.protocol.wire import liveness
+from tidemill.protocol.wire import liveness, open_files
 from tidemill.protocol.wire.address import (
     LOOPBACK,
     join_address,
@@ -29,9 +28,10 @@ from tidemill.runtime.forks import keep_from_children
 logger = logging.getLogger("tidemill.protocol")
 
 MOST_STRANGERS = 4096  # Connections that have not proved the secret yet.
+SPARE_FILES = 32  # Kept for the rest of the process, such as the command that cancels its jobs.
 _RETRY_SECONDS = 0.1
 _NEXT_ADDRESS_SECONDS = 3.0
-_CROWDED_SECONDS = 1.0
+_CROWDED_SECONDS = 0.25
 _FLUSH_SECONDS = 1.0
 
 # Is given a peer's first message, and returns its receiver, or None to hang up on it.
@@ -46,8 +46,10 @@ class Listener:
         self._strangers: OrderedDict[asyncio.Task[None], None] = OrderedDict()  # Oldest first.
         self._greetings = Background(logger)
         self._socket: socket.socket | None = None
+        self._complaint = ""
 
     async def start(self, host: str, port: int) -> None:
+        open_files.make_room()
         try:
             sock = listening_socket(host, port)
         except OSError as error:
@@ -100,16 +102,17 @@ class Listener:
     def _accept(self) -> None:
         """Not left to asyncio's server, which hides connections until their TLS is set up."""
         assert self._socket is not None
+        if open_files.make_room() < SPARE_FILES:
+            self._rest(open_files.describe_shortage("The process", "use fewer worker threads"))
+            return
         try:
-            sock, _ = self._socket.accept()
+            sock = open_files.out_of_the_way(self._socket.accept()[0])
         except (BlockingIOError, ConnectionError):
             return
         except OSError as error:
-            logger.warning("Cannot accept a connection at %s: %s", self.address, error)
-            asyncio.get_running_loop().remove_reader(self._socket.fileno())
-            asyncio.get_running_loop().call_later(_CROWDED_SECONDS, self._listen)
+            self._rest(str(error))
             return
-        if len(self._strangers) >= _most_strangers():
+        if len(self._strangers) >= min(MOST_STRANGERS, open_files.limit() // 2):
             # The oldest goes, so that idle connections cannot keep the cluster's own out.
             self._strangers.popitem(last=False)[0].cancel()
         untaken = [sock]  # A greeting may be cancelled before it has begun.
@@ -117,6 +120,15 @@ class Listener:
         self._strangers[greeting] = None
         greeting.add_done_callback(lambda _: self._strangers.pop(greeting, None))
         greeting.add_done_callback(lambda _: sock.close() if untaken else None)
+
+    def _rest(self, cause: str) -> None:
+        """Callers wait in the kernel's queue meanwhile."""
+        assert self._socket is not None
+        if cause != self._complaint:
+            self._complaint = cause
+            logger.warning("Connections to %s have to wait. %s.", self.address, cause)
+        asyncio.get_running_loop().remove_reader(self._socket.fileno())
+        asyncio.get_running_loop().call_later(_CROWDED_SECONDS, self._listen)
 
     async def _greet(self, untaken: list[socket.socket]) -> None:
         sock = untaken.pop()
@@ -142,11 +154,6 @@ class Listener:
         channel.ended.add_done_callback(lambda _: self._channels.discard(channel))
         channel.verdict.add_done_callback(lambda _: _log_refusal(channel))
         channel.attach(_Newcomer(channel, self._admit))
-
-
-def _most_strangers() -> int:
-    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return MOST_STRANGERS if descriptors < 0 else min(MOST_STRANGERS, descriptors // 2)
 
 
 class _Newcomer:
@@ -179,6 +186,7 @@ def _log_refusal(channel: SocketChannel) -> None:
 
 async def connect_once(address: str, keyring: Credentials | Keyring) -> SocketChannel:
     host, port = split_address(address)
+    open_files.make_room()
     context = None if callable(keyring) else context_for(keyring.tls, listening=False)
     try:
         _, channel = await asyncio.get_running_loop().create_connection(

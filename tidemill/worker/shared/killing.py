@@ -5,6 +5,10 @@ import os
 import signal
 from collections.abc import Iterable, Iterator
 
+# macOS has no /proc, and some kernels leave out its lists of children. psutil stands in there, but
+# is slow to import and looks at every process.
+HAS_PROC = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
 
 def kill_group(pid: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -44,13 +48,26 @@ def kill_trees(roots: Iterable[int]) -> None:
 
 def sessions() -> Iterator[tuple[int, int]]:
     """Every process, with its session."""
-    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+    if HAS_PROC:
+        pids = list(map(int, filter(str.isdigit, os.listdir("/proc"))))
+    else:
+        import psutil
+
+        pids = list(filter(None, psutil.pids()))  # To getsid, 0 means the caller.
+    for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            yield int(name), os.getsid(int(name))
+            yield pid, os.getsid(pid)
 
 
 def children_of(pid: int, thread: int | None = None) -> list[int]:
+    """Without /proc, no child is known to be a given thread's."""
     found = list[int]()
+    if not HAS_PROC:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            found += [each.pid for each in psutil.Process(pid).children() if thread is None]
+        return found
     with contextlib.suppress(OSError):
         for each in os.listdir(f"/proc/{pid}/task") if thread is None else [str(thread)]:
             with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{each}/children") as file:

@@ -154,4 +154,6 @@ def _keep_only(*sockets: socket.socket) -> None:
     for descriptor in sorted(sock.fileno() for sock in sockets):
         os.closerange(start, descriptor)
         start = descriptor + 1
-    os.closerange(start, 1024)
+    # The limit on open files may be too high to count up to.
+    names = os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else []
+    os.closerange(start, max([1023, *map(int, names)]) + 1)

@@ -77,5 +77,6 @@ class Monitor:
             before, worker.was_busy = worker.was_busy, sum(each.busy for each in worker.watches)
             if reading := readings.get(worker.launched.pid or 0):
                 busy = min(before, worker.was_busy)
-                samples.append(UsageSample(worker.info.address, *reading, busy))
+                cpu, memory = reading
+                samples.append(UsageSample(worker.info.address, cpu, memory + worker.stored, busy))
         return samples

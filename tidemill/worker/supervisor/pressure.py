@@ -4,6 +4,8 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_PATIENCE_SECONDS = 2.0
+
 
 class Measure(NamedTuple):
     used: int
@@ -43,3 +45,24 @@ def remedies(
         return Remedy.RECYCLE if each.has_rested and not each.is_busy else Remedy.PAUSE
 
     return list(map(remedy, measures))
+
+
+class StorePause:
+    """Holds a node's workers while the results that it keeps in memory take it over its mark.
+
+    Replacing a worker frees none of them, and they may be waiting for the very tasks that are held
+    back. So the pause lasts only while they are being used up.
+    """
+
+    def __init__(self) -> None:
+        self._stored = 0
+        self._ends: float | None = None  # None while the node is under its mark.
+
+    def holds(self, stored: int, is_over: bool, now: float) -> bool:
+        has_shrunk, self._stored = stored < self._stored, stored
+        if not is_over:
+            self._ends = None
+            return False
+        if self._ends is None or (has_shrunk and now < self._ends):
+            self._ends = now + _PATIENCE_SECONDS
+        return now < self._ends

@@ -35,6 +35,7 @@ from tidemill.protocol.connections.node import (
     DeleteBlobs,
     Exited,
     Leave,
+    NodePrinted,
     NodeWelcome,
     Overran,
     RestartWorker,
@@ -47,8 +48,10 @@ from tidemill.protocol.connections.node import (
     WorkerUnreachable,
 )
 from tidemill.protocol.messages import FetchProblem, Source, WorkerInfo
+from tidemill.protocol.storage.in_memory import is_in_memory
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.versions import installed_versions
+from tidemill.protocol.wire import open_files
 from tidemill.protocol.wire.channel import SocketChannel
 from tidemill.protocol.wire.network import Listener
 from tidemill.protocol.wire.rendezvous import Rendezvous
@@ -61,6 +64,7 @@ from tidemill.worker.supervisor.health import HealthCheck
 from tidemill.worker.supervisor.launchers import Launcher, LaunchOrder, ProcessLauncher
 from tidemill.worker.supervisor.monitor import Monitor
 from tidemill.worker.supervisor.relay import Relay
+from tidemill.worker.supervisor.stored import StoreWatch
 from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 logger = logging.getLogger("tidemill.worker")
@@ -127,6 +131,9 @@ class Supervisor:
         repeat(lambda: monitor.look_at_slots(scheduler))
         repeat(lambda: monitor.report_usage(scheduler, self._heartbeat, self._persistent))
         repeat(self._keep_folder)
+        if is_in_memory(folder := self._store.folder):
+            pause_at, workers = self._worker_settings.pause_at, self._workers.values()
+            repeat(StoreWatch(folder, workers, pause_at, scheduler.send, self._warn).look)
         if isinstance(self._launcher, ProcessLauncher):
             frozen = min(_FROZEN_SECONDS, _HEARTBEATS_IN_TTL * self._heartbeat)
             health = HealthCheck(
@@ -243,6 +250,12 @@ class Supervisor:
         with contextlib.suppress(OSError):  # Whatever needs the folder will say so.
             restore_folder(self._store.folder)
 
+    def _warn(self, text: str) -> None:
+        """In the user's program, and in the node's own log if it has one."""
+        self._scheduler.send(NodePrinted((logger.name, logging.WARNING), f"{text}\n".encode()))
+        if isinstance(self._launcher, ProcessLauncher) and not self._persistent:
+            logger.warning("%s", text)
+
     def _restart(self, worker: WorkerHandle, call_id: int) -> None:
         if worker.launched.is_a_process:
             worker.replace()
@@ -293,6 +306,7 @@ class Supervisor:
             self._timeout,
             self._worker_settings,
         )
+        open_files.require_room("The workers' supervisor")
         our_end, their_end = socket.socketpair()
         with their_end:
             control = await SocketChannel.wrap(our_end)
@@ -300,6 +314,7 @@ class Supervisor:
             try:
                 if self.scheduler_gone.is_set():
                     raise ConnectionError(f"The scheduler at {assignment.scheduler} has gone.")
+                open_files.require_room("The workers' supervisor")  # Others started meanwhile.
                 cells = map_cells(cells_file, shape.nthreads)
                 launched = self._launcher.launch(
                     LaunchOrder(

@@ -2,9 +2,10 @@
 
 import contextlib
 import mmap
-import os
 import re
 import time
+
+from tidemill.worker.shared.killing import HAS_PROC, children_of
 
 
 class UsageMeter:
@@ -36,18 +37,26 @@ def own_memory(pid: int, *, exact: bool) -> int:
     """Bytes of a process and its descendants, without files that the kernel can drop."""
     family = [pid]
     for member in family:  # It grows as children are found.
-        with contextlib.suppress(OSError):
-            for thread in os.listdir(f"/proc/{member}/task"):
-                family += map(int, _read(f"/proc/{member}/task/{thread}/children").split())
+        family += children_of(member)
+    if not HAS_PROC:
+        return sum(_resident_bytes(each, exact) for each in family)
     return sum(_anonymous_bytes(each, exact and len(family) > 1) for each in family)
 
 
 def is_stopped(pid: int) -> bool:
     """By a signal. A process that a debugger holds is in another state."""
-    return _state(f"/proc/{pid}") == b"T"
+    if HAS_PROC:
+        return _state(f"/proc/{pid}") == b"T"
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    except psutil.Error:
+        return False
 
 
 def has_lost_thread(pid: int, thread: int) -> bool:
+    """Only /proc can tell."""
     return _state(f"/proc/{pid}/task/{thread}") in (b"", b"Z") and bool(_state(f"/proc/{pid}"))
 
 
@@ -60,6 +69,18 @@ def _anonymous_bytes(pid: int, in_shares: bool) -> int:
         return int(found[1]) * 1024
     pages = _read(f"/proc/{pid}/statm").split()
     return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
+
+
+def _resident_bytes(pid: int, only_private: bool) -> int:
+    import psutil
+
+    resident = 0
+    with contextlib.suppress(psutil.Error):  # It has gone, or the system keeps the details.
+        process = psutil.Process(pid)
+        resident = process.memory_info().rss
+        if only_private:
+            resident = process.memory_full_info().uss
+    return resident
 
 
 def _read(path: str) -> bytes:

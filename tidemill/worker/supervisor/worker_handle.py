@@ -46,8 +46,10 @@ class WorkerHandle:
         self.fault = ""
         self._is_blameless = self._was_too_large = False
         self.is_paused = False
+        self.is_held = False  # Paused for what its node's scratch folder keeps in memory.
         self.is_draining = False  # It finishes its tasks, and is then replaced.
         self.memory = 0  # At the last measurement.
+        self.stored = 0  # Its share of the scratch folder, if that is in memory.
         self.has_plugins = False
         self._waiting: set[int] = set()
         self._on_request = on_request
@@ -133,7 +135,7 @@ class WorkerHandle:
             self._strays.clear()  # They keep its cells mapped.
 
     def pause_report(self) -> Paused:
-        return Paused(self.info.address, self.is_paused or self.is_draining)
+        return Paused(self.info.address, self.is_paused or self.is_held or self.is_draining)
 
     def exit_report(self) -> Exited:
         """Why it ended, unless it was told to; what each slot ran, and what it had not sent."""

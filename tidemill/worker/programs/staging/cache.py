@@ -19,25 +19,42 @@ def cached(folder: str, identity: object, fetch: Callable[[str], None]) -> Itera
     os.makedirs(folder, exist_ok=True)
     path = os.path.join(folder, hashlib.sha256(ascii(identity).encode()).hexdigest()[:32])
     with open(f"{path}.lock", "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        if not os.path.exists(path):
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        except OSError:  # Lustre may be mounted without locks. No copy can then be safely dropped.
+            has_locks = False
+        else:
+            has_locks = True
+        if not has_locks:
+            _fetch_beside_others(path, fetch)
+        elif not os.path.exists(path):
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not os.path.exists(path):
                 _make_room(folder)
-                _fetch_whole(path, fetch)
+                _fetch_whole(path, f"{path}.part", fetch)
         os.utime(lock.fileno())
         try:
             yield path
         except OSError as error:
-            if is_out_of_space(error):  # A copy that cannot be used would only keep the disk full.
+            # A copy that cannot be used would only keep the disk full.
+            if has_locks and is_out_of_space(error):
                 with contextlib.suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     remove(path)
             raise
 
 
-def _fetch_whole(path: str, fetch: Callable[[str], None]) -> None:
-    draft = f"{path}.part"
+def _fetch_beside_others(path: str, fetch: Callable[[str], None]) -> None:
+    """Several may fetch it at once, each to a draft of its own, and any whole copy will do."""
+    try:
+        if not os.path.exists(path):
+            _fetch_whole(path, f"{path}.{os.urandom(6).hex()}.part", fetch)
+    except OSError:
+        if not os.path.exists(path):
+            raise
+
+
+def _fetch_whole(path: str, draft: str, fetch: Callable[[str], None]) -> None:
     try:
         remove(draft)
         with writing_in(os.path.dirname(path)):
