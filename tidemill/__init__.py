@@ -22,8 +22,14 @@ if TYPE_CHECKING:
     from tidemill.cluster.backends.interface import JobBackend, JobRequest
     from tidemill.cluster.base import Cluster
     from tidemill.cluster.batch.cluster import BatchCluster
-    from tidemill.cluster.batch.psij import FluxCluster, LSFCluster, PBSCluster
     from tidemill.cluster.batch.slurm import SLURMCluster, SlurmCluster
+    from tidemill.cluster.batch.systems import (
+        FluxCluster,
+        HTCondorCluster,
+        LSFCluster,
+        PBSCluster,
+        SGECluster,
+    )
     from tidemill.cluster.controller import Adaptive
     from tidemill.cluster.core.job_status import (
         EndCause,
@@ -34,6 +40,7 @@ if TYPE_CHECKING:
     )
     from tidemill.cluster.local import LocalCluster
     from tidemill.cluster.spec import SpecCluster
+    from tidemill.cluster.ssh.cluster import SSHCluster
     from tidemill.model.commands import CommandFailed, CommandResult
     from tidemill.model.errors import CancelledError, KilledWorker, StagingError, Unschedulable
     from tidemill.model.files import File
@@ -55,6 +62,7 @@ __all__ = [
     "File",
     "FluxCluster",
     "Future",
+    "HTCondorCluster",
     "JobBackend",
     "JobDeferred",
     "JobPhase",
@@ -66,7 +74,9 @@ __all__ = [
     "LocalCluster",
     "Lock",
     "PBSCluster",
+    "SGECluster",
     "SLURMCluster",
+    "SSHCluster",
     "Scheduler",
     "SlurmCluster",
     "SpecCluster",
@@ -96,8 +106,9 @@ _HOMES = {
     "CommandResult": ".model.commands",
     "EndCause": ".cluster.core.job_status",
     "File": ".model.files",
-    "FluxCluster": ".cluster.batch.psij",
+    "FluxCluster": ".cluster.batch.systems",
     "Future": ".client.future",
+    "HTCondorCluster": ".cluster.batch.systems",
     "JobBackend": ".cluster.backends.interface",
     "JobDeferred": ".cluster.core.job_status",
     "JobPhase": ".cluster.core.job_status",
@@ -105,11 +116,13 @@ _HOMES = {
     "JobRequest": ".cluster.backends.interface",
     "JobStatus": ".cluster.core.job_status",
     "KilledWorker": ".model.errors",
-    "LSFCluster": ".cluster.batch.psij",
+    "LSFCluster": ".cluster.batch.systems",
     "LocalCluster": ".cluster.local",
     "Lock": ".client.lock",
-    "PBSCluster": ".cluster.batch.psij",
+    "PBSCluster": ".cluster.batch.systems",
+    "SGECluster": ".cluster.batch.systems",
     "SLURMCluster": ".cluster.batch.slurm",
+    "SSHCluster": ".cluster.ssh.cluster",
     "Scheduler": ".scheduler.server",
     "SlurmCluster": ".cluster.batch.slurm",
     "SpecCluster": ".cluster.spec",
@@ -132,6 +145,7 @@ _FORMER_HOMES = (
     "adaptive.controller",
     "client.completion",
     "client.progress",
+    "cluster.batch.psij",
     "worker.context",
     "worker.inprocess",
     "worker.plugins",

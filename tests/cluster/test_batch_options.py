@@ -8,7 +8,8 @@ import tidemill
 from tests.support import until
 from tests.tasks import where
 from tidemill import Client, SLURMCluster, SlurmCluster, Unschedulable
-from tidemill.cluster.options.slurm_dialect import requested_memory, slurm_seconds
+from tidemill.cluster.options.slurm_dialect import slurm_seconds
+from tidemill.cluster.options.values import binary_size
 from tidemill.config import files
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None}
@@ -89,7 +90,7 @@ def test_a_new_name_beats_its_alias():
 def test_the_workers_limits_never_exceed_the_request(memory):
     text = script(cores=3, memory=memory)
     limit = int(re.search(r"--memory-limit (\d+)", text)[1])
-    assert 3 * limit <= requested_memory(re.search(r"--mem=(\w+)", text)[1]) < 3.3 * limit
+    assert 3 * limit <= binary_size(re.search(r"--mem=(\w+)", text)[1]) < 3.3 * limit
 
 
 def test_memory_that_is_asked_for_in_another_way():

@@ -3,7 +3,6 @@
 import pytest
 
 from tidemill import SlurmCluster
-from tidemill.cluster.backends import psij
 from tidemill.config.errors import ConfigError
 
 BASE = {"cores": 1, "memory": "1GB"}
@@ -49,11 +48,6 @@ def test_a_line_break_from_the_surroundings_is_refused(source, monkeypatch, tmp_
     with pytest.raises(ConfigError, match=r"control character.*two\\nlines"):
         SlurmCluster(**BASE, **options)
     assert not list(odd.iterdir())
-
-
-def test_values_that_psij_writes_are_refused_too():
-    with pytest.raises(ConfigError, match="control character"):
-        psij._plain("/home/two\nlines")
 
 
 def test_shell_text_may_have_several_lines(cluster):

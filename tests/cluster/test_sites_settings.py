@@ -22,6 +22,8 @@ async def test_a_scheduler_does_without_the_compute_nodes_temporary_folder(tmp_p
     with config.set({"temporary-directory": unusable}):
         async with Scheduler():
             assert f"cannot use temporary-directory, {unusable}" in caplog.text
-    with config.set({"scheduler.spill-directory": unusable}):
-        with pytest.raises(OSError, match="Cannot make a folder in"):
-            await Scheduler()
+    with (
+        config.set({"scheduler.spill-directory": unusable}),
+        pytest.raises(OSError, match="Cannot make a folder in"),
+    ):
+        await Scheduler()

@@ -1,21 +1,13 @@
 import pytest
 
 from tests.runtime.test_patches import TARGETS
-from tests.support import in_a_process, run_python
+from tests.support import run_python
 from tidemill.runtime.patches import Patch
 
 
 @pytest.mark.parametrize("target", [t for t in TARGETS if t.startswith(("dask", "xarray"))])
 def test_the_target_exists(target):
     Patch(target)
-
-
-@in_a_process
-def test_psijs_polling_thread_can_be_ended():
-    import psij
-
-    executor = psij.JobExecutor.get_instance("lsf")
-    Patch("psij:_queue_poll_thread.done", executor).replace(True)
 
 
 def test_graphs_are_refused_if_xarray_cannot_be_locked():

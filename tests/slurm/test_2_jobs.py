@@ -11,7 +11,7 @@ import pytest
 from tests.slurm.conftest import wait_until
 from tests.support import write_script
 from tests.tasks import held, inc, large, notes
-from tidemill import Client, PBSCluster, SlurmCluster, Unschedulable, wait
+from tidemill import Client, Unschedulable, wait
 from tidemill.protocol.wire.address import split_address
 from tidemill.testing import check_backend
 
@@ -397,29 +397,6 @@ def test_an_existing_allocation_is_used_instead_of_submitting(slurm, tmp_path):
     assert len(slurm.every_job()) == 1
 
 
-class ThroughPsij(PBSCluster):
-    _executor, _launcher = "slurm", "srun"
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
-@pytest.mark.parametrize("nodes", [1, 2])
-def test_the_psij_back_end(slurm, nodes):
-    with slurm.cluster(ThroughPsij, nodes=nodes, queue="short", walltime="00:02:00") as cluster:
-        with Client(cluster) as client:
-            cluster.adapt(minimum_jobs=2, maximum_jobs=2)
-            client.wait_for_workers(2 * nodes)
-            assert client.gather(client.map(inc, range(9))) == list(range(1, 10))
-            before = set(client.nthreads())
-            slurm.run("scancel", slurm.jobs()[0])
-            wait_until(lambda: len(set(client.nthreads()) - before) == nodes)
-        assert len(slurm.every_job()) == 3
-    wait_until(lambda: not slurm.jobs())
-    with pytest.raises(RuntimeError, match="Invalid partition"):
-        slurm.cluster(ThroughPsij, n_workers=1, queue="nope")
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
-@pytest.mark.parametrize("cls", [SlurmCluster, ThroughPsij])
-def test_the_back_ends_conform(slurm, cls):
-    with slurm.cluster(cls, queue="short", walltime="00:02:00") as cluster:
+def test_the_back_end_conforms(slurm):
+    with slurm.cluster(queue="short", walltime="00:02:00") as cluster:
         check_backend(cluster)

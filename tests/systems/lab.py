@@ -1,4 +1,4 @@
-"""Three machines with a real sshd, from ``tools/mini-ssh``, which share no folder that can change."""
+"""Three machines with a real sshd, from ``tools/mini-ssh``, which share no writable folder."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support import ROOT, is_running, wait_until
-from tidemill.cluster.ssh.cluster import SSHCluster
+from tidemill import SSHCluster
 
 MACHINES = ("m1", "m2", "m3")
 SHARED = (sys.base_prefix, sys.prefix, ROOT)

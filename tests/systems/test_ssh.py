@@ -13,12 +13,10 @@ import psutil
 import pytest
 
 from tests.support import until, wait_until
-from tests.systems.lab import lab, whole_lab  # noqa: F401
 from tests.tasks import held
 from tidemill import Client, get_client
 from tidemill.runtime.machine import core_count
 
-# ruff: noqa: F811 - the fixtures are imported.
 LARGE = 6_000_000  # More than a tunnel lets one connection have under way.
 GATE = "/dev/shm/gate"
 
@@ -192,8 +190,7 @@ def test_nothing_is_left_once_an_ordinary_users_program_is_killed(lab):
     """The program runs on m1, with the settings in that user's own ~/.ssh."""
     program = """
         import os, subprocess, time
-        from tidemill import Client
-        from tidemill.cluster.ssh.cluster import SSHCluster
+        from tidemill import Client, SSHCluster
 
         client = Client(SSHCluster(["localhost", "m2"], None, None, {"dashboard_address": None}))
         stored = client.submit(bytes, 10**6)

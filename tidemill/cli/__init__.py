@@ -13,6 +13,7 @@ from tidemill.cli.help_text import Group
 
 _COMMANDS = (
     "config",
+    "doctor",
     "geo",
     "perf",
     "replay",
@@ -47,8 +48,8 @@ class _Commands(Group):
 def main() -> None:
     """Run tasks on workers that come and go with the work.
 
-    Most work is done from Python. These commands look at a running cluster, start one by hand,
-    and measure or rehearse one. Each takes ``--help``.
+    Most work is done from Python. These commands check a site, look at a running cluster, start
+    one by hand, and measure or rehearse one. Each takes ``--help``.
 
     A duration is a number of seconds, or text such as ``250ms``, ``10m`` or ``1h30m``. Bad input
     is reported on stderr, with exit status 2.

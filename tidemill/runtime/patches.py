@@ -40,8 +40,6 @@ PATCHES: dict[tuple[str, ...], str] = {
     ("xarray.backends.netCDF4_:NetCDF4BackendEntrypoint.open_dataset",): (
         "netCDF is not thread-safe, and xarray reads a file's metadata without its lock."
     ),
-    # On the PSI/J executor of a cluster that closes.
-    ("psij:_queue_poll_thread.done",): "PSI/J has no public way to end its polling thread.",
     # Wherever tasks run, which with ``processes=False`` is the user's process.
     ("threading:Thread.start",): (
         "A thread that a task starts belongs to that task, and Python does not record who "
@@ -68,7 +66,6 @@ PATCHES: dict[tuple[str, ...], str] = {
 _KNOWN_GOOD = {
     "cloudpickle": "cloudpickle==3.1.*",
     "dask": "dask==2026.11.*",
-    "psij": "psij-python==0.9.11",
     "xarray": "xarray==2026.9.*",
 }
 _REASONS = {target: reason for targets, reason in PATCHES.items() for target in targets}

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tidemill.cluster.backends.slurm_commands import directive_value
 from tidemill.cluster.core.job_table import Limits
+from tidemill.cluster.options.directives import directive_value
 from tidemill.cluster.options.request import Request, parse_request
 from tidemill.cluster.options.slurm_dialect import SlurmDialect
 from tidemill.cluster.options.sources import Options

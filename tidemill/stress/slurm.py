@@ -12,7 +12,8 @@ from tidemill.cluster.backends.commands import SiteCommands
 from tidemill.cluster.backends.slurm_answers import FIELDS, parse_job_id, parse_listing
 from tidemill.cluster.backends.slurm_commands import SlurmCommands
 from tidemill.cluster.core.job_status import JobPhase, JobStatus
-from tidemill.cluster.options.slurm_dialect import requested_memory, slurm_seconds
+from tidemill.cluster.options.slurm_dialect import slurm_seconds
+from tidemill.cluster.options.values import binary_size
 from tidemill.config.text import quote
 
 
@@ -128,5 +129,5 @@ def _mean_shape(partition: Mapping[str, str]) -> tuple[int, int]:
     """For cloud nodes that Slurm hides while they are off."""
     nodes = max(1, int(partition["TotalNodes"]))
     match = re.search(r"mem=([\d.]+)([KMGT])", partition.get("TRES", ""))
-    memory = float(match[1]) * (requested_memory(f"1{match[2]}") or 0) if match else 0
+    memory = float(match[1]) * (binary_size(f"1{match[2]}") or 0) if match else 0
     return int(partition["TotalCPUs"]) // nodes, int(memory / nodes)

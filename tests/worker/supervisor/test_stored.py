@@ -34,7 +34,9 @@ def test_results_in_memory_count_pause_and_warn_and_yet_all_work_ends(ram, caplo
 
     with (
         config.set({"worker.memory.pause": 0.2, "worker.memory.terminate": 0.25}),
-        Client(n_workers=1, memory_limit="300MB", local_directory=ram, dashboard_address=None) as client,
+        Client(
+            n_workers=1, memory_limit="300MB", local_directory=ram, dashboard_address=None
+        ) as client,
     ):
         pid = client.submit(os.getpid).result()
         futures = client.map(os.urandom, [2 * MB] * 26, pure=False)
@@ -48,12 +50,18 @@ def test_results_in_memory_count_pause_and_warn_and_yet_all_work_ends(ram, caplo
 
 
 def test_a_little_in_memory_troubles_nobody(ram, caplog):
-    with Client(n_workers=1, memory_limit="1GB", local_directory=ram, dashboard_address=None) as client:
+    with Client(
+        n_workers=1, memory_limit="1GB", local_directory=ram, dashboard_address=None
+    ) as client:
         (before,) = client.run(lambda: __import__("psutil").Process().memory_info().rss).values()
         futures = client.map(os.urandom, [MB] * 30, pure=False)
         wait(futures)
         workers = client.scheduler_info
-        wait_until(lambda: all(w["metrics"]["memory"] > before + 29 * MB for w in workers()["workers"].values()))
+        wait_until(
+            lambda: all(
+                w["metrics"]["memory"] > before + 29 * MB for w in workers()["workers"].values()
+            )
+        )
     assert not caplog.messages
 
 

@@ -1,23 +1,25 @@
 """What the back ends share that drive a batch system through its own commands."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import subprocess
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from tidemill.cluster.backends import logs
+from tidemill.cluster.backends.faults import NOTHING, Faults
 from tidemill.cluster.backends.interface import JobBackend, JobRequest, alive_in
 from tidemill.cluster.backends.janitor import Janitor
-from tidemill.cluster.core.job_status import JobPhase, JobRefused, JobStatus, Uncertain
-from tidemill.cluster.options.request import Request
+from tidemill.cluster.core.job_status import JobDeferred, JobPhase, JobRefused, JobStatus, Uncertain
+from tidemill.cluster.options.request import Dialect, Request
 from tidemill.cluster.options.scripts import shell_script
 from tidemill.runtime.machine import DEVICE_VARIABLES
 
 Answer: TypeAlias = subprocess.CompletedProcess[str]
-Faults: TypeAlias = Sequence[tuple[re.Pattern[str], type[Exception]]]
 
 
 class SiteCommands(NamedTuple):
@@ -34,26 +36,32 @@ class CommandBackend(JobBackend):
     The janitor gets a pickled copy whenever the jobs change, so keep the attributes plain.
     """
 
+    dialect: Dialect
+    # Whether one job of an array can be waited for, and not only all of them.
+    waits_for_array_jobs: ClassVar[bool] = True
     # Shell text for a job's place in its array, from 0. It is empty if there are no arrays.
     array_index: ClassVar[str] = ""
     # What a failed submission means, by the first pattern that is found in its words.
     faults: ClassVar[Faults] = ()
     # A pattern for what the cancel command says of a job that is over, and so needs no cancelling.
-    already_ended: ClassVar[str] = "$^"
+    already_ended: ClassVar[str] = NOTHING
     # A pattern for the variables of a job that this program runs in, which must not reach others.
-    inherited: ClassVar[str] = "$^"
+    inherited: ClassVar[str] = NOTHING
 
     def __init__(self, folder: Path, commands: SiteCommands) -> None:
         self.folder = folder
         self.commands = commands
         self.unfinished = frozenset[str]()  # The jobs that were accepted, and may be alive.
         self.has_submitted = False
+        self.verdicts: dict[str, str] = {}  # Why the batch system would not run a job.
+        self._has_lost_answer = False
+        self._last_listed = frozenset[str]()
+        self._log_folders: set[str] = set()
         self._janitor: Janitor | None = None
         self._lock = threading.Lock()
 
     def header(self, request: Request) -> list[str]:
-        """The lines of directives, the user's own included."""
-        raise NotImplementedError
+        return self.dialect.header(request)
 
     def script(self, request: Request, command: str) -> str:
         return shell_script(request, self.header(request), command)
@@ -61,17 +69,19 @@ class CommandBackend(JobBackend):
     def submit(self, request: JobRequest) -> list[str]:
         if self._janitor is None:
             self._janitor = Janitor(self.folder, self)
-        program = self.commands.submit[0]
+        self._log_folders.add(request.log_directory)
         try:
             ids = self._submit(request)
-        except FileNotFoundError:
+        except FileNotFoundError as error:
             raise JobRefused(
-                f"{program} was not found. Run this on a login node of a {self.name} cluster."
+                f"{error.filename} was not found. Run this on a login node of {self.name}."
             ) from None
-        except subprocess.TimeoutExpired:
-            raise Uncertain(
-                f"{program} did not answer within {self.commands.timeout:g} s."
-            ) from None
+        except subprocess.TimeoutExpired as error:
+            self._has_lost_answer = True
+            raise Uncertain(f"{error.cmd[0]} did not answer within {error.timeout:g} s.") from None
+        except Exception as error:
+            self._has_lost_answer |= not isinstance(error, JobRefused | JobDeferred)
+            raise
         self.has_submitted = True
         self._note(begun=ids)
         return ids
@@ -88,6 +98,42 @@ class CommandBackend(JobBackend):
     def _list(self, expected: Sequence[str]) -> list[JobStatus]:
         """See ``JobBackend.poll``. It must cover ``self.unfinished``, with few commands."""
         raise NotImplementedError
+
+    @property
+    def is_searching(self) -> bool:
+        """Whether to look for jobs whose ids are not known: an earlier run's or a lost answer's."""
+        return self._has_lost_answer or not self.has_submitted
+
+    def settled(
+        self, listed: list[JobStatus], wanted: frozenset[str], stuck: Collection[str] = ()
+    ) -> list[JobStatus]:
+        """A listing in which the jobs that are ``stuck``, or have left the queue, have ended.
+
+        They are cancelled first, since the batch system has not said so itself.
+        """
+        ids = frozenset(each.id for each in listed)
+        gone = (wanted & self._last_listed) - ids
+        if over := sorted(gone.union(stuck)):
+            self.cancel(over)
+        self._last_listed = ids
+        return [
+            *(dataclasses.replace(e, phase=JobPhase.ENDED) if e.id in stuck else e for e in listed),
+            *(JobStatus(each, JobPhase.ENDED, "no longer listed") for each in gone),
+        ]
+
+    def log_names(self, job_id: str) -> list[str]:
+        """Patterns for a job's files in the folder of logs."""
+        raise NotImplementedError
+
+    def log_files(self, job_id: str) -> list[Path]:
+        folders, names = self._log_folders.copy(), self.log_names(job_id)
+        return sorted(path for each in folders for name in names for path in Path(each).glob(name))
+
+    def log(self, job_id: str) -> str | None:
+        # Errors come last, since a message shows only the end.
+        files = sorted(self.log_files(job_id), key=lambda path: path.suffix[:2] in (".e", ".E"))
+        parts = [*map(logs.tail, files), *filter(None, [self.verdicts.get(job_id)])]
+        return "\n".join(filter(None, parts)) if parts else None
 
     def cancel(self, ids: Sequence[str]) -> None:
         for command in self.cancel_commands(ids):
@@ -122,6 +168,7 @@ class CommandBackend(JobBackend):
 
     def cancel_what_is_left(self) -> None:
         """For the janitor. A job whose submission got no answer is known by its script."""
+        self._has_lost_answer = True
         listed = self.poll(())
         alive = {each.id for each in listed if each.phase is not JobPhase.ENDED}
         if left := {*alive_in(str(self.folder), listed), *(alive & self.unfinished)}:
@@ -141,19 +188,22 @@ class CommandBackend(JobBackend):
             command,
             input=stdin,
             capture_output=True,
-            errors="replace",
+            errors="surrogateescape" if stdin else "replace",
             timeout=self.commands.timeout,
             env=self.environment(),
             start_new_session=True,  # Ctrl-C must not cut a submission off before its answer.
         )
 
-    def checked(self, *command: str, harmless: str = "$^") -> str:
-        """The output of a command that must succeed, or fail only with ``harmless`` lines."""
-        done = self.run(*command)
-        complaints = [line for line in done.stderr.splitlines() if not re.search(harmless, line)]
-        if done.returncode and (complaints or not done.stderr):
-            raise OSError(f"{command[0]} failed: {' '.join(complaints)[-500:]}")
+    def checked(self, *command: str, harmless: str = NOTHING) -> str:
+        self.check(done := self.run(*command), harmless)
         return done.stdout
+
+    def check(self, done: Answer, harmless: str) -> None:
+        """A command must succeed, or fail only with ``harmless`` lines."""
+        lines = [line for line in (done.stderr.strip() or done.stdout).splitlines() if line.strip()]
+        complaints = [line for line in lines if not re.search(harmless, line)]
+        if done.returncode and (complaints or not lines):
+            raise OSError(f"{done.args[0]} failed: {' '.join(complaints)[-500:]}")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_janitor": None, "_lock": None}

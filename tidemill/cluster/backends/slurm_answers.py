@@ -4,16 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
-from tidemill.cluster.core.job_status import (
-    DeferredInDoubt,
-    EndCause,
-    JobDeferred,
-    JobPhase,
-    JobRefused,
-    JobStatus,
-    TooMany,
-    Uncertain,
-)
+from tidemill.cluster.backends.faults import by_words
+from tidemill.cluster.core.job_status import EndCause, JobPhase, JobStatus
 from tidemill.cluster.options.slurm_dialect import slurm_seconds
 
 FIELDS = "%i|%T|%r|%L|%l|%M|%C|%o"
@@ -30,31 +22,19 @@ ENDINGS = {
     **dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE"), EndCause.ITSELF),
 }
 SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit", re.IGNORECASE)
-_TOO_MANY = rf"{SUBMIT_LIMIT.pattern}|Invalid job array specification"
-_PASSING = (
-    # The machine is drained, reserved or full.
-    r"Required (partition|node) not available|not (available|usable) now|nodes are busy"
+FAULTS = by_words(
+    too_many=rf"{SUBMIT_LIMIT.pattern}|Invalid job array specification",
+    # The machine is drained, reserved or full. Or the controller, or a service that it needs, is
+    # busy or restarting.
+    passing=r"Required (partition|node) not available|not (available|usable) now|nodes are busy"
     r"|presently disabled|currently unavailable|MaxJobCount"
-    # The controller, or a service that it needs, is busy or restarting.
     r"|connect failure|temporarily|try again|retry later|rate limit|standby mode"
-    r"|authentication (credential|error)|Invalid user id|I/O error writing script"
+    r"|authentication (credential|error)|Invalid user id|I/O error writing script",
+    refusal=r"invalid|not available|denied|permitted|violates|unrecognized|requires|must "
+    r"|mutually exclusive|exceed|be satisfied|unspecified error|required|not look like",
+    cut_off=r"timed out|socket|zero bytes|communication|unable to contact",
+    no_job=r"submission failed|fatal:|sbatch --help",
 )
-_REFUSAL = (
-    r"invalid|not available|denied|permitted|violates|unrecognized|requires|mutually exclusive"
-    r"|exceed|be satisfied|unspecified error|required|not look like|must "
-)
-_CUT_OFF = r"timed out|socket|zero bytes|communication|unable to contact"
-_NO_JOB = r"submission failed|fatal:|sbatch --help"
-FAULTS = [
-    (re.compile(pattern, re.IGNORECASE), kind)
-    for pattern, kind in (
-        (_TOO_MANY, TooMany),
-        (_PASSING, JobDeferred),
-        (_REFUSAL, JobRefused),
-        (_CUT_OFF, Uncertain),
-        (_NO_JOB, DeferredInDoubt),
-    )
-]
 
 
 class JobId(NamedTuple):

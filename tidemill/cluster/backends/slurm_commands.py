@@ -22,13 +22,14 @@ from tidemill.cluster.backends.slurm_answers import (
     parse_listing,
 )
 from tidemill.cluster.core.job_status import JobDeferred, JobPhase, JobRefused, JobStatus, TooMany
+from tidemill.cluster.options.directives import directive_value, directive_words
 from tidemill.cluster.options.request import Request
 from tidemill.cluster.options.scripts import with_rank
 from tidemill.cluster.options.slurm_dialect import (
     DEFAULT_WALLTIME,
     MEMORY_OPTIONS,
+    PREFIX,
     SlurmDialect,
-    directive_words,
     directives_in,
     read_directives,
 )
@@ -49,13 +50,6 @@ _ACCOUNT_ADVICE = (
 )
 
 
-def directive_value(text: str) -> str:
-    """sbatch splits directives at spaces and ends them at #, outside quotes."""
-    if re.fullmatch(r"[\w@%+=:,./-]+", text):
-        return text
-    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
-
-
 class SlurmCommands(CommandBackend):
     name = "Slurm"
     has_dependencies = True
@@ -67,7 +61,6 @@ class SlurmCommands(CommandBackend):
     def __init__(self, folder: Path, commands: SiteCommands) -> None:
         super().__init__(folder, commands)
         self._without_walltime: set[str] = set()  # Partitions that refused the default.
-        self._log_folders: set[str] = set()
         self._named: set[str] = set()  # The clusters that scripts ask for.
         self._was_over_limit_with_no_job = False
 
@@ -99,12 +92,11 @@ class SlurmCommands(CommandBackend):
         """The start of the command that submits a script, such that the script's options hold."""
         is_overridden = any(name.startswith(_OVERRIDING) for name in self.environment())
         text = Path(script).read_text(errors="surrogateescape") if is_overridden else ""
-        words = directive_words(directives_in(text))
+        words = directive_words(directives_in(text), PREFIX)
         return [*self.commands.submit, "--parsable", *([] if "hetjob" in words else words)]
 
     def _submit(self, request: JobRequest) -> list[str]:
         count, after = len(request.seats), list(map(JobId.parse, request.after))
-        self._log_folders.add(request.log_directory)
         command = self.sbatch(request.script)
         command += [f"--array=0-{count - 1}"] if count > 1 else []
         if after:
@@ -188,10 +180,12 @@ class SlurmCommands(CommandBackend):
             commands[cluster].append(number)
         return list(commands.values())
 
-    def log(self, job_id: str) -> str | None:
+    def log_names(self, job_id: str) -> list[str]:
         array, _, index = JobId.parse(job_id).number.partition("_")
-        name = f"tidemill-{array}_{index or '*'}.out"
-        found = [path for folder in self._log_folders.copy() for path in Path(folder).glob(name)]
+        return [f"tidemill-{array}_{index or '*'}.out"]
+
+    def log(self, job_id: str) -> str | None:
+        found = self.log_files(job_id)
         if not any(path.stat().st_size for path in found):  # A directive may have named another.
             record = self._record_of(job_id)
             path, number = re.search(r"StdErr=(.+)", record), re.search(r"JobId=(\d+)", record)

@@ -27,7 +27,11 @@ _EXIT_SECONDS = 10
 _TOO_LATE_SECONDS = 30
 _NO_ROOM = "the allocation has no cores or memory free"
 # A step is given all of the allocation on its nodes, and its worker keeps to a portion of that.
-_STEP_OPTIONS = '--overlap --mem=0 --cpu-bind=none --job-name="$1" --nodelist="$2" --gres="$3"'
+# Not through the script's arguments, which a prologue's ``source activate`` would take for its own.
+_STEP_OPTIONS = (
+    '--overlap --mem=0 --cpu-bind=none --job-name="$_TIDEMILL_STEP" '
+    '--nodelist="$_TIDEMILL_NODES" --gres="$_TIDEMILL_GRES"'
+)
 
 
 def size_of(request: Request | JobRequest) -> Size:
@@ -74,7 +78,9 @@ class SlurmSteps(CommandBackend):
         return []
 
     def script(self, request: Request, command: str) -> str:
-        step = on_each_node(request.nodes, _STEP_OPTIONS, f'{command} --portions "$4"')
+        step = on_each_node(
+            request.nodes, _STEP_OPTIONS, f'{command} --portions "$_TIDEMILL_PORTIONS"'
+        )
         return shell_script(request, [], step)
 
     def submit(self, request: JobRequest) -> list[str]:
@@ -132,17 +138,22 @@ class SlurmSteps(CommandBackend):
         if not (portions := self.allocation.take(step, size_of(request))):
             return False
         name, gpus = f"{self.folder.name}-{step}", min(node.gpus for node in portions)
-        arguments = [name, ",".join(node.name for node in portions)]
-        arguments += [f"gpu:{gpus}" if gpus else "none", json.dumps([*portions.values()])]
+        variables = {
+            "SLURM_JOB_ID": self.allocation.job_id,
+            "_TIDEMILL_STEP": name,
+            "_TIDEMILL_NODES": ",".join(node.name for node in portions),
+            "_TIDEMILL_GRES": f"gpu:{gpus}" if gpus else "none",
+            "_TIDEMILL_PORTIONS": json.dumps([*portions.values()]),
+        }
         self._logs[step] = Path(request.log_directory, f"{name}.out")
         try:
             with open(self._logs[step], "wb") as log:
                 self._steps[step] = subprocess.Popen(
-                    [request.script, *arguments],
+                    [request.script],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env={**self.environment(), "SLURM_JOB_ID": self.allocation.job_id},
+                    env={**self.environment(), **variables},
                     start_new_session=True,
                 )
         except OSError:

@@ -39,7 +39,7 @@ from tidemill.cluster.specs import shape_of
 from tidemill.config.settings import Settings, load, load_site
 from tidemill.config.units import Duration, Size, parse_duration
 from tidemill.model.arguments import check_foreign_options, warn, whole_number
-from tidemill.protocol.wire.address import interface_if_present
+from tidemill.protocol.wire.address import every_interface, interface_if_present
 from tidemill.protocol.wire.connection_file import state_folder
 from tidemill.runtime.scratch import Scratch
 from tidemill.scheduler.port import Notify
@@ -123,7 +123,7 @@ class BatchCluster(SpecCluster):
         disk: Size | None = None,
         resources: Mapping[str, Any] | None = None,
         environment: Packages | None = None,
-        job_extra_directives: Lines | None = None,
+        job_extra_directives: Lines | Mapping[str, Any] | None = None,
         job_directives_skip: Lines | None = None,
         job_script_prologue: Lines | None = None,
         job_script_epilogue: Lines | None = None,
@@ -201,7 +201,7 @@ class BatchCluster(SpecCluster):
         if not {"host", "interface"} & for_scheduler.keys():
             for_scheduler["interface"] = interface_if_present(request.interface)
         for_scheduler = {
-            "host": "0.0.0.0",
+            "host": every_interface(),
             "dashboard_address": ":8787",
             "protocol": protocol,
             "security": security,
@@ -313,7 +313,7 @@ class BatchCluster(SpecCluster):
         disk: Size | None = UNSET,
         resources: Mapping[str, Any] | None = UNSET,
         environment: Packages | None = UNSET,
-        job_extra_directives: Lines | None = UNSET,
+        job_extra_directives: Lines | Mapping[str, Any] | None = UNSET,
         job_directives_skip: Lines | None = UNSET,
         job_script_prologue: Lines | None = UNSET,
         job_script_epilogue: Lines | None = UNSET,
@@ -452,10 +452,13 @@ class BatchCluster(SpecCluster):
         merged = Options(self._settings, self.config_name, {**inherited, **options})
         return self._template(self._read_request(merged))
 
-    def _make_provisioner(self) -> Provisioner:
+    @property
+    def _traits(self) -> Traits:
         backend, keeps_logs = self._backend, type(self._backend).log is not JobBackend.log
-        traits = Traits(backend.name, bool(self._array_index), backend.has_dependencies, keeps_logs)
-        table = JobTable(self._limits, traits, str(self._folder))
+        return Traits(backend.name, bool(self._array_index), backend.has_dependencies, keeps_logs)
+
+    def _make_provisioner(self) -> Provisioner:
+        table = JobTable(self._limits, self._traits, str(self._folder))
         return Provisioner(self._port.view, _describe, table, self._idle_timeout or math.inf)
 
     def _job_backend(self) -> JobBackend:
@@ -510,7 +513,7 @@ def _request_of(spec: Spec | None) -> Request:
 
 def _describe(spec: Spec) -> JobShape:
     request = _request_of(spec)
-    cores = request.job_cpu * request.nodes
+    cores = (request.expected.cores or request.job_cpu) * request.nodes
     seconds, lifetime = request.expected.seconds, request.flags.lifetime
     return JobShape(shape_of(spec), cores, seconds, lifetime, request.log_directory)
 

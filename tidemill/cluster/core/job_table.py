@@ -66,6 +66,7 @@ class Traits(NamedTuple):
     least_wait: float = 2.0  # What a job is taken to need to start, until one has.
     first_backoff: float = 1.0
     stop_seconds: float = 4.0
+    waits_for_array_jobs: bool = True  # A dependency may name one job of an array.
 
 
 # A worker that does not stop when asked is killed after a second.
@@ -107,6 +108,7 @@ class Job:
     script: str
     index: int  # Its place in its submission.
     cores: int  # Those that it is billed for.
+    is_in_array: bool = False
     id: str | None = None
     in_flight: bool = True
     phase: JobPhase = JobPhase.PENDING
@@ -206,6 +208,7 @@ class JobTable:
         record = self.pools[submission.pool]
         for index, job in enumerate(submission.jobs):
             job.in_flight, job.submitted, job.state = False, now, "UNCONFIRMED"
+            job.is_in_array = len(submission.jobs) > 1
             if not isinstance(outcome, Exception):
                 job.id, job.state = outcome[index], "PENDING"
             elif isinstance(outcome, (JobRefused, JobDeferred)):
@@ -363,7 +366,7 @@ class JobTable:
             is_renewal = bool(live) or seat.name in self.dormant
             if (is_renewal and not has_work) or (live and not self._is_ending(live, now)):
                 continue
-            if earlier and not (traits.has_dependencies and all(job.id for job in earlier)):
+            if not all(map(self._can_be_waited_for, earlier)):
                 continue
             after = tuple(str(job.id) for job in earlier)
             if submission is None:
@@ -399,6 +402,10 @@ class JobTable:
             return None
         self._is_polling, self.has_news = True, False
         return Poll(now, [job.id for job in self.jobs.values() if job.id and not job.nodes])
+
+    def _can_be_waited_for(self, job: Job) -> bool:
+        is_named = job.id is not None and (self.traits.waits_for_array_jobs or not job.is_in_array)
+        return self.traits.has_dependencies and is_named
 
     def _is_ending(self, live: list[Job], now: float) -> bool:
         return len(live) == 1 and live[0].is_up and now > self.renewal_of(live[0])

@@ -11,10 +11,11 @@ from typing import Any, ClassVar, NamedTuple
 
 from tidemill.cluster.options.environments import Environment
 from tidemill.cluster.options.sources import Options
-from tidemill.cluster.options.values import count, lines, text
+from tidemill.cluster.options.values import binary_size, count, lines, text
 from tidemill.cluster.options.worker_flags import WorkerFlags, parse_worker_flags
 from tidemill.config.settings import Settings
-from tidemill.config.units import parse_duration, parse_size
+from tidemill.config.units import format_size, parse_duration, parse_size
+from tidemill.model.arguments import warn
 from tidemill.model.resources import Offer, parse_amounts
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.connections.launch import WorkerSettings
@@ -31,6 +32,7 @@ class Expected(NamedTuple):
     seconds: float = math.inf
     memory: float = math.inf
     gpus: float = 0
+    cores: int = 0  # Zero if the options leave it to ``job_cpu``.
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,17 @@ class Request:
         return self.flags.nthreads or self.cores // self.processes
 
     @property
+    def asked_memory(self) -> int:
+        """The bytes to ask the batch system for."""
+        return self.memory if self.job_mem is None else binary_size(self.job_mem, "M") or 0
+
+    def require_one_node(self, system: str) -> None:
+        if self.nodes > 1:
+            raise ValueError(
+                f"A job of {system} has one node here, not nodes={self.nodes}. Scale to more jobs."
+            )
+
+    @property
     def memory_limit(self) -> float | None:
         """Each worker's. Zero is no limit, and None is a share of what the node turns out to give.
 
@@ -99,6 +112,14 @@ class Dialect(abc.ABC):
 
     # The options of a job that only this system has, each with the function that reads it.
     options: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}
+    says_project: ClassVar[bool] = False  # In dask-jobqueue, that is not an old name of account.
+
+    def directives(self, value: Any) -> tuple[str, ...]:
+        return tuple(map(text, lines(value)))
+
+    def header(self, request: Request) -> list[str]:
+        """The lines of directives, the user's own included."""
+        return []
 
     @abc.abstractmethod
     def walltime(self, value: Any) -> str:
@@ -135,10 +156,10 @@ def parse_request(options: Options, settings: Settings, dialect: Dialect) -> Req
         resources={**declared, **flags.resources},
         walltime=take("walltime", dialect.walltime),
         queue=take("queue", _queue, ""),
-        account=take("account", text, ""),
+        account=take("account", text, "", is_renamed=not dialect.says_project),
         job_name=take("job_name", text) or "tidemill-worker",
         job_cpu=take("job_cpu", count, cores),
-        job_mem=take("job_mem", lambda value: text(str(value).strip()) or None),
+        job_mem=take("job_mem", _job_memory),
         interface=interface or flags.interface,
         death_timeout=flags.death_timeout or death_timeout,
         local_directory=flags.local_directory or folder,
@@ -147,13 +168,21 @@ def parse_request(options: Options, settings: Settings, dialect: Dialect) -> Req
         shebang=take("shebang", text) or "#!/usr/bin/env bash",
         prologue=take("job_script_prologue", lines, ()),
         epilogue=take("job_script_epilogue", lines, ()),
-        directives=take("job_extra_directives", _directives, ()),
+        directives=take("job_extra_directives", dialect.directives, ()),
         skip=take("job_directives_skip", lines, ()),
         flags=flags,
         worker_settings=WorkerSettings.configured(settings, flags.preload or None),
         own={name: take(name, read) for name, read in dialect.options.items()},
     )
     return dataclasses.replace(request, expected=dialect.expect(request))
+
+
+def warn_of_less_memory(request: Request, most: float, source: str) -> None:
+    if most < request.memory and request.flags.memory_limit is None:
+        warn(
+            f"{source} is less than memory={format_size(request.memory)}, so the workers' "
+            f"limits are lowered to add up to {format_size(int(most))}."
+        )
 
 
 def user_paths() -> list[str]:
@@ -171,8 +200,10 @@ def _balanced_processes(cores: int) -> int:
     return next(n for n in range(math.isqrt(cores - 1) + 1, cores + 1) if cores % n == 0)
 
 
-def _directives(value: Any) -> tuple[str, ...]:
-    return tuple(map(text, lines(value)))
+def _job_memory(value: Any) -> str | None:
+    if (size := text(str(value).strip())) and binary_size(size, "M") is None:
+        raise ValueError("job_mem must be a whole number with K, M, G or T.")
+    return size or None
 
 
 def _log_folder(value: Any) -> str:

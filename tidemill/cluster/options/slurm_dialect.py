@@ -3,15 +3,16 @@
 import itertools
 import math
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from tidemill.cluster.options.request import Dialect, Expected, Request
-from tidemill.config.units import format_size, parse_duration
-from tidemill.model.arguments import warn
+from tidemill.cluster.options import directives
+from tidemill.cluster.options.request import Dialect, Expected, Request, warn_of_less_memory
+from tidemill.cluster.options.values import binary_size, format_clock
+from tidemill.config.units import parse_duration
 
+PREFIX = "#SBATCH"
 DEFAULT_WALLTIME = "00:30:00"
 GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "tres-per-task")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
@@ -44,8 +45,7 @@ class SlurmDialect(Dialect):
         text = "" if isinstance(value, (timedelta, bool)) else str(value).strip()
         if slurm_seconds(text) is not None or text.upper() in ("UNLIMITED", "INFINITE"):
             return text
-        minutes, seconds = divmod(math.ceil(parse_duration(value)), 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+        return format_clock(parse_duration(value))
 
     def expect(self, request: Request) -> Expected:
         asked = self.asked(request)
@@ -71,31 +71,13 @@ def slurm_seconds(text: str) -> float | None:
     return 86400 * int(days or 0) + sum(n * unit for n, unit in zip(numbers, units, strict=False))
 
 
-def requested_memory(job_mem: str) -> int | None:
-    """The bytes that Slurm reads in ``job_mem``, whose units are binary; None if it cannot."""
-    match = re.fullmatch(r"(\d+)\s*(?:([KMGT])i?B?)?", job_mem, re.IGNORECASE)
-    return int(match[1]) * 1024 ** (1 + "KMGT".index((match[2] or "M").upper())) if match else None
-
-
 def directives_in(script: str) -> list[str]:
-    """The lines that sbatch reads, which are those before the first command."""
-    head = itertools.takewhile(lambda line: line.lstrip()[:1] in ("", "#"), script.splitlines())
-    return [line for line in head if line.startswith("#SBATCH")]
-
-
-def directive_words(lines: Iterable[str]) -> list[str]:
-    words = []
-    for line in lines:
-        try:
-            words += shlex.split(line.removeprefix("#SBATCH"), comments=True)
-        except ValueError as error:
-            raise ValueError(f"The directive {line!r} cannot be read: {error}.") from None
-    return words
+    return directives.directives_in(script, PREFIX)
 
 
 def read_directives(lines: Iterable[str]) -> dict[str, str]:
     found = {}
-    for word, following in itertools.pairwise([*directive_words(lines), "-"]):
+    for word, following in itertools.pairwise([*directives.directive_words(lines, PREFIX), "-"]):
         if word.startswith("--"):
             name, _, value = word[2:].partition("=")
         elif word.startswith("-"):
@@ -150,20 +132,12 @@ def _seconds(request: Request, asked: Mapping[str, str]) -> float:
 def _memory(request: Request, asked: Mapping[str, str], gpus: float) -> float:
     most, source = math.inf, f"job_mem={request.job_mem!r}"
     if request.job_mem is not None:
-        if (size := requested_memory(request.job_mem)) is None:
-            raise ValueError(
-                f"job_mem must be a whole number with K, M, G or T, not {request.job_mem!r}."
-            )
-        most = size or math.inf
+        most = request.asked_memory or math.inf
     tasks = _number(asked.get("ntasks-per-node") or asked.get("ntasks"))
     cores = tasks * _number(asked.get("cpus-per-task", str(request.job_cpu)))
     for name, times in zip(MEMORY_OPTIONS, (1, cores, gpus or math.inf), strict=True):
         if name in asked:
-            most = (requested_memory(asked[name]) or math.inf) * times
+            most = (binary_size(asked[name], "M") or math.inf) * times
             source = f"--{name}={asked[name]}"
-    if most < request.memory and request.flags.memory_limit is None:
-        warn(
-            f"{source} is less than memory={format_size(request.memory)}, so the workers' "
-            f"limits are lowered to add up to {format_size(int(most))}."
-        )
+    warn_of_less_memory(request, most, source)
     return most

@@ -28,13 +28,16 @@ class Options:
         self.unused = dict(arguments)
         self._known = {"name", "nanny"}
 
-    def take(self, name: str, parse: Callable[[Any], Any], default: Any = None) -> Any:
+    def take(
+        self, name: str, parse: Callable[[Any], Any], default: Any = None, is_renamed: bool = True
+    ) -> Any:
         spellings = [name, *(old for old, new in ALIASES.items() if new == name)]
         self._known.update(each.replace("_", "-") for each in spellings)
         given = [(each, f"The argument {each}", self.unused.pop(each, None)) for each in spellings]
         candidates = [*given, *map(self._configured, spellings)]
         for old in {each for each, _, value in candidates if each != name and value is not None}:
-            warn(f"{old} has been renamed to {name}.", FutureWarning)
+            if is_renamed:
+                warn(f"{old} has been renamed to {name}.", FutureWarning)
         for _, origin, value in candidates:
             if value is None or (len(spellings) > 1 and not value and self._any(given)):
                 continue

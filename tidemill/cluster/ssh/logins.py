@@ -1,4 +1,4 @@
-"""``hosts``, ``connect_options`` and ``remote_python``, turned into an ssh command for each host."""
+"""``hosts``, ``connect_options`` and ``remote_python``, as an ssh command for each host."""
 
 import math
 import os

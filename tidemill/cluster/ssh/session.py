@@ -13,9 +13,9 @@ from tidemill.cluster.ssh.faults import Fault, diagnose, other_release
 from tidemill.cluster.ssh.logins import Login
 from tidemill.protocol.connections.ssh_node import GREETING, RunNode
 from tidemill.protocol.connections.tunnel import StillHere
+from tidemill.protocol.tunnel import Tunnel
 from tidemill.protocol.wire import detours, liveness
 from tidemill.protocol.wire.handshake import VERSION
-from tidemill.protocol.wire.tunnel import Tunnel
 from tidemill.runtime.background import Background
 from tidemill.runtime.forks import keep_from_children
 

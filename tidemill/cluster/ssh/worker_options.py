@@ -21,7 +21,7 @@ def parse_worker_options(options: Any, settings: Settings) -> tuple[int, NodeOpt
     """Also returns how many workers each host gets."""
     if not isinstance(options := options or {}, Mapping):
         raise TypeError(f"worker_options must be one dict for all hosts, not {options!r}.")
-    named = {_SYNONYMS.get(name, name): value for name, value in options.items()}
+    named = {_SYNONYMS.get(name, str(name)): value for name, value in options.items()}
     if len(named) < len(options):
         raise TypeError(f"worker_options has one option under two names: {', '.join(options)}.")
     return _parse(settings, **named)

@@ -11,6 +11,7 @@ from tidemill.model.errors import ProtocolError
 from tidemill.protocol.connections.store import STREAM, Chunk, End, TransferFailed
 from tidemill.protocol.vocabulary import Message, Vocabulary
 from tidemill.protocol.wire.channel import Channel
+from tidemill.protocol.wire.detours import way_to
 from tidemill.protocol.wire.handshake import Credentials
 from tidemill.protocol.wire.network import connect_once
 
@@ -106,7 +107,7 @@ async def _silence_limit() -> AsyncIterator[None]:
 async def dial(address: str, credentials: Credentials) -> Conversation:
     try:
         async with _silence_limit():
-            channel = await connect_once(address, credentials)
+            channel = await connect_once(await way_to(address), credentials)
     except OSError as error:
         raise Unavailable(str(error)) from None
     conversation = Conversation(channel)

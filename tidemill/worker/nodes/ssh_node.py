@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import logging
 import os
-import resource
 import signal
 import socket
 import sys
@@ -13,13 +12,13 @@ from collections.abc import Awaitable
 
 from tidemill.config.settings import load
 from tidemill.protocol.connections.ssh_node import GREETING, TO_SSH_NODE, NodeOptions, RunNode
+from tidemill.protocol.tunnel import Tunnel
 from tidemill.protocol.wire import detours, liveness
 from tidemill.protocol.wire.address import LOOPBACK, interface_address, listening_socket
 from tidemill.protocol.wire.framing import HEADER, body_size, decode_body
 from tidemill.protocol.wire.handshake import VERSION, Credentials
 from tidemill.protocol.wire.network import connect_once
 from tidemill.protocol.wire.rendezvous import Rendezvous
-from tidemill.protocol.wire.tunnel import Tunnel
 from tidemill.runtime.background import Background
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.worker.nodes.standalone import StandaloneNode
@@ -54,9 +53,6 @@ async def serve(fork_server: socket.socket, incoming: int, outgoing: int) -> Non
 def _prepare_process() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     os.set_blocking(2, False)  # With the network gone, a full log must not keep us from leaving.
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # Each slot is a connection.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 async def _read_order(reader: asyncio.StreamReader) -> RunNode:

@@ -50,6 +50,7 @@ _IN_A_JOB = (
     "SGE_JOB_SPOOL_DIR",
     "_CONDOR_JOB_AD",
     "FLUX_JOB_ID",
+    "FLUX_ENCLOSING_ID",
 )
 
 

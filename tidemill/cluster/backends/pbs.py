@@ -1,0 +1,106 @@
+"""PBS's commands as a back end."""
+
+import dataclasses
+import getpass
+import glob
+import itertools
+import re
+import shlex
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tidemill.cluster.backends.commands import CommandBackend, SiteCommands
+from tidemill.cluster.backends.each_node import on_each_node
+from tidemill.cluster.backends.interface import JobRequest
+from tidemill.cluster.backends.pbs_answers import (
+    FAULTS,
+    Records,
+    array_of,
+    parse_job_id,
+    parse_json,
+    parse_text,
+    statuses_in,
+)
+from tidemill.cluster.core.job_status import JobDeferred, JobStatus, TooMany
+from tidemill.cluster.options.directives import is_comment
+from tidemill.cluster.options.pbs_dialect import PBSDialect
+from tidemill.cluster.options.request import Request
+
+_IS_OVER = r"Job has finished|Unknown Job Id"
+_MOST_SEARCHED = 500
+
+
+class PBSCommands(CommandBackend):
+    name = "PBS"
+    dialect = PBSDialect()
+    has_dependencies = True
+    waits_for_array_jobs = False
+    array_index = "$PBS_ARRAY_INDEX"
+    faults = FAULTS
+    already_ended = rf"{_IS_OVER}|invalid for state|nonexistent job id"
+    inherited = r"PBS_(JOB|ARRAY|NODE|O_|TASKNUM|ENVIRONMENT|QUEUE|MOMPORT)"
+
+    def __init__(self, folder: Path, commands: SiteCommands) -> None:
+        super().__init__(folder, commands)
+        self._is_torque: bool | None = None
+        self._writes_json = True
+
+    def script(self, request: Request, command: str) -> str:
+        # PBS starts a job in the home folder, and reads directives only up to the first command.
+        head = tuple(itertools.takewhile(is_comment, request.prologue))
+        prologue = (*head, 'cd "$PBS_O_WORKDIR"', *request.prologue[len(head) :])
+        if request.nodes > 1:  # A job's PATH often lacks PBS's own commands.
+            launcher = shlex.quote(shutil.which("pbsdsh") or "pbsdsh")
+            command = on_each_node(self.folder, f"{launcher} --", command)
+        return super().script(dataclasses.replace(request, prologue=prologue), command)
+
+    def _submit(self, request: JobRequest) -> list[str]:
+        count, command = len(request.seats), [*self.commands.submit]
+        if count > 1:
+            if self._on_torque():  # Its arrays are another thing, and so is its -J.
+                raise TooMany("")
+            command += ["-J", f"0-{count - 1}"]
+        if request.after:
+            command += ["-W", f"depend=afterany:{':'.join(request.after)}"]
+        done = self.run(*command, request.script)
+        if job := parse_job_id(done.stdout):
+            return [job.replace("[]", f"[{index}]") for index in range(count)]
+        if request.after and re.search(rf"{_IS_OVER}|Job Dependency", self.words_of(done)):
+            raise JobDeferred(self.words_of(done))
+        raise self.fault(done)
+
+    def _list(self, expected: Sequence[str]) -> list[JobStatus]:
+        wanted = self.unfinished.union(expected)
+        asked = set(map(array_of, wanted))
+        if self.is_searching:
+            asked.update(self.checked("qselect", "-u", getpass.getuser()).split()[-_MOST_SEARCHED:])
+        records, complaints = self._qstat(sorted(asked))
+        if finished := re.findall(r"^qstat: (\S+) Job has finished", complaints, re.MULTILINE):
+            records |= self._qstat(finished, "-x")[0]
+        return self.settled(statuses_in(records, time.time()), wanted)
+
+    def _qstat(self, ids: Sequence[str], *options: str) -> tuple[Records, str]:
+        if not ids:
+            return {}, ""
+        as_json = self._writes_json and not self._on_torque()
+        done = self.run("qstat", "-f", "-t", *options, *["-F", "json"] * as_json, *ids)
+        self.check(done, harmless=_IS_OVER)
+        if not as_json:
+            return parse_text(done.stdout), done.stderr
+        try:
+            return parse_json(done.stdout), done.stderr
+        except ValueError:  # Many releases do not escape the values of a job's variables.
+            self._writes_json = False
+            return self._qstat(ids, *options)
+
+    def _on_torque(self) -> bool:
+        if self._is_torque is None:
+            done = self.run("qstat", "--version")
+            self._is_torque = bool(re.match(r"[Vv]ersion:", done.stdout + done.stderr))
+        return self._is_torque
+
+    def log_names(self, job_id: str) -> list[str]:
+        number = "[.-]".join(re.findall(r"\d+", job_id.partition(".")[0]))
+        return [f"{glob.escape(job_id)}*.[OE][UR]", f"*.[oe]{number}"]

@@ -1,0 +1,1 @@
+"""``tidemill doctor``: one small job, and what it shows of a site."""
