@@ -19,11 +19,10 @@ def nap(number, log, seconds):
     return bytes([number]) * 100_000
 
 
-def test_work_outlives_its_jobs_and_nothing_runs_twice(idle_slurm, tmp_path, monkeypatch):
+def test_work_outlives_its_jobs_and_nothing_runs_twice(idle_slurm, tmp_path):
     # A job of a minute keeps 5 s for leaving, and a busy machine can need more to end a process.
     # The margin itself is tested on the virtual clock.
-    monkeypatch.setenv("MINI_SLURM_EXTRA_CONF", "OverTimeLimit=1")
-    slurm = idle_slurm.up()
+    slurm = idle_slurm.up("--conf", "OverTimeLimit=1")
     log, most_running = tmp_path / "log", 0
     # The directive, not the argument, sets the limit.
     options = {"walltime": "01:00:00", "job_extra_directives": ["-t 1"], "poll_interval": None}

@@ -66,7 +66,7 @@ def whole_lab(tmp_path_factory):
     if os.geteuid() or not Path("/usr/sbin/sshd").exists() or not shutil.which("ssh"):
         pytest.skip("This needs root, and 'tools/mini-ssh install'.")
     lab = Lab(tmp_path_factory.mktemp("lab"))
-    folders = dict.fromkeys(os.path.realpath(each) for each in SHARED)
+    folders = sorted({os.path.realpath(each) for each in SHARED})  # A folder before what is in it.
     shares = [word for each in folders for word in ("--share", each)]
     lab.tool("up", *shares, "--env", f"PYTHONPATH={ROOT}")
     yield lab

@@ -176,18 +176,21 @@ def qstat():
         else:
             shown[wanted] = {"job_state": "B", "Submit_arguments": jobs[0]["arguments"]}
             shown |= {job["id"]: pbs_record(job) for job in jobs}
-    print(json.dumps({"pbs_version": "23.06.06", **({"Jobs": shown} if shown else {})}))
+    for job_id, record in shown.items():
+        lines = (f"    {name} = {value}" for name, value in record.items())
+        wrapped = ("\n\t".join(re.findall(".{1,78}", line)) for line in lines)
+        print(f"Job Id: {job_id}", *wrapped, "", sep="\n")
     sys.exit(status)
 
 
 def pbs_record(job):
     record = {"job_state": "H" if job["is_held"] or job["after"] else "Q"}
-    record["Resource_List"] = {"ncpus": job["cores"], "walltime": clock(job["limit"])}
+    record |= {"Resource_List.ncpus": job["cores"], "Resource_List.walltime": clock(job["limit"])}
     if "[" not in job["id"]:
         record["Submit_arguments"] = job["arguments"]
     if job["start"]:
         record |= {"job_state": "R", "stime": time.ctime(job["start"]["time"])}
-        record["resources_used"] = {"walltime": "00:00:00"}
+        record["resources_used.walltime"] = "00:00:00"
     if job["end"]:
         record["job_state"] = "X" if "[" in job["id"] else "F"
         record["Exit_status"] = {"time": -29, "cancelled": 271}.get(job["end"], job["end"])

@@ -60,8 +60,8 @@ SYSTEMS = {
     "htcondor": System(
         HTCondorCluster,
         {"hold": True},
-        {"job_extra_directives": {"universe": "nope"}},
-        "nope",
+        {"job_extra_directives": {"requirements": "nope nope"}},
+        "Parse error",
         """condor_q -constraint 'JobBatchName == "NAME"' -af:j JobStatus | cut -d' ' -f1""",
     ),
 }

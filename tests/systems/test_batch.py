@@ -14,7 +14,7 @@ from tests.tasks import held, inc, note, notes
 from tidemill import Client
 from tidemill.testing import check_backend
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = pytest.mark.timeout(240)
 
 
 def wait_until(condition):
@@ -44,19 +44,17 @@ def test_work_outlasts_its_jobs(site, tmp_path):
 
 
 def test_from_no_workers_to_several_and_back(site, gate, tmp_path):
-    command, submissions = site.counted_submissions()
-    with site.cluster(submit_command=command) as cluster, Client(cluster) as client:
+    with site.cluster() as cluster, Client(cluster) as client:
         cluster.adapt(maximum_jobs=3)
         assert not site.jobs()
         futures = client.map(held, [gate] * 6, range(6), pause=0.1)
         client.wait_for_workers(3)
-        assert sorted(job.job_id for job in cluster.workers.values()) == sorted(site.jobs())
+        wait_until(lambda: {job.job_id for job in cluster.workers.values()} == set(site.jobs()))
         assert set(client.run(os.getcwd).values()) == {str(tmp_path)}
         assert not REAL or 0 not in client.run(os.getuid).values()
         gate.touch()
         wait_until(lambda: not site.jobs())
         assert client.gather(futures) == list(range(6))
-        assert len(submissions()) == (3 if site.name == "flux" else 1)
         assert (
             sum("joined" in log for name, log in cluster.get_logs().items() if "Job" in name) == 3
         )
@@ -65,8 +63,10 @@ def test_from_no_workers_to_several_and_back(site, gate, tmp_path):
 
 def test_a_job_that_is_killed_from_outside_is_replaced(site, gate, tmp_path):
     log = tmp_path / "log"
-    with site.cluster(n_workers=2) as cluster, Client(cluster) as client:
+    command, submissions = site.counted_submissions()
+    with site.cluster(n_workers=2, submit_command=command) as cluster, Client(cluster) as client:
         client.wait_for_workers(2)
+        assert len(submissions()) == (2 if site.name == "flux" else 1)  # The others have arrays.
         futures = client.map(held, [gate] * 2, range(2), log=log, pause=0.1)
         wait_until(lambda: len(notes(log)) == 2)
         victim, other = site.jobs()
@@ -174,3 +174,10 @@ def test_htcondor_needs_no_shared_folder(site, tmp_path):
         assert not client.submit(os.path.exists, folder).result()
         assert client.submit(lambda: open("data").read()).result() == "brought along"  # noqa: SIM115
         assert len(client.submit(os.urandom, 10**6).result()) == 10**6
+
+
+@pytest.mark.only_on("htcondor")
+def test_htcondor_may_be_told_to_transfer_nothing(site):
+    options = {"job_extra_directives": {"should_transfer_files": "NO"}, "disk": "1MB"}
+    with site.cluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+        assert client.submit(inc, 1).result() == 2

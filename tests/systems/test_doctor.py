@@ -8,8 +8,6 @@ import yaml
 
 from tests.support import run_python
 
-pytestmark = pytest.mark.timeout(400)
-
 
 @pytest.fixture
 def doctor(site, tmp_path, monkeypatch):

@@ -78,6 +78,21 @@ async def test_it_adapts_from_nothing_to_every_machine_and_back(lab):
         assert not cluster.workers  # The results were handed over, and not computed again.
 
 
+def test_results_cross_between_machines_that_let_in_nothing_but_ssh(lab):
+    for machine in ("m1", "m2"):
+        lab.tool("wall", machine)
+    try:
+        with lab.cluster("m1", "m2") as cluster, Client(cluster) as client:
+            on = workers_by_machine(client)
+            made = client.submit(os.urandom, LARGE, workers=[on["m1"]])
+            doubled = client.submit(bytes.__mul__, made, 2, workers=[on["m2"]])
+            assert doubled.result() == 2 * made.result()
+            wait_until(lambda: "its results come over ssh" in cluster.get_logs()["Host m2"])
+    finally:
+        for machine in ("m1", "m2"):
+            lab.tool("mend", machine)
+
+
 def test_workers_that_are_killed_from_outside_are_replaced(lab):
     def whoever_is_left(n, victim):
         return n * n if os.getpid() != victim else held("/never")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from tidemill.protocol.storage.in_memory import is_in_memory
-from tidemill.runtime.machine import visible_devices
+from tidemill.runtime.devices import visible_devices
 from tidemill.worker.task.context import get_worker
 
 _DEVICE_FILES = ("/dev/nvidia0", "/dev/kfd")

@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tidemill.runtime.machine import DEVICE_VARIABLES, memory_bytes
+from tidemill.runtime.devices import hiding, showing, visible_devices
+from tidemill.runtime.machine import memory_bytes
 
 # Slurm states a job's memory in one of three ways, in MiB.
 _SLURM_MEMORY = {
@@ -27,9 +28,9 @@ class Portion(NamedTuple):
             os.sched_setaffinity(
                 0, [cpu for core in self.cores for cpu in allowed[core * each : (core + 1) * each]]
             )
-        for name in os.environ.keys() & DEVICE_VARIABLES:
-            listed = os.environ[name].split(",")
-            os.environ[name] = ",".join(listed[i] for i in self.devices if i < len(listed))
+        if listed := visible_devices(os.environ):
+            own = [listed[place] for place in self.devices if place < len(listed)]
+            os.environ.update(showing(own, os.environ) if own else hiding(os.environ))
 
 
 def granted_memory(variables: Mapping[str, str]) -> int | None:

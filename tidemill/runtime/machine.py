@@ -1,24 +1,10 @@
 """How much of this machine the current process may use."""
 
 import functools
-import itertools
 import math
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-
-CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
-OPENCL, LEVEL_ZERO = "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"
-RUNTIME_VARIABLES = (HIP, CUDA, OPENCL, ROCR, LEVEL_ZERO)
-_TORQUE_FILE = "PBS_GPUFILE"
-# The variables that say which GPUs a process may use: those of the makers' runtimes, and then those
-# in which a batch system lists what it gave a job. The first that is set decides.
-DEVICE_VARIABLES = (
-    *RUNTIME_VARIABLES,
-    *("_CONDOR_AssignedGPUs", "SGE_HGR_gpu", "SGE_HGR_GPU", _TORQUE_FILE),
-)
-_NO_DEVICE = ("-1", "nodevfiles", "none", "void", "10000")  # The last is HTCondor's.
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -29,59 +15,6 @@ def core_count() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min(cores, _cpu_quota() or cores)
-
-
-def visible_devices(environment: Mapping[str, str]) -> tuple[str, ...]:
-    """The GPUs that a process with these variables was given. Batch systems set them for a job."""
-    variable = _deciding_variable(environment)
-    names = devices_in(environment, variable)
-    if counts_within_rocr(environment, variable):
-        below = devices_in(environment, ROCR)
-        return tuple(below[int(name)] for name in names)
-    return names
-
-
-def is_denied_devices(environment: Mapping[str, str]) -> bool:
-    """Whether the variables say that there are none, rather than saying nothing."""
-    return bool(_deciding_variable(environment)) and not visible_devices(environment)
-
-
-def devices_in(environment: Mapping[str, str], variable: str) -> tuple[str, ...]:
-    text = environment.get(variable, "")
-    names = _listed_by_torque(text) if variable == _TORQUE_FILE else text.replace(",", " ").split()
-    # As for the runtimes, the list ends at the first entry that names no device.
-    names = list(itertools.takewhile(lambda name: name.lower() not in _NO_DEVICE, names))
-    return tuple(dict.fromkeys(re.sub(r"(?i)^(cuda|ocl|gpu)(?=\d+$)", "", name) for name in names))
-
-
-def counts_within_rocr(environment: Mapping[str, str], variable: str) -> bool:
-    """On AMD's devices, the variables of HIP, CUDA and OpenCL hold places in ROCr's list.
-
-    But Slurm, unless it is told the maker, puts the same names in them all.
-    """
-    names, below = devices_in(environment, variable), devices_in(environment, ROCR)
-    are_places = all(name.isdecimal() and int(name) < len(below) for name in names)
-    is_a_copy = names == below or (variable != HIP and set(names) <= set(below))
-    return variable in (HIP, CUDA, OPENCL) and are_places and not is_a_copy
-
-
-def _deciding_variable(environment: Mapping[str, str]) -> str:
-    for name in DEVICE_VARIABLES:
-        text = environment.get(name)
-        # The other runtimes take an empty variable for none at all.
-        if text not in (None, "default") and (text or name in (CUDA, ROCR)):
-            return name
-    return ""
-
-
-def _listed_by_torque(path: str) -> list[str]:
-    """The file has a line such as ``node7-gpu0`` for each of the job's devices."""
-    try:
-        lines = [line.rpartition("-") for line in Path(path).read_text().split()]
-    except OSError:
-        return []
-    here = os.uname().nodename.partition(".")[0]
-    return [device for host, _, device in lines if host.partition(".")[0] == here]
 
 
 @functools.cache

@@ -8,8 +8,7 @@ from tests.machine import require_mpi4py
 from tests.support import wait_until
 from tests.tasks import held, inc, notes
 from tidemill import Client, Unschedulable
-from tidemill.runtime.machine import DEVICE_VARIABLES, visible_devices
-from tidemill.worker.shared.devices import hiding, showing
+from tidemill.runtime.devices import DEVICE_VARIABLES, hiding, showing, visible_devices
 from tidemill.worker.shared.options import shape_from_options
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"

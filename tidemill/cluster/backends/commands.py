@@ -17,7 +17,7 @@ from tidemill.cluster.backends.janitor import Janitor
 from tidemill.cluster.core.job_status import JobDeferred, JobPhase, JobRefused, JobStatus, Uncertain
 from tidemill.cluster.options.request import Dialect, Request
 from tidemill.cluster.options.scripts import shell_script
-from tidemill.runtime.machine import DEVICE_VARIABLES
+from tidemill.runtime.devices import DEVICE_VARIABLES
 
 Answer: TypeAlias = subprocess.CompletedProcess[str]
 

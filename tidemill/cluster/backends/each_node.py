@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from tidemill.runtime.machine import DEVICE_VARIABLES
+from tidemill.runtime.devices import DEVICE_VARIABLES
 
 _OF_ONE_NODE = " ".join(("TMPDIR", "HOSTNAME", *DEVICE_VARIABLES))
 # The variables go through a private file, since anyone on a node can read a command line. Those

@@ -67,7 +67,10 @@ class FluxCommands(CommandBackend):
             return []
         command = ("flux", "jobs", "--no-header", f"--format={_FORMAT}", *sorted(wanted))
         lines = self.checked(*command, harmless=r"JobID \S+ unknown").splitlines()
-        return self.settled([self._status(each) for each in lines if each.count("|") >= 7], wanted)
+        rows = [each for each in lines if each.count("|") >= 7]
+        if lines and not rows:
+            raise OSError(f"Flux's list of jobs cannot be read: {lines[0][:200]}")
+        return self.settled(list(map(self._status, rows)), wanted)
 
     def _status(self, line: str) -> JobStatus:
         job_id, state, used, left, limit, cores, exception, words = line.strip().split("|", 7)

@@ -25,7 +25,8 @@ _LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration", "MaxRuntime")
 _ATTRIBUTES = ",".join(
     [
         *("ClusterId", "ProcId", "JobStatus", "TidemillScript", "CpusProvisioned", "ServerTime"),
-        *("JobCurrentStartDate", "HoldReason", "HoldReasonCode", "RemoveReason", "ExitCode"),
+        *("JobCurrentStartDate", "HoldReason", "HoldReasonCode", "RemoveReason"),
+        "LastRejMatchReason",
         *_LIMITS,
     ]
 )
@@ -38,6 +39,7 @@ _STATES = {
     6: ("TRANSFERRING_OUTPUT", JobPhase.ENDING),
     7: ("SUSPENDED", JobPhase.UNKNOWN),
 }
+_REASONS = {"IDLE": "LastRejMatchReason", "HELD": "HoldReason"}
 # Why a job is held: by its user, at its submission or while its files arrive; and for its time.
 _WILL_BE_RELEASED, _OUT_OF_TIME = (1, 15, 16), (46, 47)
 _OUT_OF_RESOURCES = 34
@@ -70,12 +72,8 @@ class HTCondorCommands(CommandBackend):
         script, count = Path(request.script), len(request.seats)
         lines = script.read_text(errors="surrogateescape").splitlines()
         header = lines[lines.index(_BEGIN) + 1 : lines.index(_END)]
-        own_files = settings_in(header).get("transferinputfiles")
-        files = filter(None, [own_files, literal(str(self.folder / "scheduler.json"))])
         description = [
-            'transfer_output_files = ""',
-            *header,
-            f"transfer_input_files = {', '.join(files)}",
+            *self._transfers(header),
             f"executable = {literal(str(script))}",
             f"MY.TidemillScript = {literal(json.dumps(str(script), ensure_ascii=False))}",
             f"queue {count}\n",
@@ -87,6 +85,15 @@ class HTCondorCommands(CommandBackend):
         if not (found := re.search(r"submitted to cluster (\d+)|^(\d+)\.0 - ", done.stdout, re.M)):
             raise self.fault(done)
         return [f"{found[1] or found[2]}.{index}" for index in range(count)]
+
+    def _transfers(self, header: list[str]) -> list[str]:
+        """The header, with what takes the connection file along and brings no file back."""
+        asked = settings_in(header)
+        if asked.get("shouldtransferfiles", "").upper() == "NO":
+            return header
+        files = [asked.get("transferinputfiles"), literal(str(self.folder / "scheduler.json"))]
+        usual = ["should_transfer_files = IF_NEEDED", 'transfer_output_files = ""']
+        return [*usual, *header, f"transfer_input_files = {', '.join(filter(None, files))}"]
 
     def cancel_commands(self, ids: Sequence[str]) -> list[list[str]]:
         has_own = bool(_schedd_in(self.commands.cancel))
@@ -145,7 +152,7 @@ def _status(job_id: str, ad: Mapping[str, Any]) -> JobStatus:
         id=job_id,
         phase=phase,
         state=state,
-        reason=str(ad.get("HoldReason", "")) if state == "HELD" else "",
+        reason=str(ad.get(_REASONS.get(state, ""), "")).strip(),
         seconds_left=None if limit is None or used is None else limit - used,
         limit=limit,
         seconds_used=used,

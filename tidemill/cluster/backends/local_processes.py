@@ -26,7 +26,7 @@ from tidemill.protocol.connections.local_node import (
     StopLocalWorker,
 )
 from tidemill.protocol.wire.channel import SocketChannel
-from tidemill.runtime.machine import visible_devices
+from tidemill.runtime.devices import visible_devices
 from tidemill.runtime.scratch import Scratch, restore_folder
 from tidemill.runtime.server import Server
 from tidemill.scheduler.live_port import LivePort

@@ -19,8 +19,7 @@ from tidemill.cluster.backends.pbs_answers import (
     Records,
     array_of,
     parse_job_id,
-    parse_json,
-    parse_text,
+    parse_records,
     statuses_in,
 )
 from tidemill.cluster.core.job_status import JobDeferred, JobStatus, TooMany
@@ -45,7 +44,6 @@ class PBSCommands(CommandBackend):
     def __init__(self, folder: Path, commands: SiteCommands) -> None:
         super().__init__(folder, commands)
         self._is_torque: bool | None = None
-        self._writes_json = True
 
     def script(self, request: Request, command: str) -> str:
         # PBS starts a job in the home folder, and reads directives only up to the first command.
@@ -84,16 +82,9 @@ class PBSCommands(CommandBackend):
     def _qstat(self, ids: Sequence[str], *options: str) -> tuple[Records, str]:
         if not ids:
             return {}, ""
-        as_json = self._writes_json and not self._on_torque()
-        done = self.run("qstat", "-f", "-t", *options, *["-F", "json"] * as_json, *ids)
-        self.check(done, harmless=_IS_OVER)
-        if not as_json:
-            return parse_text(done.stdout), done.stderr
-        try:
-            return parse_json(done.stdout), done.stderr
-        except ValueError:  # Many releases do not escape the values of a job's variables.
-            self._writes_json = False
-            return self._qstat(ids, *options)
+        # Not as JSON, which some releases do not escape, and in which others show only one job.
+        self.check(done := self.run("qstat", "-f", "-t", *options, *ids), harmless=_IS_OVER)
+        return parse_records(done.stdout), done.stderr
 
     def _on_torque(self) -> bool:
         if self._is_torque is None:

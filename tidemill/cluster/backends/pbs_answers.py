@@ -1,7 +1,6 @@
 """Reading what PBS's commands say. No I/O."""
 
 import contextlib
-import json
 import re
 import time
 from collections.abc import Mapping
@@ -51,18 +50,8 @@ def array_of(job_id: str) -> str:
     return re.sub(r"\[\d+\]", "[]", job_id)
 
 
-def parse_json(output: str) -> Records:
-    records: Records = {}
-    for job_id, attributes in json.loads(output or "{}").get("Jobs", {}).items():
-        record = records[job_id] = {}
-        for name, value in attributes.items():
-            inner = value if isinstance(value, dict) else {"": value}
-            record.update({f"{name}.{key}".rstrip("."): str(item) for key, item in inner.items()})
-    return records
-
-
-def parse_text(output: str) -> Records:
-    """A long value goes on after a line break and a tab."""
+def parse_records(output: str) -> Records:
+    """From ``qstat -f``. A long value goes on after a line break and a tab."""
     _, *jobs = re.split(r"^Job Id: *", output.replace("\n\t", ""), flags=re.MULTILINE)
     if output.strip() and not jobs:
         raise OSError(f"qstat's answer cannot be read: {output.strip()[:200]}")

@@ -27,7 +27,7 @@ class SGECommands(CommandBackend):
     faults = by_words(
         too_many=r"Only \d+ jobs are allowed|more than \d+ tasks|array jobs are not|max_aj_tasks",
         passing=r"unable to (contact|send message to) qmaster|commlib error|try again",
-        refusal=r"Unable to run job|invalid option|Unable to read script|ERROR!",
+        refusal=r"Unable to run job(?!.*gdi request)|invalid option|Unable to read script|ERROR!",
         cut_off=r"failed receiving gdi|timeout",
     )
     already_ended = r"does not exist|has (registered|deleted)|already in deletion"

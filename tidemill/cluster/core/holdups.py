@@ -13,7 +13,7 @@ _REASONS_SHOWN = 3
 _OUT_OF_HOURS = tuple(
     f"{owner}Grp{what}Minutes" for owner in ("Assoc", "QOS") for what in ("CPU", "Billing", "GRES")
 )
-# Slurm's reasons for a pending job, by how they begin. The first that matches counts.
+# The reasons for a pending job, mostly Slurm's, by how they begin. The first that matches counts.
 _PLAIN_REASONS = {
     ("Priority",): "other jobs are ahead in the queue",
     ("Resources",): "not enough nodes are free",
@@ -29,6 +29,7 @@ _PLAIN_REASONS = {
     ("PartitionDown", "PartitionInactive"): "the partition is not running jobs",
     ("PartitionTimeLimit",): "the walltime is longer than the partition allows",
     ("PartitionNodeLimit", "PartitionConfig"): "the partition does not allow a job of this size",
+    ("no match found",): "no free machine meets the job's requirements",
     ("BadConstraints",): "no node meets the constraints",
     ("InvalidAccount", "AccountNotAllowed"): "the account may not be used here",
     ("InvalidQOS", "QOSNotAllowed"): "the quality of service may not be used here",

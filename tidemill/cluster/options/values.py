@@ -54,8 +54,8 @@ def format_clock(seconds: float) -> str:
 
 def as_clock(value: Any) -> str:
     """A time of that form as it is, and any other duration as H:M:S."""
-    if isinstance(value, str) and clock_seconds(value.strip()) is not None:
-        return value.strip()
+    if isinstance(value, str | int) and clock_seconds(str(value).strip()) is not None:
+        return str(value).strip()
     if isinstance(value, str) and (days := re.fullmatch(r"(\d+)[-:](\d+:\d+:\d+)", value.strip())):
         return format_clock(86400 * int(days[1]) + (clock_seconds(days[2]) or 0))
     return format_clock(parse_duration(value))

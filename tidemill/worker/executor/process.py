@@ -17,10 +17,10 @@ from tidemill.protocol import classes
 from tidemill.protocol.connections.launch import ASSIGNING, ProcessEnvironment
 from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.wire.blocking import receive_one
+from tidemill.runtime.devices import hiding
 from tidemill.runtime.patches import Patch
 from tidemill.worker.executor.runner import WorkerRunner
 from tidemill.worker.shared.cells import MARKER, map_cells, marker_of
-from tidemill.worker.shared.devices import hiding
 from tidemill.worker.task import signals, streams
 from tidemill.worker.task.context import WorkerContext, own_process
 

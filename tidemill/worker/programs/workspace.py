@@ -10,8 +10,8 @@ import socket
 from collections.abc import Iterator
 
 from tidemill.protocol.messages import Grant
+from tidemill.runtime.devices import showing
 from tidemill.runtime.scratch import restore_folder
-from tidemill.worker.shared.devices import showing
 from tidemill.worker.shared.environment import HASH_SEED, with_hash_seed
 from tidemill.worker.task.context import WorkerContext
 

@@ -9,7 +9,8 @@ from tidemill.config.units import parse_size
 from tidemill.model.arguments import whole_number
 from tidemill.model.resources import parse_amounts
 from tidemill.model.shape import WorkerShape
-from tidemill.runtime.machine import core_count, is_denied_devices, memory_bytes, visible_devices
+from tidemill.runtime.devices import is_denied_devices, visible_devices
+from tidemill.runtime.machine import core_count, memory_bytes
 
 # Options of dask's workers that mean nothing here, and those that would have mattered.
 HARMLESS = (

@@ -46,7 +46,7 @@ from tidemill.protocol.messages import (
 )
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.storage.filesystem import remove
-from tidemill.runtime.machine import RUNTIME_VARIABLES
+from tidemill.runtime.devices import RUNTIME_VARIABLES
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import await_eviction, note_child, waiting_for_child
 from tidemill.worker.shared.cells import MARKER, SIDECAR

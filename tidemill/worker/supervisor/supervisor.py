@@ -56,7 +56,7 @@ from tidemill.protocol.wire.channel import SocketChannel
 from tidemill.protocol.wire.network import Listener
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.background import Background
-from tidemill.runtime.machine import visible_devices
+from tidemill.runtime.devices import visible_devices
 from tidemill.runtime.scratch import restore_folder
 from tidemill.worker.shared.cells import RUN, create_cells_file, map_cells
 from tidemill.worker.shared.environment import hash_seed_of

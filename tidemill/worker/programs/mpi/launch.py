@@ -10,11 +10,11 @@ from typing import Any, BinaryIO
 
 from tidemill.protocol.messages import Grant
 from tidemill.protocol.storage.filesystem import remove
-from tidemill.runtime.machine import is_denied_devices
+from tidemill.runtime import devices
+from tidemill.runtime.devices import is_denied_devices
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import Ended, run_child
 from tidemill.worker.programs.mpi import container, launchers, libraries, rank
-from tidemill.worker.shared import devices
 from tidemill.worker.task.context import get_worker
 
 PREFIX_VARIABLES = (
