@@ -2,6 +2,7 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format docs demo bench bench-quick bench-scale bytecode compiled clean
+.PHONY: test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks-and-ssh
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
@@ -25,6 +26,25 @@ test-spawned: compiled
 
 test-install:
 	PYTHON=$(PYTHON) tools/check-install
+
+# What uses another library most. With no paths, tools/check-lowest runs all the tests.
+TESTS_OF_LIBRARIES = tests/protocol tests/cli tests/config tests/dashboard tests/integrations \
+	tests/extras/test_dask_collections.py tests/extras/test_joblib.py tests/extras/test_parsl.py
+
+test-lowest:
+	PYTHON=$(PYTHON) tools/check-lowest $(TESTS_OF_LIBRARIES) $(ARGS)
+
+# Needs root. Its parts mostly wait, so they run side by side.
+test-systems: compiled
+	tools/mini-ssh install
+	$(MAKE) --jobs 3 --output-sync test-on-sge test-on-htcondor test-on-mocks-and-ssh
+
+test-on-sge test-on-htcondor: test-on-%:
+	tools/with-batch $* .venv/bin/pytest tests/systems/test_batch.py tests/systems/test_doctor.py \
+		--fail-on-skip --numprocesses 3 -p no:cacheprovider $(ARGS)
+
+test-on-mocks-and-ssh:
+	.venv/bin/pytest tests/systems --fail-on-skip --numprocesses 4 --dist worksteal $(ARGS)
 
 # These three need root: they install Slurm, and start it in network namespaces.
 test-slurm: compiled
@@ -115,7 +135,7 @@ compiled: .venv/.dev
 	.venv/bin/python -m compileall -q tidemill tests
 
 clean:
-	rm -rf .venv .venv-bench .venv-newest site
+	rm -rf .venv .venv-bench .venv-lowest .venv-newest site
 
 .venv/.core: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -23,7 +23,7 @@ _REFUSALS = {
         "Set walltime to what the queue allows, or try --walltime 10m."
     ),
     r"partition|queue": "Set queue to one that you may use, or try --queue NAME.",
-    r"memory|MEMLIMIT|configuration|CPU|ncpus|cores|slots|resource": (
+    r"memory|MEMLIMIT|configuration|CPU|processors|cores|slots|resource": (
         "Set cores and memory to what one node has, or try --cores and --memory."
     ),
 }

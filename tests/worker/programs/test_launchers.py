@@ -152,22 +152,23 @@ def test_only_an_older_open_mpi_under_srun_may_use_pmi2():
 
 
 @pytest.mark.parametrize(
-    ("asked", "added"),
+    ("asked", "first", "added"),
     [
-        ("TresPerJob=gres/gpu:7", ["--gpus=5"]),
-        ("TresPerTask=cpu=4,gres/gpu=2", ["--gpus=5"]),
-        ("TresPerNode=gres/gpu:2", []),
+        ("TresPerJob=gres/gpu:7", "n2", ["--gres=gpu:2"]),
+        ("TresPerTask=cpu=4,gres/gpu=2", "n2", ["--gres=gpu:2"]),
+        ("TresPerJob=gres/gpu:7", "n1", ["--gpus-per-task=1", "--gpu-bind=none"]),
+        ("TresPerNode=gres/gpu:2", "n2", []),
     ],
 )
-def test_a_step_holds_all_the_jobs_devices_on_its_own_nodes(site, asked, added):
+def test_a_step_holds_the_jobs_devices_on_its_own_nodes(site, asked, first, added):
     nodes = (
         "Nodes=n1 CPU_IDs=0-3 Mem=500 GRES=gpu:2080-ti:2(IDX:0-1),gpumem:20,gpu:a100:1(IDX:2) "
         "Nodes=n[2-3] CPU_IDs=0-3 Mem=500 GRES=gpu:2(IDX:1,3)"
     )
     site.slurm(job=f"JobId=70 ArrayJobId=7 \nJobId=7 ArrayJobId=7 {nodes} {asked}")
-    launcher = site.choose(SLURM, ranks=[("n1.site.org", 2), ("n3", 1)])
+    launcher = site.choose(SLURM, ranks=[(f"{first}.site.org", 2), ("n3", 1)])
     assert [word for word in launcher.argv if word.startswith("--g")] == added
-    assert (site.folder / "hosts").read_text().split() == ["n1", "n1", "n3"]
+    assert (site.folder / "hosts").read_text().split() == [first, first, "n3"]
 
 
 @pytest.mark.parametrize("job", [{"PBS_NODEFILE": "/hosts"}, {"LSB_MCPU_HOSTS": "n1 4 n2 4"}])

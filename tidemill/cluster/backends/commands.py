@@ -1,6 +1,5 @@
 """What the back ends share that drive a batch system through its own commands."""
 
-import contextlib
 import dataclasses
 import os
 import re
@@ -147,8 +146,7 @@ class CommandBackend(JobBackend):
         with self._lock:
             before, self.unfinished = self.unfinished, self.unfinished.union(begun) - set(ended)
             if self._janitor is not None and self.unfinished != before:
-                with contextlib.suppress(OSError):  # A full disk must not lose the answer.
-                    self._janitor.brief(self)
+                self._janitor.brief(self)
 
     def fault(self, answer: Answer) -> Exception:
         """The error for a submission whose answer holds no id."""
@@ -175,8 +173,9 @@ class CommandBackend(JobBackend):
             self.cancel(sorted(left))
 
     def close(self) -> None:
-        if self._janitor is not None:
-            self._janitor.dismiss()
+        with self._lock:
+            if self._janitor is not None:
+                self._janitor.dismiss()
 
     def environment(self) -> dict[str, str]:
         """The variables that the commands run with. Our own devices are not the jobs'."""
@@ -206,7 +205,12 @@ class CommandBackend(JobBackend):
             raise OSError(f"{done.args[0]} failed: {' '.join(complaints)[-500:]}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_janitor": None, "_lock": None}
+        spared: dict[str, Any] = {
+            "verdicts": {},
+            "_log_folders": set(),
+            "_last_listed": frozenset(),
+        }
+        return {**vars(self), **spared, "_janitor": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())

@@ -9,8 +9,7 @@ _EXAMPLES = "Examples\n--------\n"
 _PARAMETERS = """\
 The options are dask-jobqueue's, and a few more. Those from ``cores`` to ``cancel_command`` can
 also be set in a configuration file, Tidemill's or dask's, which is used if you leave one out or
-give None. Durations are text such as ``"5 minutes"``, or a number of seconds, except that a number
-for ``walltime`` is minutes. The prologue, the epilogue, ``python``, ``shebang`` and
+give None. Durations are text such as ``"5 minutes"``, or a number of seconds, except for ``walltime``. The prologue, the epilogue, ``python``, ``shebang`` and
 ``worker_extra_args`` are shell text; every other value is quoted.
 
 Parameters

@@ -37,7 +37,7 @@ def command(
     options = [*_SHARING, "--kill-on-bad-exit=1", "--distribution=arbitrary"]
     options += [f"--ntasks={grant.ranks}", "--export=ALL"]
     if not any(map(_ASKS_FOR_GPUS.match, own)):
-        options += _gpu_options(record, [gpus.get(node, 0) for node in nodes])
+        options += _gpu_options(record, grant, [gpus.get(node, 0) for node in nodes])
     if env.get("SLURM_MPI_TYPE") in ("", "none"):  # The pilot's own step may have left that.
         del env["SLURM_MPI_TYPE"]
     chosen = re.findall(r"--mpi[= ](\S+)", " ".join(own)) or [env.get("SLURM_MPI_TYPE", "")]
@@ -93,11 +93,15 @@ def _node_name(host: str, nodes: Mapping[str, int]) -> str:
     return short if host not in nodes and short in nodes else host
 
 
-def _gpu_options(record: str, counts: list[int]) -> list[str]:
-    """The step must hold all that the job has on its nodes, to number them as the workers do.
+def _gpu_options(record: str, grant: Grant, counts: list[int]) -> list[str]:
+    """The step should hold all that the job has on its nodes, to number them as the workers do.
 
     A step that asks for nothing repeats the job's request, which is right only if that was by node.
+    Slurm misplaces ``--gpus`` among nodes that are listed, so uneven nodes are asked by rank.
     """
-    if not counts or not re.search(r"\sTresPer(Job|Task|Socket)=\S*gpu", record):
+    if not re.search(r"\sTresPer(Job|Task|Socket)=\S*gpu", record):
         return []
-    return [f"--gpus={sum(counts)}"] if all(counts) else ["--gres=none"]
+    if len(set(counts)) == 1 and counts[0]:
+        return [f"--gres=gpu:{counts[0]}"]
+    each = min(count // share.ranks for count, share in zip(counts, grant.shares, strict=True))
+    return [f"--gpus-per-task={each}", "--gpu-bind=none"] if each else ["--gres=none"]
