@@ -2,12 +2,15 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format docs demo bench bench-quick bench-scale bytecode compiled clean
-.PHONY: test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks-and-ssh
+.PHONY: test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks-and-ssh
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: compiled
-	.venv/bin/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	.venv/bin/pytest -m "not long" --numprocesses 3 --dist worksteal $(ARGS)
+
+test-long: compiled
+	.venv/bin/pytest -m long --numprocesses 3 --dist worksteal $(ARGS)
 
 test-extras: compiled
 	.venv/bin/pytest tests/extras --numprocesses 2 --dist worksteal $(ARGS)
@@ -19,20 +22,21 @@ test-newest:
 	$(or $(NEWEST),$(error Set NEWEST to a Python)) -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --quiet --editable '.[test]'
 	.venv-newest/bin/python -m compileall -q tidemill tests
-	.venv-newest/bin/pytest $(TESTS_WITH_WORKERS) tests/protocol tests/runtime tests/scheduler/test_*.py --numprocesses 3 --dist worksteal $(ARGS)
+	.venv-newest/bin/pytest $(TESTS_WITH_WORKERS) tests/protocol tests/runtime tests/scheduler/test_*.py -m "not long" --numprocesses 3 --dist worksteal $(ARGS)
 
 test-spawned: compiled
-	.venv/bin/pytest $(TESTS_WITH_WORKERS) --spawn --numprocesses 3 --dist worksteal $(ARGS)
+	.venv/bin/pytest $(TESTS_WITH_WORKERS) --spawn -m "not long" --numprocesses 3 --dist worksteal $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tools/check-install
 
 # What uses another library most. With no paths, tools/check-lowest runs all the tests.
 TESTS_OF_LIBRARIES = tests/protocol tests/cli tests/config tests/dashboard tests/integrations \
+	tests/client/test_keys.py tests/worker/programs/test_devices.py tests/geo/test_study.py \
 	tests/extras/test_dask_collections.py tests/extras/test_joblib.py tests/extras/test_parsl.py
 
 test-lowest:
-	PYTHON=$(PYTHON) tools/check-lowest $(TESTS_OF_LIBRARIES) $(ARGS)
+	PYTHON=$(PYTHON) tools/check-lowest $(TESTS_OF_LIBRARIES) -m "not long" $(ARGS)
 
 # Needs root. Its parts mostly wait, so they run side by side.
 test-systems: compiled

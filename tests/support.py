@@ -47,6 +47,14 @@ def run_python(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
 
 
+def cli_runner():
+    """One that keeps stderr apart, which click does unasked only from 8.2."""
+    from click.testing import CliRunner
+
+    mixes = "mix_stderr" in inspect.signature(CliRunner).parameters
+    return CliRunner(mix_stderr=False) if mixes else CliRunner()
+
+
 def in_a_process(test):
     """For a test of a library that leaves threads, sockets or settings behind it.
 

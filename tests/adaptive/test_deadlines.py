@@ -53,6 +53,7 @@ def test_a_loose_deadline_uses_only_the_cheap_pool_and_the_bill_is_its_workers_t
     assert 6.5 <= joined <= bill * 1.05 <= joined * 1.5
 
 
+@pytest.mark.long
 def test_a_tight_deadline_uses_both_pools_and_is_met(client, caplog):
     with client.deadline("20s") as deadline:
         futures = client.map(work, [2] * 26, range(26))

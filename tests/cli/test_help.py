@@ -5,8 +5,8 @@ import shlex
 
 import click
 import pytest
-from click.testing import CliRunner
 
+from tests.support import cli_runner
 from tidemill.cli import main
 
 
@@ -24,7 +24,7 @@ every_command = pytest.mark.parametrize("path", COMMANDS, ids=lambda path: "-".j
 
 
 def help_of(path):
-    return CliRunner().invoke(main, [*path, "--help"], terminal_width=80).output
+    return cli_runner().invoke(main, [*path, "--help"], terminal_width=80).output
 
 
 @every_command

@@ -1,6 +1,6 @@
 import pytest
-from click.testing import CliRunner
 
+from tests.support import cli_runner
 from tidemill import Client
 from tidemill.cli.status import command
 
@@ -13,7 +13,7 @@ def explain():
         futures = [client.submit(abs, 1, key=key) for key in KEYS]
         futures[-1].explain()  # They have all arrived.
         address = client.cluster.scheduler_address
-        yield lambda text: CliRunner().invoke(command, [address, "--task", text]).output
+        yield lambda text: cli_runner().invoke(command, [address, "--task", text]).output
 
 
 def test_a_key_works_as_it_is_printed(explain):

@@ -3,8 +3,8 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from click.testing import CliRunner
 
+from tests.support import cli_runner
 from tidemill.cli import main
 from tidemill.stress import report
 from tidemill.stress.census import Census
@@ -94,7 +94,7 @@ def test_the_report_keeps_text_as_text(tmp_path):
 def test_a_mistake_is_one_line(tmp_path, monkeypatch, arguments, status, words):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
-    result = CliRunner().invoke(main, ["stress", *arguments.split()])
+    result = cli_runner().invoke(main, ["stress", *arguments.split()])
     (line,) = result.output.splitlines()
     assert (result.exit_code, words in line) == (status, True)
     assert not list(tmp_path.iterdir())

@@ -42,9 +42,9 @@ def options_of_pool(cluster, name):
 def test_the_batch_signatures_name_every_option_that_is_read(monkeypatch):
     read, take = set(), Options.take
 
-    def record(self, name, *rest):
+    def record(self, name, *rest, **named):
         read.add(name)
-        return take(self, name, *rest)
+        return take(self, name, *rest, **named)
 
     monkeypatch.setattr(Options, "take", record)
     of_others = {*_MOOT_ELSEWHERE, *_REFUSED_ELSEWHERE}

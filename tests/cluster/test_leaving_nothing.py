@@ -47,7 +47,8 @@ def test_close_leaves_no_process_thread_socket_or_file(tmp_path, surroundings, p
         def check():
             me = psutil.Process()
             assert threading.active_count() == 1, threading.enumerate()
-            assert not me.children() and not me.net_connections("inet")
+            sockets = me.net_connections if psutil.version_info >= (6,) else me.connections
+            assert not me.children() and not sockets("inet")
             assert not os.listdir(tempfile.gettempdir())
             return me.num_fds()
 

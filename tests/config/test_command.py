@@ -1,12 +1,11 @@
 import json
 
-from click.testing import CliRunner
-
+from tests.support import cli_runner
 from tidemill.cli.config import command
 
 
 def run(*arguments):
-    return CliRunner().invoke(command, arguments)
+    return cli_runner().invoke(command, arguments)
 
 
 def test_table_shows_values_and_origins(write):

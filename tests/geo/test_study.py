@@ -3,10 +3,9 @@ import json
 from collections import Counter
 
 import pytest
-from click.testing import CliRunner
 
 from tests.geo.made_up import graph_of, system_of, trace
-from tests.support import run_python, write_script
+from tests.support import cli_runner, run_python, write_script
 from tidemill.cli import main
 from tidemill.geo.planners.catalogue import PLANNERS
 from tidemill.geo.study import grid
@@ -62,6 +61,7 @@ def test_negative_bills_are_compared_by_difference():
     assert (totals["dews"]["excess"]["mean"], totals["tidemill"]["saving"]["mean"]) == (1, 50)
 
 
+@pytest.mark.long
 def test_a_study_carries_on_from_a_cut_file_and_refuses_another_seed(tmp_path):
     first = run_python("-m", "tidemill", *QUICK, "--json")
     assert first.returncode == 0, first.stderr
@@ -80,7 +80,7 @@ def test_a_study_carries_on_from_a_cut_file_and_refuses_another_seed(tmp_path):
     old, new = (list(csv.reader(text.splitlines())) for text in (before, runs.read_text()))
     assert (new[:-1], new[-1][:7]) == (old[:-1], old[-1][:7])
 
-    refused = CliRunner().invoke(main, [*QUICK, "--seed", "1"])
+    refused = cli_runner().invoke(main, [*QUICK, "--seed", "1"])
     assert refused.exit_code == 2 and "differ from these in their seed" in refused.stderr
 
 
@@ -134,7 +134,7 @@ def test_a_users_planner_is_run_and_checked(tmp_path):
     ],
 )
 def test_bad_input_gets_one_line(arguments, message):
-    result = CliRunner().invoke(main, arguments)
+    result = cli_runner().invoke(main, arguments)
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert message in result.stderr
 

@@ -37,6 +37,7 @@ async def test_a_dask_cluster_follows_the_graph_and_keeps_its_results(gate):
 
 
 @in_a_process
+@pytest.mark.long
 def test_worker_processes_and_a_collection_in_the_blocking_form():
     import dask.bag
 

@@ -2,9 +2,8 @@ import gzip
 import json
 
 import pytest
-from click.testing import CliRunner
 
-from tests.support import ROOT
+from tests.support import ROOT, cli_runner
 from tidemill.cli import main
 from tidemill.workflows.traces import read_trace
 from tidemill.workflows.wfformat import WorkflowError
@@ -25,7 +24,7 @@ def log(tmp_path):
 
 
 def simulate(*arguments):
-    return CliRunner().invoke(main, ["simulate", *map(str, arguments)])
+    return cli_runner().invoke(main, ["simulate", *map(str, arguments)])
 
 
 def cases(*arguments):

@@ -3,9 +3,8 @@
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from tests.support import run_python
+from tests.support import cli_runner, run_python
 from tidemill.cli import main
 from tidemill.workflows import wfformat
 
@@ -50,5 +49,5 @@ def test_a_trace_of_countless_objects_is_refused_before_it_is_decoded(tmp_path, 
 def test_a_command_that_runs_out_of_memory_later_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr("tidemill.cli.simulate.read_trace", lambda *_: bytes(2**62))
     (tmp_path / "a.json").touch()
-    done = CliRunner().invoke(main, ["simulate", str(tmp_path / "a.json")])
+    done = cli_runner().invoke(main, ["simulate", str(tmp_path / "a.json")])
     assert done.exit_code == 2 and "not enough memory" in done.output

@@ -60,6 +60,7 @@ def test_a_rerun_reuses_everything_and_an_edit_nothing(tmp_path):
     assert not list(tmp_path.glob("run/*-wal"))
 
 
+@pytest.mark.long
 def test_a_driver_that_is_killed_at_twenty_random_moments(tmp_path):
     """Each run takes up what the one before left, and the last gives the answer."""
     log, chance, count = tmp_path / "log", random.Random(0), 1500

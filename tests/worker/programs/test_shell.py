@@ -109,6 +109,7 @@ def make_wheel(folder):
     return wheel
 
 
+@pytest.mark.long
 def test_an_environment_is_built_once_and_has_its_packages_and_programs(tmp_path, capsys):
     environment = {"pip": ["--no-index", make_wheel(tmp_path)]}
     for _ in range(2):

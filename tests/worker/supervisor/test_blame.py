@@ -100,6 +100,7 @@ def leak(_):
     return os.getpid()
 
 
+@pytest.mark.long
 def test_a_worker_that_leaks_is_replaced_and_no_task_fails():
     with local(n_workers=1, memory_limit="150 MB") as client:
         assert len(set(client.gather(client.map(leak, range(60))))) >= 2
@@ -194,6 +195,7 @@ def serial_answer(monkeypatch):
         return graph(lambda function, *arguments: function(*arguments))
 
 
+@pytest.mark.long
 def test_ten_thousand_tasks_while_a_worker_is_killed_or_frozen_every_second(monkeypatch):
     expected, finished, harmed = serial_answer(monkeypatch), threading.Event(), []
 

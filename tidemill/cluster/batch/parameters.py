@@ -9,8 +9,9 @@ _EXAMPLES = "Examples\n--------\n"
 _PARAMETERS = """\
 The options are dask-jobqueue's, and a few more. Those from ``cores`` to ``cancel_command`` can
 also be set in a configuration file, Tidemill's or dask's, which is used if you leave one out or
-give None. Durations are text such as ``"5 minutes"``, or a number of seconds, except for ``walltime``. The prologue, the epilogue, ``python``, ``shebang`` and
-``worker_extra_args`` are shell text; every other value is quoted.
+give None. Durations are text such as ``"5 minutes"``, or, except for ``walltime``, a number of
+seconds. The prologue, the epilogue, ``python``, ``shebang`` and ``worker_extra_args`` are shell
+text; every other value is quoted.
 
 Parameters
 ----------
@@ -30,8 +31,8 @@ nodes
 walltime
     Each job's time limit, as text such as ``"2h"`` or in the batch system's own form, such as
     ``"02:00:00"``. A bare number means what it does there, which on Slurm is minutes. The default
-    is 30 minutes, or the partition's limit if Slurm refuses that. Your work may last longer, since
-    jobs are replaced.
+    is 30 minutes, or the partition's limit if Slurm refuses that, and none on HTCondor. Your work
+    may last longer, since jobs are replaced.
 queue
     The queue or partition to submit to, or a list of them. By default the batch system chooses.
 account
@@ -61,7 +62,7 @@ environment
     just your own environment.
 job_extra_directives
     More directives for the batch system, such as ``["--gpus=1"]``. One that sets memory, such as
-    ``--mem-per-cpu``, replaces the generated ``--mem``.
+    ``--mem-per-cpu``, replaces the generated ``--mem``. For HTCondor, give a dict.
 job_directives_skip
     Generated directives that contain any of these texts are left out, as with ``["--mem"]``.
 job_script_prologue
@@ -153,8 +154,8 @@ loop
     The event loop to run on. By default a blocking cluster has a thread of its own.
 **options
     The old names ``project``, ``extra``, ``env_extra``, ``job_extra`` and ``header_skip`` work,
-    with a ``FutureWarning``. ``nanny`` is ignored, and so is ``worker_command`` if it names dask's
-    own worker.
+    with a ``FutureWarning``; on LSF and Grid Engine, ``project`` draws none. ``nanny`` is ignored,
+    and so is ``worker_command`` if it names dask's own worker.
 
 Raises
 ------

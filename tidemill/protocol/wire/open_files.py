@@ -14,6 +14,7 @@ import sys
 
 _SELECTABLE = 1024  # ``select`` fails on a descriptor of this number or more.
 _LEAST_SPARE = 16
+_AMPLE = 128
 
 
 def limit() -> int:
@@ -21,9 +22,9 @@ def limit() -> int:
 
 
 def make_room() -> int:
-    """Keep half of the limit free if the hard limit allows, and return about how much is free."""
+    """Keep at least half free if the hard limit allows, and return about how much is free."""
     soft, hard = limit(), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    while (spare := _spare(soft)) < soft // 2 and soft < _as_number(hard):
+    while (spare := _spare(soft)) < max(soft // 2, _AMPLE) and soft < _as_number(hard):
         soft = min(2 * soft, _as_number(hard))
         try:
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

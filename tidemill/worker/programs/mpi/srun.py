@@ -26,6 +26,7 @@ def command(
 ) -> tuple[list[str], dict[str, str]]:
     """``likely`` is the library to reckon with if the program's own is not known."""
     srun, *own = words
+    path = shutil.which(srun, path=env.get("PATH")) or srun
     scontrol = shutil.which("scontrol", path=env.get("PATH")) or "scontrol"
     env = {**env, "SLURM_HOSTFILE": hostfile}
     record = _record_of(scontrol, env.get("SLURM_JOB_ID", ""))
@@ -43,10 +44,10 @@ def command(
     chosen = re.findall(r"--mpi[= ](\S+)", " ".join(own)) or [env.get("SLURM_MPI_TYPE", "")]
     if not (plugin := chosen[-1]):
         default = _default_plugin(scontrol)
-        plugin = _plugin_for(srun, default, library, likely)
+        plugin = _plugin_for(path, default, library, likely)
         options += [f"--mpi={plugin}"] if plugin != default else []
     if plugin == "pmi2" and "I_MPI_ROOT" in env:  # Intel's needs Slurm's library for that.
-        env = {**_pmi_library_for_intel(shutil.which(srun, path=env.get("PATH")) or srun), **env}
+        env = {**_pmi_library_for_intel(path), **env}
     return [srun, *options, *own], env
 
 
