@@ -4,10 +4,12 @@ import math
 import os
 import socket
 import subprocess
+import sys
 
 import pytest
 
 from tests.support import wait_until
+from tests.tasks import held
 from tidemill import (
     BatchCluster,
     Client,
@@ -208,3 +210,25 @@ def test_another_systems_options_are_not_dropped_in_silence():
         SlurmCluster(**BASE, use_stdin=True).close()
     first, second = (str(each.message) for each in caught)
     assert "use_stdin=True has no effect" in first and "'disk' has no effect" in second
+
+
+def test_the_job_with_the_gpu_is_the_last_to_go(gate):
+    with batch(node := Node(CUDA_VISIBLE_DEVICES="3")) as cluster, Client(cluster) as client:
+        first = the_worker(client)["name"]
+        node.variables = {}
+        cluster.scale(3)
+        client.wait_for_workers(3)
+        busy = client.submit(held, gate, workers=[max(cluster.observed)])
+        cluster.adapt(maximum_jobs=3, interval="10ms", wait_count=1)
+        wait_until(lambda: len(cluster.observed) < 3)
+        assert client.submit(abs, -1, resources={"gpus": 1}).result(timeout=60) == 1
+        assert first in cluster.observed
+        gate.touch()
+        busy.result()
+        wait_until(lambda: not cluster.observed)
+
+
+@pytest.mark.parametrize("before", ["cd / && export A='x;y' &&", "cd /; export A='x;y'; time"])
+def test_python_may_begin_with_other_commands(before):
+    with batch(Node(), python=f"{before} {sys.executable}") as cluster, Client(cluster) as client:
+        assert client.submit(lambda: (os.getcwd(), os.environ["A"])).result() == ("/", "x;y")

@@ -43,7 +43,7 @@ def answering(cls, *answers, **options):
     with cls(**{**BASE, **options}) as cluster:
         backend, left, calls = pickle.loads(pickle.dumps(cluster._backend)), list(answers), []
 
-        def run(*command, stdin=""):
+        def run(*command, **_):
             calls.append(command)
             return subprocess.CompletedProcess(command, *left.pop(0))
 
@@ -69,6 +69,8 @@ def answering(cls, *answers, **options):
         (LSFCluster, {"cores": 2, "job_extra_directives": ["-W 5", "-gpu num=2/task"]}, 300, 4, 2),
         (LSFCluster, {"job_extra_directives": ['-R "rusage[ngpus_physical=3]"']}, 1800, 3, 1),
         (SGECluster, {"resource_spec": "h_rt=600,gpu=2"}, 600, 2, 0),
+        (SGECluster, {"resource_spec": "h_rt=600 -pe smp 2", "walltime": "2h"}, 7200, 0, 2),
+        (PBSCluster, {"job_cpu": 2, "job_extra_directives": ["-l mem=1gb,ngpus=1"]}, 1800, 1, 2),
         (SGECluster, {"job_extra_directives": ["-pe smp 4-8", "-l s_rt=0:5:0"]}, 300, 0, 4),
         (SGECluster, {"resource_spec": "gpu_mem=8G", "walltime": "90 minutes"}, 5400, 0, 0),
         (HTCondorCluster, {}, math.inf, 0, 1),
@@ -117,6 +119,8 @@ def test_a_job_of_several_nodes(cls, lines):
         (PBSCluster, {"nodes": 2, "resource_spec": "select=1:ncpus=1"}, "asked for only 1"),
         (SGECluster, {"log_directory": "/tmp/a#b"}, "cannot hold the '#'"),
         (SGECluster, {"log_directory": "/tmp/a:b"}, "another log_directory"),
+        (SGECluster, {"job_name": "my run"}, "job_name"),
+        (HTCondorCluster, {"shared_temp_directory": "a,b"}, "comma"),
         (SGECluster, {"walltime": "01:30"}, "hours, minutes and seconds"),
         (LSFCluster, {"account": 'a"b'}, "cannot hold"),
         (LSFCluster, {"lsf_units": "words"}, "Give a unit"),
@@ -126,7 +130,8 @@ def test_a_job_of_several_nodes(cls, lines):
         (PBSCluster, {"disk": "1GB"}, "disk"),
     ],
 )
-def test_what_cannot_be_asked_for_is_refused(cls, options, message):
+def test_what_cannot_be_asked_for_is_refused(cls, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises((ValueError, NotImplementedError), match=message):
         cls(**{**BASE, **options})
 
@@ -141,6 +146,9 @@ def test_what_cannot_be_asked_for_is_refused(cls, options, message):
         (PBSCluster, {"resource_spec": "select=2:ncpus=1"}, "2 chunks"),
         (PBSCluster, {"resource_spec": "select=1:mem=100mb"}, "limits are lowered"),
         (PBSCluster, {"use_stdin": True}, "no effect"),
+        (PBSCluster, {"walltime": "2h", "resource_spec": "walltime=600"}, "asks for 10m"),
+        (PBSCluster, {"job_cpu": 2, "resource_spec": "select=1"}, "beside resource_spec"),
+        (LSFCluster, {"walltime": "2h", "job_extra_directives": ["-W 10"]}, "asks for 10m"),
     ],
 )
 def test_no_option_is_dropped_in_silence(cls, options, message):

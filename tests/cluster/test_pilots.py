@@ -188,3 +188,13 @@ def test_by_default_slurm_is_polled_once_in_ten_seconds_for_all_jobs():
                 polls.append(now)
                 table.polled(None, now, now)
     assert polls == [1, 11, 21, 31]
+
+
+def test_a_job_that_is_put_back_in_the_queue_is_replaced_at_once():
+    table, seats = table_with("a", Limits(poll_interval=1))
+    (submission,) = table.orders(0, seats, 0)
+    table.submitted(submission, ["7"], 0)
+    job = table.connected(submission.jobs[0].token)
+    assert first_cancellation(table, seats, JobPhase.PENDING, 5) is None
+    table.disconnected(job, 0, expired=False, in_order=True)
+    assert first_cancellation(table, seats, JobPhase.PENDING, 5) == 0

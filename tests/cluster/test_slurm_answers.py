@@ -184,7 +184,6 @@ def test_a_job_gets_the_users_settings_but_not_the_enclosing_jobs_facts(site, mo
 
 @pytest.mark.parametrize("way", ["argument", "attribute", "subclass"])
 def test_a_sites_own_commands_are_run(site, monkeypatch, way):
-    site.answer("site-submit", "echo Checking your budget; echo 7")
     site.answer("site-cancel", "")
     commands = {"submit_command": "site-submit --fast", "cancel_command": "site-cancel"}
     options = commands if way == "argument" else {}
@@ -192,9 +191,11 @@ def test_a_sites_own_commands_are_run(site, monkeypatch, way):
         options = {"job_cls": type("Job", (SlurmCluster.job_cls,), commands)}
     for name, command in commands.items() if way == "attribute" else ():
         monkeypatch.setattr(SlurmCluster.job_cls, name, command)
-    site.cluster(n_workers=1, cancel_command_extra=["--quiet"], **options).close()
-    assert site.calls("site-submit")[0][:2] == ["--fast", "--parsable"]
-    assert site.calls("site-cancel") == [["--quiet", "7"]]
+    site.answer("site-submit", f'cp "$2" {site.script}; echo Checking your budget; echo 7')
+    site.cluster(n_workers=2, cancel_command_extra=["--quiet"], **options).close()
+    assert [(first, len(rest)) for first, *rest in site.calls("site-submit")] == [("--fast", 1)]
+    assert "\n#SBATCH --array=0-1\nexec " in site.script.read_text()
+    assert site.calls("site-cancel") == [["--quiet", "7_0"], ["--quiet", "7_1"]]
     assert not site.calls("sbatch") and not site.calls("scancel")
 
 
@@ -202,3 +203,15 @@ def test_the_cores_of_a_job_that_is_giving_them_back_are_not_taken_for_all(site)
     site.answer("squeue", f"{site.row(1, 'RUNNING')}; {site.row(2, 'COMPLETING')}")
     listed = [(each.phase, each.cores) for each in site.backend.poll()]
     assert listed == [(JobPhase.RUNNING, 1), (JobPhase.ENDING, None)]
+
+
+def test_sbatch_sees_only_the_variables_that_overrule_no_directive(site, monkeypatch):
+    kept = ["SBATCH_QOS", "SBATCH_TIMELIMIT"]
+    for name in (*kept, "SBATCH_ACCOUNT", "SBATCH_MEM_PER_CPU", "SBATCH_GRES", "SLURM_CLUSTERS"):
+        monkeypatch.setenv(name, "1")
+    site.answer("sbatch", f"env > {site.script}; echo 7")
+    options = {"job_extra_directives": ["--gres=gpu", "-M b"], "submit_command_extra": ["-t", "5"]}
+    site.cluster(n_workers=1, account="new", **options).close()
+    seen = [line.partition("=")[0] for line in site.script.read_text().splitlines()]
+    assert sorted(name for name in seen if name.startswith(("SBATCH", "SLURM"))) == kept
+    assert site.calls("sbatch")[0][:-1] == ["-t", "5", "--parsable"]

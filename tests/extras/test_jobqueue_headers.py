@@ -27,6 +27,7 @@ SITES = {
         {"cores": 1, "memory": "4GiB", "queue": "casper", "resource_spec": "select=1:ncpus=1:mem=4GB:ngpus=1:gpu_type=v100", "walltime": "30:00"},
         {"cores": 48, "memory": "190GB", "queue": "normal", "job_directives_skip": ["select"], "job_extra_directives": ["-P a00", "-l ncpus=48", "-l mem=190GB", "-l storage=gdata/a00+scratch/a00", "-l jobfs=100GB"]},
         {"cores": 24, "memory": "100GB", "resource_spec": "nodes=1:ppn=24", "walltime": 3600, "job_extra_directives": ["-m n", "-V"]},
+        {"cores": 1, "memory": "1GB", "resource_spec": "select=1:ncpus=1 -W group_list=x -l place=free"},
         {"cores": 2, "memory": "1500MB", "job_name": "ocean", "job_extra_directives": ["-l place=excl", "-l filesystems=home:eagle"]},
     ],
     "lsf": [
@@ -39,6 +40,7 @@ SITES = {
     "sge": [
         {"cores": 1, "memory": "8GB", "queue": "default.q", "project": "neuro", "resource_spec": "m_mem_free=8G", "walltime": "1500000"},
         {"cores": 8, "memory": "32GB", "resource_spec": "h_vmem=4G,gpu=1", "job_extra_directives": ["-pe smp 8", "-V", "-w e"], "walltime": "12:00:00"},
+        {"cores": 2, "memory": "40GB", "resource_spec": "h_vmem=20G,hostname='n1|n2' -pe smp 2"},
         {"cores": 1, "memory": "4GB", "resource_spec": "q_1day=TRUE,io_big=TRUE", "job_directives_skip": ["h_rt", "-cwd"]},
     ],
     "htcondor": [

@@ -250,3 +250,68 @@ def test_the_cases_that_users_reported(slurm, tmp_path, monkeypatch, name):
     monkeypatch.setenv("PYTHONPATH", str(CASES))
     done = run_python(CASES / f"{name}.py")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_all_of_a_nodes_memory_is_what_slurm_gives(slurm):
+    with slurm.cluster(memory=0, n_workers=1) as cluster, Client(cluster) as client:
+        client.wait_for_workers(1)
+        (worker,) = client.scheduler_info()["workers"].values()
+        assert worker["memory_limit"] == 4 * 4 * 2**30
+
+
+def test_a_sites_commands_get_what_dask_jobqueue_gives_them(slurm, tmp_path, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "debug")
+    options = {"queue": "short", "job_extra_directives": ["--hold"]}
+    for option, command in {"submit_command": "sbatch", "cancel_command": "scancel"}.items():
+        options[option] = write_script(tmp_path, f'#!/bin/sh\nexec {command} "$1"', option)
+        options[option].chmod(0o755)
+    with slurm.cluster(**options) as cluster:
+        cluster.scale(jobs=3)
+        wait_until(lambda: slurm.jobs(field="%P") == ["short"] * 3)
+    assert not slurm.jobs()
+
+
+def test_the_users_own_srun_is_not_nested_in_ours(idle_slurm):
+    slurm = idle_slurm.up("--nodes", 2, "--conf", "MpiDefault=pmi2")
+    options = {"nodes": 2, "n_workers": 2, "python": f"/usr/bin/srun {sys.executable}"}
+    with slurm.cluster(**options) as cluster, Client(cluster) as client:
+        client.wait_for_workers(2)
+        assert list(client.run(os.getenv, "PMI_FD").values()) == [None, None]
+
+
+def test_the_settings_of_a_usual_job_hide_nothing_of_an_allocation(idle_slurm, tmp_path):
+    slurm = idle_slurm.up("--nodes", 1, "--gpus", 2)
+    (tmp_path / "tidemill.yaml").write_text(
+        "jobqueue: {slurm: {cores: 64, memory: 1TB, job-extra-directives: [--gres=gpu:8]}}"
+    )
+    source = """
+        import os
+        from tidemill import Client, SlurmCluster
+        with SlurmCluster(use_allocation=True) as cluster, Client(cluster) as client:
+            seen = client.submit(os.getenv, "CUDA_VISIBLE_DEVICES", resources={"gpus": 2})
+            print(f"[{seen.result()}]")
+    """
+    assert in_a_job(slurm, tmp_path, source, "-c2", "--gpus=2") == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "status", "said"),
+    [
+        (
+            "queue: short, walltime: 2m, job-cpu: 64, job-mem: 200G",
+            0,
+            "2 cores and 1.86 GiB for 2m",
+        ),
+        ("job-script-prologue: [modul load mpi]", 0, "note Log .* modul: command not found"),
+        ("resources: {gpus: 2}", 1, "FAILED Devices You declare 2"),
+        ("job-extra-directives: [--gres=gpu:1]", 1, "Fix: Ask for GPUs"),
+        ("memory: 4", 1, "It needs a unit"),
+        ("worker-extra-args: [--preload absent]", 1, "Fix: Install that module"),
+        ("log-directory: /nope/logs", 1, "Fix: Set log-directory"),
+    ],
+)
+def test_the_doctors_fix_is_for_the_setting_at_fault(slurm, tmp_path, settings, status, said):
+    (tmp_path / "tidemill.yaml").write_text(f"jobqueue: {{slurm: {{{settings}}}}}")
+    done = run_python("-m", "tidemill", "doctor")
+    assert re.search(said, " ".join(done.stdout.split())), done.stdout + done.stderr
+    assert done.returncode == status

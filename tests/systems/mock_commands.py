@@ -149,7 +149,11 @@ def qsub():
             is_held="-h" in words,
             log=f"{values(words, '-o')[-1]}{job_id}.OU",
             arguments=" ".join(WORDS),
-            variables={"PBS_O_WORKDIR": os.getcwd(), "PBS_ARRAY_INDEX": str(index)},
+            variables={
+                "PBS_NODEFILE": "nodes",
+                "PBS_O_WORKDIR": os.getcwd(),
+                "PBS_ARRAY_INDEX": str(index),
+            },
         )
     print(f"{number}[].pbs" if array else f"{number}.pbs")
 
@@ -209,7 +213,7 @@ def qdel():
 
 
 def pbsdsh():
-    os.environ.pop("GREETING", None)  # It passes on none of the script's variables.
+    del os.environ["GREETING"], os.environ["PBS_NODEFILE"]  # It passes on few variables.
     on_each_node(WORDS[1:], "PBS_NODENUM")
 
 
@@ -217,7 +221,7 @@ def pbsdsh():
 
 
 def bsub():
-    if WORDS[-2] in ("-Jd", "-J", "-w"):
+    if not WORDS or WORDS[-2] in ("-Jd", "-J", "-w"):
         script = sys.stdin.read()
         words = [*directives(script, "#BSUB"), *WORDS]
     else:  # Without LSB_BSUB_PARSE_SCRIPT, a file is a command like any other.

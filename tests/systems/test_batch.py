@@ -134,6 +134,8 @@ def test_a_job_of_two_nodes_has_the_prologues_variables_on_both(site, tmp_path):
         client.wait_for_workers(2)
         seen = client.run(lambda: (os.environ["GREETING"], os.getcwd()))
         assert list(seen.values()) == [('a "b"\nc', str(tmp_path))] * 2
+        hosts = {"pbs": "PBS_NODEFILE", "lsf": "LSB_MCPU_HOSTS"}.get(site.name, "GREETING")
+        assert all(client.run(os.getenv, hosts).values())  # By which mpiexec finds the nodes.
         assert cluster.observed == {"default-0-0", "default-0-1"}
         assert len(site.jobs()) == 1
 
@@ -181,3 +183,13 @@ def test_htcondor_may_be_told_to_transfer_nothing(site):
     options = {"job_extra_directives": {"should_transfer_files": "NO"}, "disk": "1MB"}
     with site.cluster(n_workers=1, **options) as cluster, Client(cluster) as client:
         assert client.submit(inc, 1).result() == 2
+
+
+@pytest.mark.only_on("htcondor")
+def test_a_job_that_htcondor_evicts_is_replaced(site):
+    with site.cluster(n_workers=1) as cluster, Client(cluster) as client:
+        stored = client.submit(os.urandom, 10**5)
+        value, (first,) = stored.result(), site.jobs()
+        site.shell(f"condor_vacate_job {first}")
+        wait_until(lambda: site.jobs() not in ([], [first]))
+        assert client.submit(bytes, stored).result() == value

@@ -51,3 +51,10 @@ def test_a_python_without_tidemill(doctor):
     status, steps, text = doctor(python=f"{sys.executable} -IS")
     assert (status, steps["Connected"]) == (1, "FAILED")
     assert re.search("No module named tidemill.* Fix: Install Tidemill", text)
+
+
+@pytest.mark.only_on("pbs")
+def test_a_size_that_it_cannot_shrink_is_stated(doctor):
+    spec = "select=1:ncpus=8:mem=4GB"
+    *_, text = doctor("--timeout", "1s", resource_spec=spec, job_extra_directives=["-h"])
+    assert "One PBS job of 8 cores and 4.00 GiB for 10m." in text

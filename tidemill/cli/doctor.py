@@ -33,7 +33,7 @@ _COLOURS = {Verdict.GOOD: "green", Verdict.NOTE: "yellow", Verdict.FAILED: "red"
     "--full-size",
     is_flag=True,
     help="Ask for the cores, memory, nodes and walltime that are in the settings. By default the "
-    "job has one node, at most 2 cores, and 10 minutes.",
+    "job has one node, and at most 2 cores and 10 minutes, unless a directive asks for more.",
 )
 @click.option(
     "--config-name",
@@ -82,7 +82,7 @@ def command(
 
 def _show(finding: Finding) -> None:
     """Later lines are a job's directives or its log, so they are not wrapped."""
-    first, *quoted = finding.text.splitlines()
+    first, *quoted = finding.text.expandtabs().splitlines()
     lines = [*_wrapped(first), *(f"  {line}" for line in quoted)]
     lines += _wrapped(f"Fix: {finding.fix}") if finding.fix else []
     verdict = click.style(f"{finding.verdict.value:<8}", _COLOURS.get(finding.verdict))

@@ -1,5 +1,6 @@
 """Following one job from its submission to its end, and trying its worker out."""
 
+import math
 import os
 import time
 import warnings
@@ -19,7 +20,7 @@ from tidemill.config.settings import load
 from tidemill.config.units import format_duration, format_size
 from tidemill.doctor import findings, probe
 from tidemill.doctor.findings import Finding, Verdict
-from tidemill.doctor.site import SYSTEMS, find_system, full_job, small_job, sources_of
+from tidemill.doctor.site import SYSTEMS, no_system, shrunk, sources_of, systems_here, usual_job
 from tidemill.model.wording import counted
 
 _PAUSE_SECONDS = 0.05
@@ -33,46 +34,76 @@ def examine(
 ) -> Generator[Finding, None, None]:
     """Raises ValueError if there is no batch system or the settings cannot be used."""
     settings = load()
-    system = system or find_system(settings)
+    present = [system] if system else systems_here(settings)
+    if not present:
+        raise no_system()
+    system, *others = present
     options = Options(settings, section or system, {})
-    job = full_job(options, given) if is_full else small_job(options, system, given)
-    if options.peek("poll_interval", str) is None:
-        job["poll_interval"] = _POLL_SECONDS
+    job = {**usual_job(options, system), **given}
     for_scheduler = {**options.peek("scheduler_options", dict, {}), "dashboard_address": None}
     for_scheduler.pop("dashboard-address", None)
+    job |= {"config_name": section, "scheduler_options": for_scheduler, "silence_logs": "critical"}
+    if options.peek("poll_interval", str) is None:
+        job["poll_interval"] = _POLL_SECONDS
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        cluster = SYSTEMS[system].cls(
-            config_name=section, scheduler_options=for_scheduler, silence_logs="critical", **job
-        )
+        with SYSTEMS[system].cls(**job) as idle:
+            usual = _request_of(idle)
+        warnings.simplefilter("ignore")  # Of what is changed here, the user need not hear.
+        small = {} if is_full or usual.flags.nworkers else shrunk(usual, given)
+        cluster = SYSTEMS[system].cls(**{**job, **small, **given})
     with cluster:
         checkup = _Checkup(cluster, timeout)
-        yield checkup.settings(sources_of(settings, section or system), options)
-        for text in dict.fromkeys(str(each.message) for each in caught):
-            yield Finding("Settings", Verdict.NOTE, text)
-        if (yield from checkup.follow_job()):
+        yield checkup.settings(sources_of(settings, section or system), usual)
+        notes = [str(each.message) for each in caught]
+        notes += (
+            f"This machine has {n}'s commands too. For those, run 'tidemill doctor {n}'."
+            for n in others
+        )
+        yield from (Finding("Settings", Verdict.NOTE, text) for text in dict.fromkeys(notes))
+        if too_little := findings.of_memory(usual.shape.memory_limit):
+            yield from too_little
+        elif (yield from checkup.follow_job()):
             with Client(cluster, set_as_default=False) as client:
                 yield from checkup.try_worker(client, SYSTEMS[system].gpu_directive)
 
 
+def _request_of(cluster: CommandCluster) -> Request:
+    assert cluster.new_spec is not None
+    request: Request = cluster.new_spec["options"]["request"]
+    return request
+
+
+def _size_of(request: Request) -> str:
+    """As the header has it, whichever option put it there."""
+    cores, memory, seconds = (
+        request.expected.cores,
+        request.expected.memory,
+        request.expected.seconds,
+    )
+    size = format_size(int(memory) if memory < math.inf else request.asked_memory)
+    limit = f" for {format_duration(seconds)}" if seconds < math.inf else ""
+    nodes = f" on each of {request.nodes} nodes" if request.nodes > 1 else ""
+    return f"{counted(cores or request.job_cpu, 'core')} and {size}{nodes}{limit}"
+
+
 class _Checkup:
     def __init__(self, cluster: CommandCluster, timeout: float) -> None:
-        assert cluster.new_spec is not None
         self._cluster, self._timeout = cluster, timeout
-        self._request: Request = cluster.new_spec["options"]["request"]
+        self._request = _request_of(cluster)
         self._table = cluster._provisioner.table
         self._record = self._table.pools[MAIN]
         self._system = self._table.traits.name
 
-    def settings(self, sources: list[str], options: Options) -> Finding:
-        request, section = self._request, f"jobqueue.{self._cluster.config_name}"
-        origin = f"from {' and '.join(sources)}" if sources else f"since {section} has no settings"
-        text = (
-            f"One {self._system} job of {counted(request.cores, 'core')} and "
-            f"{format_size(request.memory)}, with {'the rest' if sources else 'defaults'} {origin}."
-        )
-        if (cores := options.peek("cores", int, 0)) > request.cores:
-            text += f" Your own jobs have {cores} cores; --full-size tries one of those."
+    def settings(self, sources: list[str], usual: Request) -> Finding:
+        size, section = _size_of(self._request), f"jobqueue.{self._cluster.config_name}"
+        text = f"One {self._system} job of {size}. "
+        if not sources:
+            text += f"There are no settings under {section}."
+        else:
+            text += f"The settings are from {' and '.join(sources)}."
+            if _size_of(usual) != size:
+                text += f" Your own jobs have {_size_of(usual)}; --full-size tries one of those."
         return Finding("Settings", Verdict.GOOD, f"{text}\n{self._cluster.job_header}")
 
     def follow_job(self) -> Generator[Finding, None, bool]:
@@ -92,8 +123,7 @@ class _Checkup:
         yield from self._wait("Started", lambda: not job.is_waiting, why)
         waited = format_duration(time.monotonic() - began)
         if job.is_waiting:
-            fix = "Try a queue for short jobs with --queue NAME, or wait longer with --timeout."
-            yield Finding("Started", Verdict.FAILED, f"It did not start in {waited}. {why()}", fix)
+            yield findings.never_started(waited, why())
             return False
         if not self._table.ended:
             yield Finding("Started", Verdict.GOOD, f"It started within {waited}.")
@@ -101,10 +131,12 @@ class _Checkup:
         yield from self._wait("Connected", lambda: len(job.workers) >= workers or self._table.ended)
         if len(job.workers) >= workers:
             return True
+        report = f"It is still running, but has not connected.\n{self._log[-2000:]}"
+        has_ended = bool(self._table.ended)
         self._cluster.scale(0)  # Or it would be replaced.
-        yield from self._wait("Connected", lambda: record.last_fault or not self._table.ended)
-        log = self._cluster._backend.log(job.id or "") or ""
-        report = record.last_fault or f"It is still running, but has not connected.\n{log[-2000:]}"
+        if has_ended:
+            yield from self._wait("Connected", lambda: not record.explaining)
+            report = record.last_fault or f"It ended as {job.state}.\n{self._log[-2000:]}"
         yield findings.never_connected(report.strip(), list(psutil.net_if_addrs()))
         return False
 
@@ -112,7 +144,7 @@ class _Checkup:
         request, folder = self._request, os.getcwd()
         try:
             address, node = next(iter(client.run(probe.node, folder).items()))
-            assert len(client.submit(os.urandom, _LARGE_RESULT).result(_TASK_SECONDS))
+            client.submit(os.urandom, _LARGE_RESULT).result(_TASK_SECONDS)
         except Exception as error:
             fix = "Run the same release of Tidemill, on the same version of Python, on both."
             yield Finding("Connected", Verdict.FAILED, f"A first task failed: {error!r}", fix)
@@ -121,15 +153,23 @@ class _Checkup:
         yield Finding("Connected", Verdict.GOOD, f"{text} Its worker is {address}.")
         yield from findings.of_software(node.software, probe.software())
         yield from findings.of_folders(node, folder, request.local_directory)
-        offered = client.scheduler_info()["workers"][address]["resources"].get("gpus", 0)
-        node = node._replace(devices=node.devices or _devices_of_a_task(client, offered))
-        yield findings.of_devices(node, 0 < request.expected.gpus < float("inf"), gpu_directive)
+        expects_gpus, declared = (
+            0 < request.expected.gpus < math.inf,
+            request.resources.get("gpus", 0),
+        )
+        yield findings.of_devices(node, expects_gpus, declared, gpu_directive)
+        yield from findings.of_log(self._log)
         yield _try_mpi(client, node, min(2, request.threads * request.processes) * request.nodes)
 
     @property
     def _job(self) -> Job | None:
         jobs = [*self._table.ended, *list(self._table.jobs.values())]
         return next((job for job in jobs if job.id or job.is_up), None)
+
+    @property
+    def _log(self) -> str:
+        job = self._job
+        return (self._cluster._backend.log(job.id) if job and job.id else None) or ""
 
     def _last_fault(self) -> str:
         return self._record.last_fault
@@ -142,14 +182,6 @@ class _Checkup:
             if (text := news()) and text != told:
                 yield Finding(step, Verdict.WAITING, told := text)
             time.sleep(_PAUSE_SECONDS)
-
-
-def _devices_of_a_task(client: Client, offered: float) -> tuple[str, ...]:
-    """A worker that hands devices out has hidden them from itself."""
-    if not offered:
-        return ()
-    task = client.submit(probe.node, "", resources={"gpus": offered})
-    return task.result(_TASK_SECONDS).devices
 
 
 def _try_mpi(client: Client, node: probe.Node, ranks: int) -> Finding:

@@ -13,25 +13,31 @@ _PACKAGES_SHOWN = 8
 _LITTLE_SPACE = 2 * 10**9
 _SHARED_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs", "afs", "cifs")
 _SET_LOCAL = "Set local-directory to a disk on the node, such as $TMPDIR or /local."
+_ASK_LESS = "Set cores and memory, and any resource that a directive asks for, to what a node has."
+_ASK_GPUS = "Ask for GPUs as your site's guide does, and set queue to one that has them."
+_LEAST_MEMORY = 100 * 10**6  # For a worker.
 # By the batch system's words. Each fix names the setting, and the flag with which to try a value.
 _REFUSALS = {
-    r"was not found": "Log in to a login node, or load the batch system's module.",
+    r"was not found|configuration source": (
+        "Log in to a login node, or load the batch system's module."
+    ),
+    r"\[Errno": "Set log-directory and shared-temp-directory to folders that you can write.",
+    r"gres|generic resource|gpus?\b": _ASK_GPUS,
     r"account|project|bank|Assoc|allocation": (
         "Set account to a project of yours that has hours left, or try --account NAME."
     ),
     r"time limit|walltime|RUNLIMIT|h_rt|duration": (
-        "Set walltime to what the queue allows, or try --walltime 10m."
+        "Set walltime to what the queue allows, or try a shorter one with --walltime."
     ),
     r"partition|queue": "Set queue to one that you may use, or try --queue NAME.",
-    r"memory|MEMLIMIT|configuration|CPU|processors|cores|slots|resource": (
-        "Set cores and memory to what one node has, or try --cores and --memory."
-    ),
+    r"memory|MEMLIMIT|node configuration|CPU|processors|cores|slots": _ASK_LESS,
 }
 _DEATHS = {
-    r"No module named|ModuleNotFoundError|needs \S+ \S+ or later": (
+    r"No module named '?tidemill|needs \S+ \S+ or later": (
         "Install Tidemill in an environment that the nodes can see, or load it in "
         "job-script-prologue. If it has another path there, set python."
     ),
+    r"[Pp]reload|No module named": "Install that module where the nodes can see it.",
     r"python[\d.]*: (No such file|not found|command not found)|shared libraries|GLIBC": (
         "The node cannot run this Python. Load its module in job-script-prologue, or set python "
         "to one that the nodes have."
@@ -41,7 +47,13 @@ _DEATHS = {
         "nodes can see too."
     ),
     r"[Cc]annot make a folder": _SET_LOCAL,
-    r"unsatisfiable": "Set cores to what one node has, or try --cores.",
+    r"unsatisfiable|OUT_OF_MEMORY": _ASK_LESS,
+    r"trying to connect|Connecting to the scheduler\.\s*$": (
+        "The node cannot reach this machine. Set interface to a network that the nodes share "
+        "with it; this machine has {interfaces}. If a firewall is in the way, run your program "
+        "in a job, or give scheduler-options a port that is open."
+    ),
+    r"still running": "Check that job-script-prologue ends, or wait longer with --timeout.",
 }
 
 
@@ -59,23 +71,45 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
+def of_memory(limit: int) -> list[Finding]:
+    if not 0 < limit < _LEAST_MEMORY:
+        return []
+    text = f"Each worker would have {format_size(limit)}, which is too little for Python itself."
+    return [Finding("Settings", Verdict.FAILED, text, "Raise memory. It needs a unit, as in 4GB.")]
+
+
 def refused(words: str) -> Finding:
+    words = words.partition("\nusage:")[0]  # That would name every option.
     fixes = (fix for pattern, fix in _REFUSALS.items() if re.search(pattern, words, re.IGNORECASE))
     usual = "Compare the directives above with an example in your site's guide."
     return Finding("Accepted", Verdict.FAILED, words, next(fixes, usual))
 
 
+def never_started(waited: str, reason: str) -> Finding:
+    fix = "Wait longer with --timeout, or use your site's queue for short jobs if it has one."
+    if re.search(r"Never Run|no match found|Limit|Config|Constraints", reason):
+        fix = f"It may never start. {_ASK_LESS} Check walltime against the site's limit too."
+    return Finding("Started", Verdict.FAILED, f"It did not start in {waited}. {reason}", fix)
+
+
 def never_connected(report: str, interfaces: Sequence[str]) -> Finding:
     """``report`` ends with the job's log."""
-    fix = next((fix for pattern, fix in _DEATHS.items() if re.search(pattern, report)), "")
-    if not fix and re.search(r"connect to|reach|[Tt]imed out|No scheduler|still running", report):
-        fix = (
-            "The node cannot reach this machine. Set interface to a network that the nodes share "
-            f"with it; this machine has {', '.join(interfaces)}. If a firewall is in the way, run "
-            "your program in a job, or give scheduler-options a port that is open."
-        )
     usual = "Mend what the log shows. It is often a line of job-script-prologue."
-    return Finding("Connected", Verdict.FAILED, report, fix or usual)
+    fix = next((fix for pattern, fix in _DEATHS.items() if re.search(pattern, report)), usual)
+    return Finding(
+        "Connected", Verdict.FAILED, report, fix.format(interfaces=", ".join(interfaces))
+    )
+
+
+def of_log(log: str) -> list[Finding]:
+    """A shell goes on after a line that fails."""
+    lines = re.findall(r"(?m)^.*(?:command not found|No such file|rror[: ]).*$", log)
+    if not lines:
+        return []
+    text = "\n".join(["The job's log has errors.", *lines[:_PACKAGES_SHOWN]])
+    return [
+        Finding("Log", Verdict.NOTE, text, "Mend job-script-prologue, if they come from there.")
+    ]
 
 
 def of_software(there: Software, here: Software) -> list[Finding]:
@@ -122,11 +156,17 @@ def of_folders(node: Node, folder: str, wanted: str) -> list[Finding]:
     return [scratch, Finding("Folder", Verdict.NOTE, text, fix)]
 
 
-def of_devices(node: Node, expects_gpus: bool, directive: str) -> Finding:
+def of_devices(node: Node, expects_gpus: bool, declared: float, directive: str) -> Finding:
     ask = f"For GPU tasks, add {directive} to job-extra-directives, and choose a queue with GPUs."
     if node.devices:
         text = f"The job has {counted(len(node.devices), 'GPU')}: {', '.join(node.devices)}."
         return Finding("Devices", Verdict.GOOD, text)
+    if declared:
+        text = f"You declare {declared:g} for each worker, but the batch system names none."
+        if node.has_device_files:
+            fix = f"Unless the node is all yours, they may be another job's. {ask}"
+            return Finding("Devices", Verdict.NOTE, text, fix)
+        return Finding("Devices", Verdict.FAILED, f"{text} The node seems to have no GPU.", ask)
     if expects_gpus:
         text = "The job asked for GPUs, but no variable such as CUDA_VISIBLE_DEVICES names any."
         fix = "If the node is all yours, declare its GPUs with resources: {gpus: N}."

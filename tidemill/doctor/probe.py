@@ -14,7 +14,7 @@ from tidemill.protocol.storage.in_memory import is_in_memory
 from tidemill.runtime.devices import visible_devices
 from tidemill.worker.task.context import get_worker
 
-_DEVICE_FILES = ("/dev/nvidia0", "/dev/kfd")
+_DEVICE_FILES = ("/dev/nvidia0", "/dev/kfd", "/dev/dri/renderD128")
 
 
 class Software(NamedTuple):
@@ -55,7 +55,8 @@ def node(folder: str) -> Node:
         scratch=scratch,
         scratch_free=shutil.disk_usage(scratch).free,
         scratch_kind="memory" if is_in_memory(scratch) else _file_system_of(scratch),
-        devices=visible_devices(os.environ),
+        # As the job began, since a worker that hands devices out hides them from itself.
+        devices=visible_devices(psutil.Process().environ()),
         has_device_files=any(map(os.path.exists, _DEVICE_FILES)),
         mpiexec=shutil.which("mpiexec") or shutil.which("mpirun") or "",
         has_mpi4py=util.find_spec("mpi4py") is not None,

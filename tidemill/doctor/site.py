@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from tidemill.cluster.batch.commands import CommandCluster
@@ -14,14 +15,15 @@ from tidemill.cluster.batch.systems import (
     PBSCluster,
     SGECluster,
 )
+from tidemill.cluster.options.request import Request
 from tidemill.cluster.options.sources import Options
 from tidemill.cluster.options.values import count
 from tidemill.config.settings import Settings
-from tidemill.config.units import parse_size
 
 _CORES = 2  # Enough for two ranks of MPI.
 _MEMORY = 2 * 10**9
-_WALLTIME = "10 minutes"
+_WALLTIME = timedelta(minutes=10)
+_SIZES_OF_LSF = {"ncpus": "cores", "mem": "memory"}
 _CONNECT_SECONDS = 30
 
 
@@ -41,21 +43,24 @@ SYSTEMS = {
 }
 
 
-def find_system(settings: Settings) -> str:
-    """Of those whose commands are here, the first that has settings, or else the first.
+def systems_here(settings: Settings) -> list[str]:
+    """Those whose commands are on the PATH, the likeliest first.
 
-    Slurm comes first, since it has stand-ins for the commands of PBS and LSF.
+    That is one that has settings, or else Slurm, which has stand-ins for PBS's and LSF's commands.
     """
     present = [name for name, system in SYSTEMS.items() if shutil.which(system.sign)]
-    if not present:
-        commands = ", ".join(system.sign for system in SYSTEMS.values())
-        raise ValueError(
-            f"No batch system was found: none of {commands} is on the PATH. Run this on a login "
-            "node, after loading the batch system's module if your site has one."
-        )
-    if os.environ.get("FLUX_URI") and "flux" in present:  # It may run within another's job.
-        return "flux"
-    return next((name for name in present if sources_of(settings, name)), present[0])
+    in_flux = bool(os.environ.get("FLUX_URI"))  # It may run within another's job.
+    return sorted(
+        present, key=lambda n: (not (in_flux and n == "flux"), not sources_of(settings, n))
+    )
+
+
+def no_system() -> ValueError:
+    commands = ", ".join(system.sign for system in SYSTEMS.values())
+    return ValueError(
+        f"No batch system was found: none of {commands} is on the PATH. Run this on a login "
+        "node, after loading the batch system's module if your site has one."
+    )
 
 
 def sources_of(settings: Settings, section: str) -> list[str]:
@@ -67,16 +72,21 @@ def sources_of(settings: Settings, section: str) -> list[str]:
     return list(dict.fromkeys(entry.origin.partition(", line ")[0] for entry in entries))
 
 
-def small_job(options: Options, system: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that shrink the job in the settings. What the user has ``given`` holds."""
-    usual = 1 if system == "sge" else _CORES  # There each site has its own way to ask for more.
-    cores = options.peek("cores", count, usual)
-    memory = options.peek("memory", parse_size, _MEMORY)
-    small = {"cores": min(cores, _CORES), "processes": 1, "nodes": 1, "walltime": _WALLTIME}
-    small["memory"] = min(memory, max(_MEMORY, memory * _CORES // cores)) or _MEMORY
-    return {**small, "death_timeout": _CONNECT_SECONDS, **given}
+def usual_job(options: Options, system: str) -> dict[str, Any]:
+    """What the settings lack for a job."""
+    cores = 1 if system == "sge" else _CORES  # There each site has its own way to ask for more.
+    return {
+        "cores": options.peek("cores", count, cores),
+        "memory": options.peek("memory", str, _MEMORY),
+    }
 
 
-def full_job(options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
-    sizes = {"cores": options.peek("cores", count, 1), "memory": options.peek("memory", str)}
-    return {**sizes, "memory": sizes["memory"] or _MEMORY, **given}
+def shrunk(usual: Request, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that make it a small job, as far as arguments can."""
+    cores = given.get("cores", min(usual.cores, _CORES))
+    share = min(usual.memory, max(_MEMORY, usual.memory * cores // usual.cores)) or _MEMORY
+    memory = given.get("memory", share)
+    small = {"cores": cores, "job_cpu": cores, "memory": memory, "job_mem": ""}
+    small |= {name: small[like] for name, like in _SIZES_OF_LSF.items() if usual.own.get(name)}
+    small |= {"walltime": _WALLTIME} if usual.expected.seconds > _WALLTIME.total_seconds() else {}
+    return {**small, "processes": 1, "nodes": 1, "death_timeout": _CONNECT_SECONDS}

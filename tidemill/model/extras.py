@@ -38,7 +38,7 @@ OPTIONAL = {
     "numpy": "numpy>=1.26",
     "parsl": "parsl>=2025.1.6",
     "prometheus_client": "prometheus-client>=0.17",
-    "torch": "torch>=2.2",
+    "torch": "torch>=2.4",
     "wfcommons": "wfcommons>=1.6",
 }
 

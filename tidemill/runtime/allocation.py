@@ -1,12 +1,15 @@
 """What a batch system has given this job on this node, and a worker's part of it."""
 
 import os
+import re
+import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tidemill.runtime.devices import hiding, showing, visible_devices
 from tidemill.runtime.machine import memory_bytes
 
+_ASK_SECONDS = 10
 # Slurm states a job's memory in one of three ways, in MiB.
 _SLURM_MEMORY = {
     "SLURM_MEM_PER_NODE": "",
@@ -41,4 +44,16 @@ def granted_memory(variables: Mapping[str, str]) -> int | None:
         size, count = variables.get(each, ""), variables.get(units, "") if units else "1"
         if size.isdigit() and count.isdigit():
             known.append(int(size) * int(count) * 2**20)
+    if not any(known) and (job := variables.get("SLURM_JOB_ID")):  # So it is with --mem=0.
+        known += _memory_on_record(job)
     return min(filter(None, known), default=None)
+
+
+def _memory_on_record(job: str) -> list[int]:
+    """On each kind of node in a Slurm job. It is 0 where Slurm does not count memory."""
+    command = ["scontrol", "--details", "show", "job", job]
+    try:
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=_ASK_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return [int(each) * 2**20 for each in re.findall(r" CPU_IDs=\S+ Mem=(\d+)", done.stdout)]

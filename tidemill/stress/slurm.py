@@ -4,7 +4,7 @@ import math
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from tidemill.cluster.backends.commands import SiteCommands
 from tidemill.cluster.backends.slurm_answers import FIELDS, parse_job_id, parse_listing
 from tidemill.cluster.backends.slurm_commands import SlurmCommands
 from tidemill.cluster.core.job_status import JobPhase, JobStatus
-from tidemill.cluster.options.slurm_dialect import slurm_seconds
+from tidemill.cluster.options.slurm_dialect import directives_in, slurm_seconds, variables_against
 from tidemill.cluster.options.values import binary_size
 from tidemill.config.text import quote
 
@@ -80,7 +80,9 @@ class Slurm:
         return found
 
     def submit(self, script: Path, options: Sequence[str] = (), argument: str = "") -> str:
-        output = self._ask(*self.commands.sbatch(script), *options, str(script), argument)
+        overruling = variables_against(directives_in(script.read_text(errors="surrogateescape")))
+        words = ("sbatch", "--parsable", *options, str(script), argument)
+        output = self._ask(*words, without=overruling)
         if job_id := parse_job_id(output):
             return str(job_id)
         raise OSError(f"sbatch gave no job id, but {quote(output)}.")
@@ -103,9 +105,9 @@ class Slurm:
         # Reversed, so that a comment at a line's end cannot replace a field.
         return [dict(re.findall(r"(\w+)=(\S*)", line)[::-1]) for line in lines if "Name=" in line]
 
-    def _ask(self, *command: str) -> str:
+    def _ask(self, *command: str, without: Collection[str] = ()) -> str:
         try:
-            done = self.commands.run(*command)
+            done = self.commands.run(*command, without=without)
         except FileNotFoundError:
             raise OSError(
                 f"{command[0]} was not found. Run this on a login node of a Slurm cluster."

@@ -1,6 +1,7 @@
 """What the back ends share that drive a batch system through its own commands."""
 
 import dataclasses
+import itertools
 import os
 import re
 import subprocess
@@ -14,6 +15,7 @@ from tidemill.cluster.backends.faults import NOTHING, Faults
 from tidemill.cluster.backends.interface import JobBackend, JobRequest, alive_in
 from tidemill.cluster.backends.janitor import Janitor
 from tidemill.cluster.core.job_status import JobDeferred, JobPhase, JobRefused, JobStatus, Uncertain
+from tidemill.cluster.options.directives import directive_words, is_comment
 from tidemill.cluster.options.request import Dialect, Request
 from tidemill.cluster.options.scripts import shell_script
 from tidemill.runtime.devices import DEVICE_VARIABLES
@@ -27,6 +29,9 @@ class SiteCommands(NamedTuple):
     submit: tuple[str, ...]
     cancel: tuple[str, ...]
     timeout: float
+    # One that is not the batch system's own gets what dask-jobqueue gives it: a script, or one id.
+    is_own_submit: bool = False
+    is_own_cancel: bool = False
 
 
 class CommandBackend(JobBackend):
@@ -36,6 +41,7 @@ class CommandBackend(JobBackend):
     """
 
     dialect: Dialect
+    programs: ClassVar[tuple[str, ...]] = ()  # Those with which it submits and cancels.
     # Whether one job of an array can be waited for, and not only all of them.
     waits_for_array_jobs: ClassVar[bool] = True
     # Shell text for a job's place in its array, from 0. It is empty if there are no arrays.
@@ -140,7 +146,20 @@ class CommandBackend(JobBackend):
         self._note(ended=ids)
 
     def cancel_commands(self, ids: Sequence[str]) -> list[list[str]]:
-        return [[*self.commands.cancel, *ids]]
+        return [[*self.commands.cancel, *each] for each in self.batches(ids)]
+
+    def batches(self, ids: Sequence[str]) -> list[Sequence[str]]:
+        return [[each] for each in ids] if self.commands.is_own_cancel else [ids]
+
+    def submit_command_for(self, script: str, prefix: str, options: Sequence[str]) -> list[str]:
+        """All but the script's path. Each option is a directive, and goes where it will be read."""
+        if not self.commands.is_own_submit:
+            return [*self.commands.submit, *directive_words(options, prefix)]
+        lines = Path(script).read_text(errors="surrogateescape").split("\n")
+        end = sum(1 for _ in itertools.takewhile(is_comment, lines))
+        lines[end:end] = (f"{prefix} {each}" for each in options)
+        Path(script).write_text("\n".join(lines), errors="surrogateescape")
+        return [*self.commands.submit]
 
     def _note(self, begun: Iterable[str] = (), ended: Iterable[str] = ()) -> None:
         with self._lock:
@@ -182,14 +201,14 @@ class CommandBackend(JobBackend):
         names = os.environ.keys() - DEVICE_VARIABLES
         return {name: os.environ[name] for name in names if not re.match(self.inherited, name)}
 
-    def run(self, *command: str, stdin: str = "") -> Answer:
+    def run(self, *command: str, stdin: str = "", without: Collection[str] = ()) -> Answer:
         return subprocess.run(
             command,
             input=stdin,
             capture_output=True,
             errors="surrogateescape" if stdin else "replace",
             timeout=self.commands.timeout,
-            env=self.environment(),
+            env={name: value for name, value in self.environment().items() if name not in without},
             start_new_session=True,  # Ctrl-C must not cut a submission off before its answer.
         )
 

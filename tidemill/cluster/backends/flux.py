@@ -31,6 +31,7 @@ _CAUSES = {  # By the type of the job's exception.
 
 class FluxCommands(CommandBackend):
     name = "Flux"
+    programs = ("flux",)
     dialect = FluxDialect()
     has_dependencies = True
     faults = by_words(
@@ -55,7 +56,8 @@ class FluxCommands(CommandBackend):
 
     def _submit(self, request: JobRequest) -> list[str]:
         after = [f"--dependency=afterany:{each}" for each in request.after]
-        done = self.run(*self.commands.submit, *after, request.script)
+        command = self.submit_command_for(request.script, FluxDialect.prefix, after)
+        done = self.run(*command, request.script)
         if found := re.search(r"^[fƒ](\w+)\s*$", done.stdout, re.MULTILINE):
             return [f"f{found[1]}"]
         if after and "dependency" in self.words_of(done):

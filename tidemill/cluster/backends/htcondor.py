@@ -48,6 +48,7 @@ _HISTORY_RECORDS = "5000"
 
 class HTCondorCommands(CommandBackend):
     name = "HTCondor"
+    programs = ("condor_submit", "condor_rm")
     dialect = HTCondorDialect()
     array_index = """$(sed -n 's/^ProcId = //p' "$_CONDOR_JOB_AD")"""
     faults = by_words(
@@ -62,6 +63,11 @@ class HTCondorCommands(CommandBackend):
     inherited = r"_CONDOR_(ANCESTOR|JOB_|MACHINE_AD|SCRATCH|SLOT|CHIRP|Assigned)"
 
     def script(self, request: Request, command: str) -> str:
+        if "," in str(self.folder):
+            raise ValueError(
+                f"HTCondor would split {self.folder} at its comma. Give another "
+                "shared_temp_directory."
+            )
         # On a machine that shares no folder with this one, HTCondor has brought a copy.
         shared = shlex.quote(str(self.folder / "scheduler.json"))
         found = f'f=$_CONDOR_SCRATCH_DIR/scheduler.json; [ -e "$f" ] || f={shared}; echo "$f"'
@@ -97,7 +103,8 @@ class HTCondorCommands(CommandBackend):
 
     def cancel_commands(self, ids: Sequence[str]) -> list[list[str]]:
         has_own = bool(_schedd_in(self.commands.cancel))
-        return [[*self.commands.cancel, *([] if has_own else self._schedd), *ids]]
+        command = [*self.commands.cancel, *([] if has_own else self._schedd)]
+        return [[*command, *each] for each in self.batches(ids)]
 
     def _list(self, expected: Sequence[str]) -> list[JobStatus]:
         wanted = self.unfinished.union(expected)

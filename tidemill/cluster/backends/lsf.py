@@ -10,7 +10,7 @@ from tidemill.cluster.backends.each_node import on_each_node
 from tidemill.cluster.backends.faults import by_words
 from tidemill.cluster.backends.interface import JobRequest
 from tidemill.cluster.core.job_status import EndCause, JobDeferred, JobPhase, JobStatus
-from tidemill.cluster.options.directives import directive_words, directives_in
+from tidemill.cluster.options.directives import directive_value, directives_in
 from tidemill.cluster.options.lsf_dialect import LSFDialect
 from tidemill.cluster.options.request import Request
 from tidemill.cluster.options.values import clock_seconds
@@ -33,6 +33,7 @@ _HOSTS = "$(printf '%s %.0s' $LSB_MCPU_HOSTS)"  # It has each host's name, and t
 
 class LSFCommands(CommandBackend):
     name = "LSF"
+    programs = ("bsub", "bkill")
     has_dependencies = True
     array_index = "$((LSB_JOBINDEX - 1))"
     faults = by_words(
@@ -61,20 +62,24 @@ class LSFCommands(CommandBackend):
         return super().script(request, command)
 
     def _submit(self, request: JobRequest) -> list[str]:
-        script, count = Path(request.script).read_text(errors="surrogateescape"), len(request.seats)
-        header = directives_in(script, LSFDialect.prefix)
-        options = ["-Jd", request.script]
-        if count > 1:
-            name = dict(LSFDialect.read(header)).get("-J", request.name)
-            options += ["-J", f"{name}[1-{count}]"]
-        if request.after:
-            options += ["-w", " && ".join(f"ended({each})" for each in request.after)]
+        path, count, prefix = Path(request.script), len(request.seats), LSFDialect.prefix
+        script = path.read_text(errors="surrogateescape")
+        if count > 1:  # An array is asked for in the job's name.
+            name = dict(LSFDialect.read(directives_in(script, prefix))).get("-J", request.name)
+            script = re.sub(rf"(?m)^{prefix} +-J +(\"[^\"]*\"|\S+) *$\n", "", script)
+            path.write_text(script, errors="surrogateescape")
+        options = [f"-Jd {directive_value(request.script)}"]
+        options += [f"-J {directive_value(f'{name}[1-{count}]')}"] if count > 1 else []
+        if after := " && ".join(f"ended({each})" for each in request.after):
+            options.append(f'-w "{after}"')
+        if not (self._use_stdin or self.commands.is_own_submit):
+            # Only some sites have bsub read the directives of a file that it is given.
+            options[:0] = directives_in(script, prefix)
+        command = self.submit_command_for(request.script, prefix, options)
         if self._use_stdin:
-            done = self.run(*self.commands.submit, *options, stdin=script)
-        else:  # Only some sites have bsub read the directives of a file that it is given.
-            own = [line for line in header if count == 1 or not line.startswith("#BSUB -J ")]
-            words = directive_words(own, LSFDialect.prefix)
-            done = self.run(*self.commands.submit, *words, *options, request.script)
+            done = self.run(*command, stdin=path.read_text(errors="surrogateescape"))
+        else:
+            done = self.run(*command, request.script)
         if found := re.search(r"Job <(\d+)> is submitted", done.stdout):
             return [f"{found[1]}[{n + 1}]" for n in range(count)] if count > 1 else [found[1]]
         if request.after and re.search("No matching job|Dependency", self.words_of(done)):

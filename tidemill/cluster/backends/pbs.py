@@ -33,6 +33,7 @@ _MOST_SEARCHED = 500
 
 class PBSCommands(CommandBackend):
     name = "PBS"
+    programs = ("qsub", "qdel")
     dialect = PBSDialect()
     has_dependencies = True
     waits_for_array_jobs = False
@@ -55,13 +56,14 @@ class PBSCommands(CommandBackend):
         return super().script(dataclasses.replace(request, prologue=prologue), command)
 
     def _submit(self, request: JobRequest) -> list[str]:
-        count, command = len(request.seats), [*self.commands.submit]
+        count, options = len(request.seats), []
         if count > 1:
             if self._on_torque():  # Its arrays are another thing, and so is its -J.
                 raise TooMany("")
-            command += ["-J", f"0-{count - 1}"]
+            options.append(f"-J 0-{count - 1}")
         if request.after:
-            command += ["-W", f"depend=afterany:{':'.join(request.after)}"]
+            options.append(f"-W depend=afterany:{':'.join(request.after)}")
+        command = self.submit_command_for(request.script, PBSDialect.prefix, options)
         done = self.run(*command, request.script)
         if job := parse_job_id(done.stdout):
             return [job.replace("[]", f"[{index}]") for index in range(count)]

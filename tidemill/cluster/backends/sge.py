@@ -20,6 +20,7 @@ _MOST_SEARCHED = 500
 
 class SGECommands(CommandBackend):
     name = "Grid Engine"
+    programs = ("qsub", "qdel")
     dialect = SGEDialect()
     has_dependencies = True
     waits_for_array_jobs = False
@@ -37,9 +38,10 @@ class SGECommands(CommandBackend):
 
     def _submit(self, request: JobRequest) -> list[str]:
         count, options = len(request.seats), ["-terse"]
-        options += ["-t", f"1-{count}"] if count > 1 else []
-        options += ["-hold_jid", ",".join(request.after)] if request.after else []
-        done = self.run(*self.commands.submit, *options, request.script)
+        options += [f"-t 1-{count}"] if count > 1 else []
+        options += [f"-hold_jid {','.join(request.after)}"] if request.after else []
+        command = self.submit_command_for(request.script, SGEDialect.prefix, options)
+        done = self.run(*command, request.script)
         answer = r"^(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:\d+)?(?: \(|\s*$)"
         if not (found := re.search(answer, done.stdout, re.MULTILINE)):
             raise self.fault(done)

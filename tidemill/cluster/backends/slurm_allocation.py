@@ -69,10 +69,12 @@ class Allocation:
 
     def take(self, step: str, size: Size) -> dict[Node, Portion] | None:
         portions = {}
-        for node in self.nodes:
+        # What the first step gets is what the cluster takes its steps to be capable of.
+        for node in sorted(self.nodes, key=lambda node: -node.gpus):
             if portion := self._free_portion(node, size):
                 portions[node] = portion
             if len(portions) == size.nodes:
+                portions = {each: portions[each] for each in self.nodes if each in portions}
                 self._held[step] = size, portions
                 return portions
         return None

@@ -1,5 +1,6 @@
 """Slurm's commands as a back end."""
 
+import dataclasses
 import glob
 import math
 import os
@@ -22,7 +23,7 @@ from tidemill.cluster.backends.slurm_answers import (
     parse_listing,
 )
 from tidemill.cluster.core.job_status import JobDeferred, JobPhase, JobRefused, JobStatus, TooMany
-from tidemill.cluster.options.directives import directive_value, directive_words
+from tidemill.cluster.options.directives import directive_value
 from tidemill.cluster.options.request import Request
 from tidemill.cluster.options.scripts import with_rank
 from tidemill.cluster.options.slurm_dialect import (
@@ -32,6 +33,7 @@ from tidemill.cluster.options.slurm_dialect import (
     SlurmDialect,
     directives_in,
     read_directives,
+    variables_against,
 )
 
 # Variables that a user or a site's modules set on purpose, unlike those that a job is given.
@@ -43,7 +45,6 @@ _SETTINGS = (
 INHERITED = (
     rf"(?!{_SETTINGS})(SLURM_|SLURMD_|PMIX?_|OMPI_COMM)|SQUEUE_|SCANCEL_|SBATCH_(WAIT|ARRAY_INX)$"
 )
-_OVERRIDING = ("SBATCH_", "SLURM_CLUSTERS", "SLURM_HINT")  # sbatch puts these above a script.
 _ACCOUNT_ADVICE = (
     "Slurm also says this if the account is missing or has no hours left. Check account=, and "
     "your project's balance."
@@ -52,6 +53,7 @@ _ACCOUNT_ADVICE = (
 
 class SlurmCommands(CommandBackend):
     name = "Slurm"
+    programs = ("sbatch", "scancel")
     has_dependencies = True
     array_index = "$SLURM_ARRAY_TASK_ID"
     faults = FAULTS
@@ -84,25 +86,23 @@ class SlurmCommands(CommandBackend):
 
     def script(self, request: Request, command: str) -> str:
         self._named |= {*SlurmDialect(os.environ).asked(request).get("clusters", "").split(",")}
-        if request.nodes > 1 and not request.python.startswith("srun"):
+        if request.runs_srun:  # Or the site's plugin would make each worker a rank of one program.
+            prologue = (*request.prologue, "export SLURM_MPI_TYPE=none")
+            request = dataclasses.replace(request, prologue=prologue)
+        elif request.nodes > 1:
             command = on_each_node(request.nodes, f"--cpus-per-task={request.job_cpu}", command)
         return super().script(request, command)
 
-    def sbatch(self, script: str | Path) -> list[str]:
-        """The start of the command that submits a script, such that the script's options hold."""
-        is_overridden = any(name.startswith(_OVERRIDING) for name in self.environment())
-        text = Path(script).read_text(errors="surrogateescape") if is_overridden else ""
-        words = directive_words(directives_in(text), PREFIX)
-        return [*self.commands.submit, "--parsable", *([] if "hetjob" in words else words)]
-
     def _submit(self, request: JobRequest) -> list[str]:
         count, after = len(request.seats), list(map(JobId.parse, request.after))
-        command = self.sbatch(request.script)
-        command += [f"--array=0-{count - 1}"] if count > 1 else []
+        options = ["--parsable"] if not self.commands.is_own_submit else []
+        options += [f"--array=0-{count - 1}"] if count > 1 else []
         if after:
-            command.append(f"--dependency=afterany:{':'.join(each.number for each in after)}")
-            command += on_cluster(after[0].cluster)
-        done = self.run(*command, request.script)
+            options.append(f"--dependency=afterany:{':'.join(each.number for each in after)}")
+            options += on_cluster(after[0].cluster)
+        command = self.submit_command_for(request.script, PREFIX, options)
+        lines = directives_in(Path(request.script).read_text(errors="surrogateescape"))
+        done = self.run(*command, request.script, without=variables_against(lines))
         if job := parse_job_id(done.stdout):
             self._was_over_limit_with_no_job = False
             suffixes = [f"_{index}" for index in range(count)] if count > 1 else [""]
@@ -174,11 +174,14 @@ class SlurmCommands(CommandBackend):
         return self.run("scontrol", *on_cluster(cluster), "show", "job", number).stdout
 
     def cancel_commands(self, ids: Sequence[str]) -> list[list[str]]:
-        commands: dict[str, list[str]] = {}
+        numbers: dict[str, list[str]] = {}
         for number, cluster in map(JobId.parse, ids):
-            commands.setdefault(cluster, [*self.commands.cancel, *on_cluster(cluster)])
-            commands[cluster].append(number)
-        return list(commands.values())
+            numbers.setdefault(cluster, []).append(number)
+        return [
+            [*self.commands.cancel, *on_cluster(cluster), *batch]
+            for cluster, its in numbers.items()
+            for batch in self.batches(its)
+        ]
 
     def log_names(self, job_id: str) -> list[str]:
         array, _, index = JobId.parse(job_id).number.partition("_")

@@ -46,6 +46,10 @@ def find_allocation(timeout: float) -> Allocation:
             "use_allocation=True needs a program that runs inside a Slurm job, but "
             "SLURM_JOB_ID is not set. Start it with sbatch or salloc, or remove the option."
         )
+    if "SLURM_HET_SIZE" in os.environ:
+        raise ValueError(
+            "use_allocation=True cannot use a heterogeneous job. Ask for an ordinary one."
+        )
     ask = SlurmSteps(Path(), SiteCommands((), (), timeout), Allocation(job_id, ())).checked
 
     def names_in(hosts: str) -> list[str]:

@@ -40,8 +40,11 @@ class CommandCluster(BatchCluster):
 
     @property
     def _site_commands(self) -> SiteCommands:
-        timeout = self._limits.command_timeout
-        return SiteCommands(self._submit_command, self._cancel_command, timeout)
+        commands = (self._submit_command, self._cancel_command)
+        are_own = (
+            os.path.basename(each[0]) not in self._backend_class.programs for each in commands
+        )
+        return SiteCommands(*commands, self._limits.command_timeout, *are_own)
 
     def _make_backend(self) -> JobBackend:
         return self._backend_class(self._folder, self._site_commands)

@@ -130,8 +130,8 @@ submit_command_extra, cancel_command_extra
     More arguments for the commands that submit and cancel, such as ``["-name", "schedd2"]``.
 submit_command, cancel_command
     Your site's own commands, to run in place of those of the batch system, such as ``sbatch`` and
-    ``scancel``. They get the same arguments. As in dask-jobqueue, you can also set them on the
-    class, as in ``SlurmCluster.job_cls.submit_command = "site-submit"``.
+    ``scancel``. As in dask-jobqueue, they get a script or one job's id, and you can also set them
+    on the class, as in ``SlurmCluster.job_cls.submit_command = "site-submit"``.
 run_directory
     A folder in which results are recorded, so that a program that was killed can resume. By
     default nothing is recorded.

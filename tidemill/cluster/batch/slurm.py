@@ -40,6 +40,7 @@ class SlurmCluster(CommandCluster):
 
     config_name = "slurm"
     job_cls = job_commands("sbatch", "scancel")
+    _backend_class = SlurmCommands
 
     def _read_own_options(self, options: Options) -> None:
         super()._read_own_options(options)
@@ -55,7 +56,7 @@ class SlurmCluster(CommandCluster):
         _warn_of_job_options(options.unused)
         _fit_to(allocation, options)
         request = super()._read_request(options)
-        if request.python.startswith("srun"):
+        if request.runs_srun:
             raise ValueError("use_allocation=True runs srun itself. Take it out of python=.")
         allocation.check(size := size_of(request))
         expected = Expected(gpus=size.gpus or allocation.most_gpus(size.cores))
@@ -68,17 +69,25 @@ class SlurmCluster(CommandCluster):
 
     def _make_backend(self) -> JobBackend:
         if self._allocation is None:
-            return SlurmCommands(self._folder, self._site_commands)
+            return super()._make_backend()
         return SlurmSteps(self._folder, self._site_commands, self._allocation)
 
 
 def _fit_to(allocation: Allocation, options: Options) -> None:
     """Complete the arguments. The settings describe a usual job, so they count only if it fits."""
     arguments, peek = options.unused, options.peek
+    if not arguments.keys() & {"job_extra_directives", "job_extra"}:
+        arguments["job_extra_directives"] = []
     cores, memory = peek("cores", count), peek("memory", parse_size)
     if cores and memory:
         usual = Size(peek("nodes", count, 1), peek("job_cpu", count, cores), memory)
-        if allocation.room_for(usual):
+        if steps := allocation.room_for(usual):
+            used, whole = steps * usual.nodes * usual.cores, sum(n.cores for n in allocation.nodes)
+            if used < whole and not arguments.keys() & {"cores", "memory"}:
+                warn(
+                    f"The cores and memory in your settings use only {used} of the allocation's "
+                    f"{whole} cores. Give cores= and memory= that divide it evenly."
+                )
             return
     size = allocation.natural_size(cores if "cores" in arguments else None)
     for name, value in {"cores": size.cores, "job_cpu": size.cores, "nodes": size.nodes}.items():

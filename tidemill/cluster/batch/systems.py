@@ -47,6 +47,7 @@ class LSFCluster(CommandCluster):
 
     config_name = "lsf"
     job_cls = job_commands("bsub", "bkill")
+    _backend_class = LSFCommands
     _dialect: LSFDialect
 
     def _read_own_options(self, options: Options) -> None:

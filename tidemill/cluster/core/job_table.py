@@ -439,7 +439,9 @@ class JobTable:
     def _update(self, job: Job, status: JobStatus, asked: float) -> None:
         job.misses, record = 0, self.pools[job.seat.pool]
         if status.phase is JobPhase.PENDING and job.is_up:
-            return  # The answer is older than the connection.
+            if job.spent and not job.nodes:  # It is back in the queue, but would be turned away.
+                job.cancel_at = asked
+            return  # Or else the answer is older than the connection.
         job.state, job.reason = status.state or status.phase.name, status.reason
         if status.cores and (status.phase is JobPhase.RUNNING or job.is_up):
             job.cores = record.cores = status.cores

@@ -151,7 +151,7 @@ class Jobs:
         return Notify(
             f"{self._table.traits.name} gives {job.cores:,} cores to a job of the pool "
             f"{job.seat.pool!r}, which asks for {job.seat.shape.cores:,}. Budgets and bills count "
-            "them all. Raise cores= to use them, or choose a queue that shares its nodes."
+            "them all. Raise cores= or nodes= to use them, or choose a queue that shares its nodes."
         )
 
     def _conclude(self, endings: Sequence[Ending]) -> Iterator[Instruction]:

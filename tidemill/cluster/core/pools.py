@@ -67,7 +67,16 @@ class Pools:
         is_own = scaler.is_kept_by if len(self.added) > 1 else None
         observed = self._observed if observed is None else observed
         jobs, key = self._plan.jobs_of(names), scaler.settings.worker_key
-        return group_into_units(jobs, observed, self._view, key, is_own)
+        units = group_into_units(jobs, observed, self._view, key, is_own)
+        if len({each[NODE_GPUS] for each in self._given.get(scaler.pool.name, ())}) < 2:
+            return units
+        # A pool is sized as if its jobs were alike, so the one with the most GPUs must go last.
+        best = max(units, key=self._gpus_of, default=None)
+        return [each._replace(busy=True) if each is best else each for each in units]
+
+    def _gpus_of(self, unit: Unit) -> float:
+        workers = filter(None, map(self._view.workers.get, unit.names))
+        return max((each.offer.get(NODE_GPUS, 0) for each in workers), default=0)
 
     def survey(self, requested: Set[Hashable], now: float) -> None:
         """``requested`` holds the seats that have a job."""

@@ -2,12 +2,19 @@
 
 import abc
 import itertools
+import math
 import re
 import shlex
 from collections.abc import Iterable
 from typing import ClassVar
 
 from tidemill.cluster.options.request import Dialect, Request
+from tidemill.config.units import format_duration
+from tidemill.model.arguments import warn
+
+
+class Verbatim(str):
+    """Text that the user wrote for a directive, which is therefore not quoted."""
 
 
 class DirectiveDialect(Dialect):
@@ -20,7 +27,7 @@ class DirectiveDialect(Dialect):
         """Each flag, with what separates it from its value. One with no value is left out."""
 
     def header(self, request: Request) -> list[str]:
-        pairs = ((flag, str(value)) for flag, value in self.generated(request) if value)
+        pairs = ((flag, value) for flag, value in self.generated(request) if value)
         lines = [f"{self.prefix} {flag}{self._quoted(flag, value)}" for flag, value in pairs]
         kept = [line for line in lines if not any(each in line for each in request.skip)]
         own = (each.removeprefix(self.prefix).strip() for each in request.directives)
@@ -47,13 +54,24 @@ class DirectiveDialect(Dialect):
     def _in_prologue(self, request: Request) -> list[str]:
         return directives_in("\n".join(request.prologue), self.prefix)
 
-    def _quoted(self, flag: str, value: str) -> str:
-        if found := re.search(self.unquotable, value):
+    def _quoted(self, flag: str, given: object) -> str:
+        if isinstance(given, Verbatim):
+            return given
+        if found := re.search(self.unquotable, value := str(given)):
             raise ValueError(
                 f"The directive {self.prefix} {flag.strip()} cannot hold the {found[0]!r} in "
                 f"{value!r}. Choose a value without it."
             )
         return directive_value(value)
+
+
+def warn_if_overruled(request: Request, asked: float, chosen: float | None) -> None:
+    """dask-jobqueue's own file has 30 minutes, which is no choice of the user's."""
+    if chosen not in (None, 1800, asked) and asked < math.inf:
+        warn(
+            f"walltime={request.walltime!r} has no effect, since resource_spec or a directive asks "
+            f"for {format_duration(asked)}. Remove one of them."
+        )
 
 
 def directive_value(text: str) -> str:

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tidemill.cluster.options.directives import DirectiveDialect
+from tidemill.cluster.options.directives import DirectiveDialect, warn_if_overruled
 from tidemill.cluster.options.request import Expected, Request
 from tidemill.cluster.options.values import as_clock, clock_seconds, count, text
 from tidemill.config.units import parse_size
@@ -71,15 +71,20 @@ class LSFDialect(DirectiveDialect):
     def expect(self, request: Request) -> Expected:
         pairs = self.asked(request)
         asked, wishes = dict(pairs), " ".join(value for flag, value in pairs if flag == "-R")
-        time, slots = _TIME.fullmatch(asked.get("-W", "")), re.match(r"\d+", asked.get("-n", ""))
+        seconds, slots = (
+            _seconds(asked.get("-W", "")) or math.inf,
+            re.match(r"\d+", asked.get("-n", "")),
+        )
+        warn_if_overruled(request, seconds, _seconds(request.walltime or ""))
         cores = int(slots[0]) // request.nodes if slots else 0
         gpus = 0
         if found := re.search(r"\bnum=(\d+)(/task)?", asked.get("-gpu", "")):
             gpus = int(found[1]) * (cores if found[2] else 1)
         elif found := re.search(r"\bngpus\w*=(\d+)", wishes):
             gpus = int(found[1])
-        return Expected(
-            seconds=(3600 * int(time[1] or 0) + 60 * int(time[2]) if time else 0) or math.inf,
-            gpus=gpus or int("-gpu" in asked),
-            cores=cores,
-        )
+        return Expected(seconds=seconds, gpus=gpus or int("-gpu" in asked), cores=cores)
+
+
+def _seconds(limit: str) -> int | None:
+    time = _TIME.fullmatch(limit)
+    return 3600 * int(time[1] or 0) + 60 * int(time[2]) if time else None

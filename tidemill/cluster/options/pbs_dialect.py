@@ -2,16 +2,16 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
 
-from tidemill.cluster.options.directives import DirectiveDialect
+from tidemill.cluster.options.directives import DirectiveDialect, Verbatim, warn_if_overruled
 from tidemill.cluster.options.request import Expected, Request, warn_of_less_memory
 from tidemill.cluster.options.values import as_clock, binary_size, clock_seconds, text
 from tidemill.model.arguments import warn
 
 _SIZES = ("select", "nodes", "ncpus")  # Each says in its own way how large a job is.
+_OF_A_CHUNK = ("mem", "vmem", "ngpus", "host", "arch")
 
 
 class PBSDialect(DirectiveDialect):
@@ -23,7 +23,7 @@ class PBSDialect(DirectiveDialect):
 
     def generated(self, request: Request) -> list[tuple[str, object]]:
         # Of two values for one resource PBS keeps the first, so ours must make way.
-        own = _resources(self._asked_for_by_user(request))
+        own = self._own_resources(request)
         memory = f":mem={_size(request.asked_memory)}" if request.asked_memory else ""
         ours = {
             "select": f"{request.nodes}:ncpus={request.job_cpu}{memory}",
@@ -32,11 +32,14 @@ class PBSDialect(DirectiveDialect):
         }
         if request.own["resource_spec"] or own.keys() & _SIZES:
             del ours["select"]
+        elif own.keys() & _OF_A_CHUNK and request.nodes == 1:  # PBS refuses these beside select.
+            del ours["select"]
+            ours |= {"ncpus": str(request.job_cpu), "mem": memory.removeprefix(":mem=")}
         return [
             ("-N ", request.job_name),
             ("-q ", request.queue),
             ("-A ", request.account or os.environ.get("PBS_ACCOUNT")),
-            *(("-l ", each) for each in self._specified(request)),
+            ("-l ", Verbatim(request.own["resource_spec"] or "")),
             *((f"-l {name}=", value) for name, value in ours.items() if name not in own),
             ("-e ", request.log_directory and f"{request.log_directory}/"),
             ("-o ", request.log_directory and f"{request.log_directory}/"),
@@ -58,22 +61,22 @@ class PBSDialect(DirectiveDialect):
             binary_size(first.get("mem", "")),
         )
         warn_of_less_memory(request, memory or math.inf, f"mem={first.get('mem')}")
+        seconds = clock_seconds(asked.get("walltime", "")) or math.inf
+        warn_if_overruled(request, seconds, clock_seconds(request.walltime or ""))
+        is_resized = request.job_mem is not None or request.job_cpu != request.cores
+        if is_resized and request.own["resource_spec"]:
+            warn("job_cpu and job_mem have no effect beside resource_spec. Remove them.")
         gpus = first.get("ngpus") or first.get("gpus", "")
         return Expected(
-            seconds=clock_seconds(asked.get("walltime", "")) or math.inf,
+            seconds=seconds,
             memory=memory or math.inf,
             gpus=int(gpus) if gpus.isdigit() else 0,
             cores=int(cores) if cores.isdigit() else 0,
         )
 
-    def _asked_for_by_user(self, request: Request) -> list[tuple[str, str]]:
-        return [*(("-l", each) for each in self._specified(request)), *self.asked_by_user(request)]
-
-    def _specified(self, request: Request) -> list[str]:
-        """``resource_spec`` may hold more than one -l."""
-        return [
-            each for each in re.split(r"(?:^|\s)-l\s*", request.own["resource_spec"] or "") if each
-        ]
+    def _own_resources(self, request: Request) -> dict[str, str]:
+        spec = self.read([f"-l {request.own['resource_spec'] or ''}"])
+        return _resources([*spec, *self.asked_by_user(request)])
 
 
 def _resources(asked: Iterable[tuple[str, str]]) -> dict[str, str]:

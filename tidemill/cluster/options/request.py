@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from tidemill.model.shape import WorkerShape
 from tidemill.protocol.connections.launch import WorkerSettings
 
 _DASK_COMMANDS = ("distributed.cli.dask_worker", "tidemill")
+_QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\$\([^)]*\)|`[^`]*`|\\.""")
 
 
 class Expected(NamedTuple):
@@ -67,6 +69,11 @@ class Request:
     @property
     def threads(self) -> int:
         return self.flags.nthreads or self.cores // self.processes
+
+    @property
+    def runs_srun(self) -> bool:
+        """Whether the user's ``python`` starts the workers on the job's nodes itself."""
+        return os.path.basename(self.python.partition(" ")[0]) == "srun"
 
     @property
     def asked_memory(self) -> int:
@@ -148,6 +155,7 @@ def parse_request(options: Options, settings: Settings, dialect: Dialect) -> Req
     declared = take("resources", parse_amounts, settings["worker.resources"])
     death_timeout = take("death_timeout", parse_duration, 60.0)
     interface, folder = take("interface", text, ""), take("local_directory", text, "")
+    preparation, python = _split_python(take("python", text, ""))
     request = Request(
         cores=cores,
         memory=memory,
@@ -164,9 +172,9 @@ def parse_request(options: Options, settings: Settings, dialect: Dialect) -> Req
         death_timeout=flags.death_timeout or death_timeout,
         local_directory=flags.local_directory or folder,
         log_directory=take("log_directory", _log_folder, ""),
-        python=take("python", text, ""),
+        python=python,
         shebang=take("shebang", text) or "#!/usr/bin/env bash",
-        prologue=take("job_script_prologue", lines, ()),
+        prologue=(*take("job_script_prologue", lines, ()), *preparation),
         epilogue=take("job_script_epilogue", lines, ()),
         directives=take("job_extra_directives", dialect.directives, ()),
         skip=take("job_directives_skip", lines, ()),
@@ -198,6 +206,15 @@ def _balanced_processes(cores: int) -> int:
     if cores <= 4:
         return cores
     return next(n for n in range(math.isqrt(cores - 1) + 1, cores + 1) if cores % n == 0)
+
+
+def _split_python(shell_text: str) -> tuple[list[str], str]:
+    """As in ``source venv/bin/activate && python``, where the first part is a prologue."""
+    masked = re.sub(_QUOTED, lambda found: "_" * len(found[0]), shell_text)
+    if not (joints := list(re.finditer(r"&&|;", masked))):
+        return [], shell_text.strip()
+    before, python = shell_text[: joints[-1].start()].strip(), shell_text[joints[-1].end() :]
+    return [f"{before} || exit" if joints[-1][0] == "&&" else before], python.strip()
 
 
 def _job_memory(value: Any) -> str | None:

@@ -43,7 +43,7 @@ def worker_command(
         "worker-port": flags.worker_port,
         "local-directory": request.local_directory,
         "nodes": request.nodes if request.nodes > 1 else None,
-        "python": None if request.python.startswith("srun") else request.python,
+        "python": None if request.runs_srun else request.python,
         "jobs": ",".join(tokens),
     }
     words = ["-m", "tidemill", "worker", "--worker-settings", json.dumps(request.worker_settings)]
@@ -68,7 +68,7 @@ def with_rank(command: str, rank: str) -> str:
 def shell_script(request: Request, header: Sequence[str], command: str) -> str:
     command, header = on_one_line(command), list(map(on_one_line, header))
     # A job's grace period ends when its shell does, so the shell is replaced or outlasts SIGTERM.
-    if request.epilogue or "=" in command.partition(" ")[0]:
+    if request.epilogue or re.match(r"\w+=|time ", command):
         run = ["trap : TERM", command, "status=$?", *request.epilogue, 'exit "$status"']
     else:
         run = [f"exec {command}"]

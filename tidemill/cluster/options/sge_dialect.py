@@ -5,7 +5,7 @@ import re
 import shutil
 from typing import Any
 
-from tidemill.cluster.options.directives import DirectiveDialect
+from tidemill.cluster.options.directives import DirectiveDialect, Verbatim
 from tidemill.cluster.options.request import Expected, Request
 from tidemill.cluster.options.values import as_clock, clock_seconds, text
 from tidemill.model.arguments import warn
@@ -30,6 +30,11 @@ class SGEDialect(DirectiveDialect):
                 f"Grid Engine would read the {found[0]!r} in {request.log_directory}. "
                 "Give another log_directory."
             )
+        if not re.fullmatch(r"[A-Za-z_][\w.+=~-]*", request.job_name, re.ASCII):
+            raise ValueError(
+                f"Grid Engine does not take the job_name {request.job_name!r}. Begin it with a "
+                "letter, and use only letters, digits, - and _."
+            )
         own, spec = self.asked_by_user(request), request.own["resource_spec"] or ""
         has_limit = "h_rt=" in " ".join([spec, *(value for _, value in own)])
         has_folder = bool({"-wd", "-cwd"} & dict(own).keys())
@@ -37,8 +42,8 @@ class SGEDialect(DirectiveDialect):
             ("-N ", request.job_name),
             ("-q ", request.queue),
             ("-P ", request.account),
-            *(("-l ", each.strip()) for each in re.split(r"(?:^|\s)-l\s", spec)),
-            ("-l h_rt=", not has_limit and (request.walltime or "00:30:00")),
+            ("-l ", Verbatim(spec)),
+            ("-l h_rt=", request.walltime or (not has_limit and "00:30:00")),
             ("-e ", request.log_directory and f"{request.log_directory}/"),
             ("-o ", request.log_directory and f"{request.log_directory}/"),
             ("-", not has_folder and "cwd"),
@@ -61,7 +66,8 @@ class SGEDialect(DirectiveDialect):
             )
         if request.job_mem is not None or request.job_cpu != request.cores:
             warn("job_cpu and job_mem have no effect on Grid Engine. Use resource_spec.")
-        limits = map(clock_seconds, re.findall(r"\b[hs]_rt=([\d:]+)", resources))
+        last_of_each = dict(re.findall(r"\b([hs]_rt)=([\d:]+)", resources))
+        limits = map(clock_seconds, last_of_each.values())
         gpus = _GPUS.search(resources)
         return Expected(
             seconds=min(filter(None, limits), default=math.inf),

@@ -18,6 +18,12 @@ GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socke
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 _LONG_NAMES = {
+    "A": "account",
+    "e": "error",
+    "J": "job-name",
+    "m": "distribution",
+    "o": "output",
+    "q": "qos",
     "c": "cpus-per-task",
     "C": "constraint",
     "G": "gpus",
@@ -26,6 +32,7 @@ _LONG_NAMES = {
     "p": "partition",
     "t": "time",
 }
+_ODD_VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "switches": "REQ_SWITCH"}
 _VARIABLES = {
     "SBATCH_TIMELIMIT": "time",
     "SLURM_CLUSTERS": "clusters",
@@ -86,6 +93,16 @@ def read_directives(lines: Iterable[str]) -> dict[str, str]:
             continue
         found[name] = value or ("" if following.startswith("-") else following)
     return found
+
+
+def variables_against(lines: Iterable[str]) -> set[str]:
+    """Those by which sbatch would overrule these directives."""
+    names = set(read_directives(lines))
+    for rivals in (MEMORY_OPTIONS, ("requeue", "no-requeue")):
+        names.update(rivals if names.intersection(rivals) else ())
+    endings = {_ODD_VARIABLES.get(name, name).upper().replace("-", "_") for name in names}
+    others = {f"SLURM_{each}" for each in endings & {"CLUSTERS", "HINT"}}
+    return {f"SBATCH_{each}" for each in endings} | others
 
 
 def gpus_of_a_node(asked: Mapping[str, str], nodes: int) -> float:
