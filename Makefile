@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format docs demo bench bench-quick bench-scale bytecode compiled clean
-.PHONY: test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks-and-ssh
+.PHONY: test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
@@ -32,23 +32,26 @@ test-install:
 
 # What uses another library most. With no paths, tools/check-lowest runs all the tests.
 TESTS_OF_LIBRARIES = tests/protocol tests/cli tests/config tests/dashboard tests/integrations \
-	tests/client/test_keys.py tests/worker/programs/test_devices.py tests/geo/test_study.py \
+	tests/worker/programs/test_devices.py tests/geo/test_study.py \
 	tests/extras/test_dask_collections.py tests/extras/test_joblib.py tests/extras/test_parsl.py
 
 test-lowest:
 	PYTHON=$(PYTHON) tools/check-lowest $(TESTS_OF_LIBRARIES) -m "not long" $(ARGS)
 
-# Needs root. Its parts mostly wait, so they run side by side.
+TESTS_OF_SYSTEMS = tests/systems/test_batch.py tests/systems/test_doctor.py
+
+# Needs root. The batch systems' tests mostly wait, so they run side by side.
 test-systems: compiled
 	tools/mini-ssh install
-	$(MAKE) --jobs 3 --output-sync test-on-sge test-on-htcondor test-on-mocks-and-ssh
+	.venv/bin/pytest tests/systems/test_ssh.py --fail-on-skip --numprocesses 2 $(ARGS)
+	$(MAKE) --jobs 3 --output-sync test-on-sge test-on-htcondor test-on-mocks
 
 test-on-sge test-on-htcondor: test-on-%:
-	tools/with-batch $* .venv/bin/pytest tests/systems/test_batch.py tests/systems/test_doctor.py \
+	tools/with-batch $* .venv/bin/pytest $(TESTS_OF_SYSTEMS) \
 		--fail-on-skip --numprocesses 3 -p no:cacheprovider $(ARGS)
 
-test-on-mocks-and-ssh:
-	.venv/bin/pytest tests/systems --fail-on-skip --numprocesses 4 --dist worksteal $(ARGS)
+test-on-mocks:
+	.venv/bin/pytest $(TESTS_OF_SYSTEMS) --fail-on-skip --numprocesses 5 --dist worksteal $(ARGS)
 
 # These three need root: they install Slurm, and start it in network namespaces.
 test-slurm: compiled

@@ -304,7 +304,7 @@ def test_the_settings_of_a_usual_job_hide_nothing_of_an_allocation(idle_slurm, t
         ),
         ("job-script-prologue: [modul load mpi]", 0, "note Log .* modul: command not found"),
         ("resources: {gpus: 2}", 1, "FAILED Devices You declare 2"),
-        ("job-extra-directives: [--gres=gpu:1]", 1, "Fix: Ask for GPUs"),
+        ("job-extra-directives: [--gres=gpu:1]", 1, "any resource that a directive asks for"),
         ("memory: 4", 1, "It needs a unit"),
         ("worker-extra-args: [--preload absent]", 1, "Fix: Install that module"),
         ("log-directory: /nope/logs", 1, "Fix: Set log-directory"),
@@ -315,3 +315,23 @@ def test_the_doctors_fix_is_for_the_setting_at_fault(slurm, tmp_path, settings, 
     done = run_python("-m", "tidemill", "doctor")
     assert re.search(said, " ".join(done.stdout.split())), done.stdout + done.stderr
     assert done.returncode == status
+
+
+def test_an_adaptive_cluster_keeps_finding_its_allocations_only_gpu(idle_slurm, tmp_path):
+    slurm = idle_slurm.up("--nodes", 1, "--gpus", 1)
+    source = """
+        import os, time
+        from tidemill import Client, SlurmCluster
+        options = {"cores": 1, "use_allocation": True, "poll_interval": 2}
+        with SlurmCluster(2, **options) as cluster, Client(cluster) as client:
+            client.wait_for_workers(2)
+            cluster.adapt(interval="50ms", wait_count=1)
+            seen, needs = [], {"resources": {"gpus": 1}, "pure": False}
+            for _ in range(3):
+                while cluster.observed:
+                    time.sleep(0.01)
+                look = client.submit(os.getenv, "CUDA_VISIBLE_DEVICES", **needs)
+                seen.append(int(look.result()))
+        print(seen)
+    """
+    assert in_a_job(slurm, tmp_path, source, "-c2", "--gpus=1") == [0, 0, 0]

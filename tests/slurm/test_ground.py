@@ -51,12 +51,13 @@ def test_gpus_affinity_whole_nodes_and_added_settings(idle_slurm):
 @pytest.mark.parametrize(("mpi", "vendor"), [("openmpi", "Open MPI"), ("mpich", "MPICH")])
 def test_each_mpi_compiles_and_runs_across_nodes(idle_slurm, mpi, vendor):
     slurm = idle_slurm.up("--nodes", 2, "--mpi", mpi)
-    ask = "from mpi4py import MPI; print(MPI.get_vendor()[0], MPI.COMM_WORLD.allreduce(1))"
+    ask = "from mpi4py import MPI; size = MPI.COMM_WORLD.allreduce(1); "
+    ask += "MPI.COMM_WORLD.rank or print(MPI.get_vendor()[0], size)"
     script = f"""
         mpicc {ROOT}/examples/pi.c -o pi && mpiexec -n 2 ./pi 1000000
         mpiexec -n 2 {sys.executable} -c '{ask}'
     """
-    assert output_of(slurm, script, "-N2") == ["3.141592653590 from 2 ranks", *[f"{vendor} 2"] * 2]
+    assert output_of(slurm, script, "-N2") == ["3.141592653590 from 2 ranks", f"{vendor} 2"]
 
 
 def test_a_job_that_exports_nothing_gets_a_login_environment(slurm):

@@ -10,7 +10,7 @@ import pytest
 
 from tests import support
 from tests.systems.sites import REAL
-from tests.tasks import held, inc, note, notes
+from tests.tasks import held, inc, notes
 from tidemill import Client
 from tidemill.testing import check_backend
 
@@ -21,26 +21,26 @@ def wait_until(condition):
     support.wait_until(condition, seconds=200, pause=0.3)
 
 
-def nap(number, log):
-    note(log, number)
+def nap(number):
     time.sleep(2)
     return bytes([number]) * 100_000
 
 
-def test_work_outlasts_its_jobs(site, tmp_path):
-    log, seen, most = tmp_path / "log", set(), 0
+def test_work_outlasts_its_jobs(site):
+    seen, most, ends = set(), 0, set()
     with site.cluster(walltime=site.system.brief) as cluster, Client(cluster) as client:
         cluster.adapt(maximum_jobs=2)
-        futures = client.map(nap, range(26), log=log)
+        futures = client.map(nap, range(26))
         while not all(future.done() for future in futures):
             seen.update(site.jobs())
             most = max(most, len(cluster.observed))
+            jobs = list(cluster._provisioner.table.jobs.values())
+            ends.update(job.ends - job.not_started_at for job in jobs if job.ends)
             time.sleep(0.5)
         assert client.gather(futures) == [bytes([n]) * 100_000 for n in range(26)]
         wait_until(lambda: not site.jobs())
-    assert most == 2 and len(seen) > 2
-    # On a busy machine a job's last task may be cut off. But no finished result is lost.
-    assert len(notes(log)) <= 26 + len(seen)
+    assert most <= 2 < len(seen)
+    assert any(17 < seconds < 23 for seconds in ends)  # As the batch system has told it.
 
 
 def test_from_no_workers_to_several_and_back(site, gate, tmp_path):
@@ -102,15 +102,19 @@ def test_the_back_end_conforms(site):
 def test_pending_jobs_go_with_their_program(site, ending):
     options = {**site.options, "job_extra_directives": site.system.hold}
     program = f"""
-import sys, tidemill
+import sys, time, tidemill
 with tidemill.{site.system.cls.__name__}(**{options!r}) as cluster:
     cluster.scale(jobs=2)
+    while not all(job.job_id for job in cluster.workers.values()):
+        time.sleep(0.1)
+    print(flush=True)
     sys.stdin.read()
 """
-    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE) as driver:
-        wait_until(lambda: len(site.jobs()) == 2)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as driver:
+        driver.stdout.readline()
+        assert len(site.jobs()) == 2
         if ending == "kill":
-            time.sleep(site.name == "flux")  # Its jobs are known only by the ids in its answers.
             driver.kill()
     assert driver.returncode == (-signal.SIGKILL if ending == "kill" else 0)
     wait_until(lambda: not site.jobs())

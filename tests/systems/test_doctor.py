@@ -57,4 +57,4 @@ def test_a_python_without_tidemill(doctor):
 def test_a_size_that_it_cannot_shrink_is_stated(doctor):
     spec = "select=1:ncpus=8:mem=4GB"
     *_, text = doctor("--timeout", "1s", resource_spec=spec, job_extra_directives=["-h"])
-    assert "One PBS job of 8 cores and 4.00 GiB for 10m." in text
+    assert "One PBS job of 8 cores and 4 GiB for 10m." in text

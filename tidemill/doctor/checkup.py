@@ -167,6 +167,12 @@ class _Checkup:
         return next((job for job in jobs if job.id or job.is_up), None)
 
     @property
+    def _awaits_first_answer(self) -> bool:
+        """That has a time limit of its own."""
+        record = self._record
+        return not (record.has_been_accepted or record.faults or record.stopped)
+
+    @property
     def _log(self) -> str:
         job = self._job
         return (self._cluster._backend.log(job.id) if job and job.id else None) or ""
@@ -178,7 +184,7 @@ class _Checkup:
         self, step: str, is_done: Callable[[], object], news: Callable[[], str] = str
     ) -> Iterator[Finding]:
         told, deadline = "", time.monotonic() + self._timeout
-        while not is_done() and time.monotonic() < deadline:
+        while not is_done() and (time.monotonic() < deadline or self._awaits_first_answer):
             if (text := news()) and text != told:
                 yield Finding(step, Verdict.WAITING, told := text)
             time.sleep(_PAUSE_SECONDS)

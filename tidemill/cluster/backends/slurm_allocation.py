@@ -64,6 +64,13 @@ class Allocation:
             steps += 1
         return steps
 
+    def has_best_free(self, size: Size) -> bool:
+        """Whether such a step would get as many GPUs now as in the empty allocation."""
+        taken = [self.take("", size), Allocation(self.job_id, self.nodes).take("", size)]
+        self.give_back("")
+        now, best = (sum(len(each.devices) for each in (one or {}).values()) for one in taken)
+        return now >= best
+
     def most_gpus(self, cores: int) -> int:
         return max(math.ceil(each.gpus * min(1, cores / each.cores)) for each in self.nodes)
 

@@ -94,7 +94,11 @@ class SlurmSteps(CommandBackend):
             raise JobRefused(f"The allocation {job_id} is about to end. Ask for more time.")
         step = f"{job_id}+{next(self._numbers)}"
         with self._placing:
-            if not self._start(step, request):
+            for each, process in self._steps.items():
+                if process.poll() is not None:
+                    self.allocation.give_back(each)
+            # A step with more GPUs may be ending just now, and its place is the one to take.
+            if not (self.allocation.has_best_free(size_of(request)) and self._start(step, request)):
                 self._waiting[step] = request
         return [step]
 
