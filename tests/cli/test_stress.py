@@ -95,6 +95,6 @@ def test_a_mistake_is_one_line(tmp_path, monkeypatch, arguments, status, words):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     result = cli_runner().invoke(main, ["stress", *arguments.split()])
-    (line,) = result.output.splitlines()
+    (line,) = (result.stdout + result.stderr).splitlines()
     assert (result.exit_code, words in line) == (status, True)
     assert not list(tmp_path.iterdir())
