@@ -30,7 +30,7 @@ test-spawned: compiled
 test-install:
 	PYTHON=$(PYTHON) tools/check-install
 
-# What uses another library most. With no paths, tools/check-lowest runs all the tests.
+# What uses another library most.
 TESTS_OF_LIBRARIES = tests/protocol tests/cli tests/config tests/dashboard tests/integrations \
 	tests/worker/programs/test_devices.py tests/geo/test_study.py \
 	tests/extras/test_dask_collections.py tests/extras/test_joblib.py tests/extras/test_parsl.py
