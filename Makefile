@@ -2,7 +2,7 @@
 PYTHON ?= python3
 
 .PHONY: test test-slurm demo-slurm bench-slurm lint format docs demo bench bench-quick bench-scale bytecode compiled clean
-.PHONY: test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks
+.PHONY: test-slurm-long test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
@@ -53,11 +53,14 @@ test-on-sge test-on-htcondor: test-on-%:
 test-on-mocks:
 	.venv/bin/pytest $(TESTS_OF_SYSTEMS) --fail-on-skip --numprocesses 5 --dist worksteal $(ARGS)
 
-# These three need root: they install Slurm, and start it in network namespaces.
+# These need root: they install Slurm, and start it in network namespaces.
 test-slurm: compiled
 	tools/mini-slurm install --mpi
 	tools/mini-slurm install --version 24.11
-	.venv/bin/pytest tests/slurm --fail-on-skip --numprocesses 6 --maxschedchunk 1 $(ARGS)
+	.venv/bin/pytest tests/slurm -m "not long" --fail-on-skip --numprocesses 6 --maxschedchunk 1 $(ARGS)
+
+test-slurm-long:
+	$(MAKE) test-slurm ARGS="-m long"
 
 demo-slurm: .venv/.core
 	tools/with-slurm .venv/bin/python examples/slurm_primes.py

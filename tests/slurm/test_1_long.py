@@ -52,19 +52,19 @@ def test_a_task_that_outlasts_two_jobs_fails_and_idle_jobs_are_not_renewed(slurm
 
 
 @pytest.mark.parametrize("processes_per_job", [1, 2])
-def test_32_elastic_nodes_come_and_go(idle_slurm, gate, processes_per_job):
-    slurm = idle_slurm.up("--nodes", 32, "--cpus", 2, "--elastic")
-    workers = 32 * processes_per_job
+@pytest.mark.parametrize("nodes", [8, pytest.param(32, marks=pytest.mark.long)])
+def test_elastic_nodes_come_and_go(idle_slurm, gate, nodes, processes_per_job):
+    slurm = idle_slurm.up("--nodes", nodes, "--cpus", 2, "--elastic")
     options = {"cores": 2, "processes": processes_per_job, "death_timeout": 300}
     with slurm.cluster(**options) as cluster, Client(cluster) as client:
-        cluster.adapt(maximum_jobs=32)
-        futures = client.map(held, [gate] * 64, range(64), pause=0.5)
-        client.wait_for_workers(workers)
-        assert len({each["host"] for each in client.scheduler_info()["workers"].values()}) == 32
+        cluster.adapt(maximum_jobs=nodes)
+        futures = client.map(held, [gate] * 2 * nodes, range(2 * nodes), pause=0.5)
+        client.wait_for_workers(nodes * processes_per_job)
+        assert len({each["host"] for each in client.scheduler_info()["workers"].values()}) == nodes
         gate.touch()
-        assert client.gather(futures) == list(range(64))
-        wait_until(lambda: slurm.run("sinfo", "-hN", "-p", "debug", "-o", "%t").count("~") == 32)
-    assert len(slurm.every_job()) == 32
+        assert client.gather(futures) == list(range(2 * nodes))
+        wait_until(lambda: slurm.run("sinfo", "-hN", "-p", "debug", "-o", "%t").count("~") == nodes)
+    assert len(slurm.every_job()) == nodes
 
 
 def cut_off(slurm, node, state):
