@@ -1,0 +1,1 @@
+"""Work that moves data, on Tidemill, dask.distributed, Frisky and dask's threads."""
