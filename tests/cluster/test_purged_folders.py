@@ -6,7 +6,6 @@ import pytest
 import tidemill
 from tests.support import wait_until, write_script
 from tidemill import Client, wait
-from tidemill.protocol.pickling import Pieces
 from tidemill.protocol.storage import blobs, store
 from tidemill.protocol.wire.connection_file import state_folder
 from tidemill.runtime import scratch
@@ -60,15 +59,15 @@ def test_a_value_whose_folder_goes_as_it_is_written_is_written_again(folder):
 
         def __iter__(self):
             self.passes += 1
-            if self.passes == 1:
+            if self.passes == 2:  # The first only measures it.
                 shutil.rmtree(folder, ignore_errors=True)
             return super().__iter__()
 
     own = scratch.Scratch("node", folder)
     path = blobs.blob_path(own.path, "a")
-    assert blobs.write_blob(path, Pieces(Purging([b"abc"]), [])) == os.path.getsize(path)
+    assert blobs.write_blob(path, Purging([b"abc"])) == os.path.getsize(path)
     scratch._sweep(str(folder))  # As another program would, which finds no lock on it.
     assert os.path.exists(path)
     own.remove()
     with pytest.raises(FileNotFoundError):
-        blobs.write_blob(path, Pieces([b"abc"], []))
+        blobs.write_blob(path, [b"abc"])

@@ -10,7 +10,7 @@ from tidemill.protocol.connections.control import TO_WORKER, RequestDone
 from tidemill.protocol.connections.node import StopWorker
 from tidemill.protocol.connections.questions import Question
 from tidemill.protocol.connections.slot import TO_SLOT, GrantRun, Skipped
-from tidemill.protocol.messages import FetchProblem, Grant, Share
+from tidemill.protocol.messages import Fetched, FetchProblem, Grant, Share
 from tidemill.protocol.vocabulary import Message, Vocabulary
 from tidemill.protocol.wire.framing import FrameDecoder, encode_frame, new_packer
 
@@ -29,9 +29,11 @@ def test_a_message_arrives_with_its_named_tuples():
 
 
 def test_an_optional_named_tuple_may_be_there_or_not():
-    failed, done = RequestDone(1, FetchProblem(True, "full")), RequestDone(1, None)
-    assert TO_WORKER.parse(over_the_wire(failed)).problem.detail == "full"
-    assert TO_WORKER.parse(over_the_wire(done)).problem is None
+    failed, done = (
+        RequestDone(1, Fetched(each)) for each in (FetchProblem("a", True, "full"), None)
+    )
+    assert TO_WORKER.parse(over_the_wire(failed)).fetched.problem.detail == "full"
+    assert TO_WORKER.parse(over_the_wire(done)).fetched.problem is None
 
 
 def test_a_message_from_this_process_is_not_copied():

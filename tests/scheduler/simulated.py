@@ -17,6 +17,7 @@ class Spec(NamedTuple):
     nbytes: int = 0
     inputs: tuple = ()
     raises: bool = False
+    can_be_pickled: bool = True
 
     @property
     def call(self):
@@ -47,4 +48,4 @@ class Sim(SimulatedCluster):
     def _compute(self, payload, inputs):
         spec = pickle.loads(payload)
         self.started.append(spec.key)
-        return Result(spec.seconds, spec.value(inputs), spec.nbytes)
+        return Result(spec.seconds, spec.value(inputs), spec.nbytes, spec.can_be_pickled)

@@ -1,24 +1,33 @@
 """Random graphs and faults on the virtual clock. Invariants are checked after every event."""
 
 import random
+from unittest import mock
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.scheduler.simulated import LARGE, Sim, Spec
-from tidemill.protocol.messages import CANCELLED, FAILED
+from tidemill.protocol.messages import CANCELLED, FAILED, HELD
+from tidemill.scheduler.core import checkpoints
 from tidemill.scheduler.core.entities import Constraint, Options
 from tidemill.scheduler.core.state import Rules
 
-CALM = ["submit"] * 6 + ["wait"] * 3 + ["release", "add_node", "retire"]
+CALM = ["submit"] * 6 + ["wait"] * 3 + ["release", "add_node", "retire", "pipeline"]
 STORMY = [*CALM, "cancel", "kill_worker", "kill_node", "evict", "retry", "resubmit", "keep"]
 GPU = Constraint(needs=(("gpus", 1.0),))
+FREQUENT_CHECKPOINTS = {
+    "_LEAST_BETWEEN_LOOKS": 10_000,
+    "_BETWEEN_LOOKS_FOR_EACH_SEEN": 0,
+    "_LEAST_SAVING": 0,
+    "_WORTHWHILE": 0.002,
+}
 
 
 class Scenario:
     """Each action takes its details from a seeded generator."""
 
-    def __init__(self, seed, rules):
+    def __init__(self, seed, rules, unpicklable=0.0):
+        self.unpicklable = unpicklable
         self.chance = random.Random(seed)
         latency = self.chance.choice([1e-4, 0.01, 0.2])
         self.sim = Sim(rules, seed=seed, latency=latency)
@@ -45,6 +54,7 @@ class Scenario:
                 nbytes=chance.choice([0, 0, 1000, LARGE]),
                 inputs=tuple(self.held[-1:] if is_chain else self.some(self.held[-12:], 3)),
                 raises=chance.random() < 0.03,
+                can_be_pickled=chance.random() >= self.unpicklable,
             )
             self.specs[spec.key] = spec
             self.expected[spec.key] = spec.value([self.expected[key] for key in spec.inputs])
@@ -54,6 +64,19 @@ class Scenario:
         if chance.random() < 0.2:
             options = options._replace(constraint=GPU)
         self.sim.run(*specs, kind=chance.choice("ab"), options=options)
+
+    def pipeline(self):
+        """A chain of quick steps on a large value, of which only the end is kept."""
+        specs, inputs = [], tuple(self.some(self.held, 1))
+        for _ in range(self.chance.choice([3, 30])):
+            seconds = self.chance.choice([0.001] * 20 + [0.01, 0.1])
+            spec = Spec(len(self.specs), seconds, LARGE, inputs, self.chance.random() < 0.01)
+            self.specs[spec.key], inputs = spec, (spec.key,)
+            self.expected[spec.key] = spec.value([self.expected[key] for key in spec.inputs])
+            specs.append(spec)
+        self.held.append(specs[-1].key)
+        self.sim.run(*specs, kind="step")
+        self.sim.release([spec.key for spec in specs[:-1]])
 
     def resubmit(self):
         for spec in self.some(list(self.specs.values()), 4):
@@ -86,7 +109,7 @@ class Scenario:
 
     def add_node(self):
         pick = self.chance.choice
-        self.sim.add_node(pick([1, 2]), pick([1, 1, 3]), pick([{}, {"gpus": 2}]))
+        self.sim.add_node(pick([1, 2]), pick([1, 1, 1, 3, 3, 40]), pick([{}, {"gpus": 2}]))
 
     def workers(self, most):
         return self.some(list(self.sim.state.roster.workers.values()), most)
@@ -107,6 +130,13 @@ class Scenario:
 
     def check_results(self):
         for key in self.held:
+            tag, *details = self.sim.outcomes[key]
+            if self.unpicklable and isinstance(self.sim.outcomes[key], tuple):
+                if tag == HELD:
+                    assert not self.specs[key].can_be_pickled
+                    continue
+                if tag == FAILED and details[0].error == "SerializationError":
+                    continue  # It had to move.
             assert self.sim.value(key) == self.expected[key], key
             assert self.expected[key] is not None or self.sim.outcomes[key][0] == FAILED
 
@@ -116,6 +146,7 @@ class Scenario:
         assert not self.sim.state.graph.tasks
         assert not any(self.sim.stores.values())
         assert not self.sim.state.retirements.of
+        assert not any(slot.held for slot in self.sim._slots.values())
 
 
 @settings(max_examples=300)
@@ -124,13 +155,15 @@ class Scenario:
     st.lists(st.sampled_from(STORMY), min_size=15, max_size=60),
     st.sampled_from([1.0, 1.1, float("inf")]),
     st.sampled_from([0, 3 * LARGE, 10**11]),
+    st.sampled_from([0.0, 0.0, 0.1]),
 )
-def test_results_equal_a_serial_run_whatever_happens(seed, actions, saturation, quota):
+def test_results_equal_a_serial_run_whatever_happens(seed, actions, saturation, quota, unpicklable):
     rules = Rules(
         allowed_failures=1000, saturation=saturation, spill_quota=quota, inline_budget=200
     )
-    scenario = Scenario(seed, rules)
-    scenario.play(actions)
+    with mock.patch.multiple(checkpoints, **FREQUENT_CHECKPOINTS):
+        scenario = Scenario(seed, rules, unpicklable)
+        scenario.play(actions)
     scenario.check_results()
     scenario.check_nothing_is_left()
 

@@ -651,6 +651,8 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         hash: bool = True,
         timeout: Duration | None = None,
         asynchronous: bool | None = None,
+        *,
+        shared: bool = False,
     ) -> Any: ...
     def scatter(
         self,
@@ -661,6 +663,8 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         hash: bool = True,
         timeout: Duration | None = None,
         asynchronous: bool | None = None,
+        *,
+        shared: bool = False,
     ) -> Any:
         """Put data into the cluster once, and get futures that many tasks can take as arguments.
 
@@ -687,6 +691,9 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
             default there is no limit.
         asynchronous
             Pass True to get an awaitable from a blocking client.
+        shared
+            Have each worker unpickle the value once, and give that one object to all its tasks,
+            which must then not change it. By default each task gets a copy of its own.
 
         Returns
         -------
@@ -713,7 +720,7 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         names = worker_names(workers) or (() if broadcast else None)
 
         def put(value: Any, name: Any = None) -> Future:
-            return self._submitter.scatter(value, name, hash, names)
+            return self._submitter.scatter(value, name, hash, names, bool(shared))
 
         if type(data) is dict:
             shaped: Any = {name: put(value, name) for name, value in data.items()}

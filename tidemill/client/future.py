@@ -8,7 +8,7 @@ import pickle
 import threading
 from collections.abc import Callable, Collection, Coroutine, Generator, Sequence
 from types import GenericAlias, TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, overload
 
 from tidemill.client.hints import Async, Blocking, Form, T, T_co
 from tidemill.client.interface import ClientInterface
@@ -30,7 +30,7 @@ from tidemill.model.keys import Key
 from tidemill.model.wording import Explanation
 from tidemill.protocol.connections.questions import CarryInResult, ExplainTask
 from tidemill.protocol.failures import raisable, restore, serialization_failure
-from tidemill.protocol.messages import CANCELLED, FAILED, STORED, Outcome
+from tidemill.protocol.messages import CANCELLED, FAILED, HELD, STORED, Outcome
 from tidemill.protocol.pickling import carried, input_value
 from tidemill.protocol.storage.blobs import read_blob
 from tidemill.worker.task.context import get_worker
@@ -43,6 +43,9 @@ class _Pickling(threading.local):
     # While a task's arguments are pickled: the futures found so far, each with its index.
     found: dict[Key, tuple[int, Future]] | None = None
     intact: Collection[Future] = ()  # Those that stay futures even so.
+
+    def __init__(self) -> None:
+        self.parts: dict[int, list[int]] = {}  # By index, for those that are not read whole.
 
 
 class _Reading(threading.local):
@@ -184,7 +187,8 @@ class Future(Generic[T_co, Form]):
         Unschedulable
             If no worker of the cluster can ever meet the task's ``resources``.
         TypeError
-            If the function, an argument or the result cannot be pickled or unpickled.
+            If the function, an argument or the result cannot be pickled or unpickled. Other tasks
+            can still use a result that cannot be pickled, on the worker that made it.
 
         Examples
         --------
@@ -349,7 +353,9 @@ class Future(Generic[T_co, Form]):
     def __reduce__(self) -> tuple[Any, ...]:
         found = pickling.found
         if found is not None and self not in pickling.intact:
-            return input_value, (found.setdefault(self.key, (len(found), self))[0],)
+            index = found.setdefault(self.key, (len(found), self))[0]
+            pickling.parts.pop(index, None)
+            return input_value, (index,)
         if carried.futures is not None:
             carried.futures.append(self)
         return _rebind, (self.key, self.client._session.identity.get("address"), self._state.origin)
@@ -373,6 +379,28 @@ class Future(Generic[T_co, Form]):
 
     def __repr__(self) -> str:
         return f"<Future: {self._state.status}, key: {self.key!s}>"
+
+
+class Part(NamedTuple):
+    """In a task's arguments: one of the several outputs of another task."""
+
+    future: Future
+    number: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        index = depend_on(self.future)
+        pickling.parts[index].append(self.number)
+        return input_value, (index, self.number)
+
+
+def depend_on(future: Future) -> int:
+    """Make it an input of the task that is being pickled, without reading it. Returns its index."""
+    found = pickling.found
+    assert found is not None
+    if future.key not in found:
+        pickling.parts[len(found)] = []
+        found[future.key] = (len(found), future)
+    return found[future.key][0]
 
 
 class _Outputs:
@@ -411,6 +439,7 @@ async def value_of(future: Future, waiter: Waiter) -> Any:
         if outcome[0] in (FAILED, CANCELLED):
             raise raisable(_error(future, outcome))
         if outcome[0] != STORED:
+            _fail_if_held(state)
             continue
         if file := await bulk.open_result(future.client._session, state, outcome[1], waiter):
             with file:
@@ -421,11 +450,19 @@ async def exception_of(future: Future, waiter: Waiter) -> BaseException | None:
     while True:
         await waiter.futures([future])
         with LOCK:
+            _fail_if_held(future._state)
             status, outcome = future._state.status, future._state.outcome
         if status is IS_CANCELLED:
             raise _error(future, outcome)
         if status is not IS_PENDING:
             return _error(future, outcome) if status is IS_ERROR else None
+
+
+def _fail_if_held(state: FutureState) -> None:
+    """A result that cannot be pickled is an error here, though other tasks can still use it."""
+    with LOCK:
+        if isinstance(outcome := state.outcome, tuple) and outcome[:1] == (HELD,):
+            state.settle((FAILED, outcome[2]))
 
 
 async def _traceback_of(future: Future, waiter: Waiter) -> TracebackType | None:

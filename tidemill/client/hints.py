@@ -45,4 +45,5 @@ class ScatterOptions(TypedDict, total=False):
     broadcast: bool
     direct: bool | None
     hash: bool
+    shared: bool
     timeout: Duration | None

@@ -10,7 +10,7 @@ from tidemill.cluster.views import capacity, capacity_of
 from tidemill.config.units import format_size
 from tidemill.dashboard.cards import card
 from tidemill.protocol.connections.questions import SchedulerInfo
-from tidemill.protocol.messages import Failure
+from tidemill.protocol.messages import STORED, Failure
 
 _ASK_SECONDS = 1.0
 _LONGEST_MESSAGE = 1000
@@ -42,7 +42,8 @@ def future_html(state: FutureState, kind: type | None) -> str:
     if status is IS_FINISHED:
         if kind:
             facts["Type"] = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-        facts["Size"] = format_size(len(outcome) if isinstance(outcome, bytes) else outcome[2])
+        if isinstance(outcome, bytes) or outcome[0] == STORED:
+            facts["Size"] = format_size(len(outcome) if isinstance(outcome, bytes) else outcome[2])
     elif status is IS_ERROR:
         failure = Failure(*outcome[1])
         note = f"{failure.error}: {failure.message}".removeprefix("raised: ")

@@ -26,6 +26,8 @@ worker:
     target: 0.6
     pause: 0.8
     terminate: 0.95
+    store: 0.5
+  share-inputs: false
   start-method: auto
   grace-period: 3s
   mpi-launcher: auto

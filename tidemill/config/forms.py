@@ -49,6 +49,12 @@ def _is_off(value: object) -> bool:
     return value is None or value is False
 
 
+def _switch(value: object) -> bool:
+    is_on = str(value).strip().lower() in ("true", "yes", "on", "1")
+    _require(is_on or _is_off(value) or str(value) == "0")
+    return is_on
+
+
 def _text(value: object) -> str:
     if not isinstance(value, str) or "\0" in value:
         raise ValueError
@@ -130,6 +136,7 @@ def _template(value: object) -> str:
     return template
 
 
+SWITCH = Form(_switch, "true or false")
 COUNT = Form(_count, "a whole number, 0 or more")
 LIMIT = Form(_limit, "a whole number, 0 or more, or .inf for no limit")
 FACTOR = Form(_factor, "a number above 0, or .inf")

@@ -24,6 +24,8 @@ FORMS: dict[str, Form] = {
     "worker.memory.target": optional(forms.FRACTION, "to switch it off"),
     "worker.memory.pause": optional(forms.FRACTION, "to switch it off"),
     "worker.memory.terminate": optional(forms.FRACTION, "to switch it off"),
+    "worker.memory.store": optional(forms.FRACTION, "to leave it to the kernel"),
+    "worker.share-inputs": forms.SWITCH,
     "worker.start-method": choice("auto", "fork", "spawn"),
     "worker.grace-period": forms.DURATION,
     "worker.mpi-launcher": forms.COMMAND,

@@ -6,22 +6,33 @@ from typing import Any, Final, NamedTuple, TypeAlias
 from tidemill.model.keys import Key
 
 # One task of a submission: its key, its pickled arguments, and the keys of its inputs.
-Call: TypeAlias = tuple[Key, bytes | None, Sequence[Key]]
+Call: TypeAlias = tuple[Key, bytes, Sequence[Key]]
 # Where output comes from: 1 for stdout, 2 for stderr, or a logger's name and a level.
 Origin: TypeAlias = int | tuple[str, int]
 
 # How a task ended: the pickled value itself if that is small, else a tuple with one of these tags.
 Outcome: TypeAlias = bytes | tuple[Any, ...]
-STORED: Final = 0  # (STORED, blob name, bytes, pickled type)
+STORED: Final = 0  # (STORED, blob name, bytes, pickled type), and the number of parts if it has any
 FAILED: Final = 1  # (FAILED, Failure)
 CANCELLED: Final = 2  # (CANCELLED, reason); to clients only
 PENDING: Final = 3  # (PENDING,): it will be computed again; to clients only
 MISSING: Final = 4  # (MISSING, blob name, addresses tried, detail); from workers only
-# For a task that was sent ahead of an input which turned out to be large, or not to be.
+HELD: Final = 5  # (HELD, name, Failure, pickled type): it cannot be pickled, so its worker has it
+PASSED: Final = 6  # (PASSED, bytes): the next run took it, as it was; from workers only
+# For a task that was sent ahead of an input which did not come to be.
 NOT_READY: Final = (MISSING, "", (), "")
 
 # The largest value that travels inside messages. Anything larger is a blob in a store.
 INLINE_LIMIT: Final = 32 * 1024
+
+# For each input of a task, which parts of it the task reads. None is the whole, and no parts is
+# for an input that it only has to wait for.
+PartsRead: TypeAlias = Sequence[Sequence[int] | None]
+
+# Whether the tasks of a worker share one object for a value.
+PRIVATE: Final = 0  # Never.
+ORDINARY: Final = 1  # If the worker shares its inputs, or if no task could tell.
+SHARED: Final = 2
 
 
 class Failure(NamedTuple):
@@ -60,11 +71,26 @@ class Source(NamedTuple):
     folder: str
 
 
+class Wanted(NamedTuple):
+    """A blob that a task lacks, or some of its parts."""
+
+    name: str
+    sources: Sequence[Source]
+    parts: Sequence[int] | None
+
+
 class FetchProblem(NamedTuple):
     """Why a blob did not reach a node."""
 
+    name: str
     is_own_fault: bool  # The node's own, rather than that of the blob's sources.
     detail: str
+
+
+class Fetched(NamedTuple):
+    problem: FetchProblem | None = None
+    # For each part that came without its blob: their name and number, its parcel, and its offset.
+    places: Sequence[tuple[str, int, str, int]] = ()
 
 
 class WorkerInfo(NamedTuple):
@@ -79,6 +105,8 @@ class WorkerInfo(NamedTuple):
     pooled: dict[str, tuple[float, float]]  # See ``WorkerShape.pooled``.
     devices: tuple[str, ...] = ()  # Its CUDA_VISIBLE_DEVICES.
     hash_seed: str = ""  # Equal for workers that hash strings alike.
+    shares_inputs: bool = False
+    store_budget: int = 0  # The bytes that it allows its node's store in memory. Zero for any.
 
 
 class Share(NamedTuple):

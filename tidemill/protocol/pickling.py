@@ -1,18 +1,19 @@
 """Values as bytes: small ones whole, large ones as pieces that are never joined in memory."""
 
+import copyreg
 import functools
 import io
 import pickle
 import sys
 import threading
-from collections import ChainMap
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 
 from tidemill.protocol import classes
+from tidemill.protocol.arrays import reduce_array
 from tidemill.protocol.depth import dump_within_the_stack
 from tidemill.protocol.messages import INLINE_LIMIT
 
@@ -34,13 +35,34 @@ class Pieces(NamedTuple):
         return sum(map(len, self.stream)) + sum(map(len, self.buffers))
 
 
-class _Sink:
-    """The pickler hands large ``bytes`` over as they are, so keeping them costs no copy."""
+class Parts(tuple[Any, ...]):
+    """The several outputs of a task. They are stored apart, so that a reader loads only its own."""
 
-    __slots__ = ("write",)
 
-    def __init__(self, chunks: list[Any]) -> None:
-        self.write = chunks.append
+class Collector:
+    """Takes what a pickler writes. It gets large ``bytes`` as they are, so nothing is copied."""
+
+    __slots__ = ("buffers", "stream", "write")
+
+    def __init__(self) -> None:
+        self.stream: list[Any] = []
+        self.buffers: list[memoryview] = []
+        self.write = self.stream.append
+
+    def keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if view.nbytes <= INLINE_LIMIT:
+            return True
+        self.buffers.append(view)
+        return False
+
+    def take(self, limit: int) -> bytes | Pieces:
+        """What has been written since the last time: whole, unless it is over the limit."""
+        stream, buffers, self.buffers = self.stream.copy(), self.buffers, []
+        self.stream.clear()
+        if not buffers and sum(map(len, stream)) <= limit:
+            return b"".join(stream)
+        return Pieces(stream, buffers)
 
 
 def _reduce_code(code: CodeType) -> tuple[Any, ...]:
@@ -76,22 +98,26 @@ def with_cache(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+_REDUCERS = {CodeType: _reduce_code, type(functools.cache(id)): _reduce_cached}
+_OF_CLOUDPICKLE = cloudpickle.Pickler.dispatch_table.maps[0]
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    dispatch_table: ClassVar[ChainMap[type, Any]] = ChainMap(
-        {
-            **cloudpickle.Pickler.dispatch_table.maps[0],
-            CodeType: _reduce_code,
-            type(functools.cache(id)): _reduce_cached,
-        },
-        *cloudpickle.Pickler.dispatch_table.maps[1:],
-    )
+    dispatch_table: Any = None
+
+    def __init__(self, file: Any, protocol: int, buffer_callback: Any = None) -> None:
+        # cloudpickle chains these tables, which costs an exception for each that lacks a type.
+        self.dispatch_table = copyreg.dispatch_table | _OF_CLOUDPICKLE | _REDUCERS
+        super().__init__(file, protocol, buffer_callback)
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is FunctionType:
             return super().reducer_override(obj)
         if not issubclass(kind, type):
-            return _reduce_generator(obj) if kind.__name__ in _GENERATORS else NotImplemented
+            if (name := kind.__name__) == "ndarray":
+                return reduce_array(obj, PROTOCOL)
+            return _reduce_generator(obj) if name in _GENERATORS else NotImplemented
         reduced = super().reducer_override(obj)
         is_by_value = reduced is not NotImplemented and len(reduced) > 2
         return self.reduce_class(obj, reduced) if is_by_value else reduced
@@ -122,25 +148,16 @@ def serialize(
     value: Any, limit: int = INLINE_LIMIT, pickler: Callable[..., Any] = Pickler
 ) -> bytes | Pieces:
     """A value's pickle, or its pieces if it is larger than ``limit``."""
-    stream: list[Any] = []
-    buffers: list[memoryview] = []
-
-    def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
-        view = buffer.raw()
-        if view.nbytes <= INLINE_LIMIT:
-            return True
-        buffers.append(view)
-        return False
-
-    dump_within_the_stack(pickler(_Sink(stream), PROTOCOL, keep_in_band), value)
-    if not buffers and sum(map(len, stream)) <= limit:
-        return b"".join(stream)
-    return Pieces(stream, buffers)
+    collector = Collector()
+    dump_within_the_stack(pickler(collector, PROTOCOL, collector.keep_in_band), value)
+    return collector.take(limit)
 
 
 def pickled_type(value: object) -> bytes:
+    kind = type(value)
     try:
-        data = dumps(type(value))
+        is_named = is_found_by_name(kind) and not travels_by_value(kind.__module__)
+        data = pickle.dumps(kind, PROTOCOL) if is_named else dumps(kind)
     except Exception:
         return b""
     return data if len(data) <= INLINE_LIMIT else b""
@@ -159,7 +176,7 @@ carried = _Carried()
 
 
 class _Inputs(threading.local):
-    load: Callable[[int], Any]
+    load: Callable[[int, int | None], Any]
 
 
 # A future among a task's arguments is pickled as a call of ``input_value``, and so is replaced by
@@ -167,5 +184,5 @@ class _Inputs(threading.local):
 inputs = _Inputs()
 
 
-def input_value(index: int) -> Any:
-    return inputs.load(index)
+def input_value(index: int, part: int | None = None) -> Any:
+    return inputs.load(index, part)

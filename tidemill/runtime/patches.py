@@ -24,6 +24,9 @@ PATCHES: dict[tuple[str, ...], str] = {
     ("dask._task_spec:DataNode.__call__", "dask._task_spec:Task.__call__"): (
         "A future in a graph must give its value under any scheduler, such as the one in a task."
     ),
+    ("dask.array.rechunk:plan_rechunk",): (
+        "While a client is the default, a rechunk goes through blocks of the size that it has."
+    ),
     (
         "dask.utils:get_scheduler_lock",
         "xarray.backends.locks:get_dask_scheduler",

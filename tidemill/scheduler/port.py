@@ -195,7 +195,9 @@ class SchedulerView:
 
     def activity(self, worker: WorkerState, is_own: Callable[[Needs], bool] | None) -> Activity:
         """Tasks that fail ``is_own`` do not count."""
-        is_pinned = bool(worker.node.nbytes) and not self._state.retirements.can_hand_over(worker)
+        is_pinned = bool(worker.held) or (
+            bool(worker.node.nbytes) and not self._state.retirements.can_hand_over(worker)
+        )
         if is_own is None:
             return Activity(worker.is_busy, worker.runs_started, is_pinned)
         runs = worker.runs().items() if worker.live_runs else ()

@@ -27,7 +27,7 @@ from tidemill.protocol.connections.hello import (
     SlotHello,
 )
 from tidemill.protocol.connections.node import WorkerRefused
-from tidemill.protocol.connections.store import GetBlob, PutBlob, RelayBlob
+from tidemill.protocol.connections.store import GetBlob, GetParts, PutBlob, RelayBlob
 from tidemill.protocol.storage.file_service import serve_files
 from tidemill.protocol.storage.in_memory import NOTABLE_SHARE, FolderMeter, is_in_memory
 from tidemill.protocol.storage.store import Store
@@ -262,7 +262,7 @@ class Scheduler(Server):
     def WORKER_SATURATION(self, value: float) -> None:
         key = "scheduler.worker-saturation"
         self._saturation = self._settings.resolve(key, value, "WORKER_SATURATION")
-        self._state.placement.set_saturation(self._saturation)
+        self._state.placement.batcher.set_saturation(self._saturation)
 
     def adaptive_target(self, target_duration: Duration | None = None) -> int:
         """Return how many workers would finish the tasks that can run in a given time.
@@ -441,7 +441,7 @@ class Scheduler(Server):
                 conversation = Conversation(channel)
                 self._driver.background.spawn(serve_files(conversation))
                 return conversation
-            case GetBlob() | PutBlob() | RelayBlob():
+            case GetBlob() | GetParts() | PutBlob() | RelayBlob():
                 return self._driver.store.serve(channel, hello)
             case _:
                 assert_never(hello)

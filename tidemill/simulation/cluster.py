@@ -10,11 +10,14 @@ from tidemill.model.keys import Key
 from tidemill.model.resources import Offer
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.connections.client import Outcomes
+from tidemill.protocol.connections.control import ForgetValues
 from tidemill.protocol.connections.node import (
     TO_NODE,
     CopyBlob,
     Death,
     DeleteBlobs,
+    FetchAhead,
+    RecallRuns,
     StopRun,
     ToNode,
 )
@@ -167,7 +170,7 @@ class SimulatedCluster:
     def settle(self) -> None:
         self.state.lifetimes.now = self.clock.now
         for peer, message in self.state.settle():
-            if isinstance(peer, ClientState):
+            if peer is self.client:
                 assert isinstance(message, Outcomes)
                 self.outcomes.update(message.news)
                 for key, outcome in message.news:
@@ -176,7 +179,7 @@ class SimulatedCluster:
             elif isinstance(peer, Node):
                 obey = functools.partial(self._obey, peer, TO_NODE.parse(message))
                 self._links[peer.source.address][1].send(obey)
-            elif slot := self._slots.get(peer):
+            elif isinstance(peer, Slot) and (slot := self._slots.get(peer)):
                 slot.down.send(functools.partial(slot.receive, message))
         changes, self.state.membership = self.state.membership, []
         for change in changes:
@@ -222,8 +225,9 @@ class SimulatedCluster:
     def _add_worker(self, info: WorkerInfo) -> WorkerState:
         worker = self.state.add_worker(info)
         self._infos[worker] = info
+        held: dict[str, bytes] = {}
         for slot in worker.slots:
-            self._slots[slot] = SimulatedSlot(self, slot, self._links[info.node][0])
+            self._slots[slot] = SimulatedSlot(self, slot, self._links[info.node][0], held)
         return worker
 
     def _obey(self, node: Node, order: ToNode) -> None:
@@ -236,10 +240,20 @@ class SimulatedCluster:
                     store.pop(name, None)
             case CopyBlob(name, sources):
                 self.pull(node.source.address, name, sources, told=True)
-            case StopRun(address, index, run):
-                worker = self.state.roster.workers.get(address)
-                if worker and (slot := self._slots.get(worker.slots[index])):
-                    slot.interrupt(run)
+            case FetchAhead(wanted):
+                for name, sources, _ in wanted:
+                    self.pull(node.source.address, name, sources)
+            case ForgetValues(address, names) if slot := self._slot_at(address, 0):
+                for name in names:
+                    slot.held.pop(name, None)
+            case StopRun(address, index, run) if slot := self._slot_at(address, index):
+                slot.interrupt(run)
+            case RecallRuns(address, index, epoch) if slot := self._slot_at(address, index):
+                slot.recall(epoch)
+
+    def _slot_at(self, address: str, index: int) -> SimulatedSlot | None:
+        worker = self.state.roster.workers.get(address)
+        return None if worker is None else self._slots.get(worker.slots[index])
 
     def _halt(self, worker: WorkerState) -> list[SimulatedSlot]:
         slots = [self._slots.pop(slot) for slot in worker.slots if slot in self._slots]

@@ -6,8 +6,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tidemill.protocol.connections import slot as slot_messages
-from tidemill.protocol.connections.slot import RunRecord, RunSpec
-from tidemill.protocol.messages import FAILED, MISSING, NOT_READY, STORED, Failure, Outcome
+from tidemill.protocol.connections.slot import Leeway, RunRecord, RunSpec
+from tidemill.protocol.messages import (
+    FAILED,
+    HELD,
+    MISSING,
+    NOT_READY,
+    PASSED,
+    STORED,
+    Failure,
+    Outcome,
+)
 from tidemill.scheduler.core.entities import Slot
 from tidemill.scheduler.core.state import SchedulerState
 from tidemill.simulation.clock import Clock, Link
@@ -23,6 +32,7 @@ class Result:
     seconds: float
     value: bytes | None
     nbytes: int = 0
+    can_be_pickled: bool = True
 
 
 class World(Protocol):
@@ -39,7 +49,8 @@ class World(Protocol):
 
 
 class SimulatedSlot:
-    def __init__(self, world: World, slot: Slot, supervisor: Link) -> None:
+    def __init__(self, world: World, slot: Slot, supervisor: Link, held: dict[str, bytes]) -> None:
+        self.held = held  # Its worker's results that cannot be pickled.
         self._world = world
         self._slot = slot
         self._address = slot.worker.node.source.address
@@ -48,26 +59,33 @@ class SimulatedSlot:
         self.alive = True
         self.running = 0
         self.unsent: list[RunRecord] = []
-        self._batches: deque[tuple[int, int, Sequence[RunSpec]]] = deque()
+        self._batches: deque[tuple[int, int, Sequence[RunSpec], Leeway | None]] = deque()
+        self._patience = _OVERDUE_SECONDS
+        self._previous: bytes | None = None  # The value of the last run.
         self._barred = self._void = 0
         self._finish: Callable[[bool], None] = lambda _: None
 
     def receive(self, message: Any) -> None:
         """It needs no functions and no grants."""
         match message:
-            case (slot_messages.RUN_TASKS, epoch, limit, runs) if self.alive:
-                self._batches.append((epoch, limit, runs))
+            case (slot_messages.RUN_TASKS, epoch, limit, runs, leeway) if self.alive:
+                self._batches.append((epoch, limit, runs, leeway))
                 self._next_batch()
 
     def interrupt(self, run: int) -> None:
         if self.running == run:
             self._finish(True)
 
+    def recall(self, epoch: int) -> None:
+        self._barred = max(self._barred, epoch)
+
     def _next_batch(self) -> None:
         while self._batches and not self.running:
-            epoch, limit, batch = self._batches.popleft()
+            epoch, limit, batch, leeway = self._batches.popleft()
             if epoch > self._void:
-                self._next_task(epoch, limit, deque(batch), self._world.clock.now + _BATCH_SECONDS)
+                patience, seconds = leeway or (0.0, _BATCH_SECONDS)
+                self._patience = patience + _OVERDUE_SECONDS
+                self._next_task(epoch, limit, deque(batch), self._world.clock.now + seconds)
 
     def _next_task(self, epoch: int, limit: int, batch: deque[RunSpec], deadline: float) -> None:
         world = self._world
@@ -80,46 +98,55 @@ class SimulatedSlot:
                 self._tell(self.up, world.state.runs.skipped, epoch, batch[0][0])
             self._next_batch()
             return
-        run, _, payload, references = batch.popleft()
+        run, _, payload, references, may_pass = batch.popleft()
         self.running = run
-        seconds, conclude = self._start(str(run), payload or b"", references or (), limit)
+        seconds, conclude = self._start(str(run), payload, references or (), limit)
 
         def finish(is_interrupted: bool = False) -> None:
             if self.alive and self.running == run:
-                self.unsent.append((run, seconds, NOT_READY if is_interrupted else conclude()))
+                goes_on = epoch > self._barred and world.clock.now <= deadline
+                outcome = NOT_READY if is_interrupted else conclude(may_pass and goes_on)
+                if is_interrupted:
+                    self._previous = None
+                self.unsent.append((run, seconds, outcome))
                 self._next_task(epoch, limit, batch, deadline)
 
         self._finish = finish
         world.clock.after(seconds, finish)
-        if seconds > _OVERDUE_SECONDS:
+        if seconds > self._patience:
             started = world.clock.now
-            world.clock.after(_OVERDUE_SECONDS, lambda: self._report_stall(epoch, run, started))
+            world.clock.after(self._patience, lambda: self._report_stall(epoch, run, started))
 
     def _start(
         self, name: str, payload: bytes, references: Sequence[Any], limit: int
-    ) -> tuple[float, Callable[[], Outcome]]:
+    ) -> tuple[float, Callable[[bool], Outcome]]:
         world, inputs = self._world, []
         store = world.stores[self._address]
+        previous, self._previous = self._previous, None
         for reference in references:
-            if reference is None:
-                reference = self.unsent[-1][2]
-                if not isinstance(reference, bytes):
-                    return 0.0, lambda: NOT_READY
+            if (reference := previous if reference is None else reference) is None:
+                return 0.0, lambda _: NOT_READY
             if isinstance(reference, bytes):
                 inputs.append(reference)
-            elif world.pull(self._address, *reference):
-                inputs.append(store[reference[0]])
-            else:
-                tried = [source.address for source in reference[1]]
-                missing = (MISSING, reference[0], tried, "no source has it")
-                return 0.0, lambda: missing  # noqa: B023 - the loop ends here.
+                continue
+            blob, _, sources, *_ = reference
+            if not (world.pull(self._address, blob, sources) if sources else blob in self.held):
+                missing = (MISSING, blob, [each.address for each in sources or ()], "nobody has it")
+                return 0.0, lambda _: missing  # noqa: B023 - the loop ends here.
+            inputs.append((store if sources else self.held)[blob])
         result = world.compute(payload, inputs)
 
-        def conclude() -> Outcome:
+        def conclude(passes: bool) -> Outcome:
+            self._previous = result.value
             if result.value is None:
                 return (FAILED, Failure("raised", "The task raised."))
+            if not result.can_be_pickled:
+                self.held[name], self._previous = result.value, None
+                return (HELD, name, Failure("SerializationError", "It cannot be pickled."), b"")
             if result.nbytes <= limit:
                 return result.value
+            if passes:
+                return (PASSED, result.nbytes)
             store[name] = result.value
             return (STORED, name, result.nbytes, b"")
 
@@ -127,7 +154,7 @@ class SimulatedSlot:
 
     def _report_stall(self, epoch: int, run: int, started: float) -> None:
         if self.alive:
-            self._barred = epoch
+            self.recall(epoch)
             self._send_unsent(self._supervisor)
             self._tell(self._supervisor, self._world.state.runs.stalled, epoch, run, started)
 

@@ -27,13 +27,14 @@ from tidemill.client.fingerprint.aliasing import (
     is_mutable,
     is_sealed,
 )
+from tidemill.client.fingerprint.broadcasts import FilledIn, reduce_in_place
 from tidemill.client.fingerprint.bytecode import Effects, captured, effects_of
 from tidemill.client.future import Future
 from tidemill.client.provenance import first_release, provenance
 from tidemill.client.provenance.sources import absolute
 from tidemill.model.files import File, is_url
 from tidemill.protocol import classes
-from tidemill.protocol.pickling import PROTOCOL, is_found_by_name, travels_by_value
+from tidemill.protocol.pickling import is_found_by_name, travels_by_value
 from tidemill.protocol.storage.filesystem import LocalFiles
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -160,6 +161,9 @@ class _Walk:
         if kind in ATOMS:
             is_long_bytes = kind is bytes and len(value) > _LONG_BYTES
             return self._shorten(value if is_long_bytes else marshal.dumps(value, CANONICAL), kind)
+        if kind is FilledIn:
+            self.saw_bulky_data = True
+            return b"B" + bytes(value.digest())
         identity, aliasing, depth = id(value), self.aliasing, len(self._open)
         if visit := self._done.get(identity):
             if is_news:
@@ -229,7 +233,7 @@ class _Walk:
 
     def _object(self, value: Any, kind: type, is_fixed: bool) -> bytes:
         reducer = cloudpickle.Pickler.dispatch_table.get(kind)
-        reduced = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
+        reduced = reducer(value) if reducer else reduce_in_place(value)
         if isinstance(reduced, str):
             name = (_home_of_global(value, reduced), reduced, getattr(value, "__wrapped__", None))
             return self._items(b"global", name)

@@ -16,7 +16,7 @@ from tidemill.protocol.connections.questions import Locate
 from tidemill.protocol.connections.store import GetBlob, PutBlob, RelayBlob
 from tidemill.protocol.messages import FAILED, STORED, Failure, Outcome, Source
 from tidemill.protocol.pickling import Pieces
-from tidemill.protocol.storage.blobs import storing, write_blob, write_pieces
+from tidemill.protocol.storage.blobs import blob_path, lay_out, storing, write_blob
 from tidemill.protocol.storage.store import visible_path
 from tidemill.protocol.storage.transfer import Unavailable
 
@@ -31,13 +31,16 @@ class Upload:
         self._name = f"c{os.urandom(12).hex()}"
         path = session.spill and visible_path(session.spill, self._name)
         self._file: BinaryIO | None = None
+        segments = lay_out(pieces)
+        nbytes = sum(map(len, segments))
         if path:
-            nbytes = write_blob(path, pieces)
+            write_blob(path, segments)
         else:  # It has no name, so no cleaner can take it while it waits to be sent.
             self._file = _nameless_file(session)
             weakref.finalize(self, self._file.close)
-            with storing(pieces, session.temporary_directory or tempfile.gettempdir()):
-                nbytes = write_pieces(self._file, pieces)
+            with storing(nbytes, session.temporary_directory or tempfile.gettempdir()):
+                self._file.writelines(segments)
+                self._file.flush()
         self._outcome: Outcome = (STORED, self._name, nbytes, pickled_type)
 
     def provide(self, message_for: Callable[[Outcome], Provide]) -> None:
@@ -76,6 +79,9 @@ async def open_result(
     session: Session, state: FutureState, name: str, waiter: Waiter
 ) -> BinaryIO | None:
     """The file of a stored result, or None if it was lost and the future is pending again."""
+    if session.last_folder and not session.ended:  # Asking where it is costs more than a look.
+        with contextlib.suppress(FileNotFoundError):
+            return open(blob_path(session.last_folder, name), "rb")
     what = f"the result of {state.key!r}"
     unreadable: list[str] = []
     problem: object = None
@@ -93,6 +99,7 @@ async def open_result(
         for source in sources:
             with contextlib.suppress(FileNotFoundError):
                 if path := visible_path(source, name):
+                    session.last_folder = source.folder
                     return open(path, "rb")
         try:
             download = asyncio.run_coroutine_threadsafe(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tidemill.model.keys import Key
 from tidemill.protocol.connections.client import DefineFunction, DropFunction, FromClient, Submit
-from tidemill.protocol.messages import UNKNOWN, Call, Lineage
+from tidemill.protocol.messages import UNKNOWN, Call, Lineage, PartsRead
 from tidemill.protocol.wire.channel import Channel
 from tidemill.runtime.background import Background
 
@@ -25,6 +25,7 @@ class Header(NamedTuple):
     definition: tuple[bytes, bool]  # The pickled function, and whether it is stateless.
     lineage: Lineage = UNKNOWN
     carried: tuple[Key, ...] = ()  # Futures that reach the function as futures.
+    parts: PartsRead | None = None
 
 
 class Outbox:
@@ -104,8 +105,8 @@ class Outbox:
             if header is not open_header and header != open_header:
                 self._define(header, messages)
                 open_header, open_calls = header, []
-                digest, kind, options, _, lineage, carried = header
-                messages.append(Submit(digest, kind, options, lineage, carried, open_calls))
+                digest, kind, options, _, lineage, carried, parts = header
+                messages.append(Submit(digest, kind, options, lineage, carried, parts, open_calls))
             open_calls += content
             room -= len(content)
         return messages, None

@@ -71,6 +71,7 @@ class Session:
         self.ended = ""  # Why, once it has.
         self.identity: dict[str, Any] = {}
         self.spill: Source | None = None
+        self.last_folder = ""  # The store on this machine in which a result was last found.
         self._sources_told = len(sources.read)
         self.has_deadlines = False
         self.is_nested = False  # It belongs to a task.

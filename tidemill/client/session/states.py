@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Final, Protocol
 
 from tidemill.model.keys import Key
-from tidemill.protocol.messages import CANCELLED, FAILED, PENDING, STORED, Outcome
+from tidemill.protocol.messages import CANCELLED, FAILED, HELD, PENDING, STORED, Outcome
 
 # One lock for all clients, because one wait may span the futures of several.
 LOCK: Final = threading.RLock()
@@ -14,7 +14,13 @@ IS_PENDING: Final = "pending"
 IS_FINISHED: Final = "finished"
 IS_ERROR: Final = "error"
 IS_CANCELLED: Final = "cancelled"
-_STATUS = {STORED: IS_FINISHED, FAILED: IS_ERROR, CANCELLED: IS_CANCELLED, PENDING: IS_PENDING}
+_STATUS = {
+    STORED: IS_FINISHED,
+    HELD: IS_FINISHED,
+    FAILED: IS_ERROR,
+    CANCELLED: IS_CANCELLED,
+    PENDING: IS_PENDING,
+}
 
 
 class Watcher(Protocol):
@@ -45,6 +51,11 @@ class FutureState:
             watchers, self.watchers = self.watchers, ()
             for watcher in watchers:
                 watcher.notify(self)
+
+    @property
+    def has_no_value(self) -> bool:
+        """Whether it is done, and reading it will raise."""
+        return type(self.outcome) is not bytes and self.outcome[0] in (FAILED, CANCELLED, HELD)
 
     def watch(self, watcher: Watcher) -> None:
         if self.status is IS_PENDING:

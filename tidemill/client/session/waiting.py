@@ -12,7 +12,7 @@ import time
 from collections.abc import Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
-from tidemill.client.session.states import IS_FINISHED, LOCK, FutureState, unwatch
+from tidemill.client.session.states import LOCK, FutureState, unwatch
 from tidemill.model.arguments import timeout_seconds
 from tidemill.worker.task.context import current
 
@@ -71,7 +71,7 @@ class _Countdown:
 
     def notify(self, state: FutureState) -> None:
         self.remaining -= 1
-        if self.remaining <= 0 or (self.stop_on_error and state.status is not IS_FINISHED):
+        if self.remaining <= 0 or (self.stop_on_error and state.has_no_value):
             self.signal.set()
 
 

@@ -86,7 +86,7 @@ class Callees:
             problem = f"The function {callee.name} could not be pickled"
             callee.failure = serialization_failure(problem, error)
             return callee
-        pickled, _, callee.carried = packed
+        pickled, _, callee.carried, _ = packed
         if callee.carried and (values := futures_used_as_values(function, fingerprint)):
             callee.carried = [each for each in callee.carried if each not in values]
             callee.is_sent_with_each_call = True

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tidemill.client.future import Future, pickling
+from tidemill.client.future import Future, depend_on, pickling
 from tidemill.model.commands import Command, Output
 from tidemill.model.files import File, check_name, is_url, location_of
-from tidemill.model.keys import Key
 
 _LATER = (Future, File, Output)  # What becomes text only on the worker.
 
@@ -22,9 +21,8 @@ class After:
             raise TypeError(f"after must list futures, not {others[0]!r}.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        found: dict[Key, tuple[int, Future]] = pickling.found if pickling.found is not None else {}
-        for future in self._futures:
-            found.setdefault(future.key, (len(found), future))
+        for future in self._futures if pickling.found is not None else ():
+            depend_on(future)
         return tuple, ()
 
 

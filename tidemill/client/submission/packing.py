@@ -4,14 +4,14 @@ import contextlib
 import pickle
 from collections.abc import Callable, Collection
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tidemill.client.fingerprint.bytecode import effects_of
 from tidemill.client.fingerprint.fingerprint import fingerprint_callable
 from tidemill.client.future import Future, pickling
 from tidemill.client.submission.held_futures import asks_for_futures
 from tidemill.protocol import classes
-from tidemill.protocol.messages import INLINE_LIMIT
+from tidemill.protocol.messages import INLINE_LIMIT, PartsRead
 from tidemill.protocol.pickling import Pickler, Pieces, carried, dumps, load_pieces, serialize
 
 
@@ -19,6 +19,7 @@ class Packed(NamedTuple):
     payload: bytes | Pieces
     inputs: list[Future]  # Those that become their values.
     carried: list[Future]  # Those that arrive as futures, and so must be kept alive.
+    parts: PartsRead | None = None
 
 
 class ClientPickler(Pickler):
@@ -80,14 +81,33 @@ def pack(
     resolving: bool = False,
 ) -> Packed:
     """With ``resolving``, as for a task's arguments, futures are to become their values."""
-    outer = pickling.found, carried.futures
-    found = pickling.found = {} if resolving else None
-    futures = carried.futures = list[Any]()
-    try:
-        payload = serialize(value, limit, pickler)
-    finally:
-        pickling.found, carried.futures = outer
-    return Packed(payload, [future for _, future in found.values()] if found else [], futures)
+    with finding_futures(resolving=resolving):
+        return packed_as(serialize(value, limit, pickler))
+
+
+class finding_futures:
+    """Whatever is pickled inside is one value, for ``packed_as``."""
+
+    __slots__ = ("_outer", "_resolving")
+
+    def __init__(self, *, resolving: bool) -> None:
+        self._resolving = resolving
+
+    def __enter__(self) -> None:
+        self._outer = pickling.found, pickling.parts, carried.futures
+        pickling.found, pickling.parts, carried.futures = {} if self._resolving else None, {}, []
+
+    def __exit__(self, *_: object) -> None:
+        pickling.found, pickling.parts, carried.futures = self._outer
+
+
+def packed_as(payload: bytes | Pieces) -> Packed:
+    found, read, futures = pickling.found, pickling.parts, cast(list[Future], carried.futures)
+    inputs = [future for _, future in found.values()] if found else []
+    if not read:
+        return Packed(payload, inputs, futures)
+    parts = (tuple(sorted(set(read[i]))) if i in read else None for i in range(len(inputs)))
+    return Packed(payload, inputs, futures, tuple(parts))
 
 
 def dumps_for_workers(value: Any) -> bytes:
@@ -96,7 +116,7 @@ def dumps_for_workers(value: Any) -> bytes:
 
 def _with_futures_intact(obj: Any) -> Any:
     """A dask collection, or a function that calls ``result``, needs its futures as futures."""
-    payload, _, futures = pack(obj)
+    payload, _, futures, _ = pack(obj)
     if not futures:
         return NotImplemented
     assert carried.futures is not None

@@ -7,11 +7,10 @@ from collections import OrderedDict
 from types import FunctionType
 from typing import Any
 
-from xxhash import xxh3_128
-
 from tidemill.client.fingerprint.fingerprint import ATOMS
 from tidemill.client.future import Future
 from tidemill.client.provenance import provenance
+from tidemill.client.submission.arguments import digest_of
 from tidemill.client.submission.packing import ClientPickler, Packed, pack
 from tidemill.client.submission.submitter import Submitter
 from tidemill.model.keys import Key
@@ -60,7 +59,7 @@ class Sharing:
             return value
         # A bound method or a wrapper is a new object each time, so it is known by its content.
         # Data is not: two equal arrays would then be one in a task that writes to either.
-        token = _digest(pieces) if callable(value) else os.urandom(16).hex()
+        token = digest_of(pieces) if callable(value) else os.urandom(16).hex()
         key = f"{type(value).__name__}-pickle-{token}"
         future = self._submitter.reuse(key)
         if future is None:
@@ -82,13 +81,6 @@ class Sharing:
     def clear(self) -> None:
         self._sent.clear()
         self.small_definitions.clear()
-
-
-def _digest(pieces: Pieces) -> str:
-    digest = xxh3_128()
-    for piece in (*pieces.stream, *pieces.buffers):
-        digest.update(piece)
-    return digest.hexdigest()
 
 
 def _packed(

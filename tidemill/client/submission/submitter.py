@@ -22,6 +22,7 @@ from tidemill.client.session.bulk import Upload
 from tidemill.client.session.outbox import CALLS_PER_TURN, Header
 from tidemill.client.session.session import Session
 from tidemill.client.session.states import IS_CANCELLED, IS_PENDING, LOCK, FutureState
+from tidemill.client.submission.arguments import pack_call
 from tidemill.client.submission.callees import Callee, Callees, of_its_first_argument
 from tidemill.client.submission.calls import Calls, fingerprint_of
 from tidemill.client.submission.deadlines import deadline_in_force, with_deadline
@@ -36,6 +37,9 @@ from tidemill.protocol.messages import (
     CANCELLED,
     FAILED,
     INLINE_LIMIT,
+    ORDINARY,
+    PRIVATE,
+    SHARED,
     UNKNOWN,
     Call,
     Failure,
@@ -50,6 +54,17 @@ logger = logging.getLogger("tidemill.client")
 _SHARE_KEYWORDS_FROM = 2048
 _PLAIN = ATOMS | {Future}
 _PART_OF_A_CALL = Lineage(packages=())  # The call's own lineage covers it.
+
+
+class _NotStored(Exception):
+    """Carries an error of the store's past the handler for those of pickling."""
+
+
+class _UntilDone(list[Future]):
+    """A call's stored arguments, which the next call can use without sending them again."""
+
+    def notify(self, state: FutureState) -> None:
+        self.clear()
 
 
 class Submitter:
@@ -128,9 +143,9 @@ class Submitter:
             futures += [each if isinstance(each, Future) else next(fresh) for each in encoded]
         return futures
 
-    def scatter(self, value: Any, name: Any, hashed: bool, workers: Any) -> Future:
+    def scatter(self, value: Any, name: Any, hashed: bool, workers: Any, shared: bool) -> Future:
         known = fingerprint_of((value,)) if hashed else None
-        token = xxh3_128_hexdigest(known.digest) if known else self._unique()
+        token = xxh3_128_hexdigest(known.digest + b"shared" * shared) if known else self._unique()
         if name is None:
             key: Key = f"{type(value).__name__}-{token}"
         else:  # A name that is in use keeps its value, for the sake of tasks that were given it.
@@ -146,7 +161,9 @@ class Submitter:
             raise restore(serialization_failure(problem, error)) from error
         origin = b"" if name is None else token.encode()
         lineage = self._lineage(origin, known.modules) if known else Lineage(origin)
-        return self.provide(key, packed, lineage, pickled_type(value), workers)
+        return self.provide(
+            key, packed, lineage, pickled_type(value), workers, SHARED if shared else ORDINARY
+        )
 
     def _header(self, calls: Calls, kind: str, options: tuple[Any, ...]) -> Header:
         digest, _, _, definition, *_ = calls.callee.header
@@ -210,7 +227,11 @@ class Submitter:
     ) -> Future:
         file_tracker.outputs = outputs = list[str]()
         try:
-            payload, inputs, more = pack(arguments, INLINE_LIMIT, pickler, resolving=True)
+            (payload, inputs, more, parts), stored = pack_call(
+                arguments, pickler, self._store_argument
+            )
+        except _NotStored as wrapped:
+            raise wrapped.args[0] from None
         except Exception as error:
             problem = f"The arguments of {key!r} could not be pickled"
             return self._failed(key, serialization_failure(problem, error))
@@ -220,15 +241,26 @@ class Submitter:
             if future._state.status is IS_CANCELLED:
                 return self._cancelled(key, f"its input {future.key!r} was cancelled or released")
         inputs = [each if each.client is self.client else self._borrow(each) for each in inputs]
-        if isinstance(payload, Pieces):
-            packed = Packed(payload, [], [])
-            inputs.append(self.provide(f"arguments-{self._unique()}", packed, _PART_OF_A_CALL))
         if outputs and self._session.is_recorded:
-            self._session.outbox.send(ExpectOutputs(key, [*map(os.fsencode, outputs)]))
+            self._session.outbox.send(
+                ExpectOutputs(key, [*map(os.fsencode, dict.fromkeys(outputs))])
+            )
         if (carried or more) and (carried := self._at_hand([*carried, *more])):
             header = header._replace(carried=tuple(future.key for future in carried))
-        inline = payload if isinstance(payload, bytes) else None
-        return self._register(header, [(key, inline, [future.key for future in inputs])])[0]
+        if parts is not None:
+            header = header._replace(parts=parts)
+        assert isinstance(payload, bytes)
+        [future] = self._register(header, [(key, payload, [each.key for each in inputs])])
+        if stored:
+            with LOCK:
+                future._state.watch(_UntilDone(stored))
+        return future
+
+    def _store_argument(self, key: Key, packed: Packed) -> Future:
+        try:
+            return self.reuse(key) or self.provide(key, packed, _PART_OF_A_CALL, sharing=PRIVATE)
+        except Exception as error:
+            raise _NotStored(error) from None
 
     def _share_keywords(self, calls: Calls) -> None:
         if calls.keywords is None:
@@ -279,6 +311,7 @@ class Submitter:
         lineage: Lineage = UNKNOWN,
         value_type: bytes = b"",
         workers: Any = None,
+        sharing: int = ORDINARY,
     ) -> Future:
         session, value = self._session, packed.payload
         session.check_not_ended()
@@ -286,7 +319,7 @@ class Submitter:
         keys = [future.key for future in carried]
 
         def message_for(outcome: Outcome) -> Provide:
-            return Provide(key, outcome, workers, lineage, keys)
+            return Provide(key, outcome, workers, lineage, keys, sharing)
 
         upload = Upload(session, value, value_type) if isinstance(value, Pieces) else None
         with LOCK:
@@ -316,7 +349,7 @@ class Submitter:
         """The scheduler is told too, so that dependants fail in the same way."""
         with LOCK:
             self._session.check_not_ended()
-            self._session.outbox.send(Provide(key, (FAILED, failure), None, UNKNOWN, ()))
+            self._session.outbox.send(Provide(key, (FAILED, failure), None, UNKNOWN, (), ORDINARY))
             return Future(key, self.client, self._session.hold(key))
 
     def _cancelled(self, key: Key, reason: str) -> Future:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tidemill.client.client import Client, default_clients
+from tidemill.integrations.dask.rechunking import Chunks, plan_rechunk
+from tidemill.runtime.imports import when_imported
 from tidemill.runtime.patches import Patch
 
 _METHODS = (("dataframe", "shuffle"), ("array", "rechunk"))
@@ -48,9 +50,13 @@ class _Methods:
         self.lock = threading.RLock()  # For all our changes to dask's settings.
         self.builders = 0
 
+    @property
+    def are_ours(self) -> bool:
+        return bool(default_clients) or self.builders > 0
+
     def update(self) -> None:
         config = Patch("dask.config:config").current
-        should_pin = bool(default_clients) or self.builders > 0
+        should_pin = self.are_ours
         for library, name in _METHODS:
             section = config.setdefault(library, {}).setdefault(name, {})
             if should_pin != (is_pinned := isinstance(section, _TasksOnly)):
@@ -58,6 +64,23 @@ class _Methods:
 
 
 methods = _Methods()
+
+
+def _plan_rechunks() -> None:
+    patch = Patch("dask.array.rechunk:plan_rechunk")
+    dasks = patch.current
+
+    def plan(
+        old_chunks: Chunks, new_chunks: Chunks, itemsize: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        if methods.are_ours and not any((*args, *kwargs.values())):  # Else the user has a plan.
+            return plan_rechunk(old_chunks, new_chunks, itemsize)
+        return dasks(old_chunks, new_chunks, itemsize, *args, **kwargs)
+
+    patch.replace(plan)
+
+
+when_imported("dask.array.rechunk", _plan_rechunks)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,12 @@
-"""What a worker does with a node of a dask graph."""
+"""What a worker does with a step of a dask graph."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tidemill.integrations.dask import netcdf
 from tidemill.model.extras import require
-from tidemill.protocol.pickling import dumps
+from tidemill.protocol.pickling import Parts, dumps
 
 if TYPE_CHECKING:
     from dask._task_spec import GraphNode
@@ -16,13 +16,41 @@ require("dask", "dask", "A task of a dask collection")
 netcdf.guard()
 
 
-def run_node(node: "GraphNode", inputs: dict[Any, Any]) -> Any:
-    return node(inputs)
+Nodes: TypeAlias = Sequence[tuple[Any, "GraphNode"]]
+Selections: TypeAlias = Sequence[tuple[Callable[[Any, Any], Any], Any]]
 
 
-def run_node_to_its_end(node: "GraphNode", inputs: dict[Any, Any]) -> Any:
-    """For graphs with partitions. A bag's may be generators, but every result has to travel."""
-    return _portable(node(inputs))
+class _NoSuchPiece(NamedTuple):
+    """Only the tasks that read this piece fail, as they would if it had a task of its own."""
+
+    error: Exception
+
+
+def run_step(
+    nodes: Nodes, values: dict[Any, Any], selections: Selections, has_partitions: bool
+) -> Any:
+    """A bag's partitions may be generators, but every result has to travel."""
+    for each in values.values():
+        if type(each) is _NoSuchPiece:
+            raise each.error
+    for key, node in nodes:
+        values = {**values, key: node(values)} if _is_an_alias(node) else {key: node(values)}
+    value = next(reversed(values.values()))
+    if selections:
+        pieces = (_select(value, *each) for each in selections)
+        return Parts(map(_portable, pieces) if has_partitions else pieces)
+    return _portable(value) if has_partitions else value
+
+
+def _is_an_alias(node: "GraphNode") -> bool:
+    return type(node).__name__ == "Alias"
+
+
+def _select(value: Any, getter: Callable[[Any, Any], Any], index: Any) -> Any:
+    try:
+        return getter(value, index)
+    except Exception as error:
+        return _NoSuchPiece(error)
 
 
 def _portable(value: Any) -> Any:

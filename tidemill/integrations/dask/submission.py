@@ -1,16 +1,18 @@
 """A plain dask graph as a client's tasks."""
 
+import itertools
 import os
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dask._task_spec import Alias, DataNode, GraphNode
+from dask._task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.order import order
+from xxhash import xxh3_128_hexdigest
 
 from tidemill.client.client import Client
-from tidemill.client.future import Future
+from tidemill.client.future import Future, Part
 from tidemill.client.plugins import last_upload
 from tidemill.client.submission.options import named_options, with_priority_raised
 from tidemill.client.submission.sharing import Sharing
@@ -18,7 +20,8 @@ from tidemill.integrations.dask import shuffles
 from tidemill.integrations.dask.abandoning import letting_go
 from tidemill.integrations.dask.graphs import Graph
 from tidemill.integrations.dask.naming import has_token, kind_of_node, suffix_of_tokens, with_suffix
-from tidemill.integrations.dask.nodes import run_node, run_node_to_its_end
+from tidemill.integrations.dask.nodes import run_step
+from tidemill.integrations.dask.steps import Plan, SplitOf, Step, end_of_aliases, plan_steps
 from tidemill.model.keys import Key, check_key
 from tidemill.protocol.messages import UNKNOWN, Lineage
 
@@ -73,27 +76,26 @@ class _Submission:
         self._suffix_of_tokens = suffix_of_tokens(graph.nodes, last_upload(client._session))
         self._sharing = Sharing(self._submitter)
         # Among delayed calls alone, a generator is no partition, and may well be endless.
-        has_partitions = any(type(key) is tuple for key in graph.nodes)
-        run = run_node_to_its_end if has_partitions else run_node
-        self._callee, _ = self._submitter.callees.get(run)
+        self._has_partitions = any(type(key) is tuple for key in graph.nodes)
+        self._callee, _ = self._submitter.callees.get(run_step)
         self._futures: dict[Any, Future] = {}
 
     def run(self) -> list[Future]:
         nodes, futures = self._needed(), self._futures
         shuffles.check_none_is_left(nodes)
         names = self._names_of_outputs(nodes)
-        ranks = order(nodes)
-        first = _turns.take(len(nodes))
-        uses = Counter(each for node in nodes.values() for each in node.dependencies)
-        uses.update(self._keys)
-        for turn, key in enumerate(_inputs_first(nodes, ranks), first):
-            node = nodes[key]
-            futures[key] = self._submit(key, names.get(key), node, -turn * _PRIORITY_STEP)
-            for dependency in node.dependencies:
-                uses[dependency] -= 1
-                if not uses[dependency]:  # From now on only the tasks that need it keep it.
-                    del futures[dependency]
-        return [_another(futures[key]) for key in self._keys]
+        annotated = nodes if self._is_by_key else self._graph.annotations
+        plan = plan_steps(nodes, self._keys, annotated)
+        inputs = {key: plan.inputs_of(step) for key, step in plan.steps.items()}
+        wanted = [plan.origins.get(key, key) for key in self._keys]
+        uses = Counter(itertools.chain(wanted, *inputs.values()))
+        for turn, key in enumerate(_in_order(plan, inputs), _turns.take(len(inputs))):
+            futures[key] = self._submit(plan, key, names.get(key), -turn * _PRIORITY_STEP)
+            for each in inputs[key]:
+                uses[each] -= 1
+                if not uses[each]:  # From now on only the tasks that need it keep it.
+                    del futures[each]
+        return [_another(futures[key]) for key in wanted]
 
     def clear(self) -> None:
         self._futures.clear()
@@ -130,35 +132,44 @@ class _Submission:
         for key in self._keys:
             name = self._name(key) if has_token(key) else check_key(key)
             if has_token(key) or (self._keep_names and not self._submitter.reuse(name)):
-                target, hops = key, 0
-                while isinstance(node := nodes.get(target), Alias) and hops < len(nodes):
-                    target, hops = node.target, hops + 1
+                target = end_of_aliases(nodes, key)
                 if target is key or target not in names:
                     names[target] = name
         return names
 
-    def _submit(self, key: Any, name: Key | None, node: GraphNode, urgency: float) -> Future:
-        if isinstance(node, Alias):
-            return self._futures[node.target]
+    def _submit(self, plan: Plan, key: Any, name: Key | None, urgency: float) -> Future:
+        step = plan.steps[key]
         if name is None:
-            name = self._name(key)
+            name = self._name_of_split(step) if step.pieces else self._name(key)
         # A name without a token may stand for other work next time.
         lineage = UNKNOWN if has_token(name) else Lineage(self._suffix.encode())
-        if isinstance(node, DataNode):
+        if not step.pieces and isinstance(node := step.nodes[0][1], DataNode):
             if isinstance(node.value, Future):
                 return node.value
             if stored := self._sharing.store(name, node.value, lineage):
                 return stored
-        inputs = {each: self._futures[each] for each in node.dependencies}
+        values = {each: self._value_of(plan, each) for each in step.reads}
         return self._submitter.submit_as(
             name,
-            kind_of_node(key),
+            _kind_of(key, step),
             self._callee,
-            (node, inputs),
+            (step.nodes, values, step.selections, self._has_partitions),
             with_priority_raised(self._options_of(key), urgency),
             self._sharing.pickler,
             lineage,
         )
+
+    def _name_of_split(self, step: Step) -> Key:
+        """Equal names must mean the same pieces, in the same order."""
+        is_lasting = all(map(has_token, step.pieces))
+        suffix = self._suffix_of_tokens if is_lasting else self._suffix
+        token = xxh3_128_hexdigest(ascii((step.pieces, suffix)).encode())
+        return f"{_kind_of(None, step)}-{token}"
+
+    def _value_of(self, plan: Plan, key: Any) -> Future | Part:
+        origin = plan.origins.get(key, key)
+        future = self._futures[origin]
+        return Part(future, plan.steps[origin].pieces[key]) if type(origin) is SplitOf else future
 
     def _options_of(self, key: Any) -> tuple[Any, ...]:
         annotations = self._graph.annotations.get(key)
@@ -169,21 +180,46 @@ class _Submission:
         return named_options("A dask graph", chosen)
 
 
-def _inputs_first(nodes: Mapping[Any, GraphNode], ranks: Mapping[Any, int]) -> Iterator[Any]:
-    """The keys by rank, but none before its inputs, which dask does not promise."""
+def _in_order(plan: Plan, inputs: Mapping[Any, list[Any]]) -> Iterator[Any]:
+    """The steps in dask's order, but none before its inputs, which dask does not promise."""
+    labels = {key: _label(key, step) for key, step in plan.steps.items()}
+    outline = {
+        labels[key]: _outlined(labels[key], step, [labels.get(each, each) for each in inputs[key]])
+        for key, step in plan.steps.items()
+    }
+    ranks = order(outline)
+
+    def rank(key: Any) -> int:
+        return -int(ranks[labels[key]])
+
     done: set[Any] = set()
-    stack = sorted(nodes, key=ranks.__getitem__, reverse=True)
+    stack = sorted(labels, key=rank)
     while stack:
         key = stack[-1]
         if key in done:
             stack.pop()
-        elif late := [
-            each for each in nodes[key].dependencies if each not in done and each in nodes
-        ]:
-            stack += sorted(late, key=ranks.__getitem__, reverse=True)
+        elif late := [each for each in inputs[key] if each not in done and each in labels]:
+            stack += sorted(late, key=rank)
         else:
             done.add(key)
             yield key
+
+
+def _kind_of(key: Any, step: Step) -> str:
+    if not step.pieces:
+        return kind_of_node(key)
+    return f"{kind_of_node(step.nodes[0][0] if step.nodes else step.reads[0])}-split"
+
+
+def _label(key: Any, step: Step) -> Any:
+    """dask breaks ties by key, and a piece's key is not otherwise in use."""
+    return next(iter(step.pieces), key)
+
+
+def _outlined(label: Any, step: Step, inputs: list[Any]) -> GraphNode:
+    if not inputs:
+        return step.nodes[0][1]
+    return Task(label, list, *map(TaskRef, inputs))
 
 
 def _another(future: Future) -> Future:

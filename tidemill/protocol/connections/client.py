@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from tidemill.model.keys import Key
 from tidemill.protocol.connections.hello import Goodbye
-from tidemill.protocol.messages import Call, Lineage, Origin, Outcome, Source
+from tidemill.protocol.messages import Call, Lineage, Origin, Outcome, PartsRead, Source
 from tidemill.protocol.vocabulary import Message, Vocabulary
 
 
@@ -15,6 +15,7 @@ class Submit(Message):
     options: tuple[Any, ...]  # Priority, retries, is_program, needs, workers, loose. Or empty.
     lineage: Lineage
     carried: Sequence[Key]  # Futures that reach the function as futures.
+    parts: PartsRead | None  # None if the calls read all of all their inputs.
     calls: Sequence[Call]
 
 
@@ -46,6 +47,7 @@ class Provide(Message):
     workers: tuple[Any, ...] | None  # Those that get a copy. If it is empty, all do.
     lineage: Lineage
     carried: Sequence[Key]
+    sharing: int
 
 
 class Want(Message):

@@ -6,7 +6,7 @@ Those that name their worker are passed on unchanged, from or to the scheduler.
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from tidemill.protocol.messages import FetchProblem, Origin, Outcome, Source
+from tidemill.protocol.messages import Fetched, Origin, Outcome, Wanted
 from tidemill.protocol.vocabulary import Message, Vocabulary
 
 
@@ -24,13 +24,20 @@ class InterruptRun(Message):
 
 
 class RequestDone(Message):
-    """Answers ``FlushOutput`` and ``FetchBlob``."""
+    """Answers ``FlushOutput`` and ``FetchInputs``."""
 
     asker: int
-    problem: FetchProblem | None
+    fetched: Fetched
 
 
-ToWorker: TypeAlias = CallInWorker | InterruptRun | RequestDone
+class ForgetValues(Message):
+    """Of those that the worker may have kept as objects."""
+
+    worker: str
+    names: Sequence[str]
+
+
+ToWorker: TypeAlias = CallInWorker | InterruptRun | RequestDone | ForgetValues
 TO_WORKER: Vocabulary[ToWorker] = Vocabulary("The supervisor", ToWorker)
 
 
@@ -56,6 +63,13 @@ class Imported(Message):
     seconds: float
 
 
+class Reloaded(Message):
+    """Much of the worker's time goes to loading one value for task after task."""
+
+    worker: str
+    name: str  # Its blob's. Empty if it is small.
+
+
 class Active(Message):
     """A batch has begun while the supervisor was not looking at the slots."""
 
@@ -69,10 +83,9 @@ class FlushOutput(Message):
     asker: int  # The id of the thread that waits for the answer.
 
 
-class FetchBlob(Message):
+class FetchInputs(Message):
     asker: int
-    name: str
-    sources: Sequence[Source]
+    wanted: Sequence[Wanted]
 
 
 class Draining(Message):
@@ -84,7 +97,15 @@ class Draining(Message):
 # What the supervisor acts on. The rest only changes what it knows of the worker.
 
 WorkerRequest: TypeAlias = (
-    CallAnswered | RelayedResults | Imported | Active | Logged | FlushOutput | FetchBlob | Draining
+    CallAnswered
+    | RelayedResults
+    | Imported
+    | Reloaded
+    | Active
+    | Logged
+    | FlushOutput
+    | FetchInputs
+    | Draining
 )
 
 

@@ -20,6 +20,8 @@ class WorkerSettings(NamedTuple):
     terminate_at: float | None = None
     output_rate: float | None = None
     preload: Sequence[str] = ()
+    shares_inputs: bool = False
+    store_share: float | None = None  # Of the memory limit.
     is_at_home: bool = False  # It is known to have the scheduler's files.
     job_folder: str = ""  # One that all the nodes of its job share.
 
@@ -34,6 +36,8 @@ class WorkerSettings(NamedTuple):
             settings["worker.memory.terminate"],
             settings["worker.output-rate"],
             settings.resolve("worker.preload", preload, "preload"),
+            settings["worker.share-inputs"],
+            settings["worker.memory.store"],
             **known,
         )
 

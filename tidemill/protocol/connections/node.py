@@ -6,11 +6,13 @@ from typing import NamedTuple, TypeAlias
 from tidemill.protocol.connections.control import (
     CallAnswered,
     CallInWorker,
+    ForgetValues,
     Imported,
     RelayedResults,
+    Reloaded,
 )
 from tidemill.protocol.connections.hello import Goodbye
-from tidemill.protocol.messages import Origin, Source
+from tidemill.protocol.messages import Origin, Source, Wanted
 from tidemill.protocol.vocabulary import Message, Vocabulary
 
 
@@ -52,6 +54,18 @@ StoreOrder: TypeAlias = DeleteBlobs | CopyBlob
 STORE_ORDERS: Vocabulary[StoreOrder] = Vocabulary("The scheduler", StoreOrder)
 
 
+class SpillBlobs(Message):
+    """The store is over its budget of memory."""
+
+    names: Sequence[str]
+
+
+class FetchAhead(Message):
+    """For a task that will probably be sent here next."""
+
+    wanted: Sequence[Wanted]
+
+
 class WorkerAdmitted(Message):
     worker: str
 
@@ -83,6 +97,14 @@ class StopRun(Message):
     grace: float  # The most seconds between SIGTERM and SIGKILL.
 
 
+class RecallRuns(Message):
+    """Some of a long batch is no longer wanted, so nothing more of its epoch is to start."""
+
+    worker: str
+    slot: int
+    epoch: int
+
+
 WorkerOrder: TypeAlias = (
     WorkerAdmitted
     | WorkerRefused
@@ -90,7 +112,9 @@ WorkerOrder: TypeAlias = (
     | StopWorker
     | RestartWorker
     | StopRun
+    | RecallRuns
     | CallInWorker
+    | ForgetValues
 )
 
 
@@ -99,7 +123,7 @@ class NodeWelcome(Message):
     store: str  # The address by which the scheduler's store is known.
 
 
-ToNode: TypeAlias = NodeWelcome | Goodbye | StoreOrder | WorkerOrder
+ToNode: TypeAlias = NodeWelcome | Goodbye | StoreOrder | SpillBlobs | FetchAhead | WorkerOrder
 TO_NODE: Vocabulary[ToNode] = Vocabulary("The scheduler", ToNode)
 
 
@@ -139,7 +163,15 @@ class Exited(Message):
 
 
 WorkerReport: TypeAlias = (
-    Stalled | Overran | Paused | Doomed | Exited | RelayedResults | CallAnswered | Imported
+    Stalled
+    | Overran
+    | Paused
+    | Doomed
+    | Exited
+    | RelayedResults
+    | CallAnswered
+    | Imported
+    | Reloaded
 )
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.connections.slot import Input
-from tidemill.protocol.messages import Grant, Outcome, Source
+from tidemill.protocol.messages import Grant, Outcome, Wanted
 from tidemill.protocol.vocabulary import Message, Vocabulary
 
 
@@ -24,7 +24,7 @@ class SidecarTask(NamedTuple):
     run: int
     grant: Grant
     function: tuple[bytes, bool]  # Its pickle, and whether it is stateless.
-    payload: bytes | None
+    payload: bytes
     inputs: Sequence[Input] | None
     limit: int
     environment: dict[str, str]
@@ -80,11 +80,10 @@ class TakeLogRecord(Message):
     has_console: bool
 
 
-class FetchInput(Message):
-    """Answered with a ``FetchProblem``, or None."""
+class FetchForTask(Message):
+    """Answered with a ``Fetched``."""
 
-    name: str
-    sources: Sequence[Source]
+    wanted: Sequence[Wanted]
 
 
 class ReadAttribute(Message):
@@ -108,7 +107,7 @@ FromSidecar: TypeAlias = (
     | IsStopping
     | TaskSecedes
     | TakeLogRecord
-    | FetchInput
+    | FetchForTask
     | ReadAttribute
     | TaskDone
 )

@@ -5,21 +5,36 @@ would add a tenth to what a lone task costs its worker. Receivers match these be
 """
 
 from collections.abc import Sequence
-from typing import Final, Literal, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from tidemill.protocol.messages import Grant, Outcome, Source
 from tidemill.protocol.vocabulary import Message, Vocabulary
 
-# A pickled value; a blob's name and sources; or None for the result of the run before.
-Input: TypeAlias = bytes | tuple[str, Sequence[Source]] | None
-# Its id, its function's id, its pickled arguments (None if the last input has them), its inputs.
-RunSpec: TypeAlias = tuple[int, int, bytes | None, Sequence[Input] | None]
+
+class Reference(NamedTuple):
+    """An input that the worker has to find, or may keep. It travels as a plain tuple."""
+
+    name: str
+    nbytes: int
+    # Its blob's sources; its pickle; or None if a worker has the object and nothing else.
+    source: Sequence[Source] | bytes | None
+    parts: Sequence[int] | None  # As in ``PartsRead``.
+    sharing: int  # Unless it is ``PRIVATE``, the worker will be told when to forget the value.
+
+
+# A pickled value; a ``Reference``; or None for the result of the run before.
+Input: TypeAlias = bytes | tuple[Any, ...] | None
+# Its id, its function's id, its pickled arguments, its inputs, and whether nothing but the next
+# run needs its result.
+RunSpec: TypeAlias = tuple[int, int, bytes, Sequence[Input] | None, bool]
 # The run's id, its seconds, and how it ended.
 RunRecord: TypeAlias = tuple[int, float, Outcome]
+# For a batch that is meant to take long: the seconds after which one run is overdue, and the batch.
+Leeway: TypeAlias = tuple[float, float]
 
 RUN_TASKS: Final = "RunTasks"
-# To a slot: the epoch, the size above which results are to be stored, and the runs.
-RunTasks: TypeAlias = tuple[Literal["RunTasks"], int, int, Sequence[RunSpec]]
+# To a slot: the epoch, the size above which results are to be stored, the runs, and their leeway.
+RunTasks: TypeAlias = tuple[Literal["RunTasks"], int, int, Sequence[RunSpec], Leeway | None]
 RESULTS: Final = "Results"
 # From a slot: a number of records, and those packed one after another, as they lay in its cell.
 Results: TypeAlias = tuple[Literal["Results"], int, bytes]

@@ -3,13 +3,22 @@
 A blob travels as any number of ``Chunk`` and then ``End``. ``TransferFailed`` may cut it short.
 """
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from tidemill.protocol.vocabulary import Message, Vocabulary
 
+PartName: TypeAlias = tuple[str, int]  # A blob's name, and the number of one of its parts.
+
 
 class GetBlob(Message):
     name: str
+
+
+class GetParts(Message):
+    """They come one after another, as if they were one blob, and then ``PartsSent``."""
+
+    parts: Sequence[PartName]
 
 
 class PutBlob(Message):
@@ -25,7 +34,7 @@ class RelayBlob(Message):
     holder: str
 
 
-StoreRequest: TypeAlias = GetBlob | PutBlob | RelayBlob
+StoreRequest: TypeAlias = GetBlob | GetParts | PutBlob | RelayBlob
 STORE_REQUESTS: Vocabulary[StoreRequest] = Vocabulary("A store's peer", StoreRequest)
 
 
@@ -43,3 +52,10 @@ class TransferFailed(Message):
 
 Stream: TypeAlias = Chunk | End | TransferFailed
 STREAM: Vocabulary[Stream] = Vocabulary("The other end of a transfer", Stream)
+
+
+class PartsSent(Message):
+    offsets: Sequence[int | str]  # Where each begins, or why it is not there.
+
+
+AFTER_PARTS: Vocabulary[PartsSent] = Vocabulary("The other end of a transfer", PartsSent)

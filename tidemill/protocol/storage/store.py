@@ -10,19 +10,31 @@ from collections.abc import Iterable, Sequence
 from typing import BinaryIO, assert_never
 
 from tidemill.protocol.connections.store import (
+    AFTER_PARTS,
     STORE_REQUESTS,
     Chunk,
     End,
     GetBlob,
+    GetParts,
+    PartName,
+    PartsSent,
     PutBlob,
     RelayBlob,
     StoreRequest,
     TransferFailed,
 )
 from tidemill.protocol.messages import Source
-from tidemill.protocol.storage.blobs import DELETED, WRITE_ATTEMPTS, blob_path, creating
+from tidemill.protocol.storage.blobs import (
+    DELETED,
+    WRITE_ATTEMPTS,
+    blob_path,
+    bounds_of_part,
+    creating,
+    write_out,
+)
 from tidemill.protocol.storage.connection_pool import ConnectionPool
-from tidemill.protocol.storage.transfer import Conversation, Unavailable
+from tidemill.protocol.storage.spares import Spares
+from tidemill.protocol.storage.transfer import CHUNK_BYTES, Conversation, Unavailable
 from tidemill.protocol.wire.channel import Channel
 from tidemill.protocol.wire.handshake import Credentials
 from tidemill.runtime.background import Background
@@ -52,6 +64,8 @@ class Store:
         self._pulls: dict[str, asyncio.Task[Exception | None]] = {}
         self._turns = asyncio.Semaphore(_PULLS_AT_ONCE)
         self._held_open: dict[str, BinaryIO] = {}
+        self._disk = asyncio.Lock()
+        self.spares = Spares(self.folder)
 
     def source(self, address: str) -> Source:
         return Source(address, socket.gethostname(), self.folder)
@@ -69,10 +83,41 @@ class Store:
             if held := self._held_open.pop(name, None):
                 held.close()
             path = blob_path(self.folder, name)
+            if self.spares.most_bytes and self.spares.take_over(path):
+                continue
             for file in (path, f"{path}.part"):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(file)
                     break
+
+    async def spill(self, names: Iterable[str]) -> None:
+        for name in names:
+            async with self._disk:
+                await asyncio.to_thread(write_out, blob_path(self.folder, name))
+
+    def link(self, name: str, sources: Sequence[Source]) -> bool:
+        """Share a blob's very file with a store on the same file system."""
+        for source in sources:
+            if original := visible_path(source, name):
+                with contextlib.suppress(OSError):
+                    os.link(original, blob_path(self.folder, name))
+                    return True
+        return False
+
+    async def pull_parts(
+        self, parcel: str, source: Source, parts: Sequence[PartName]
+    ) -> Sequence[int | str]:
+        """Get parts of a peer's blobs into one file. Returns what ``PartsSent`` says."""
+        address = self.aliases.get(source.address, source.address)
+        try:
+            async with self._turns, self._connections.converse(address, GetParts(parts)) as peer:
+                with creating(blob_path(self.folder, parcel)) as file:
+                    await peer.receive_file(file)
+                    return (await peer.next(AFTER_PARTS)).offsets
+        except FileNotFoundError:
+            raise Unavailable(f"{DELETED} as it arrived") from None
+        except OSError as error:
+            raise self._cannot_write(error) from None
 
     async def pull(self, name: str, sources: Sequence[Source]) -> Exception | None:
         """Get a blob from the first source that has it, once however many ask; or say why not."""
@@ -103,12 +148,15 @@ class Store:
                 except Unavailable as error:
                     problems.append(f"{source.address}: {error}")
                 except OSError as error:
-                    return OSError(error.errno, f"Cannot write in {self.folder}: {error.strerror}")
+                    return self._cannot_write(error)
         return Unavailable("; ".join(problems))
+
+    def _cannot_write(self, error: OSError) -> OSError:
+        return OSError(error.errno, f"Cannot write in {self.folder}: {error.strerror}")
 
     async def _pull_from(self, source: Source, name: str, path: str) -> None:
         for attempts_left in reversed(range(WRITE_ATTEMPTS)):
-            if os.path.exists(path) or _link(source, name, path):
+            if os.path.exists(path) or self.link(name, [source]):
                 return
             address = self.aliases.get(source.address, source.address)
             try:
@@ -135,6 +183,8 @@ class Store:
             case GetBlob(name):
                 with self._open(name) as outgoing:
                     await peer.send_file(outgoing)
+            case GetParts(parts):
+                await self._send_parts(peer, parts)
             case PutBlob(name):
                 with creating(blob_path(self.folder, name)) as incoming:
                     await peer.receive_file(incoming)
@@ -146,6 +196,25 @@ class Store:
                 await peer.say(End())
             case _:
                 assert_never(request)
+
+    async def _send_parts(self, peer: Conversation, parts: Sequence[PartName]) -> None:
+        offsets, chunk, sent = list[int | str](), bytearray(), 0
+        for name, part in parts:
+            try:
+                file = self._open(name)
+            except Unavailable as error:
+                offsets.append(str(error))
+                continue
+            with file:
+                start, end = bounds_of_part(file, part)
+                offsets.append(sent + len(chunk))
+                for at in range(start, end, CHUNK_BYTES):
+                    chunk += os.pread(file.fileno(), min(CHUNK_BYTES, end - at), at)
+                    if len(chunk) >= CHUNK_BYTES:
+                        await peer.say(Chunk(bytes(chunk)))
+                        chunk, sent = bytearray(), sent + len(chunk)
+        for message in (Chunk(bytes(chunk)), End(), PartsSent(offsets)):
+            await peer.say(message)
 
     def _open(self, name: str) -> BinaryIO:
         path = blob_path(self.folder, name)
@@ -159,12 +228,3 @@ class Store:
             raise Unavailable(
                 f"{DELETED} from {self.folder}, perhaps by a cleaner of temporary files"
             ) from None
-
-
-def _link(source: Source, name: str, path: str) -> bool:
-    """Share the file itself with a store on the same file system."""
-    if original := visible_path(source, name):
-        with contextlib.suppress(OSError):
-            os.link(original, path)
-            return True
-    return False

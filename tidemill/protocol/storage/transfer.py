@@ -17,7 +17,7 @@ from tidemill.protocol.wire.network import connect_once
 
 logger = logging.getLogger("tidemill.protocol")
 
-_CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**20
 _SILENCE_SECONDS = 60.0
 _MOST_UNREAD = 4
 
@@ -69,7 +69,7 @@ class Conversation:
             await self.channel.drain()
 
     async def send_file(self, file: BinaryIO) -> None:
-        while chunk := file.read(_CHUNK_BYTES):
+        while chunk := file.read(CHUNK_BYTES):
             await self.say(Chunk(chunk))
         await self.say(End())
 

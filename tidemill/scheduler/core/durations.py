@@ -11,6 +11,7 @@ _MEMORY = 32
 # After this many tasks, a configured duration no longer counts.
 _CONFIGURED_FADES_AFTER = 40
 _MOST_KINDS = 10_000
+STORED_BYTES_PER_SECOND = 1e9
 
 
 class Kind:
@@ -22,6 +23,7 @@ class Kind:
         "finished",
         "mean",
         "name",
+        "nbytes",
         "pace",
         "seconds",
         "started",
@@ -34,14 +36,17 @@ class Kind:
         self.finished = self.failed = self.unfinished = 0
         self.seconds = 0.0
         self.mean = 0.0
+        self.nbytes = 0  # Of the last result, if that was large.
         # What the next one is expected to take, for pipelining: unseen tasks go one at a time.
         self.pace = math.inf
         self.started: dict[int, float] = {}  # When its long runs began, oldest first.
 
-    def observe(self, seconds: float) -> None:
+    def observe(self, seconds: float, nbytes: int = 0) -> None:
         self.finished = finished = self.finished + 1
         self.mean += (seconds - self.mean) / (finished if finished < _MEMORY else _MEMORY)
-        self.pace = self.mean
+        # Storing counts, or many quick makers of large values would be sent ahead.
+        self.pace = self.mean + nbytes / STORED_BYTES_PER_SECOND
+        self.nbytes = nbytes
         self.seconds += seconds
 
     def expected(self, unknown: float) -> float:

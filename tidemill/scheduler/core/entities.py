@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, TypeAlias
 
@@ -12,11 +13,14 @@ from tidemill.protocol.connections.client import Outcomes
 from tidemill.protocol.connections.node import ToNode
 from tidemill.protocol.connections.slot import RunTasks, ToSlot
 from tidemill.protocol.messages import (
+    HELD,
+    ORDINARY,
     STORED,
     UNKNOWN,
     Failure,
     Lineage,
     Outcome,
+    PartsRead,
     Source,
     WorkerInfo,
 )
@@ -57,6 +61,7 @@ class Options(NamedTuple):
     constraint: Constraint = ANYWHERE
     is_program: bool = False  # It is sent SIGTERM, and waited for, before it is run elsewhere.
     lineage: Lineage = UNKNOWN  # Its result is recorded if the packages are known.
+    sharing: int = ORDINARY
 
 
 class Function(NamedTuple):
@@ -76,6 +81,7 @@ class Task:
         "missing",
         "needed_by",
         "options",
+        "parts",
         "payload",
         "retried",
         "run",
@@ -91,7 +97,7 @@ class Task:
         key: Key,
         kind: Kind,
         function: Function | None,
-        payload: bytes | None,
+        payload: bytes,
         dependencies: tuple[Task, ...],
         options: Options,
     ) -> None:
@@ -99,13 +105,13 @@ class Task:
         self.kind = kind
         # Without a function, a task cannot be computed again and so keeps its value.
         self.function = function
-        # The pickled arguments, or None if they are large and the last dependency holds them.
-        self.payload = payload
+        self.payload = payload  # The pickled arguments.
         self.dependencies = dependencies
+        self.parts: PartsRead | None = None
         self.options = options
         self.state: str = RELEASED
         self.stage = NO_STAGE
-        self.value: bytes | Blob | Failure | None = None
+        self.value: bytes | Blob | Held | PassedOn | Failure | None = None
         self.dependents: dict[Task, None] | None = None
         self.wanted_by: tuple[ClientState, ...] = ()
         self.needed_by = 0  # Active dependents.
@@ -114,6 +120,10 @@ class Task:
         self.slot: Slot | None = None  # Where it runs, or last ran.
         self.retried = 0
         self.losses = 0  # Runs that ended with their worker, or could not get an input.
+
+    def parts_of(self, index: int) -> Sequence[int] | None:
+        """Those that it reads of one of its inputs. None for the whole."""
+        return None if self.parts is None else self.parts[index]
 
     def __repr__(self) -> str:
         return f"<Task {self.key!r} {self.state}>"
@@ -127,7 +137,13 @@ class Blob:
     name: str
     nbytes: int
     pickled_type: bytes
+    n_parts: int = 1
     holders: dict[Node, None] = field(default_factory=dict)
+    reads: int = 0
+
+    def bytes_of(self, parts: Sequence[int] | None) -> int:
+        """About how many a task needs that reads these parts."""
+        return self.nbytes if parts is None else self.nbytes * len(parts) // self.n_parts
 
     @property
     def outcome(self) -> Outcome:
@@ -135,7 +151,29 @@ class Blob:
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        return tuple(node.source for node in self.holders)
+        return tuple([node.source for node in self.holders])
+
+
+@dataclass(eq=False, slots=True)
+class Held:
+    """A result that cannot be pickled, and so stays in the worker that made it."""
+
+    task: Task
+    worker: WorkerState
+    name: str
+    failure: Failure  # For whoever needs it elsewhere.
+    pickled_type: bytes
+
+    @property
+    def outcome(self) -> Outcome:
+        return (HELD, self.name, self.failure, self.pickled_type)
+
+
+class PassedOn:
+    """In place of a result that went straight to its only reader. Nobody else can have it."""
+
+
+PASSED_ON: Final = PassedOn()
 
 
 @dataclass(eq=False, slots=True)
@@ -158,6 +196,9 @@ class Node:
     blobs: dict[str, Blob] = field(default_factory=dict, repr=False)
     nbytes: int = 0
     incoming: set[str] = field(default_factory=set)  # Blobs that it was told to copy.
+    in_memory: OrderedDict[Blob, None] = field(default_factory=OrderedDict, repr=False)
+    bytes_in_memory: int = 0
+    store_budget: int = 0  # Zero for none.
 
     @property
     def will_stay(self) -> bool:
@@ -180,6 +221,9 @@ class WorkerState:
         self.unclaimed = dict(info.offer)
         self.pooled = info.pooled
         self.devices = info.devices
+        self.shares_inputs = info.shares_inputs
+        self.store_budget = info.store_budget
+        self.held: dict[str, Held] = {}
         self.slots = [Slot(self) for _ in range(info.nthreads)]
         self.idle: dict[Slot, None] = {}
         # Runs that gave their slot up to wait for other tasks.
@@ -226,7 +270,17 @@ class WorkerState:
 class Slot:
     """One thread of a worker, which runs what it is sent in order."""
 
-    __slots__ = ("epoch", "functions", "is_lent", "pace", "runs", "stalled", "stops", "worker")
+    __slots__ = (
+        "epoch",
+        "functions",
+        "has_leeway",
+        "is_lent",
+        "pace",
+        "runs",
+        "stalled",
+        "stops",
+        "worker",
+    )
 
     def __init__(self, worker: WorkerState) -> None:
         self.worker = worker
@@ -235,6 +289,7 @@ class Slot:
         self.epoch = 1
         self.stalled = False  # Its first run is taking long, so nothing may queue behind it.
         self.is_lent = False
+        self.has_leeway = False  # Its batch is meant to take long.
         self.stops: dict[
             int, tuple[str, float]
         ] = {}  # Why runs are to be stopped, and their grace.

@@ -16,21 +16,30 @@ from tidemill.scheduler.core.entities import (
     ERRED,
     FORGOTTEN,
     MEMORY,
+    PASSED_ON,
     PROCESSING,
     QUEUED,
     RELEASED,
     WAITING,
     Blob,
     ClientState,
+    Held,
+    PassedOn,
     Task,
 )
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.replicas import Replicas
+from tidemill.scheduler.core.residents import Residents
 from tidemill.scheduler.core.stages import NO_STAGE, Stage, Stages
+
+_BYTES_OF_A_TASK = 600
 
 
 class TaskGraph:
-    def __init__(self, placement: Placement, replicas: Replicas, stages: Stages) -> None:
+    def __init__(
+        self, placement: Placement, replicas: Replicas, residents: Residents, stages: Stages
+    ) -> None:
+        self._residents = residents
         self._stages = stages
         self._placement = placement
         self._replicas = replicas
@@ -39,7 +48,12 @@ class TaskGraph:
         # Stands in for the clients of fire-and-forget tasks, until those have ended.
         self.keeper = ClientState()
         self.carried = Carried()
+        # For a task whose input was passed on: the stored values to go back to, should it fail to
+        # use that. It counts among those who need them.
+        self.anchors: dict[Task, list[Task]] = {}
+        self._unanchored: list[Task] = []
         self.inline_bytes = 0
+        self.left_behind = 0  # The bytes of all that ever came to be kept only as an ancestor.
         # Told of a task that has failed, and of how many failed with it.
         self.on_failure: Callable[[Task, Failure, int], None] = lambda *_: None
 
@@ -89,6 +103,8 @@ class TaskGraph:
             task.wanted_by += client.alone
         if task.state is RELEASED:
             self._activate([task])
+        elif task.value is PASSED_ON:
+            self.lose([task])
         elif task.state not in ACTIVE:
             self.tell(client, task.key, _outcome(task))
 
@@ -106,22 +122,41 @@ class TaskGraph:
             news = self.news[client] = []
         news.append((key, outcome))
 
-    def finish(self, task: Task, value: bytes | Blob) -> None:
+    def finish(self, task: Task, value: bytes | Blob | Held | PassedOn) -> None:
         dependencies = task.dependencies
         self._deactivate(task)
         task.state, task.value = MEMORY, value
         if type(value) is bytes:
             self.inline_bytes += len(value)
-            task.function = task.payload = None
+            task.function, task.payload = None, b""
             if dependencies:
                 self._unlink(task)
             if task in self.carried.in_calls:
                 dependencies += tuple(self._put_down(task, in_value=False))
         if task.dependents:
             self._deliver(task.dependents)
-        self._announce(task, value if isinstance(value, bytes) else value.outcome)
+        if not isinstance(value, PassedOn):
+            self._announce(task, value if isinstance(value, bytes) else value.outcome)
         if dependencies or not task.wanted_by:
             self._collect([task, *dependencies])
+
+    def pass_on(self, task: Task, reader: Task) -> None:
+        """Finish a task whose result has gone straight to its only reader."""
+        anchors = self.anchors.pop(task, [])
+        for each in task.dependencies:
+            if type(each.value) is Blob:
+                each.needed_by += 1
+                anchors.append(each)
+        anchors += self.anchors.get(reader, ())
+        self.anchors[reader] = anchors
+        self.finish(task, PASSED_ON)
+
+    def drop_ancestry(self, task: Task) -> None:
+        """For a large value that is safe in the scheduler's store."""
+        ancestors = [*task.dependencies, *self._put_down(task, in_value=False)]
+        task.function, task.payload = None, b""
+        self._unlink(task)
+        self._collect(ancestors)
 
     def fail(self, task: Task, failure: Failure) -> None:
         """Fail a task, and with it everything that waits for it."""
@@ -163,6 +198,7 @@ class TaskGraph:
         """Recompute values whose last copy has gone."""
         for task in tasks:
             task.state, task.value = RELEASED, None
+            self._residents.release(task)
             self._announce(task, (PENDING,))
             for dependent in task.dependents or ():
                 if dependent.state is QUEUED:
@@ -233,6 +269,11 @@ class TaskGraph:
 
     def _await_dependencies(self, task: Task, *, front: bool = False) -> Failure | None:
         """Count what a waiting task lacks, and queue it if that is nothing."""
+        for dependency in task.dependencies:
+            if dependency.value is PASSED_ON:
+                self.lose([dependency])
+        if task.state is not WAITING:  # It has failed with one of those.
+            return None
         failure, task.missing = None, 0
         for dependency in task.dependencies:
             if dependency.state is not MEMORY:
@@ -255,6 +296,10 @@ class TaskGraph:
         task.stage = NO_STAGE
         for dependency in task.dependencies:
             dependency.needed_by -= 1
+        if self.anchors:
+            for anchor in self.anchors.pop(task, ()):
+                anchor.needed_by -= 1
+                self._unanchored.append(anchor)
 
     def _announce(self, task: Task, outcome: Outcome) -> None:
         for client in task.wanted_by:
@@ -265,12 +310,18 @@ class TaskGraph:
 
     def _collect(self, stack: list[Task]) -> None:
         """Let go of whichever of these tasks nothing needs, and then of their ancestors."""
-        while stack:
-            task = stack.pop()
+        while stack or self._unanchored:
+            task = (stack or self._unanchored).pop()
             if task.wanted_by or task.needed_by or task.state is FORGOTTEN:
                 continue
-            if task.dependents and (task.function is None or task.state in (RELEASED, ERRED)):
-                continue
+            if task.dependents:
+                if task.state is RELEASED or task.state is ERRED:
+                    continue
+                self.left_behind += weight_of_ancestor(task)
+                if task.function is None:
+                    if task in self._residents.of:
+                        self._residents.release(task)
+                    continue
             self._deactivate(task, is_cancelled=True)
             stack += task.dependencies
             value, task.value = task.value, None
@@ -278,6 +329,8 @@ class TaskGraph:
                 self.inline_bytes -= len(value)
             elif type(value) is Blob:
                 self._replicas.release(value)
+            if task in self._residents.of:
+                self._residents.release(task)
             if task in self.carried.in_values:
                 stack += self._put_down(task, in_value=True)
             if task.dependents:
@@ -285,7 +338,7 @@ class TaskGraph:
                 continue
             if task in self.carried.in_calls:
                 stack += self._put_down(task, in_value=False)
-            task.state, task.function, task.payload = FORGOTTEN, None, None
+            task.state, task.function, task.payload = FORGOTTEN, None, b""
             self._unlink(task)
             if self.tasks.get(task.key) is task:
                 del self.tasks[task.key]
@@ -304,7 +357,7 @@ class TaskGraph:
         for dependency in task.dependencies:
             assert dependency.dependents is not None
             del dependency.dependents[task]
-        task.dependencies = ()
+        task.dependencies, task.parts = (), None
 
     @staticmethod
     def _drop_want(task: Task, client: ClientState) -> None:
@@ -315,16 +368,24 @@ class TaskGraph:
             task.wanted_by = tuple(each for each in task.wanted_by if each is not client)
 
 
+def weight_of_ancestor(task: Task) -> int:
+    """The bytes that it takes to be able to have its value again."""
+    value = task.value if task.function is None else task.payload
+    if isinstance(value, Blob):
+        return _BYTES_OF_A_TASK + value.nbytes
+    return _BYTES_OF_A_TASK + (len(value) if isinstance(value, bytes) else 0)
+
+
 def _stages_before(task: Task) -> list[Stage]:
     return [each.stage for each in task.dependencies if each.stage is not NO_STAGE]
 
 
 def _outcome(task: Task) -> Outcome:
     value = task.value
-    assert value is not None
+    assert value is not None and not isinstance(value, PassedOn)
     if isinstance(value, Failure):
         return (FAILED, value)
-    return value.outcome if isinstance(value, Blob) else value
+    return value if isinstance(value, bytes) else value.outcome
 
 
 def _closure(

@@ -9,10 +9,13 @@ from tidemill.scheduler.core.entities import (
     ERRED,
     FORGOTTEN,
     MEMORY,
+    PASSED_ON,
     PROCESSING,
     QUEUED,
     WAITING,
     Blob,
+    Held,
+    PassedOn,
     Task,
     WorkerState,
 )
@@ -22,8 +25,10 @@ from tidemill.scheduler.core.state import SchedulerState
 
 def validate(state: SchedulerState) -> None:
     tasks = _all_tasks(state)
+    anchored = Counter(each for anchors in state.graph.anchors.values() for each in anchors)
+    assert all(task.state in ACTIVE for task in state.graph.anchors)
     for task in tasks:
-        _validate_task(state, task)
+        _validate_task(state, task, anchored[task])
     for worker in state.roster.workers.values():
         _validate_worker(state, worker)
     wants = Counter(client for task in tasks for client in task.wanted_by)
@@ -46,17 +51,20 @@ def _all_tasks(state: SchedulerState) -> set[Task]:
     return tasks
 
 
-def _validate_task(state: SchedulerState, task: Task) -> None:
+def _validate_task(state: SchedulerState, task: Task, anchored: int) -> None:
     dependents = task.dependents or {}
     needed = bool(task.wanted_by or task.needed_by)
     assert task.state is not FORGOTTEN, task
     assert needed or dependents, f"{task} is garbage"
-    assert task.needed_by == sum(each.state in ACTIVE for each in dependents), task
+    assert task.needed_by == anchored + sum(each.state in ACTIVE for each in dependents), task
     assert all(task in each.dependencies for each in dependents), task
     assert all(task in (each.dependents or ()) for each in task.dependencies), task
-    assert isinstance(task.value, (bytes, Blob)) == (task.state is MEMORY), task
+    assert isinstance(task.value, (bytes, Blob, Held, PassedOn)) == (task.state is MEMORY), task
     assert isinstance(task.value, Failure) == (task.state is ERRED), task
     assert bool(task.run) == (task.state is PROCESSING), task
+    if task.value is PASSED_ON:
+        assert not task.wanted_by, task
+        assert [each.state for each in dependents if each.state in ACTIVE] == [PROCESSING], task
     if task.function is None:
         assert task.state in (MEMORY, ERRED), task
     elif task.state is not ERRED:
@@ -101,6 +109,7 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
         idle = next((w for w in workers if packing.layout(constraint.needs, w)), None)
         is_timed = state.lifetimes.of or deadline_of(queue.constraint.needs)
         assert not idle or is_timed or is_saving, "A task waits beside an idle slot"
+        assert queue.homes.keys() <= set(queue.tasks()), constraint
         queued.update(queue.tasks())
     assert queued == {task for task in tasks if task.state is QUEUED}
     filed = {node: n for n, nodes in roster.nodes_by_idle_slots.items() for node in nodes}
@@ -146,7 +155,15 @@ def _validate_storage(state: SchedulerState, tasks: set[Task]) -> None:
     assert state.graph.inline_bytes == sum(len(each) for each in values if type(each) is bytes)
     assert blobs == set(state.replicas.blobs.values())
     assert all(blob.holders and nodes.issuperset(blob.holders) for blob in blobs)
+    held = {value for value in values if isinstance(value, Held)}
+    workers = state.roster.workers.values()
+    assert (
+        held == set(state.residents.held.values()) == {h for w in workers for h in w.held.values()}
+    )
+    assert all(task.state is MEMORY for task in state.residents.of)
     for node in nodes:
+        assert node.bytes_in_memory == sum(blob.nbytes for blob in node.in_memory)
+        assert all(node in blob.holders for blob in node.in_memory)
         assert set(node.blobs.values()) == {blob for blob in blobs if node in blob.holders}
         assert node.nbytes == sum(blob.nbytes for blob in node.blobs.values())
         assert node.staying == sum(not worker.retiring for worker in node.workers)

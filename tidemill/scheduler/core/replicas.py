@@ -1,6 +1,6 @@
 """Which nodes hold each large value. No I/O."""
 
-from tidemill.protocol.connections.node import CopyBlob, DeleteBlobs
+from tidemill.protocol.connections.node import CopyBlob, DeleteBlobs, SpillBlobs
 from tidemill.scheduler.core.entities import Blob, Instruction, Node
 
 
@@ -19,6 +19,8 @@ class Replicas:
             blob.holders[node] = self.changed[blob] = None
             node.blobs[blob.name] = blob
             node.nbytes += blob.nbytes
+            if node.store_budget:
+                self._count_in_memory(blob, node)
 
     def copy(self, blob: Blob, node: Node) -> None:
         if node not in blob.holders:
@@ -28,6 +30,9 @@ class Replicas:
     def remove(self, blob: Blob, node: Node) -> None:
         del blob.holders[node], node.blobs[blob.name]
         node.nbytes -= blob.nbytes
+        if blob in node.in_memory:
+            del node.in_memory[blob]
+            node.bytes_in_memory -= blob.nbytes
         self.changed[blob] = None
         self.delete_file(node, blob.name)
         if not blob.holders:
@@ -44,3 +49,13 @@ class Replicas:
         if self._doomed:
             self._outbox.extend((node, DeleteBlobs(names)) for node, names in self._doomed.items())
             self._doomed = {}
+
+    def _count_in_memory(self, blob: Blob, node: Node) -> None:
+        node.in_memory[blob], names = None, []
+        node.bytes_in_memory += blob.nbytes
+        while node.bytes_in_memory > node.store_budget:
+            oldest, _ = node.in_memory.popitem(last=False)
+            node.bytes_in_memory -= oldest.nbytes
+            names.append(oldest.name)
+        if names:
+            self._outbox.append((node, SpillBlobs(names)))

@@ -2,19 +2,34 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tidemill.model.keys import Key
 from tidemill.protocol.connections.slot import RunRecord
-from tidemill.protocol.messages import FAILED, STORED, Failure, Lineage, Outcome
+from tidemill.protocol.messages import FAILED, HELD, PASSED, STORED, Failure, Lineage, Outcome
 from tidemill.protocol.storage.blobs import DELETED
 from tidemill.scheduler.core import interruptions
 from tidemill.scheduler.core.blame import Blame
-from tidemill.scheduler.core.entities import Blob, ClientState, Instruction, Node, Slot, Task
+from tidemill.scheduler.core.entities import (
+    ACTIVE,
+    Blob,
+    ClientState,
+    Held,
+    Instruction,
+    Node,
+    Slot,
+    Task,
+    WorkerState,
+)
 from tidemill.scheduler.core.graph import TaskGraph
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.replicas import Replicas
+from tidemill.scheduler.core.residents import Residents
 
-_STORED_BYTES_PER_SECOND = 1e9
+_STAYS = (
+    "Tasks can use it on the worker that made it, but it cannot go to you, to another worker or "
+    "to a task's own process."
+)
 
 
 @dataclass
@@ -33,12 +48,14 @@ class Runs:
         graph: TaskGraph,
         placement: Placement,
         replicas: Replicas,
+        residents: Residents,
         blame: Blame,
         outbox: list[Instruction],
     ) -> None:
         self._graph = graph
         self._placement = placement
         self._replicas = replicas
+        self._residents = residents
         self._blame = blame
         self._outbox = outbox
         self.recording = Recording()
@@ -57,17 +74,20 @@ class Runs:
             last = task
             busy += seconds
             if task.run != run:  # Nobody wants it any more.
-                if not isinstance(outcome, bytes) and outcome[0] == STORED:
-                    self._replicas.delete_file(slot.worker.node, outcome[1])
+                self._discard(slot.worker, outcome)
             elif isinstance(outcome, bytes) or outcome[0] == STORED:
                 self.finished += 1
-                task.kind.observe(seconds * speed)
                 value = self.keep(task, outcome, slot.worker.node)
-                if type(value) is Blob:  # Or many quick makers of large values are sent ahead.
-                    task.kind.pace += value.nbytes / _STORED_BYTES_PER_SECOND
+                task.kind.observe(seconds * speed, value.nbytes if type(value) is Blob else 0)
                 if task.options.lineage.packages is not None:
                     self._record(task, value)
                 finish(task, value)
+            elif outcome[0] == PASSED:
+                task.kind.observe(seconds * speed, outcome[1])
+                self._passed(task, slot.runs.get(run + 1))
+            elif outcome[0] == HELD:
+                task.kind.observe(seconds * speed)
+                self._hold(task, slot.worker, *outcome[1:])
             elif outcome[0] == FAILED:
                 raised += 1
                 self.raised(task, Failure(*outcome[1]))
@@ -136,6 +156,42 @@ class Runs:
             self._replicas.remove(blob, node)
         self._graph.lose(list({blob.task: None for blob, _ in replicas if not blob.holders}))
 
+    def drop_held(self, worker: WorkerState, *, has_died: bool) -> None:
+        """Compute again what only this worker had. A value may be what keeps killing workers."""
+        gone = list(worker.held.values())
+        for held in gone:
+            held.task.losses += has_died
+        self._graph.lose([held.task for held in gone])
+        for held in gone:
+            if held.task.losses > self._blame.allowed_failures and held.task.state in ACTIVE:
+                lost = f"It was lost with {held.task.losses} workers, so it may be too large."
+                failure = held.failure._replace(message=f"{held.failure.message} {lost}")
+                self._graph.fail(held.task, failure)
+
+    def _discard(self, worker: WorkerState, outcome: Outcome) -> None:
+        if isinstance(outcome, bytes):
+            return
+        if outcome[0] == STORED:
+            self._replicas.delete_file(worker.node, outcome[1])
+        elif outcome[0] == HELD:
+            self._residents.forget(worker, outcome[1])
+
+    def _passed(self, task: Task, reader: Task | None) -> None:
+        if reader and reader.run == task.run + 1 and task.needed_by == 1 and not task.wanted_by:
+            self.finished += 1
+            self._graph.pass_on(task, reader)
+        else:  # Others have come to need it meanwhile.
+            self._graph.requeue(task)
+
+    def _hold(
+        self, task: Task, worker: WorkerState, name: str, fields: Any, pickled_type: bytes
+    ) -> None:
+        failure = Failure(*fields)
+        failure = failure._replace(message=f"{task.key!r}: {failure.message}. {_STAYS}")
+        self._residents.hold(held := Held(task, worker, name, failure, pickled_type))
+        self.finished += 1
+        self._graph.finish(task, held)
+
     def _record(self, task: Task, value: bytes | Blob) -> None:
         if task in self._graph.carried.in_values:  # Its futures mean nothing to another run.
             return
@@ -146,6 +202,9 @@ class Runs:
             self.recording.on_large(task, value)
 
     def _input_missing(self, task: Task, name: str, tried: Sequence[str], detail: str) -> None:
+        if held := self._residents.held.get(name):
+            self._graph.fail(task, held.failure)
+            return
         blob = self._replicas.blobs.get(name)
         at_fault = [node for node in blob.holders if node.source.address in tried] if blob else []
         # A cleaner may have taken many inputs, which are found missing one at a time.

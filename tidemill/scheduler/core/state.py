@@ -18,19 +18,24 @@ from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.messages import (
     CANCELLED,
     INLINE_LIMIT,
+    ORDINARY,
+    PRIVATE,
     STORED,
     UNKNOWN,
     Call,
     Failure,
     Lineage,
     Outcome,
+    PartsRead,
     Source,
     WorkerInfo,
 )
 from tidemill.scheduler.core import interruptions
 from tidemill.scheduler.core.blame import Blame
+from tidemill.scheduler.core.checkpoints import Checkpoints
 from tidemill.scheduler.core.durations import Durations
 from tidemill.scheduler.core.entities import (
+    MEMORY,
     QUEUED,
     Blob,
     ClientState,
@@ -48,6 +53,7 @@ from tidemill.scheduler.core.lifetimes import JobTerms, Lifetimes
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.placement.roster import Roster
 from tidemill.scheduler.core.replicas import Replicas
+from tidemill.scheduler.core.residents import Residents
 from tidemill.scheduler.core.retirement import Retirements
 from tidemill.scheduler.core.runs import Runs
 from tidemill.scheduler.core.stages import Stages
@@ -98,17 +104,23 @@ class SchedulerState:
         self.durations = Durations(rules.durations, rules.unknown_duration)
         self.lifetimes = Lifetimes(self.durations)
         self.stages = Stages()
-        self.placement = Placement(self.roster, self.stages, self.lifetimes, self._outbox)
+        self.residents = Residents(self._outbox)
+        self.placement = Placement(
+            self.roster, self.stages, self.lifetimes, self.residents, self._outbox
+        )
         self.deadlines = self.placement.deadlines
-        self.placement.set_saturation(rules.saturation)
+        self.placement.batcher.set_saturation(rules.saturation)
         self.replicas = Replicas(Node(spill, persistent=True), self._outbox)
-        self.graph = TaskGraph(self.placement, self.replicas, self.stages)
+        self.graph = TaskGraph(self.placement, self.replicas, self.residents, self.stages)
+        self._checkpoints = Checkpoints(self.graph, self.replicas)
         self.retirements = Retirements(self.nodes, self.placement, self.replicas, rules.spill_quota)
         self.supply = Supply()
         self.blame = Blame(
             self.graph, self.roster, self.supply, rules.allowed_failures, rules.memory_ceiling
         )
-        self.runs = Runs(self.graph, self.placement, self.replicas, self.blame, self._outbox)
+        self.runs = Runs(
+            self.graph, self.placement, self.replicas, self.residents, self.blame, self._outbox
+        )
         # The driver empties these two.
         self.membership: list[Membership] = []
         self.notices: list[str] = []  # For the people at the clients.
@@ -125,11 +137,14 @@ class SchedulerState:
         while concluded := self.retirements.concluded():
             for worker in list(concluded[0].workers):
                 self._conclude_retirement(worker, concluded[0].refusal)
-        placement.inline_limit = self.inline_limit
+        if self.graph.left_behind >= self._checkpoints.due_at:
+            self._checkpoints.look()
+        placement.batcher.inline_limit = self.inline_limit
         placement.dispatch()
         while placement.new_constraints:
             self._review(placement.new_constraints.pop())
         self.replicas.flush()
+        self.residents.flush()
         for client, news in self.graph.news.items():
             outbox.append((client, Outcomes(client.batch, news)))
         self.graph.news.clear()
@@ -150,6 +165,7 @@ class SchedulerState:
         options: Options,
         calls: Iterable[Call],
         carried: Sequence[Key] = (),
+        parts: PartsRead | None = None,
     ) -> None:
         graph, kind = self.graph, self.durations.kind(kind_name)
         tasks, may_be_refused = graph.tasks, bool(options.constraint.needs)
@@ -167,6 +183,7 @@ class SchedulerState:
                 graph.tell(client, key, (CANCELLED, f"its input {gone} was cancelled or released"))
                 continue
             task = Task(key, kind, function, payload, dependencies, options)
+            task.parts = parts
             graph.add(task, client)
             if carried:
                 graph.carry(task, carried, in_value=False)
@@ -192,17 +209,22 @@ class SchedulerState:
         workers: tuple[Any, ...] | None,
         lineage: Lineage = UNKNOWN,
         carried: Sequence[Key] = (),
+        sharing: int = ORDINARY,
     ) -> None:
         """Take a value, or a failure, from a client. ``workers`` get a copy; none named, all."""
         graph, spill = self.graph, self.replicas.spill
-        if task := graph.reusable(key, lineage.origin):
+        # The key of a piece of a call is made from its content, so even an ancestor will do.
+        task = graph.tasks.get(key)
+        if sharing != PRIVATE or task is None or task.state is not MEMORY:
+            task = graph.reusable(key, lineage.origin)
+        if task is not None:
             graph.want(task, client)
             if not isinstance(outcome, bytes) and outcome[0] == STORED:
                 self.replicas.delete_file(spill, outcome[1])
         else:
             where = Constraint(workers=workers or (), loose=workers == ())
-            options = Options(constraint=where, lineage=lineage)
-            task = Task(key, self.durations.kind("data"), None, None, (), options)
+            options = Options(constraint=where, lineage=lineage, sharing=sharing)
+            task = Task(key, self.durations.kind("data"), None, b"", (), options)
             graph.add(task, client)
             if carried:
                 graph.carry(task, carried, in_value=True)
@@ -360,6 +382,7 @@ class SchedulerState:
                     self.blame.suspect(task, worker, death, isolation)
         for parent in parents if nested else ():
             self.blame.witness(parent, nested[0], worker, death)
+        self.runs.drop_held(worker, has_died=bool(death.reason))
 
     def retire(
         self,
@@ -393,6 +416,8 @@ class SchedulerState:
             self.replicas.add(blob, node)
         else:
             self.retirements.copy_failed(blob, node)
+        if node is self.replicas.spill:
+            self._checkpoints.copied(name)
 
     def set_supply(
         self, offers: Sequence[Offer] | None, breakdown: str = "", healthy: Sequence[Offer] = ()
@@ -424,6 +449,7 @@ class SchedulerState:
         else:
             self._remove_worker(worker, Membership(worker, "retired"))
             self._end_runs(worker)
+            self.runs.drop_held(worker, has_died=False)
             self._outbox.append((worker.node, StopWorker(worker.address)))
 
     def _review(self, constraint: Constraint) -> None:

@@ -77,6 +77,7 @@ class SchedulerDriver:
         self.disconnect_reasons: dict[Node, str] = {}  # Why we are hanging up on a node.
         self.told: set[str] = set()
         self.hash_seed = ""  # Of the worker that joined last.
+        self.has_warned_of_reloading = False
         self.closing = False
         self._call_ids = itertools.count()
         self._expiry: asyncio.Task[None] | None = None

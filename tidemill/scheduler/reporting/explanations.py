@@ -5,8 +5,8 @@ from collections import Counter
 from tidemill.model.keys import Key
 from tidemill.model.resources import ALONE, deadline_of, describe_needs, fits
 from tidemill.model.wording import about, are, counted, roughly
-from tidemill.protocol.messages import Failure
-from tidemill.scheduler.core.entities import ACTIVE, MEMORY, PROCESSING, QUEUED, WAITING, Task
+from tidemill.protocol.messages import PRIVATE, Failure
+from tidemill.scheduler.core.entities import ACTIVE, MEMORY, PROCESSING, QUEUED, WAITING, Blob, Task
 from tidemill.scheduler.core.state import SchedulerState
 from tidemill.scheduler.core.supply import reason_to_wait
 from tidemill.scheduler.port import Provider
@@ -202,3 +202,17 @@ def _why_queued(
             count = len(roster.workers)
             every = {1: "the only worker is", 2: "both workers are"}
             return f"{every.get(count, f'all {count:,} workers are')} busy"
+
+
+def explain_reloading(blob: Blob | None) -> str:
+    setting = "set worker.share-inputs to true before you start the cluster"
+    if blob is not None and blob.task.options.sharing == PRIVATE:
+        what, fix = "argument", "pass a future from client.scatter([value], shared=True) instead"
+    elif blob is not None:
+        what, fix = f"input, {blob.task.key!r},", f"scatter it with shared=True, or {setting}"
+    else:
+        what, fix = "input or function", setting
+    return (
+        f"Workers spend much of their time unpickling the same {what} again for each task, since "
+        f"each task gets its own copy. If your tasks do not change it, {fix}."
+    )

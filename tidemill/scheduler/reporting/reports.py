@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tidemill.model.keys import Key
-from tidemill.scheduler.core.entities import MEMORY, Blob, Task, WorkerState
+from tidemill.scheduler.core.entities import MEMORY, Blob, Held, Task, WorkerState
 from tidemill.scheduler.core.state import SchedulerState
 
 
@@ -73,6 +73,8 @@ def _holders(state: SchedulerState, task: Task) -> list[str]:
     if isinstance(task.value, Blob):
         nodes = list(task.value.holders)
         workers = [worker for node in nodes for worker in node.workers]
+    elif isinstance(task.value, Held):
+        return [task.value.worker.address]
     else:
         nodes = [state.replicas.spill]
         if task.slot is not None:

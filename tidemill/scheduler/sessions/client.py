@@ -34,7 +34,7 @@ from tidemill.protocol.connections.client import (
 from tidemill.protocol.connections.questions import QUESTIONS
 from tidemill.protocol.messages import FAILED, STORED, Failure, Lineage, Outcome, Package
 from tidemill.protocol.pickling import Pieces
-from tidemill.protocol.storage.blobs import blob_path, write_blob
+from tidemill.protocol.storage.blobs import blob_path, lay_out, write_blob
 from tidemill.protocol.wire.channel import Channel
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import ANYWHERE, ClientState, Constraint, Function, Options
@@ -148,10 +148,12 @@ class ClientSession:
         if needs and provider is not None and "disk" in dict(needs):
             self._state.supply.free_disk = provider.free_disk()
         if recorder is None:
-            self._state.submit(self._client, function, kind, options, calls, carried)
+            self._state.submit(self._client, function, kind, options, calls, carried, message.parts)
         else:
             for chosen, some in recorder.sift(self._client, options, calls):
-                self._state.submit(self._client, function, kind, chosen, some, carried)
+                self._state.submit(
+                    self._client, function, kind, chosen, some, carried, message.parts
+                )
         self._driver.freezer.update(len(self._state.graph.tasks), len(calls))
 
     def _lineage(self, sent: Lineage) -> Lineage:
@@ -178,13 +180,21 @@ class ClientSession:
         if not isinstance(outcome, bytes) and outcome[0] == STORED:
             self._driver.store.hold_open(outcome[1])
         self._state.provide(
-            self._client, message.key, outcome, message.workers, lineage, message.carried
+            self._client,
+            message.key,
+            outcome,
+            message.workers,
+            lineage,
+            message.carried,
+            message.sharing,
         )
 
     def _spill(self, pickled: bytes) -> Outcome:
         name = f"s{os.urandom(12).hex()}"
         try:
-            nbytes = write_blob(blob_path(self._driver.store.folder, name), Pieces([pickled], []))
+            nbytes = write_blob(
+                blob_path(self._driver.store.folder, name), lay_out(Pieces([pickled], []))
+            )
         except OSError as error:
             return (FAILED, Failure("OSError", str(error)))
         return (STORED, name, nbytes, b"")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, assert_never
 
 from tidemill.protocol.connections import slot as slot_messages
-from tidemill.protocol.connections.control import CallAnswered, Imported, RelayedResults
+from tidemill.protocol.connections.control import CallAnswered, Imported, RelayedResults, Reloaded
 from tidemill.protocol.connections.hello import NodeHello
 from tidemill.protocol.connections.node import (
     FROM_NODE,
@@ -38,6 +38,7 @@ from tidemill.scheduler.core.entities import Slot, WorkerState
 from tidemill.scheduler.core.expiry import cut_off
 from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.port import ImportsTimed, NodeJoined, NodeLeft
+from tidemill.scheduler.reporting.explanations import explain_reloading
 
 # How long a dead worker's sockets may stay open, with results still in them.
 _LAST_RESULTS_SECONDS = 1.0
@@ -168,6 +169,8 @@ class NodeSession:
                 self._on_exited(worker, report)
             case Imported(_, seconds):
                 self._on_imported(worker, seconds)
+            case Reloaded(_, name):
+                self._on_reloaded(name)
             case CallAnswered(_, call, outcome):
                 self._on_answer(worker, call, outcome)
             case _:
@@ -227,6 +230,12 @@ class NodeSession:
     def _on_imported(self, worker: WorkerState, seconds: float) -> None:
         worker.import_seconds += seconds
         self._driver.emit(ImportsTimed(worker))
+
+    def _on_reloaded(self, name: str) -> None:
+        driver = self._driver
+        if not driver.has_warned_of_reloading:
+            driver.has_warned_of_reloading = True
+            driver.notify(explain_reloading(driver.state.replicas.blobs.get(name)))
 
     def _on_answer(self, worker: WorkerState, call_id: int, outcome: Outcome) -> None:
         answer = self._driver.calls[worker].pop(call_id)

@@ -19,6 +19,7 @@ from tidemill.protocol.messages import WorkerInfo
 from tidemill.protocol.wire.blocking import receive_one
 from tidemill.runtime.devices import hiding
 from tidemill.runtime.patches import Patch
+from tidemill.worker.executor.allocator import keep_freed_memory
 from tidemill.worker.executor.runner import WorkerRunner
 from tidemill.worker.shared.cells import MARKER, map_cells, marker_of
 from tidemill.worker.task import signals, streams
@@ -117,6 +118,7 @@ def _outlast_sigterm(runner: WorkerRunner) -> None:
 
 
 def _prepare_for_tasks(info: WorkerInfo) -> None:
+    keep_freed_memory(info.memory_limit, info.nthreads)
     if "gpus" in info.resources:  # They are handed out, so a task that asked for none gets none.
         os.environ.update(hiding(os.environ))
     if info.nthreads == 1:

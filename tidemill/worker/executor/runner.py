@@ -18,8 +18,9 @@ from tidemill.protocol.connections.control import (
     CallInWorker,
     Drained,
     Draining,
-    FetchBlob,
+    FetchInputs,
     FlushOutput,
+    ForgetValues,
     FromWorker,
     InterruptRun,
     RequestDone,
@@ -28,7 +29,7 @@ from tidemill.protocol.connections.control import (
 from tidemill.protocol.connections.hello import SlotHello
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.failures import serialization_failure, summarize
-from tidemill.protocol.messages import FAILED, FetchProblem, Outcome, Source
+from tidemill.protocol.messages import FAILED, Fetched, FetchProblem, Outcome, Wanted
 from tidemill.protocol.pickling import dumps
 from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.worker.executor.main_thread import MainThread
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 _JOIN_SECONDS = 0.25
 _LOOK_SECONDS = 0.01
 _LARGEST_ANSWER = 256 * 2**20
-_STOPPING = FetchProblem(False, "the worker is stopping")
+_STOPPING = Fetched(FetchProblem("", False, "the worker is stopping"))
 
 
 class WorkerRunner:
@@ -76,7 +77,7 @@ class WorkerRunner:
         self._cells = cells
         self._channels: list[BlockingChannel] = []
         self._threads: set[threading.Thread] = set()
-        self._replies: dict[int, queue.SimpleQueue[FetchProblem | None]] = {}
+        self._replies: dict[int, queue.SimpleQueue[Fetched]] = {}
 
     def sidecars(self) -> "Sidecars | None":
         if not self.context._is_a_process:
@@ -85,7 +86,7 @@ class WorkerRunner:
 
         with self._sidecars_lock:
             if self._sidecars is None:
-                self._sidecars = Sidecars(self._assignment, self.context, self.fetch_blob)
+                self._sidecars = Sidecars(self._assignment, self.context, self.fetch)
             return self._sidecars
 
     def run(self) -> None:
@@ -117,8 +118,10 @@ class WorkerRunner:
 
     def _obey(self, message: ToWorker) -> None:
         match message:
-            case RequestDone(asker, problem):
-                self._replies.pop(asker).put(problem)
+            case RequestDone(asker, fetched):
+                self._replies.pop(asker).put(fetched)
+            case ForgetValues(_, names):
+                self.context._values.forget(names)
             case InterruptRun(slot, run):
                 self._slots[slot].interrupt(run)
             case CallInWorker(_, call, pickled):
@@ -175,10 +178,10 @@ class WorkerRunner:
         streams.flush()
         self._ask_supervisor(FlushOutput(threading.get_ident()))
 
-    def fetch_blob(self, name: str, sources: Sequence[Source]) -> FetchProblem | None:
-        return self._ask_supervisor(FetchBlob(threading.get_ident(), name, sources))
+    def fetch(self, wanted: Sequence[Wanted]) -> Fetched:
+        return self._ask_supervisor(FetchInputs(threading.get_ident(), wanted))
 
-    def _ask_supervisor(self, request: FlushOutput | FetchBlob) -> FetchProblem | None:
+    def _ask_supervisor(self, request: FlushOutput | FetchInputs) -> Fetched:
         answer = self._replies[request.asker] = queue.SimpleQueue()
         self.tell_supervisor(request)
         return _STOPPING if self.stopping else answer.get()

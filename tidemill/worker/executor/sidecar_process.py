@@ -17,7 +17,7 @@ from tidemill.model.files import file_tracker
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.connections.sidecar import (
     SIDECAR_ORDERS,
-    FetchInput,
+    FetchForTask,
     FromSidecar,
     IsStopping,
     ReadAttribute,
@@ -30,7 +30,7 @@ from tidemill.protocol.connections.sidecar import (
     TaskSecedes,
     WorkerSetup,
 )
-from tidemill.protocol.messages import FetchProblem, Grant, Source
+from tidemill.protocol.messages import Fetched, Grant, Wanted
 from tidemill.worker.executor.calling import TaskCaller
 from tidemill.worker.executor.process import exit_after, prepare_process
 from tidemill.worker.shared.cells import CHILD, MARKER
@@ -150,7 +150,7 @@ class _StandIn:
         current.of_thread, file_tracker.arrived = TaskPlace(self.context, me), []
         if task.log_levels is not None:
             self._share_logs(task.log_levels)
-        caller, known = TaskCaller(self, self.words), set(sys.modules)
+        caller, known = TaskCaller(self, self.words, is_lasting=False), set(sys.modules)
         caller.learn(0, *task.function)
         caller.granted = (task.run, task.grant)
         with self.context._following(
@@ -170,9 +170,9 @@ class _StandIn:
     def sidecars(self) -> None:
         return None
 
-    def fetch_blob(self, name: str, sources: Sequence[Source]) -> FetchProblem | None:
-        problem: FetchProblem | None = self._ask(FetchInput(name, sources))
-        return problem
+    def fetch(self, wanted: Sequence[Wanted]) -> Fetched:
+        fetched: Fetched = self._ask(FetchForTask(wanted))
+        return fetched
 
     def is_stopping(self, thread: TaskThread) -> bool:
         return bool(self._ask(IsStopping()))

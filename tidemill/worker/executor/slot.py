@@ -20,6 +20,7 @@ from tidemill.protocol.connections.slot import (
     FromSlot,
     GrantRun,
     LearnFunction,
+    Leeway,
     Results,
     RunSpec,
     Seceded,
@@ -27,7 +28,7 @@ from tidemill.protocol.connections.slot import (
     ToSlot,
 )
 from tidemill.protocol.failures import out_of_time
-from tidemill.protocol.messages import FAILED, NOT_READY, STORED, Grant, Outcome
+from tidemill.protocol.messages import FAILED, HELD, NOT_READY, PASSED, STORED, Grant, Outcome
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.protocol.wire.framing import new_packer
@@ -42,6 +43,7 @@ from tidemill.worker.shared.cells import (
     MARKER,
     ONE_RECORD,
     PARKED,
+    PATIENCE,
     RECORDS_BYTES,
     REVOKED,
     RUN,
@@ -54,10 +56,11 @@ from tidemill.worker.shared.cells import (
     marker_of,
 )
 from tidemill.worker.shared.killing import kill_group
-from tidemill.worker.task import execution, streams
+from tidemill.worker.task import streams
 from tidemill.worker.task.context import TaskPlace, TaskThread, current
 from tidemill.worker.task.interrupting import interrupt
 from tidemill.worker.task.streams import Printed
+from tidemill.worker.task.values.results import with_previous
 
 # A batch that has taken this long was misjudged: the rest goes back for other slots to share.
 _BATCH_NANOSECONDS = 25_000_000
@@ -95,7 +98,7 @@ class SlotRunner:
         self._void_epoch = 0  # The scheduler knows that nothing more of this epoch will start.
         self._seceding = threading.Lock()
         self._waiting: dict[int, tuple[TaskThread, threading.Timer | None]] = {}
-        self.caller = calling.TaskCaller(host, cell.words)
+        self.caller = calling.TaskCaller(host, cell.words, is_lasting=True)
         self.owner: TaskThread | None = None
         self.words = cell.words
         self.marker = {MARKER: marker_of(host.context.address, index)}
@@ -184,8 +187,8 @@ class SlotRunner:
                 self.start()
                 return
             match raw := inbox.popleft():
-                case (slot_messages.RUN_TASKS, epoch, limit, runs):
-                    self._run_batch(me, epoch, limit, runs)
+                case (slot_messages.RUN_TASKS, epoch, limit, runs, leeway):
+                    self._run_batch(me, epoch, limit, runs, leeway)
                 case _:
                     self._prepare(TO_SLOT.parse(raw))
 
@@ -200,11 +203,19 @@ class SlotRunner:
             case _:
                 assert_never(message)
 
-    def _run_batch(self, me: TaskThread, epoch: int, limit: int, batch: Sequence[RunSpec]) -> None:
+    def _run_batch(
+        self,
+        me: TaskThread,
+        epoch: int,
+        limit: int,
+        batch: Sequence[RunSpec],
+        leeway: Leeway | None,
+    ) -> None:
         if epoch <= self._void_epoch:
             return
-        words, records, host = self._cell.words, self._cell.records, self._host
-        deadline = monotonic_ns() + _BATCH_NANOSECONDS
+        words, host, record = self._cell.words, self._host, self._record
+        deadline = monotonic_ns() + (int(leeway[1] * 1e9) if leeway else _BATCH_NANOSECONDS)
+        words[PATIENCE] = int(leeway[0] * 1e9) if leeway else 0
         words[EPOCH] = epoch
         if words[DOZING]:
             words[DOZING] = 0
@@ -212,16 +223,21 @@ class SlotRunner:
         run_task, is_seceding = self.caller.run, self._seceding.locked
         last: list[FromSlot] = []
         outcome: Outcome = NOT_READY
-        for run, function_id, payload, inputs in batch:
+        seconds, passer = 0.0, 0  # That run is reported once it is sure that the next will start.
+        for run, function_id, payload, inputs, may_pass in batch:
             words[STARTED] = 0
             words[RUN] = run
             if words[REVOKED] >= epoch or monotonic_ns() > deadline or not host.takes_tasks:
                 self._void_epoch = epoch
                 last.append(Skipped(epoch, run))
+                if passer:
+                    record(passer, seconds, self._unpassed(outcome, limit, passer))
                 break
             if inputs and None in inputs:
-                inputs = execution.with_previous(inputs, outcome)
-            seconds, outcome = run_task(me, run, function_id, payload, inputs, limit)
+                inputs = with_previous(inputs, outcome)
+                if passer:
+                    record(passer, seconds, outcome[:2])
+            seconds, outcome = run_task(me, run, function_id, payload, inputs, limit, may_pass)
             if me.classes.is_used:
                 me.classes.release()
             if seconds > BRIEF_SECONDS or Printed.may_fail:
@@ -232,23 +248,32 @@ class SlotRunner:
             if self.owner is not me:
                 streams.flush()
                 host.main_thread.release()
-                self._report_outside(run, seconds, outcome)
+                self._report_outside(run, seconds, self._unpassed(outcome, limit, run))
                 return
             if words[STOP] or words[DEADLINE]:
                 outcome = self._wind_up(run, outcome)
-            record = self._pack((run, seconds, outcome))
-            start = words[UNSENT] & _LENGTH
-            end = start + len(record)
-            if end > RECORDS_BYTES:
-                self._send((RESULTS, 1, record))
-                continue
-            records[start:end] = record
-            words[UNSENT] += ONE_RECORD + len(record)
-            if end > SEND_FROM_BYTES:
-                self._send()
+            passer = run if may_pass and _is_passed(outcome) else 0
+            if not passer:
+                record(run, seconds, outcome)
         words[RUN] = 0
         self._send(*last)
         self._check_streams()  # After a brief task, this need not hold up its result.
+
+    def _record(self, run: int, seconds: float, outcome: Outcome) -> None:
+        words, record = self.words, self._pack((run, seconds, outcome))
+        start = words[UNSENT] & _LENGTH
+        end = start + len(record)
+        if end > RECORDS_BYTES:
+            self._send((RESULTS, 1, record))
+            return
+        self._cell.records[start:end] = record
+        words[UNSENT] += ONE_RECORD + len(record)
+        if end > SEND_FROM_BYTES:
+            self._send()
+
+    def _unpassed(self, outcome: Any, limit: int, run: int) -> Any:
+        """For when the next run will not take the result after all."""
+        return self.caller.keep(outcome[2].pop(), limit, run) if _is_passed(outcome) else outcome
 
     def _check_streams(self) -> None:
         if self._host.context._is_a_process and streams.mend():
@@ -267,6 +292,8 @@ class SlotRunner:
         if type(outcome) is not bytes and outcome[0] == STORED:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(blob_path(self._host.context.local_directory, str(run)))
+        if type(outcome) is not bytes and outcome[0] == HELD:
+            self._host.context._values.forget([str(run)])
         if is_late and (grant := self.caller.granted[1]):
             return (FAILED, out_of_time(grant.walltime))
         return NOT_READY
@@ -316,3 +343,7 @@ class SlotRunner:
         if timer is not None:
             timer.start()
         self.start()
+
+
+def _is_passed(outcome: Outcome) -> bool:
+    return type(outcome) is not bytes and outcome[0] == PASSED

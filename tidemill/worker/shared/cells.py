@@ -25,6 +25,7 @@ STOP: Final = 6  # The run that the supervisor is stopping. The slot waits until
 DEADLINE: Final = 7  # When the run's walltime is up, in monotonic nanoseconds; or PARKED.
 THREAD: Final = 8  # The kernel's id of the slot's thread.
 CHILD: Final = 9  # The process that does the run's work, if another does.
+PATIENCE: Final = 10  # The nanoseconds that a run of this batch may take before it is overdue.
 
 PARKED: Final = -1  # The run has ended, and waits for the supervisor to end what it started.
 # The variable by which the processes that a slot has started are known, wherever they have gone.

@@ -20,7 +20,7 @@ from tidemill.model.errors import KilledWorker, ProtocolError
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.connections.sidecar import (
     FROM_SIDECAR,
-    FetchInput,
+    FetchForTask,
     IsStopping,
     ReadAttribute,
     RunInSidecar,
@@ -39,10 +39,10 @@ from tidemill.protocol.messages import (
     FAILED,
     NOT_READY,
     Failure,
-    FetchProblem,
+    Fetched,
     Grant,
     Outcome,
-    Source,
+    Wanted,
 )
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.storage.filesystem import remove
@@ -107,11 +107,11 @@ class Sidecars:
         self,
         assignment: Assignment,
         worker: WorkerContext,
-        fetch_blob: Callable[[str, Sequence[Source]], FetchProblem | None],
+        fetch: Callable[[Sequence[Wanted]], Fetched],
     ) -> None:
         self._assignment = assignment
         self._worker = worker
-        self._fetch_blob = fetch_blob
+        self._fetch = fetch
         self._lock = threading.Lock()
         self._idle: list[_Sidecar] = []
         info = assignment.info
@@ -129,7 +129,7 @@ class Sidecars:
         run: int,
         grant: Grant,
         function: tuple[bytes, bool],
-        payload: bytes | None,
+        payload: bytes,
         inputs: Sequence[Input] | None,
         limit: int,
     ) -> tuple[float, Outcome]:
@@ -238,8 +238,8 @@ class Sidecars:
                     from tidemill.worker.task.logs import take_over
 
                     link.send(SidecarReply(take_over(fields, has_handlers, has_console)))
-                case FetchInput(name, sources):
-                    link.send(SidecarReply(self._fetch_blob(name, sources)))
+                case FetchForTask(wanted):
+                    link.send(SidecarReply(self._fetch(wanted)))
                 case ReadAttribute(name, has_own):
                     link.send(SidecarReply(replica.pickled_attribute(self._worker, name, has_own)))
                 case TaskDone():

@@ -16,12 +16,14 @@ from tidemill.protocol.connections.control import (
     CallAnswered,
     CallInWorker,
     Draining,
-    FetchBlob,
+    FetchInputs,
     FlushOutput,
+    ForgetValues,
     Imported,
     InterruptRun,
     Logged,
     RelayedResults,
+    Reloaded,
     RequestDone,
     WorkerRequest,
 )
@@ -34,11 +36,14 @@ from tidemill.protocol.connections.node import (
     Death,
     DeleteBlobs,
     Exited,
+    FetchAhead,
     Leave,
     NodePrinted,
     NodeWelcome,
     Overran,
+    RecallRuns,
     RestartWorker,
+    SpillBlobs,
     StopRun,
     StopWorker,
     Versions,
@@ -47,7 +52,8 @@ from tidemill.protocol.connections.node import (
     WorkerRefused,
     WorkerUnreachable,
 )
-from tidemill.protocol.messages import FetchProblem, Source, WorkerInfo
+from tidemill.protocol.messages import Fetched, Source, WorkerInfo
+from tidemill.protocol.storage.fetching import Fetcher
 from tidemill.protocol.storage.in_memory import is_in_memory
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.versions import installed_versions
@@ -72,7 +78,8 @@ logger = logging.getLogger("tidemill.worker")
 _UNREACHABLE_SECONDS = 300.0
 _FROZEN_SECONDS = 10.0
 _HEARTBEATS_IN_TTL = 4
-_FOLDER_CHECK_SECONDS = 1.0
+_FOLDER_CHECK_SECONDS = 0.5
+_SPARE_SHARE = 0.1  # Of the workers' memory.
 
 
 class Supervisor:
@@ -118,6 +125,7 @@ class Supervisor:
         self._credentials = self._rendezvous.credentials
         self._store = Store("node", self._parent_folder, self._credentials)
         self._cleanups.append(self._store.close)
+        self._fetcher = Fetcher(self._store, self._background, self._report_copy)
         listener = Listener(self._credentials, self._store.serve)
         self._cleanups.append(listener.close)
         # Peers can probably reach the interface by which we reach the scheduler.
@@ -207,6 +215,10 @@ class Supervisor:
                     self._store.delete(names)
                 case CopyBlob(name, sources):
                     self._background.spawn(self._copy(name, sources))
+                case FetchAhead(wanted):
+                    self._fetcher.fetch_ahead(wanted)
+                case SpillBlobs(names):
+                    self._background.spawn(self._store.spill(names))
                 case WorkerAdmitted(address) if address not in self._workers:
                     # It ended so soon that our report came before its greeting.
                     self._scheduler.send(Exited(address, Death(""), ()))
@@ -224,6 +236,7 @@ class Supervisor:
         match order:
             case WorkerAdmitted():
                 worker.joined.set()
+                self._size_spares()
             case WorkerRefused(_, reason):
                 worker.stop(f"was refused: {reason}")
             case WorkerUnreachable():  # It is probably dying, and its exit status will say why.
@@ -236,6 +249,10 @@ class Supervisor:
             case CallInWorker():
                 self._restore_folder()
                 worker.control.send(order)
+            case ForgetValues():
+                worker.control.send(order)
+            case RecallRuns(_, slot, epoch):
+                worker.watches[slot].recall(epoch)
             case StopRun(_, slot, run, grace):
                 self._stop_run(worker, slot, run, grace)
             case _:
@@ -245,6 +262,14 @@ class Supervisor:
         """Tasks write their own files in it too, and expect it to be there."""
         await asyncio.sleep(_FOLDER_CHECK_SECONDS)
         self._restore_folder()
+        self._store.spares.expire()
+        if not self._monitor.is_awake():
+            self._fetcher.drop_unclaimed()
+
+    def _size_spares(self) -> None:
+        infos = [worker.info for worker in self._workers.values()]
+        memory = sum(info.memory_limit for info in infos) or max(i.offer["memory"] for i in infos)
+        self._store.spares.most_bytes = int(_SPARE_SHARE * memory)
 
     def _restore_folder(self) -> None:
         with contextlib.suppress(OSError):  # Whatever needs the folder will say so.
@@ -297,6 +322,8 @@ class Supervisor:
             pooled=shape.pooled(shutil.disk_usage(self._store.folder).free),
             devices=visible_devices(variables),
             hash_seed=hash_seed_of(variables),
+            shares_inputs=self._worker_settings.shares_inputs,
+            store_budget=int((self._worker_settings.store_share or 0) * shape.memory_limit),
         )
         assignment = Assignment(
             info,
@@ -347,24 +374,25 @@ class Supervisor:
             case FlushOutput(asker):
                 worker.launched.read_output()
                 self._relay.report()
-                worker.control.send(RequestDone(asker, None))
-            case FetchBlob():
+                worker.control.send(RequestDone(asker, Fetched()))
+            case FetchInputs():
                 self._background.spawn(self._fetch_for(worker, request))
             case Draining(is_draining):
                 worker.is_draining = is_draining
                 self._scheduler.send(worker.pause_report())
-            case RelayedResults() | CallAnswered() | Imported():
+            case RelayedResults() | CallAnswered() | Imported() | Reloaded():
                 self._scheduler.send(request)
             case _:
                 assert_never(request)
 
-    async def _fetch_for(self, worker: WorkerHandle, request: FetchBlob) -> None:
-        problem = None
-        if error := await self._store.pull(request.name, request.sources):
-            problem = FetchProblem(isinstance(error, OSError), str(error))
-        else:
-            self._scheduler.send(BlobCopied(request.name, None))
-        worker.control.send(RequestDone(request.asker, problem))
+    async def _fetch_for(self, worker: WorkerHandle, request: FetchInputs) -> None:
+        fetched = await self._fetcher.fetch(request.wanted)
+        if not worker.control.is_open:
+            self._store.delete({parcel for _, _, parcel, _ in fetched.places})
+        worker.control.send(RequestDone(request.asker, fetched))
+
+    def _report_copy(self, name: str) -> None:
+        self._scheduler.send(BlobCopied(name, None))
 
     async def _copy(self, name: str, sources: Sequence[Source]) -> None:
         error = await self._store.pull(name, sources)

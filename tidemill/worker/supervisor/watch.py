@@ -8,6 +8,7 @@ from tidemill.worker.shared.cells import (
     DEADLINE,
     DOZING,
     EPOCH,
+    PATIENCE,
     REVOKED,
     RUN,
     STARTED,
@@ -20,7 +21,7 @@ class SlotWatch:
     def __init__(self, worker: str, index: int, cell: SlotCell) -> None:
         self.cell = cell
         self._where = (worker, index)
-        self._seen = 0
+        self._seen = self._seen_since = 0
         self._reported = (0, False)
         self._revoked = 0
 
@@ -30,6 +31,10 @@ class SlotWatch:
 
     def ask_to_be_woken(self) -> None:
         self.cell.words[DOZING] = 1
+
+    def recall(self, epoch: int) -> None:
+        """The slot reports what it skips, and a run that goes on is overdue from now on."""
+        self.cell.words[REVOKED] = max(self.cell.words[REVOKED], epoch)
 
     def overrun(self) -> int:
         """The run whose walltime is up, unless that is being stopped already."""
@@ -42,10 +47,14 @@ class SlotWatch:
         """If the last look saw the same run, bar later ones. Then ``report`` must follow."""
         words = self.cell.words
         run, before = words[RUN], self._seen
-        self._seen = run
+        if run != before:
+            self._seen, self._seen_since = run, monotonic_ns()
         if not run or run != before or self._reported == (run, bool(words[STARTED])):
             return False
-        self._revoked = words[REVOKED] = words[EPOCH]
+        if words[REVOKED] < words[EPOCH] and monotonic_ns() - self._seen_since < words[PATIENCE]:
+            return False
+        self._revoked = words[EPOCH]
+        self.recall(self._revoked)
         return True
 
     def report(self) -> list[RelayedResults | Stalled]:

@@ -5,11 +5,13 @@ class that the next task sees. A task gets copies of its own if it could disturb
 neighbour or be disturbed by it, and if its inputs were made under different versions.
 """
 
+import contextvars
 import itertools
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from tidemill.protocol import classes
 from tidemill.protocol.classes import Fill, Version
@@ -29,6 +31,7 @@ class ClassCache:
         self._declared: dict[type, set[str]] = {}
         self.users = Counter[type]()
         self.being_changed: set[type] = set()
+        self.shared: WeakSet[type] = WeakSet()  # Those of objects that tasks share.
         self.prepared: defaultdict[bytes, dict[str, Any]] = defaultdict(dict)  # By plugins.
 
     def get(self, version: Version) -> type | None:
@@ -138,6 +141,10 @@ class ClassScope:
         """The classes so far are the function's, which are as they were when it was submitted."""
         self._pinned = set(self._chosen)
 
+    def share(self) -> None:
+        """No task is to get a copy of the classes so far, or have them set back."""
+        self._cache.shared.update(self._chosen.values())
+
     def release(self) -> None:
         """Call when the task has ended, and its result is pickled."""
         cache = self._cache
@@ -152,7 +159,11 @@ class ClassScope:
 
     def _is_in_the_way(self, shared: Iterable[type]) -> bool:
         cache = self._cache
-        busy = [cls for cls in shared if cache.users[cls] and not classes.versions[cls].is_constant]
+        busy = [
+            cls
+            for cls in shared
+            if cache.users[cls] and not (classes.versions[cls].is_constant or cls in cache.shared)
+        ]
         is_a_danger = bool(busy) and (self.may_change or not cache.being_changed.isdisjoint(busy))
         return is_a_danger and not self._prepares
 
@@ -186,7 +197,7 @@ class ClassScope:
                 if cache.get(classes.versions[cls]) is not (cls if cls in self._refills else None):
                     return False
             for cls, refill in self._refills.items():
-                if refill is not None and not cache.users[cls]:
+                if refill is not None and not cache.users[cls] and cls not in cache.shared:
                     cache.reset(cls, refill)
             if not self._prepares:
                 self._using = arrived
@@ -195,3 +206,18 @@ class ClassScope:
             for cls in arrived:
                 cache.keep(cls)
         return True
+
+
+def load_for_all_tasks(cache: ClassCache, load: Callable[[], T]) -> T:
+    """Load an object with the worker's own classes, whichever the task at hand has got."""
+
+    def in_a_scope_of_its_own() -> T:
+        scope = ClassScope(cache, prepares=True)
+        try:
+            value = scope.settle(load(), load)
+            scope.share()
+            return value
+        finally:
+            scope.release()
+
+    return contextvars.copy_context().run(in_a_scope_of_its_own)

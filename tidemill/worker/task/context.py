@@ -9,6 +9,7 @@ from tidemill.protocol.connections.control import FromWorker, RunWaits
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.messages import Grant
 from tidemill.worker.task.class_versions import ClassCache, ClassScope
+from tidemill.worker.task.values.kept import KeptValues
 
 
 class TaskThread:
@@ -97,6 +98,8 @@ class WorkerContext:
         self._mpi_launcher = worker_settings.mpi_launcher
         self._shared_folders: dict[str, bool] = {}  # Whether the scheduler has the same ones.
         self._classes = ClassCache()
+        self._values = KeptValues(info.memory_limit)
+        self._shares_inputs = info.shares_inputs
         self._client: Any = None  # Shared by the tasks that call ``get_client``.
         self._client_lock = threading.Lock()
         self._slot: RunningSlot | None = None  # Given up for threads that no task started.

@@ -1,21 +1,18 @@
 """Which ready task goes to which slot, and how many at a time. No I/O."""
 
 import itertools
-import math
 from collections import OrderedDict
-from typing import Any
 
 from tidemill.model.resources import ALONE, fits, ranks_of
-from tidemill.protocol.connections.slot import RUN_TASKS, ForgetFunction, GrantRun, LearnFunction
-from tidemill.protocol.messages import INLINE_LIMIT
+from tidemill.protocol.connections.node import RecallRuns
+from tidemill.protocol.connections.slot import GrantRun
 from tidemill.scheduler.core.deadlines import Deadlines
 from tidemill.scheduler.core.entities import (
     ANYWHERE,
-    PROCESSING,
     QUEUED,
     WAITING,
-    Blob,
     Constraint,
+    Held,
     Instruction,
     Node,
     Slot,
@@ -23,21 +20,15 @@ from tidemill.scheduler.core.entities import (
     WorkerState,
 )
 from tidemill.scheduler.core.lifetimes import Lifetimes
+from tidemill.scheduler.core.placement.batches import Batcher
+from tidemill.scheduler.core.placement.locality import Locality
 from tidemill.scheduler.core.placement.packing import Packing
 from tidemill.scheduler.core.placement.queues import ReadyQueue
 from tidemill.scheduler.core.placement.roster import Roster
 from tidemill.scheduler.core.placement.turns import FIRST_TURN, Floor, Turns, after
+from tidemill.scheduler.core.residents import Residents
 from tidemill.scheduler.core.stages import Stages
 
-# Each 0.1 of saturation above 1 lets a slot be sent this much work in one batch.
-_BATCH_SECONDS_PER_SATURATION = 0.04
-_LONGEST_BATCH_SECONDS = 0.01
-_OVERHEAD_SECONDS = 10e-6
-# A message costs as much as several tiny tasks, so they are not spread thinly over many slots.
-_LEAST_BATCH_SECONDS = 0.002
-_ALWAYS_SPREAD_OVER = 4
-_BATCH_BYTES = 2**20
-_FUNCTIONS_PER_SLOT = 128
 _MOST_SET_ASIDE_AT_ONCE = 1000
 _MOST_QUEUES = 64
 # In one dispatch: how many queues have room saved, and how many are tried in vain one by one.
@@ -47,12 +38,22 @@ _MISSES_BEFORE_SIFTING = 4
 
 class Placement:
     def __init__(
-        self, roster: Roster, stages: Stages, lifetimes: Lifetimes, outbox: list[Instruction]
+        self,
+        roster: Roster,
+        stages: Stages,
+        lifetimes: Lifetimes,
+        residents: Residents,
+        outbox: list[Instruction],
     ) -> None:
         self._lifetimes = lifetimes
         self._roster = roster
         self._stages = stages
         self._outbox = outbox
+        self._residents = residents
+        self._locality = Locality(roster, outbox)
+        self._pinned: dict[Task, Constraint] = {}  # With where they might run otherwise.
+        self._just_served: list[tuple[ReadyQueue, Node]] = []
+        self.batcher = Batcher(roster, residents, outbox)
         self.packing = Packing(roster)
         self.deadlines = Deadlines()
         self.abandoned: list[tuple[Slot, int]] | None = None  # If a list: runs that were withdrawn.
@@ -70,20 +71,15 @@ class Placement:
             WorkerState, None
         ] = {}  # Retiring workers that finished something.
         self.enqueued = 0
-        self.inline_limit = INLINE_LIMIT
-        self._batch_seconds = 0.0
-        self._last_run = 0
         self._set_aside_now = 0
-
-    def set_saturation(self, saturation: float) -> None:
-        ahead = max(0.0, saturation - 1) * _BATCH_SECONDS_PER_SATURATION
-        self._batch_seconds = min(ahead, _LONGEST_BATCH_SECONDS)
 
     @property
     def queued(self) -> int:
         return sum(queue.count for queue in list(self.queues.values()))
 
     def enqueue(self, task: Task, *, front: bool = False) -> None:
+        if self._residents.held:
+            self._pin(task)
         constraint = task.options.constraint
         queue = self.queues.get(constraint)
         if queue is None:
@@ -92,6 +88,8 @@ class Placement:
             self.new_constraints.append(constraint)
         task.state = QUEUED
         queue.push(task, front=front)
+        if task.dependencies and self._roster.remote:
+            self._locality.file(queue, task)
         self.turns.moved[queue] = None
         self._stages.count(task.stage, +1)
         self.enqueued += 1
@@ -111,17 +109,27 @@ class Placement:
             queue = self.queues[task.options.constraint]
             queue.discard(task)
             self._tidy(queue)
-            return
+        else:
+            self._give_up_run(task)
+        if self._pinned and (own := self._pinned.pop(task, None)):
+            _restrict(task, own.workers, loose=own.loose)
+
+    def _give_up_run(self, task: Task) -> None:
         if task.stage.started:
             task.stage.started.pop(task.run, None)
             task.kind.started.pop(task.run, None)
-        assert task.slot is not None
+        slot = task.slot
+        assert slot is not None
+        if slot.has_leeway and task.run in slot.runs:
+            slot.has_leeway, index = False, slot.worker.slots.index(slot)
+            recall = RecallRuns(slot.worker.address, index, slot.epoch)
+            self._outbox.append((slot.worker.node, recall))
         if task.options.constraint.needs:
             self._unlend(task.run)
         if self.abandoned is not None:
-            self.abandoned.append((task.slot, task.run))
+            self.abandoned.append((slot, task.run))
         task.run = 0
-        worker = task.slot.worker
+        worker = slot.worker
         worker.live_runs -= 1
         if worker.retiring:
             self.retiring_changed[worker] = None
@@ -161,7 +169,11 @@ class Placement:
             self.nearly_idle_slots.pop(slot, None)
             if accepting and not slot.is_lent:
                 self._roster.mark_idle(slot)
-        elif accepting and not slot.stalled and len(slot.runs) * slot.pace <= self._batch_seconds:
+        elif (
+            accepting
+            and not slot.stalled
+            and len(slot.runs) * slot.pace <= self.batcher.usual_seconds
+        ):
             self.nearly_idle_slots[slot] = None
         else:
             self.nearly_idle_slots.pop(slot, None)
@@ -190,6 +202,8 @@ class Placement:
                 pass
         elif self.queues and (roster.available or self.nearly_idle_slots):
             self._take_turns()
+        while self._just_served:  # Only now is it known which tasks have to wait.
+            self._locality.fetch_ahead(*self._just_served.pop())
         roster.freed.clear()
         self._set_aside_now = 0
 
@@ -239,23 +253,27 @@ class Placement:
         return self._may_save_for(constraint) and any(packing.could_lead(w, needs) for w in workers)
 
     def _place_next(self, queue: ReadyQueue) -> bool:
-        roster = self._roster
-        task = queue.line()[0]
+        roster, nearly_idle = self._roster, self.nearly_idle_slots
+        task = self._locality.next_task(queue) if queue.homes else queue.line()[0]
         if queue.constraint != ANYWHERE or self.packing.saved:
             if not self._place_constrained(queue, task):
                 return False
         elif roster.available:
-            share = _share(queue.count, task, roster.idle_slots + len(self.nearly_idle_slots))
-            worker = roster.nearest_worker(task) if task.dependencies else roster.any_worker()
+            free_slots = roster.idle_slots + len(nearly_idle)
+            worker = roster.any_worker(self._near(queue, task))
             if self._lifetimes.of and not self._lifetimes.has_time(worker, task):
                 return self._place_constrained(queue, task) and self._tidy(queue)
-            self._send(roster.take_slot(worker), queue, share, alone=not self._is_light(task))
-        elif self.nearly_idle_slots and self._is_light(task):
-            share = _share(queue.count, task, len(self.nearly_idle_slots))
-            self._send(self.nearly_idle_slots.popitem(last=False)[0], queue, share, alone=False)
+            self._send(roster.take_slot(worker), queue, task, free_slots)
+        elif nearly_idle and self.batcher.is_light(task, next(iter(nearly_idle)).worker):
+            free_slots = len(nearly_idle)
+            self._send(nearly_idle.popitem(last=False)[0], queue, task, free_slots)
         else:
             return False
         return self._tidy(queue)
+
+    def _near(self, queue: ReadyQueue, task: Task) -> Node | None:
+        has_a_choice = task.dependencies and self._roster.remote and self._roster.available
+        return self._locality.best_node(queue, task) if has_a_choice else None
 
     def _tidy(self, queue: ReadyQueue) -> bool:
         if queue.count:
@@ -275,7 +293,7 @@ class Placement:
             and ALONE not in dict(needs)
         )
         lacked_time, too_full = False, set[Node]()
-        for worker in roster.fitting_workers(queue.constraint, only_freed):
+        for worker in roster.fitting_workers(queue.constraint, only_freed, self._near(queue, task)):
             if worker.node in too_full or packing.is_barred(worker.node, needs):
                 continue
             layout = packing.layout(needs, worker) if needs else []
@@ -286,122 +304,51 @@ class Placement:
             elif needs and not self.deadlines.admit(worker, task):
                 lacked_time |= len(self.queues) < _MOST_QUEUES  # Tasks of other kinds may pass.
             elif needs:
-                holding = packing.take(self._last_run + 1, needs, worker, layout)
-                self._outbox.append(
-                    (holding.lead, GrantRun(self._last_run + 1, packing.grant(holding)))
-                )
-                self._send(holding.lead, queue, 1, alone=True)
+                run = self.batcher.last_run + 1
+                holding = packing.take(run, needs, worker, layout)
+                self._outbox.append((holding.lead, GrantRun(run, packing.grant(holding))))
+                self._send(holding.lead, queue, task, 0)
                 queue.awaits = None
                 return True
             else:
-                self._send(roster.take_slot(worker), queue, 1, alone=True)
+                self._send(roster.take_slot(worker), queue, task, 0)
                 return True
         queue.blocked_at = roster.version
         return lacked_time and self._set_aside(task)
 
     def _set_aside(self, task: Task) -> bool:
         """Move a task out of the way of shorter ones. False if that is done, or enough for now."""
-        constraint = task.options.constraint
-        if constraint.kind is not None or self._set_aside_now >= _MOST_SET_ASIDE_AT_ONCE:
+        if (
+            task.options.constraint.kind is not None
+            or self._set_aside_now >= _MOST_SET_ASIDE_AT_ONCE
+        ):
             return False
         self._set_aside_now += 1
         self.withdraw(task)
-        task.options = task.options._replace(constraint=constraint._replace(kind=task.kind))
+        constraint = task.options.constraint._replace(kind=task.kind)
+        task.options = task.options._replace(constraint=constraint)
         self.enqueue(task)
         return True
 
-    def _is_light(self, task: Task) -> bool:
-        """Whether it is so quick that it may queue behind others in a slot, and they behind it."""
-        if task.kind.pace + _OVERHEAD_SECONDS > self._batch_seconds:
-            return False
-        return all(type(dependency.value) is bytes for dependency in task.dependencies)
-
-    def _send(self, slot: Slot, queue: ReadyQueue, most: int, *, alone: bool) -> None:
-        """Give a slot the next task, and unless that goes alone, light ones that follow it."""
-        line, stale, runs, batch = queue.line(), queue.stale, slot.runs, []
-        run, seconds, nbytes, function = self._last_run, 0.0, 0, None
-        task, taken = line.popleft(), 1
-        while True:
-            if task.function is not function:
-                function = task.function
-                self._send_function(slot, task)
-            assert function is not None
-            run += 1
-            task.state, task.run, task.slot = PROCESSING, run, slot
-            runs[run] = task
-            inputs: list[Any] | None = None
-            if task.dependencies:
-                inputs = [_reference(dependency) for dependency in task.dependencies]
-                nbytes += sum(map(len, filter(None, inputs)))
-            batch.append((run, function.id, task.payload, inputs))
-            seconds += task.kind.pace + _OVERHEAD_SECONDS
-            nbytes += len(task.payload or b"")
-            if alone or nbytes > _BATCH_BYTES:
-                break
-            room = self._batch_seconds - seconds - _OVERHEAD_SECONDS
-            if (
-                task.dependents
-                and (dependent := _chained_dependent(task))
-                and dependent.kind.pace <= room
-            ):
-                task = dependent
-                continue
-            if taken >= most or not line:
-                break
-            task = line[0]
-            if task in stale or task.kind.pace > room:
-                break
-            if task.dependencies and not self._is_light(task):
-                break
-            line.popleft()
-            taken += 1
-        self._last_run = run
-        queue.count -= taken
-        slot.pace = math.inf if alone else seconds / len(batch)
-        slot.worker.live_runs += len(batch)
-        slot.worker.runs_started += len(batch)
-        self._outbox.append((slot, (RUN_TASKS, slot.epoch, self.inline_limit, batch)))
-        self._forget_old_functions(slot)
+    def _send(self, slot: Slot, queue: ReadyQueue, task: Task, free_slots: int) -> None:
+        self.batcher.send(slot, queue, task, free_slots)
         self.refresh(slot)
+        if queue.homes:
+            self._just_served.append((queue, slot.worker.node))
 
-    def _send_function(self, slot: Slot, task: Task) -> None:
-        assert task.function is not None
-        if task.function.id in slot.functions:
-            slot.functions.move_to_end(task.function.id)
-        else:
-            slot.functions[task.function.id] = None
-            self._outbox.append((slot, LearnFunction(*task.function)))
-
-    def _forget_old_functions(self, slot: Slot) -> None:
-        while len(slot.functions) > _FUNCTIONS_PER_SLOT:
-            self._outbox.append((slot, ForgetFunction(slot.functions.popitem(last=False)[0])))
-
-
-def _share(queued: int, task: Task, slots: int) -> int:
-    """How many of the queued tasks one of these slots should get."""
-    if slots > _ALWAYS_SPREAD_OVER:
-        worthwhile = queued * (task.kind.pace + _OVERHEAD_SECONDS) / _LEAST_BATCH_SECONDS
-        if worthwhile < slots:
-            slots = max(_ALWAYS_SPREAD_OVER, int(worthwhile))
-    return -(-queued // slots)
+    def _pin(self, task: Task) -> None:
+        """Keep it to the worker that has an input which cannot move. If that won't do, it fails."""
+        constraint = task.options.constraint
+        for index, each in enumerate(task.dependencies):
+            if isinstance(held := each.value, Held) and task.parts_of(index) != ():
+                names = () if constraint.loose else constraint.workers
+                is_allowed = not names or held.worker.answers_to(names)
+                if is_allowed and fits(constraint.needs, held.worker.offer):
+                    self._pinned[task] = constraint
+                    _restrict(task, (held.worker.address,), loose=False)
+                return
 
 
-def _chained_dependent(task: Task) -> Task | None:
-    """The task's only dependent, if it lacks nothing else and so can follow in the same batch."""
-    if task.dependents is None or len(task.dependents) != 1:
-        return None
-    (dependent,) = task.dependents
-    if (
-        dependent.state is not WAITING
-        or dependent.missing != 1
-        or dependent.options != task.options
-    ):
-        return None
-    small = all(each is task or type(each.value) is bytes for each in dependent.dependencies)
-    return dependent if small else None
-
-
-def _reference(task: Task) -> Any:
-    """An input as a worker gets it: a small value, a blob's places, or None for the run before."""
-    value = task.value
-    return (value.name, value.sources) if type(value) is Blob else value
+def _restrict(task: Task, workers: tuple[object, ...], *, loose: bool) -> None:
+    constraint = task.options.constraint._replace(workers=workers, loose=loose)
+    task.options = task.options._replace(constraint=constraint)

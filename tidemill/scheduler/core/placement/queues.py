@@ -3,9 +3,11 @@
 import heapq
 from collections import deque
 
-from tidemill.scheduler.core.entities import Constraint, Task, WorkerState
+from tidemill.scheduler.core.entities import Constraint, Node, Task, WorkerState
 
 _STALE_ALLOWANCE = 1000
+# Priorities this close only order the tasks of a graph, which may give way to locality or a chain.
+NEARLY_EQUAL = 2.0**-4
 
 
 class ReadyQueue:
@@ -25,6 +27,12 @@ class ReadyQueue:
         self.served = 0  # The dispatch in which it was made, or last had a task placed.
         self.awaits: WorkerState | None = None  # Where room is being saved for its next task.
         self.stale: dict[Task, int] = {}  # How many of a task's entries are to be skipped.
+        # For tasks with large inputs: their node or None, and by node those of them that it has
+        # been told to fetch for, and a heap of the others. Those two may have stale entries.
+        self.homes: dict[Task, Node | None] = {}
+        self.fetched: dict[Node, list[Task]] = {}
+        self.nearby: dict[Node | None, list[tuple[float, int, Task]]] = {}
+        self._next: deque[Task] = deque()  # What ``line`` returned last.
         self._lines: dict[float, tuple[deque[Task], deque[Task]]] = {}
         self._priorities: list[float] = []  # Negated, as a heap.
 
@@ -41,16 +49,28 @@ class ReadyQueue:
         self.count += 1
 
     def line(self) -> deque[Task]:
-        """The line that begins with the next task. Whoever pops from it lowers ``count``."""
+        """The line that begins with the next task."""
         while True:
             for line in self._lines[-self._priorities[0]]:
                 while line:
                     if line[0] not in self.stale:
+                        self._next = line
                         return line
                     _strike(self.stale, line.popleft())
             del self._lines[-heapq.heappop(self._priorities)]
 
+    def take(self, task: Task) -> None:
+        """Call ``line`` first."""
+        if self._next[0] is not task:
+            self.discard(task)
+            return
+        self._next.popleft()
+        self.count -= 1
+        if self.homes:
+            self.homes.pop(task, None)
+
     def discard(self, task: Task) -> None:
+        self.homes.pop(task, None)
         self.count -= 1
         self.stale[task] = self.stale.get(task, 0) + 1
         if len(self.stale) > self.count + _STALE_ALLOWANCE:

@@ -1,10 +1,11 @@
 """The workers, indexed by how free they are, so that finding one takes constant time. No I/O."""
 
+import itertools
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 
 from tidemill.model.resources import fits
-from tidemill.scheduler.core.entities import Blob, Constraint, Node, Slot, Task, WorkerState
+from tidemill.scheduler.core.entities import Constraint, Node, Slot, WorkerState
 
 
 class Roster:
@@ -18,6 +19,7 @@ class Roster:
         self.version = 0  # Rises when anything but free room changes who may take what.
         self.idle_slots = 0
         self.threads = 0
+        self.remote = 0  # Workers that are not on a local cluster's own node.
         # Totals over the workers that have a memory limit.
         self.memory_limit = 0
         self.memory_used = 0
@@ -29,6 +31,8 @@ class Roster:
         if worker.node.job:
             self._jobs.setdefault(worker.node.job, {})[worker.node] = None
         self.threads += worker.nthreads
+        self.remote += not worker.node.persistent
+        worker.node.store_budget += worker.store_budget
         self.memory_limit += worker.memory_limit
 
     def remove(self, worker: WorkerState) -> None:
@@ -40,6 +44,8 @@ class Roster:
             if not self._jobs[worker.node.job]:
                 del self._jobs[worker.node.job]
         self.threads -= worker.nthreads
+        self.remote -= not worker.node.persistent
+        worker.node.store_budget -= worker.store_budget
         self.memory_limit -= worker.memory_limit
         self.measure(worker, 0.0, 0)
 
@@ -93,35 +99,28 @@ class Roster:
         """The other nodes of its job."""
         return [each for each in self._jobs.get(node.job, ()) if each is not node]
 
-    def any_worker(self) -> WorkerState:
+    def any_worker(self, near: Node | None = None) -> WorkerState:
         """On the fullest node, the last to fall idle: so the others stay idle and can leave."""
         table = self.nodes_by_idle_slots
-        node = next(reversed(table[min(table)]))
+        node = near or next(reversed(table[min(table)]))
         return next(reversed(node.vacant)) if node.vacant else next(iter(node.available))
 
-    def fullest_first(self) -> Iterator[WorkerState]:
-        """The available workers."""
+    def free_nodes(self) -> Iterator[Node]:
+        """Those with an idle slot, fullest first."""
         for _, nodes in sorted(self.nodes_by_idle_slots.items()):
-            for node in reversed(nodes):
-                yield from reversed(node.available)
+            yield from reversed(nodes)
 
-    def nearest_worker(self, task: Task) -> WorkerState:
-        """An available worker on the node that holds the most bytes of the task's inputs."""
-        held: dict[WorkerState, int] = {}
-        for dependency in task.dependencies:
-            if isinstance(blob := dependency.value, Blob):
-                for node in blob.holders:
-                    if node.available:
-                        worker = next(reversed(node.available))
-                        held[worker] = held.get(worker, 0) + blob.nbytes
-        if not held:
-            return self.any_worker()
-        nearest, usual = max(held, key=held.__getitem__), self.any_worker()
-        return usual if usual.node is nearest.node else nearest
-
-    def fitting_workers(self, constraint: Constraint, only_freed: bool) -> Iterator[WorkerState]:
+    def fitting_workers(
+        self, constraint: Constraint, only_freed: bool, near: Node | None = None
+    ) -> Iterator[WorkerState]:
         """Those that have an idle slot, and enough left of what each worker has for itself."""
-        workers = self.candidates(constraint, self.freed if only_freed else self.fullest_first())
+        others = (each for node in self.free_nodes() for each in reversed(node.available))
+        workers: Iterable[WorkerState] | None = self.restricted_to(constraint)
+        if workers is None:
+            nearest = reversed(near.available) if near else ()
+            workers = itertools.chain(nearest, self.freed if only_freed else others)
+        elif near is not None:
+            workers = sorted(workers, key=lambda each: each.node is not near)
         return (each for each in workers if each.idle and fits(constraint.needs, each.unclaimed))
 
     def candidates(

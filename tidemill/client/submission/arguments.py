@@ -1,0 +1,143 @@
+"""Pickles a call so that a large object in it is stored once, however many calls are given it."""
+
+import functools
+import itertools
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from xxhash import xxh3_128
+
+from tidemill.client.fingerprint.fingerprint import ATOMS
+from tidemill.client.future import Future
+from tidemill.client.submission.packing import Packed, finding_futures, pack, packed_as
+from tidemill.protocol.depth import dump_within_the_stack
+from tidemill.protocol.fragments import Fragment, Series
+from tidemill.protocol.messages import INLINE_LIMIT
+from tidemill.protocol.pickling import PROTOCOL, Collector, Pieces, serialize
+
+# How far a call is searched for its large objects.
+_MOST_CHILDREN = 32
+_MOST_OPENED = 32
+
+
+class _TooLarge(BaseException):
+    """No ``Exception``, which a ``__reduce__`` or a pickler might take for its own."""
+
+
+class _Gauge:
+    """Takes a pickle, and gives up as soon as that is large."""
+
+    __slots__ = ("chunks", "room")
+
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+        self.room = INLINE_LIMIT
+
+    def write(self, chunk: Any) -> None:
+        self.room -= len(chunk)
+        if self.room < 0:
+            raise _TooLarge
+        self.chunks.append(chunk)
+
+
+def _refuse_if_large(buffer: pickle.PickleBuffer) -> bool:
+    if buffer.raw().nbytes > INLINE_LIMIT:
+        raise _TooLarge
+    return True
+
+
+def _if_small(value: Any, pickler: Callable[..., Any]) -> bytes | None:
+    gauge = _Gauge()
+    try:
+        dump_within_the_stack(pickler(gauge, PROTOCOL, _refuse_if_large), value)
+    except _TooLarge:
+        return None
+    return b"".join(gauge.chunks)
+
+
+def pack_call(
+    arguments: Any, pickler: Callable[..., Any], store: Callable[[str, Packed], Future]
+) -> tuple[Packed, list[Future]]:
+    """Also returns the futures of what was stored. ``store`` is given a key made from content."""
+    with finding_futures(resolving=True):
+        if (small := _if_small(arguments, pickler)) is not None:
+            return packed_as(small), []
+        large = _large_objects(arguments, pickler)
+    stored, repeats = list[Future](), Counter[str]()
+    with finding_futures(resolving=True):
+        collector, fragments = Collector(), list[Any]()
+        shares_its_memo = pickler(collector, PROTOCOL, collector.keep_in_band)
+        for each in (*large, arguments):
+            dump_within_the_stack(shares_its_memo, each)
+            pickled = collector.take(INLINE_LIMIT if each is arguments else INLINE_LIMIT // 16)
+            fragments.append(Fragment.of(pickled))
+            if isinstance(pickled, Pieces):
+                repeats[digest := digest_of(pickled)] += 1  # Equal arrays must stay two.
+                key = f"argument-{digest}-{repeats[digest]}"
+                stored.append(store(key, pack(fragments[-1], 0)))
+                fragments[-1] = stored[-1]
+        payload = serialize(Series(fragments), 2**30)
+        assert isinstance(payload, bytes)
+        return packed_as(payload), stored
+
+
+def digest_of(pieces: Pieces) -> str:
+    digest = xxh3_128()
+    for piece in (*pieces.stream, *pieces.buffers):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _large_objects(arguments: Any, pickler: Callable[..., Any]) -> list[Any]:
+    """The smallest objects in it that are large, as far as a short search finds them."""
+    found, seen, pending = [], {id(arguments)}, [arguments]
+    for opened, value in enumerate(pending):  # It grows.
+        children = _children_of(value) if opened < _MOST_OPENED else ()
+        large = [each for each in children if _is_large(each, pickler)]
+        if not large and value is not arguments:
+            found.append(value)
+        for each in large:
+            if id(each) not in seen:
+                seen.add(id(each))
+                pending.append(each)
+    return found
+
+
+def _is_large(value: Any, pickler: Callable[..., Any]) -> bool:
+    if type(value) in ATOMS and type(value) not in (str, bytes):
+        return False
+    return _if_small(value, pickler) is None
+
+
+def _children_of(value: Any) -> list[Any]:
+    """Objects that its pickle is sure to hold, unless there are many."""
+    kind = type(value)
+    children: Iterable[Any] = ()
+    if kind is tuple or kind is list:
+        children = value
+    elif kind is dict:
+        children = value.values()
+    elif kind is functools.partial or _is_a_task_of_dask(kind):
+        keywords = value.keywords if kind is functools.partial else value.kwargs
+        children = (value.func, *value.args, *keywords.values())
+    elif kind is MethodType:
+        children = (value.__self__,)
+    elif kind.__name__ == "DataNode" and kind.__module__.startswith("dask."):
+        children = (value.value,)
+    elif _pickles_its_attributes(kind):
+        children = value if isinstance(value, tuple) else getattr(value, "__dict__", {}).values()
+    few = list(itertools.islice(children, _MOST_CHILDREN + 1))
+    return few if len(few) <= _MOST_CHILDREN else []
+
+
+def _is_a_task_of_dask(kind: type) -> bool:
+    return kind.__module__ == "dask._task_spec" and hasattr(kind, "kwargs")
+
+
+def _pickles_its_attributes(kind: type) -> bool:
+    hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
+    is_a_definition = issubclass(kind, (type, FunctionType, ModuleType))
+    return not is_a_definition and all(getattr(kind, h) is getattr(object, h) for h in hooks)

@@ -1,0 +1,1 @@
+"""How a task's inputs become objects, and which objects a worker keeps."""
