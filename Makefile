@@ -4,6 +4,7 @@ PYTHON ?= python3
 .PHONY: test test-slurm demo-slurm bench-slurm lint format docs demo bench bench-quick bench-scale bytecode compiled clean
 .PHONY: test-slurm-long test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
+.PHONY: bench-data bench-data-limits bench-data-slurm
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: compiled
@@ -93,6 +94,15 @@ bench: .venv-bench/.bench bytecode
 
 bench-scaling: .venv-bench/.bench bytecode
 	.venv-bench/bin/python -m benchmarks.adaptive.scaling $(ARGS)
+
+bench-data: .venv-bench/.bench bytecode
+	.venv-bench/bin/python -m benchmarks.data $(ARGS)
+
+bench-data-limits: .venv-bench/.bench bytecode
+	.venv-bench/bin/python -m benchmarks.data.limits
+
+bench-data-slurm: .venv-bench/.bench bytecode
+	tools/with-slurm .venv-bench/bin/python -m benchmarks.data.slurm
 
 bench-commands: .venv/.core
 	.venv/bin/python -m benchmarks.features.commands

@@ -63,6 +63,7 @@ def workers(runs: int) -> Iterator[Bar]:
     few, many = measure(runs, "many_workers", (20,), (2000,))
     for figure, tasks in (("batched_us", "empty tasks"), ("single_us", "one at a time")):
         yield growth(f"Scheduler CPU, 2,000 workers against 20, {tasks}", figure, few, many, 2)
+    yield worst("Scheduler CPU, 2,000 workers, tasks of 10 to 100 ms, us", many["napping_us"], 20)
     yield worst("Controller step, 2,000 surplus workers, ms", many["step_ms"], 10)
 
 

@@ -7,6 +7,7 @@ import resource
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from tidemill import Adaptive, Client, SpecCluster, Worker
@@ -15,6 +16,7 @@ from tidemill.runtime.fast_loop import run_on_fast_loop
 HOST_PROCESSES = 4
 BATCHED_TASKS = 300_000
 SINGLE_TASKS = 30_000
+NAPS_FOR_EACH_WORKER = 100
 STEPS = 21
 
 
@@ -39,15 +41,22 @@ def host_workers(address: str, names: range) -> None:
     asyncio.run(serve())
 
 
-def run_tasks(address: str, count: int) -> None:
+def nap(n: int) -> int:
+    time.sleep(0.01 * (1 + n * 7 % 10))
+    return n
+
+
+def run_tasks(address: str, function: Callable[[int], int], count: int) -> None:
     with Client(address) as client:
-        if client.gather(client.map(abs, range(count), pure=False)) != list(range(count)):
+        if client.gather(client.map(function, range(count), pure=False)) != list(range(count)):
             sys.exit("The results are wrong.")
 
 
-async def cpu_per_task(cluster: SpecCluster, count: int) -> float:
+async def cpu_per_task(cluster: SpecCluster, function: Callable[[int], int], count: int) -> float:
     """Microseconds of this process's CPU, from submission until the tasks have been released."""
-    client = multiprocessing.Process(target=run_tasks, args=(cluster.scheduler_address, count))
+    client = multiprocessing.Process(
+        target=run_tasks, args=(cluster.scheduler_address, function, count)
+    )
     client.start()
     while not cluster.scheduler.tasks and client.is_alive():
         await asyncio.sleep(0.001)
@@ -77,9 +86,10 @@ async def main(count: int) -> None:
             multiprocessing.Process(target=host_workers, args=arguments, daemon=True).start()
         while len(cluster.scheduler.workers) < count:
             await asyncio.sleep(0.1)
-        figures = {"batched_us": await cpu_per_task(cluster, BATCHED_TASKS)}
+        figures = {"batched_us": await cpu_per_task(cluster, abs, BATCHED_TASKS)}
+        figures["napping_us"] = await cpu_per_task(cluster, nap, NAPS_FOR_EACH_WORKER * count)
         cluster.scheduler.WORKER_SATURATION = 1.0  # As for long tasks: a message each way.
-        figures["single_us"] = await cpu_per_task(cluster, SINGLE_TASKS)
+        figures["single_us"] = await cpu_per_task(cluster, abs, SINGLE_TASKS)
         figures["step_ms"] = await step_milliseconds(cluster)
     for host in multiprocessing.active_children():
         host.join()

@@ -40,12 +40,10 @@ if TYPE_CHECKING:
 
 
 class _Pickling(threading.local):
-    # While a task's arguments are pickled: the futures found so far, each with its index.
-    found: dict[Key, tuple[int, Future]] | None = None
+    # While a task's arguments are pickled: the futures found so far, each with its index, and the
+    # parts of it that are read unless that is the whole.
+    found: dict[Key, tuple[int, Future, list[int] | None]] | None = None
     intact: Collection[Future] = ()  # Those that stay futures even so.
-
-    def __init__(self) -> None:
-        self.parts: dict[int, list[int]] = {}  # By index, for those that are not read whole.
 
 
 class _Reading(threading.local):
@@ -353,8 +351,9 @@ class Future(Generic[T_co, Form]):
     def __reduce__(self) -> tuple[Any, ...]:
         found = pickling.found
         if found is not None and self not in pickling.intact:
-            index = found.setdefault(self.key, (len(found), self))[0]
-            pickling.parts.pop(index, None)
+            index, first, parts = found.setdefault(self.key, (len(found), self, None))
+            if parts is not None:
+                found[self.key] = (index, first, None)
             return input_value, (index,)
         if carried.futures is not None:
             carried.futures.append(self)
@@ -388,19 +387,17 @@ class Part(NamedTuple):
     number: int
 
     def __reduce__(self) -> tuple[Any, ...]:
-        index = depend_on(self.future)
-        pickling.parts[index].append(self.number)
-        return input_value, (index, self.number)
+        return input_value, (depend_on(self.future, self.number), self.number)
 
 
-def depend_on(future: Future) -> int:
-    """Make it an input of the task that is being pickled, without reading it. Returns its index."""
+def depend_on(future: Future, *parts: int) -> int:
+    """Make it an input of the task that is being pickled, without reading it all. Its index."""
     found = pickling.found
     assert found is not None
-    if future.key not in found:
-        pickling.parts[len(found)] = []
-        found[future.key] = (len(found), future)
-    return found[future.key][0]
+    index, _, read = found.setdefault(future.key, (len(found), future, []))
+    if read is not None:
+        read += parts
+    return index
 
 
 class _Outputs:

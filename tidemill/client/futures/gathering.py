@@ -41,7 +41,7 @@ async def values_of(futures: Sequence[Future], skip_errors: bool, waiter: Waiter
     await waiter.futures(futures, stop_on_error=not skip_errors)
     if not skip_errors:
         for future in futures:
-            if future._state.has_no_value:
+            if type(future._state.outcome) is not bytes and future._state.has_no_value:
                 await value_of(future, waiter)
     values = []
     for future in futures:

@@ -71,7 +71,9 @@ class _Countdown:
 
     def notify(self, state: FutureState) -> None:
         self.remaining -= 1
-        if self.remaining <= 0 or (self.stop_on_error and state.has_no_value):
+        if self.remaining <= 0 or (
+            self.stop_on_error and type(state.outcome) is not bytes and state.has_no_value
+        ):
             self.signal.set()
 
 

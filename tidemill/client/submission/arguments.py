@@ -12,15 +12,16 @@ from xxhash import xxh3_128
 
 from tidemill.client.fingerprint.fingerprint import ATOMS
 from tidemill.client.future import Future
-from tidemill.client.submission.packing import Packed, finding_futures, pack, packed_as
+from tidemill.client.submission.packing import Packed, pack, packing
 from tidemill.protocol.depth import dump_within_the_stack
 from tidemill.protocol.fragments import Fragment, Series
 from tidemill.protocol.messages import INLINE_LIMIT
-from tidemill.protocol.pickling import PROTOCOL, Collector, Pieces, serialize
+from tidemill.protocol.pickling import PROTOCOL, Collector, Pieces, dumps
 
 # How far a call is searched for its large objects.
 _MOST_CHILDREN = 32
 _MOST_OPENED = 32
+_LARGEST_LEFT_IN = 1024  # A large object's pickle is short if an earlier one holds most of it.
 
 
 class _TooLarge(BaseException):
@@ -49,39 +50,41 @@ def _refuse_if_large(buffer: pickle.PickleBuffer) -> bool:
     return True
 
 
-def _if_small(value: Any, pickler: Callable[..., Any]) -> bytes | None:
+def _pickle_if_small(value: Any, pickler: Callable[..., Any]) -> bytes:
     gauge = _Gauge()
-    try:
-        dump_within_the_stack(pickler(gauge, PROTOCOL, _refuse_if_large), value)
-    except _TooLarge:
-        return None
+    dump_within_the_stack(pickler(gauge, PROTOCOL, _refuse_if_large), value)
     return b"".join(gauge.chunks)
 
 
 def pack_call(
     arguments: Any, pickler: Callable[..., Any], store: Callable[[str, Packed], Future]
 ) -> tuple[Packed, list[Future]]:
-    """Also returns the futures of what was stored. ``store`` is given a key made from content."""
-    with finding_futures(resolving=True):
-        if (small := _if_small(arguments, pickler)) is not None:
-            return packed_as(small), []
-        large = _large_objects(arguments, pickler)
-    stored, repeats = list[Future](), Counter[str]()
-    with finding_futures(resolving=True):
-        collector, fragments = Collector(), list[Any]()
-        shares_its_memo = pickler(collector, PROTOCOL, collector.keep_in_band)
-        for each in (*large, arguments):
-            dump_within_the_stack(shares_its_memo, each)
-            pickled = collector.take(INLINE_LIMIT if each is arguments else INLINE_LIMIT // 16)
-            fragments.append(Fragment.of(pickled))
-            if isinstance(pickled, Pieces):
-                repeats[digest := digest_of(pickled)] += 1  # Equal arrays must stay two.
-                key = f"argument-{digest}-{repeats[digest]}"
-                stored.append(store(key, pack(fragments[-1], 0)))
-                fragments[-1] = stored[-1]
-        payload = serialize(Series(fragments), 2**30)
-        assert isinstance(payload, bytes)
-        return packed_as(payload), stored
+    """``store`` is given each large piece, and a key made from its content. Returns those too."""
+    try:
+        return packing(_pickle_if_small, arguments, pickler, resolving=True), []
+    except _TooLarge:
+        stored: list[Future] = []
+    series = [*_large_objects(arguments, pickler), arguments]
+    return packing(_pickle_in_fragments, series, pickler, store, stored, resolving=True), stored
+
+
+def _pickle_in_fragments(
+    series: list[Any],
+    pickler: Callable[..., Any],
+    store: Callable[[str, Packed], Future],
+    stored: list[Future],
+) -> bytes:
+    collector, fragments, repeats = Collector(), list[Any](), Counter[str]()
+    with_one_memo = pickler(collector, PROTOCOL, collector.keep_in_band)
+    for each in series:
+        dump_within_the_stack(with_one_memo, each)
+        pickled = collector.take(INLINE_LIMIT // 2 if each is series[-1] else _LARGEST_LEFT_IN)
+        fragments.append(Fragment.of(pickled))
+        if isinstance(pickled, Pieces):
+            repeats[digest := digest_of(pickled)] += 1  # Equal arrays must stay two.
+            fragments[-1] = store(f"argument-{digest}-{repeats[digest]}", pack(fragments[-1], 0))
+            stored.append(fragments[-1])
+    return dumps(Series(fragments))
 
 
 def digest_of(pieces: Pieces) -> str:
@@ -109,7 +112,11 @@ def _large_objects(arguments: Any, pickler: Callable[..., Any]) -> list[Any]:
 def _is_large(value: Any, pickler: Callable[..., Any]) -> bool:
     if type(value) in ATOMS and type(value) not in (str, bytes):
         return False
-    return _if_small(value, pickler) is None
+    try:
+        packing(_pickle_if_small, value, pickler, resolving=True)
+    except _TooLarge:
+        return True
+    return False
 
 
 def _children_of(value: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import contextlib
 import pickle
 from collections.abc import Callable, Collection
 from types import FunctionType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from tidemill.client.fingerprint.bytecode import effects_of
 from tidemill.client.fingerprint.fingerprint import fingerprint_callable
@@ -81,33 +81,26 @@ def pack(
     resolving: bool = False,
 ) -> Packed:
     """With ``resolving``, as for a task's arguments, futures are to become their values."""
-    with finding_futures(resolving=resolving):
-        return packed_as(serialize(value, limit, pickler))
+    return packing(serialize, value, limit, pickler, resolving=resolving)
 
 
-class finding_futures:
-    """Whatever is pickled inside is one value, for ``packed_as``."""
-
-    __slots__ = ("_outer", "_resolving")
-
-    def __init__(self, *, resolving: bool) -> None:
-        self._resolving = resolving
-
-    def __enter__(self) -> None:
-        self._outer = pickling.found, pickling.parts, carried.futures
-        pickling.found, pickling.parts, carried.futures = {} if self._resolving else None, {}, []
-
-    def __exit__(self, *_: object) -> None:
-        pickling.found, pickling.parts, carried.futures = self._outer
-
-
-def packed_as(payload: bytes | Pieces) -> Packed:
-    found, read, futures = pickling.found, pickling.parts, cast(list[Future], carried.futures)
-    inputs = [future for _, future in found.values()] if found else []
-    if not read:
+def packing(write: Callable[..., bytes | Pieces], *arguments: Any, resolving: bool) -> Packed:
+    """Have a function pickle something, and note the futures that it comes across."""
+    outer = pickling.found, carried.futures
+    found = pickling.found = {} if resolving else None
+    futures = carried.futures = list[Any]()
+    try:
+        payload = write(*arguments)
+    finally:
+        pickling.found, carried.futures = outer
+    inputs, has_parts = [], False
+    for _, future, parts in found.values() if found else ():
+        inputs.append(future)
+        has_parts |= parts is not None
+    if not (found and has_parts):
         return Packed(payload, inputs, futures)
-    parts = (tuple(sorted(set(read[i]))) if i in read else None for i in range(len(inputs)))
-    return Packed(payload, inputs, futures, tuple(parts))
+    read = (None if parts is None else tuple(sorted(set(parts))) for *_, parts in found.values())
+    return Packed(payload, inputs, futures, tuple(read))
 
 
 def dumps_for_workers(value: Any) -> bytes:

@@ -82,8 +82,9 @@ def _splits(plan: Plan, kept: Collection[Any]) -> dict[Any, Step]:
     found: dict[Any, list[tuple[Any, Any, Any]]] = {}
     for key, step in plan.steps.items():
         node = step.nodes[0][1]
-        is_getter = type(node) is Task and (node.func is getters[0] or node.func is getters[1])
-        if is_getter and key not in kept and (index := _index_in(node)) is not None:
+        if type(node) is not Task or not (node.func is getters[0] or node.func is getters[1]):
+            continue
+        if key not in kept and (index := _index_in(node)) is not None:
             source = step.reads[0]
             found.setdefault(plan.origins.get(source, source), []).append((key, node.func, index))
     splits = {}

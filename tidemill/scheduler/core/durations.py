@@ -45,7 +45,7 @@ class Kind:
         self.finished = finished = self.finished + 1
         self.mean += (seconds - self.mean) / (finished if finished < _MEMORY else _MEMORY)
         # Storing counts, or many quick makers of large values would be sent ahead.
-        self.pace = self.mean + nbytes / STORED_BYTES_PER_SECOND
+        self.pace = self.mean + nbytes / STORED_BYTES_PER_SECOND if nbytes else self.mean
         self.nbytes = nbytes
         self.seconds += seconds
 

@@ -100,6 +100,7 @@ class Task:
         payload: bytes,
         dependencies: tuple[Task, ...],
         options: Options,
+        parts: PartsRead | None = None,
     ) -> None:
         self.key = key
         self.kind = kind
@@ -107,7 +108,7 @@ class Task:
         self.function = function
         self.payload = payload  # The pickled arguments.
         self.dependencies = dependencies
-        self.parts: PartsRead | None = None
+        self.parts = parts
         self.options = options
         self.state: str = RELEASED
         self.stage = NO_STAGE

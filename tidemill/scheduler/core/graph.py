@@ -135,8 +135,8 @@ class TaskGraph:
                 dependencies += tuple(self._put_down(task, in_value=False))
         if task.dependents:
             self._deliver(task.dependents)
-        if not isinstance(value, PassedOn):
-            self._announce(task, value if isinstance(value, bytes) else value.outcome)
+        if task.wanted_by:
+            self._announce(task, value if isinstance(value, bytes) else _outcome(task))
         if dependencies or not task.wanted_by:
             self._collect([task, *dependencies])
 
@@ -305,6 +305,8 @@ class TaskGraph:
         for client in task.wanted_by:
             if client is self.keeper:
                 self._drop_want(task, client)
+            elif news := self.news.get(client):
+                news.append((task.key, outcome))
             else:
                 self.tell(client, task.key, outcome)
 
@@ -322,7 +324,8 @@ class TaskGraph:
                     if task in self._residents.of:
                         self._residents.release(task)
                     continue
-            self._deactivate(task, is_cancelled=True)
+            if task.state is not MEMORY:
+                self._deactivate(task, is_cancelled=True)
             stack += task.dependencies
             value, task.value = task.value, None
             if type(value) is bytes:
@@ -339,7 +342,8 @@ class TaskGraph:
             if task in self.carried.in_calls:
                 stack += self._put_down(task, in_value=False)
             task.state, task.function, task.payload = FORGOTTEN, None, b""
-            self._unlink(task)
+            if task.dependencies:
+                self._unlink(task)
             if self.tasks.get(task.key) is task:
                 del self.tasks[task.key]
 

@@ -1,6 +1,7 @@
 """The values that workers keep as objects, and so have to be told to forget. No I/O."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tidemill.protocol.connections.control import ForgetValues
@@ -33,19 +34,14 @@ class Residents:
     def inputs_for(self, task: Task, worker: WorkerState) -> list[Input]:
         """As the worker is to be sent them."""
         inputs: list[Input] = []
-        for each, parts in zip(task.dependencies, task.parts or _WHOLE, strict=False):
+        for each in task.dependencies:
             value = each.value
-            if type(value) is bytes:
-                may_share = worker.shares_inputs or each.options.sharing == SHARED
-                if may_share and parts is None and self._sharing(each, worker) == SHARED:
-                    inputs.append((self.of[each].name, len(value), value, None, SHARED))
-                else:
-                    inputs.append(value)
-            elif type(value) is Blob:
-                sharing = self._sharing(each, worker) if parts is None else PRIVATE
-                inputs.append((value.name, value.bytes_of(parts), value.sources, parts, sharing))
+            if type(value) is bytes and not worker.shares_inputs and each.options.sharing != SHARED:
+                inputs.append(value)
+            elif value is None:
+                inputs.append(None)
             else:
-                inputs.append((value.name, 0, None, parts, SHARED) if type(value) is Held else None)
+                inputs.append(self._reference(each, task.parts_of(len(inputs)), worker))
         return inputs
 
     def is_shared_on(self, task: Task, worker: WorkerState) -> bool:
@@ -70,6 +66,16 @@ class Residents:
                     self._outbox.append((worker.node, ForgetValues(worker.address, names)))
             self._doomed = {}
 
+    def _reference(self, task: Task, parts: Sequence[int] | None, worker: WorkerState) -> Input:
+        value = task.value
+        if isinstance(value, Held):
+            return (value.name, 0, None, parts, SHARED)
+        sharing = self._sharing(task, worker) if parts is None else PRIVATE
+        if isinstance(value, Blob):
+            return (value.name, value.bytes_of(parts), value.sources, parts, sharing)
+        assert isinstance(value, bytes)
+        return (self.of[task].name, len(value), value, None, SHARED) if sharing == SHARED else value
+
     def _sharing(self, task: Task, worker: WorkerState) -> int:
         value, sharing = task.value, task.options.sharing
         if sharing == PRIVATE:
@@ -87,6 +93,3 @@ class Residents:
             self.of[task] = _Resident(name)
         self.of[task].workers[worker] = None
         return sharing
-
-
-_WHOLE = itertools.repeat(None)

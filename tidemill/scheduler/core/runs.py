@@ -77,8 +77,13 @@ class Runs:
                 self._discard(slot.worker, outcome)
             elif isinstance(outcome, bytes) or outcome[0] == STORED:
                 self.finished += 1
-                value = self.keep(task, outcome, slot.worker.node)
-                task.kind.observe(seconds * speed, value.nbytes if type(value) is Blob else 0)
+                value: bytes | Blob
+                if isinstance(outcome, bytes):
+                    value = outcome
+                    task.kind.observe(seconds * speed)
+                else:
+                    value = self.keep(task, outcome, slot.worker.node)
+                    task.kind.observe(seconds * speed, outcome[2])
                 if task.options.lineage.packages is not None:
                     self._record(task, value)
                 finish(task, value)

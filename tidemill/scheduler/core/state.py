@@ -178,12 +178,13 @@ class SchedulerState:
                 graph.want(task, client)
                 continue
             try:
-                dependencies = tuple(map(tasks.__getitem__, dependency_keys))
+                dependencies = (
+                    tuple(map(tasks.__getitem__, dependency_keys)) if dependency_keys else ()
+                )
             except KeyError as gone:
                 graph.tell(client, key, (CANCELLED, f"its input {gone} was cancelled or released"))
                 continue
-            task = Task(key, kind, function, payload, dependencies, options)
-            task.parts = parts
+            task = Task(key, kind, function, payload, dependencies, options, parts)
             graph.add(task, client)
             if carried:
                 graph.carry(task, carried, in_value=False)

@@ -1,6 +1,7 @@
 """How many tasks a slot is sent at once, and which. No I/O."""
 
 import math
+from typing import TypeAlias
 
 from tidemill.protocol.connections.slot import (
     RUN_TASKS,
@@ -28,10 +29,13 @@ from tidemill.scheduler.core.residents import Residents
 _SECONDS_PER_SATURATION = 0.04
 _LONGEST_USUAL_SECONDS = 0.01
 # Beyond this many slots batches grow, so that the scheduler handles no more of them in a second.
-_SLOTS_BEFORE_GROWING = 8
+_SLOTS_BEFORE_GROWING, _SLOTS_FOR_EACH_GROWTH = 8, 4
 _LONGEST_GROWN_SECONDS = 2.0
+# They shrink again as the queue ends, but not below what a round of messages would take anyway.
+_MOST_SHRINKING = 6
 # The links of a chain cannot run side by side anyway, and each saves storing a large value.
 _LONGEST_CHAIN_SECONDS = 0.1
+_NOTABLE_STORING = 0.1  # Of the time that a link itself takes.
 _OVERHEAD_SECONDS = 10e-6
 _OPENING_SECONDS = 20e-6
 # A message costs as much as several tiny tasks, so they are not spread thinly over many slots.
@@ -41,6 +45,10 @@ _MOST_BYTES = 2**20
 _FUNCTIONS_PER_SLOT = 128
 # A run is overdue at this many times its estimate, or this much later, and a batch at twice its.
 _OVERDUE_FACTOR, _OVERDUE_SECONDS = 4, 0.5
+
+
+# A reader; whether the result before it need not be stored; its seconds; and the batch's with it.
+_Link: TypeAlias = tuple[Task, bool, float, float]
 
 
 class Batcher:
@@ -67,15 +75,15 @@ class Batcher:
         """
         worker, runs, batch = slot.worker, slot.runs, list[RunSpec]()
         limit = longest = self.usual_seconds if free_slots else 0.0
-        if self._roster.threads > _SLOTS_BEFORE_GROWING:
-            growth = self._roster.threads / _SLOTS_BEFORE_GROWING
-            longest = min(limit * growth, _LONGEST_GROWN_SECONDS)
+        if (more_slots := self._roster.threads - _SLOTS_BEFORE_GROWING) > 0:
+            longest = min(limit * (1 + more_slots / _SLOTS_FOR_EACH_GROWTH), _LONGEST_GROWN_SECONDS)
         slowest = seconds = self._seconds_of(task, worker, longest)
-        if limit < longest and seconds <= longest:  # Smaller towards the end, so all end together.
-            limit = max(limit, min(longest, queue.count * seconds / self._roster.threads))
+        if limit < longest and seconds <= longest:
+            fair = queue.count * seconds / self._roster.threads
+            limit = max(limit, longest / _MOST_SHRINKING, min(longest, fair))
         left = _share(queue.count, seconds, free_slots) - 1 if seconds <= limit else 0
-        run, nbytes, function, is_overdue_soon = self.last_run, 0, None, seconds > longest
-        queue.take(task)
+        run, nbytes, function, is_short = self.last_run, 0, None, seconds <= longest
+        line, stale = queue.take(task), queue.stale
         while True:
             if task.function is not function:
                 function = task.function
@@ -89,49 +97,55 @@ class Batcher:
             if task.dependencies:
                 inputs = self._residents.inputs_for(task, worker)
                 nbytes += sum(map(len, filter(None, inputs)))
-            if task.dependents and limit and nbytes <= _MOST_BYTES and (link := _next_link(task)):
-                may_pass = _may_pass(task, link)
-                more = self._seconds_of(link, worker, _LONGEST_CHAIN_SECONDS + limit)
-                room = limit
-                if may_pass and task.kind.nbytes and not self._is_cheap_to_store(task):
-                    seconds -= task.kind.nbytes / STORED_BYTES_PER_SECOND
-                    room = max(limit, _LONGEST_CHAIN_SECONDS)
-                if seconds + more <= room:
-                    batch.append((run, function.id, task.payload, inputs, may_pass))
-                    task, seconds, slowest = link, seconds + more, max(slowest, more)
-                    is_overdue_soon = False
-                    continue
+            if task.dependents and (link := self._link(task, worker, seconds, limit, nbytes)):
+                reader, may_pass, more, seconds = link
+                batch.append((run, function.id, task.payload, inputs, may_pass))
+                task, is_short = reader, True
+                if more > slowest:
+                    slowest = more
+                continue
             batch.append((run, function.id, task.payload, inputs, False))
             if not left or not queue.count or nbytes > _MOST_BYTES:
                 break
-            task = queue.line()[0]
-            more = (
-                self._seconds_of(task, worker, limit)
-                if task.dependencies
-                else task.kind.pace + _OVERHEAD_SECONDS
-            )
+            if not line or line[0] in stale:
+                line = queue.line()
+            task = line[0]
+            more = task.kind.pace + _OVERHEAD_SECONDS
+            if task.dependencies:
+                more = self._seconds_of(task, worker, limit)
             if seconds + more > limit:
                 break
-            queue.take(task)
-            left, seconds = left - 1, seconds + more
+            line.popleft()
+            left, seconds, queue.count = left - 1, seconds + more, queue.count - 1
+            if queue.homes:
+                queue.homes.pop(task, None)
             if more > slowest:
                 slowest = more
         self.last_run = run
-        leeway: Leeway | None = None
-        if seconds > self.usual_seconds and not is_overdue_soon:
-            patience = min(_OVERDUE_FACTOR * slowest, slowest + _OVERDUE_SECONDS)
-            leeway = (patience, 2 * seconds + patience)
-        slot.has_leeway = leeway is not None
-        slot.pace = seconds / len(batch) if seconds <= self.usual_seconds else math.inf
+        is_usual = seconds <= self.usual_seconds
+        leeway = _leeway(seconds, slowest) if is_short and not is_usual else None
+        slot.has_leeway, slot.pace = (
+            leeway is not None,
+            seconds / len(batch) if is_usual else math.inf,
+        )
         worker.live_runs += len(batch)
         worker.runs_started += len(batch)
         self._outbox.append((slot, (RUN_TASKS, slot.epoch, self.inline_limit, batch, leeway)))
         while len(slot.functions) > _FUNCTIONS_PER_SLOT:
             self._outbox.append((slot, ForgetFunction(slot.functions.popitem(last=False)[0])))
 
-    @staticmethod
-    def _is_cheap_to_store(task: Task) -> bool:
-        return task.kind.nbytes / STORED_BYTES_PER_SECOND < 0.1 * task.kind.mean
+    def _link(
+        self, task: Task, worker: WorkerState, seconds: float, limit: float, nbytes: int
+    ) -> _Link | None:
+        """The reader that is to follow a task, given what the batch comes to with that task."""
+        if not limit or nbytes > _MOST_BYTES or (reader := _only_reader(task)) is None:
+            return None
+        storing = task.kind.nbytes / STORED_BYTES_PER_SECOND
+        may_pass = storing > 0 and _may_pass(task, reader)
+        if may_pass and storing > _NOTABLE_STORING * task.kind.mean:
+            seconds, limit = seconds - storing, max(limit, _LONGEST_CHAIN_SECONDS)
+        more = self._seconds_of(reader, worker, limit)
+        return (reader, may_pass, more, seconds + more) if seconds + more <= limit else None
 
     def _seconds_of(self, task: Task, worker: WorkerState, enough: float) -> float:
         """What it is expected to take in a slot, with loading. Past ``enough``, only roughly."""
@@ -155,6 +169,11 @@ class Batcher:
             self._outbox.append((slot, LearnFunction(*task.function)))
 
 
+def _leeway(seconds: float, slowest: float) -> Leeway:
+    patience = min(_OVERDUE_FACTOR * slowest, slowest + _OVERDUE_SECONDS)
+    return patience, 2 * seconds + patience
+
+
 def _share(queued: int, seconds: float, slots: int) -> int:
     """How many of the queued tasks one of these slots should get."""
     if slots > _ALWAYS_SPREAD_OVER and (worthwhile := queued * seconds / _LEAST_SECONDS) < slots:
@@ -162,7 +181,7 @@ def _share(queued: int, seconds: float, slots: int) -> int:
     return -(-queued // slots)
 
 
-def _next_link(task: Task) -> Task | None:
+def _only_reader(task: Task) -> Task | None:
     """The task's only dependent, if it lacks nothing else and so can follow in the same batch."""
     if task.dependents is None or len(task.dependents) != 1:
         return None
@@ -176,10 +195,10 @@ def _next_link(task: Task) -> Task | None:
         or ours.priority - theirs.priority > NEARLY_EQUAL
     ):
         return None
-    can_travel = all(
-        each is task or type(each.value) in (bytes, Blob) for each in link.dependencies
-    )
-    return link if can_travel else None
+    for each in link.dependencies:
+        if each is not task and type(each.value) is not bytes and type(each.value) is not Blob:
+            return None
+    return link
 
 
 def _may_pass(task: Task, link: Task) -> bool:

@@ -101,7 +101,7 @@ class Placement:
 
     def withdraw(self, task: Task) -> None:
         """Make a queued or processing task wait. A run that has begun goes on, unwanted."""
-        was_queued = task.state is QUEUED
+        was_queued, slot = task.state is QUEUED, task.slot
         task.state = WAITING
         if not task.missing:
             self._stages.count(task.stage, -1)
@@ -109,30 +109,27 @@ class Placement:
             queue = self.queues[task.options.constraint]
             queue.discard(task)
             self._tidy(queue)
-        else:
-            self._give_up_run(task)
+        elif slot is not None:
+            if task.stage.started:
+                task.stage.started.pop(task.run, None)
+                task.kind.started.pop(task.run, None)
+            if slot.has_leeway and task.run in slot.runs:
+                self._recall(slot)
+            if task.options.constraint.needs:
+                self._unlend(task.run)
+            if self.abandoned is not None:
+                self.abandoned.append((slot, task.run))
+            task.run, worker = 0, slot.worker
+            worker.live_runs -= 1
+            if worker.retiring:
+                self.retiring_changed[worker] = None
         if self._pinned and (own := self._pinned.pop(task, None)):
             _restrict(task, own.workers, loose=own.loose)
 
-    def _give_up_run(self, task: Task) -> None:
-        if task.stage.started:
-            task.stage.started.pop(task.run, None)
-            task.kind.started.pop(task.run, None)
-        slot = task.slot
-        assert slot is not None
-        if slot.has_leeway and task.run in slot.runs:
-            slot.has_leeway, index = False, slot.worker.slots.index(slot)
-            recall = RecallRuns(slot.worker.address, index, slot.epoch)
-            self._outbox.append((slot.worker.node, recall))
-        if task.options.constraint.needs:
-            self._unlend(task.run)
-        if self.abandoned is not None:
-            self.abandoned.append((slot, task.run))
-        task.run = 0
-        worker = slot.worker
-        worker.live_runs -= 1
-        if worker.retiring:
-            self.retiring_changed[worker] = None
+    def _recall(self, slot: Slot) -> None:
+        slot.has_leeway, worker = False, slot.worker
+        recall = RecallRuns(worker.address, worker.slots.index(slot), slot.epoch)
+        self._outbox.append((worker.node, recall))
 
     def end_run(self, slot: Slot, run: int) -> Task | None:
         """Strike a run off its worker, unless that is done: a run may be reported twice."""

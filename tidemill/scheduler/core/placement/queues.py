@@ -32,7 +32,6 @@ class ReadyQueue:
         self.homes: dict[Task, Node | None] = {}
         self.fetched: dict[Node, list[Task]] = {}
         self.nearby: dict[Node | None, list[tuple[float, int, Task]]] = {}
-        self._next: deque[Task] = deque()  # What ``line`` returned last.
         self._lines: dict[float, tuple[deque[Task], deque[Task]]] = {}
         self._priorities: list[float] = []  # Negated, as a heap.
 
@@ -49,25 +48,25 @@ class ReadyQueue:
         self.count += 1
 
     def line(self) -> deque[Task]:
-        """The line that begins with the next task."""
+        """The line that begins with the next task. Whoever pops from it does as ``take`` does."""
         while True:
             for line in self._lines[-self._priorities[0]]:
                 while line:
                     if line[0] not in self.stale:
-                        self._next = line
                         return line
                     _strike(self.stale, line.popleft())
             del self._lines[-heapq.heappop(self._priorities)]
 
-    def take(self, task: Task) -> None:
-        """Call ``line`` first."""
-        if self._next[0] is not task:
+    def take(self, task: Task) -> deque[Task]:
+        """Take any task out. Returns the first line, which may have become empty."""
+        line = self.line()
+        if line[0] is not task:
             self.discard(task)
-            return
-        self._next.popleft()
+            return self.line()
+        line.popleft()
         self.count -= 1
-        if self.homes:
-            self.homes.pop(task, None)
+        self.homes.pop(task, None)
+        return line
 
     def discard(self, task: Task) -> None:
         self.homes.pop(task, None)

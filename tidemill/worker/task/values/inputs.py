@@ -50,23 +50,24 @@ class InputLoader:
         self._kept = kept
         self._classes = classes
         self._fetch = fetch
-        self._loaded: dict[tuple[int, int | None], Any] = {}
+        self._loaded: dict[int | tuple[int, int], Any] = {}
         self._places: dict[tuple[str, int | None], tuple[str, int]] | None = None  # Once fetched.
 
     def load(self, index: int, part: int | None) -> Any:
-        if (index, part) not in self._loaded:
+        if (key := index if part is None else (index, part)) not in self._loaded:
             try:
-                self._loaded[index, part] = self._build(self._inputs[index], part)
+                self._loaded[key] = self._build(self._inputs[index], part)
             except Aborted:
                 raise
             except BaseException as error:
                 raise cannot_unpickle("One of the task's inputs", error) from None
-        return self._loaded[index, part]
+        return self._loaded[key]
 
     def close(self) -> None:
-        for parcel in {parcel for parcel, _ in self._places.values()} if self._places else ():
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(blob_path(self._folder, parcel))
+        if self._places:
+            for parcel in {parcel for parcel, _ in self._places.values()}:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(blob_path(self._folder, parcel))
 
     def _build(self, given: Any, part: int | None) -> Any:
         if type(given) is bytes:
