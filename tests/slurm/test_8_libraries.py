@@ -4,6 +4,8 @@ import tempfile
 
 import pytest
 
+from tests import support
+from tests.slurm.conftest import wait_until
 from tidemill import Client
 
 pytestmark = pytest.mark.timeout(300)
@@ -71,3 +73,35 @@ def test_libraries_give_the_same_answers_across_two_nodes(slurm, tmp_path):
                     merged.compute().drop(columns="host").sort_values("order", ignore_index=True)
                 )
                 pd.testing.assert_frame_equal(found, orders.merge(customers, on="customer"))
+
+
+@pytest.mark.parametrize("fate", ["retired", "killed"])
+def test_a_merge_and_a_rechunk_go_on_when_a_node_goes_in_the_middle(slurm, fate):
+    import dask.array as da
+    import dask.dataframe as dd
+    import numpy as np
+    import pandas as pd
+
+    from tests.library_work import orders_and_customers
+
+    (orders, customers), matrix = orders_and_customers(), np.arange(4e6).reshape(2000, 2000)
+    with (
+        slurm.cluster(memory="2GB", job_extra_directives=["--exclusive"]) as cluster,
+        Client(cluster) as client,
+    ):
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        left, right = dd.from_pandas(orders, 40), dd.from_pandas(customers, 34)
+        merged = client.compute(left.merge(right, on="customer", broadcast=False))
+        columns = client.compute(da.from_array(matrix, (25, 2000)).rechunk((2000, 25)))
+        node = next(iter(cluster.scheduler._state.nodes.values()))
+        support.wait_until(lambda: sum(b.n_parts > 1 for b in list(node.blobs.values())) > 5, 200)
+        [worker] = node.workers
+        if fate == "retired":
+            assert client.retire_workers([worker.address])
+        else:
+            slurm.run("scancel", "--signal=KILL", *slurm.jobs("-w", node.source.host))
+        found = merged.result().sort_values("order", ignore_index=True)
+        pd.testing.assert_frame_equal(found, orders.merge(customers, on="customer"))
+        np.testing.assert_array_equal(columns.result(), matrix)
+        wait_until(lambda: node.source.address not in cluster.scheduler._state.nodes)

@@ -14,6 +14,7 @@ from tests.support import wait_until
 from tests.tasks import held, note, notes
 from tidemill import Client, get_worker, wait
 from tidemill.worker.task.values.aliasing import copier_of
+from tidemill.worker.task.values.kept import KeptValues, itself
 from tidemill.worker.task.values.reloads import Reloads
 
 
@@ -135,6 +136,13 @@ def test_only_what_cannot_change_is_reused_unasked():
         (type("S", (str,), {})(),),
     ):
         assert copier_of(value) is None
+
+
+def test_the_least_recently_used_go_when_the_room_is_full_but_not_those_that_were_asked_for():
+    values, built = KeptValues(memory_limit=4000), []
+    for name in [*"abcdefghijkl", "a", "b", "l"]:
+        values.get(name, 0 if name == "a" else 200, functools.partial(built.append, name), itself)
+    assert built == [*"abcdefghijkl", "b"]
 
 
 class SlowToLoad:

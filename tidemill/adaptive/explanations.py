@@ -37,7 +37,8 @@ def describe_size(found: Diagnosis, now: float) -> list[str]:
             return [
                 f"Keeping {counted(found.kept, 'idle worker')} to hold results that have nowhere "
                 "else to go.",
-                "Release their futures, or raise the setting scheduler.spill-quota.",
+                "Release their futures. If they can be pickled, you can also raise the setting "
+                "scheduler.spill-quota.",
             ]
 
 

@@ -15,7 +15,7 @@ class Reference(NamedTuple):
     """An input that the worker has to find, or may keep. It travels as a plain tuple."""
 
     name: str
-    nbytes: int
+    nbytes: int  # Zero if the user has asked for this very value to be kept, whatever its size.
     # Its blob's sources; its pickle; or None if a worker has the object and nothing else.
     source: Sequence[Source] | bytes | None
     parts: Sequence[int] | None  # As in ``PartsRead``.

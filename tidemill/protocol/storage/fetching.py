@@ -6,8 +6,9 @@ one reader only, so those from one peer arrive together in a *parcel*, which the
 
 import asyncio
 import itertools
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tidemill.protocol.connections.store import PartName
 from tidemill.protocol.messages import Fetched, FetchProblem, Source, Wanted
@@ -17,6 +18,8 @@ from tidemill.runtime.background import Background
 
 _Order: TypeAlias = tuple[Source, tuple[PartName, ...]]
 _Delivery: TypeAlias = tuple[str, asyncio.Task[Sequence[int | str] | Exception]]
+
+_EXPECTED_FOR_EACH_SLOT = 4
 
 
 class Fetcher:
@@ -28,21 +31,25 @@ class Fetcher:
         self._on_copied = on_copied
         self._numbers = itertools.count()
         self._ahead: dict[_Order, _Delivery] = {}  # Parcels that no task has asked for yet.
+        self._expected: deque[list[_Order]] = deque()  # The same by task, oldest first.
 
-    def fetch_ahead(self, wanted: Sequence[Wanted]) -> None:
+    def fetch_ahead(self, wanted: Sequence[Wanted], slots: int) -> None:
         """A failure is left for the task to find."""
         wholes, parted = self._sort(wanted)
         for each in wholes:
             self._background.spawn(self._fetch_whole(each))
-        for order in _orders(parted):
-            self._ahead[order] = self._ahead.get(order) or self._order(order)
+        if orders := _orders(parted):
+            for order in orders:
+                self._ahead[order] = self._ahead.get(order) or self._order(order)
+            self._expected.append(orders)
+            self.drop_unclaimed(_EXPECTED_FOR_EACH_SLOT * slots)
 
-    def drop_unclaimed(self) -> None:
-        """For when the node is idle, so that their tasks must have gone elsewhere."""
-        for order, (name, arrival) in list(self._ahead.items()):
-            if arrival.done():
-                del self._ahead[order]
-                self._store.delete([name])
+    def drop_unclaimed(self, most_tasks: int = 0) -> None:
+        """Keep parcels for so many tasks. Earlier ones must have gone to another node."""
+        while len(self._expected) > most_tasks:
+            for order in self._expected.popleft():
+                if order in self._ahead:
+                    self._discard(*self._ahead.pop(order))
 
     async def fetch(self, wanted: Sequence[Wanted]) -> Fetched:
         wholes, parted = self._sort(wanted)
@@ -93,6 +100,10 @@ class Fetcher:
                 if not each.sources or failures[each.name].is_own_fault:
                     return failures[each.name]
         return None
+
+    def _discard(self, name: str, arrival: asyncio.Task[Any]) -> None:
+        arrival.cancel()
+        self._store.delete([name])
 
     def _order(self, order: _Order) -> _Delivery:
         name = f"p{next(self._numbers)}"

@@ -72,7 +72,8 @@ class Residents:
             return (value.name, 0, None, parts, SHARED)
         sharing = self._sharing(task, worker) if parts is None else PRIVATE
         if isinstance(value, Blob):
-            return (value.name, value.bytes_of(parts), value.sources, parts, sharing)
+            nbytes = 0 if task.options.sharing == SHARED else value.bytes_of(parts)
+            return (value.name, nbytes, value.sources, parts, sharing)
         assert isinstance(value, bytes)
         return (self.of[task].name, len(value), value, None, SHARED) if sharing == SHARED else value
 

@@ -216,7 +216,8 @@ class Supervisor:
                 case CopyBlob(name, sources):
                     self._background.spawn(self._copy(name, sources))
                 case FetchAhead(wanted):
-                    self._fetcher.fetch_ahead(wanted)
+                    slots = sum(worker.info.nthreads for worker in self._workers.values())
+                    self._fetcher.fetch_ahead(wanted, slots)
                 case SpillBlobs(names):
                     self._background.spawn(self._store.spill(names))
                 case WorkerAdmitted(address) if address not in self._workers:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 _SHARE_OF_MEMORY = 0.25  # By the size of their pickles.
-_ALWAYS_KEPT, _MOST_KEPT = 2, 256
+_ALWAYS_KEPT, _MOST_KEPT = 4, 256
 
 
 class _Entry:
@@ -56,9 +56,11 @@ class KeptValues:
                 return entries[name]
             entry = entries[name] = _Entry(nbytes)
             used = sum(each.nbytes for each in entries.values())
-            while len(entries) > (_ALWAYS_KEPT if used > self._room else _MOST_KEPT):
-                gone.append(entries.popitem(last=False)[1])
-                used -= gone[-1].nbytes
+            if used > self._room or len(entries) > _MOST_KEPT:
+                for old in list(entries)[:-_ALWAYS_KEPT]:
+                    if len(entries) > _MOST_KEPT or (used > self._room and entries[old].nbytes):
+                        gone.append(entries.pop(old))
+                        used -= gone[-1].nbytes
         return entry
 
 
