@@ -156,8 +156,8 @@ def serialize(
 def pickled_type(value: object) -> bytes:
     kind = type(value)
     try:
-        is_named = is_found_by_name(kind) and not travels_by_value(kind.__module__)
-        data = pickle.dumps(kind, PROTOCOL) if is_named else dumps(kind)
+        is_common = kind.__module__ in ("builtins", "numpy") and is_found_by_name(kind)
+        data = pickle.dumps(kind, PROTOCOL) if is_common else dumps(kind)
     except Exception:
         return b""
     return data if len(data) <= INLINE_LIMIT else b""

@@ -5,11 +5,25 @@ process holds many, survivors are frozen at intervals, and thawed when the tasks
 Reference counting frees frozen objects as ever; only cycles among them wait for the thaw.
 """
 
+import contextlib
 import gc
+from collections.abc import Iterator
 
 _MANY_TASKS = 50_000
 _FEW_TASKS = 10_000
 _FREEZE_EVERY = 20_000
+
+
+@contextlib.contextmanager
+def collections_paused() -> Iterator[None]:
+    """While many objects are built that all stay alive, and that it would visit again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class GcFreezer:

@@ -101,6 +101,8 @@ class _Pickler(ClientPickler):
 
     def reducer_override(self, obj: Any) -> Any:
         sharing = self._sharing
+        if type(obj).__module__ == "dask._task_spec":  # Most of a graph, and nothing special.
+            return NotImplemented
         if known := sharing.small_definitions.get(id(obj)):
             return NotImplemented if known[1] else super().reducer_override(obj)
         if isinstance(obj, (FunctionType, type)):

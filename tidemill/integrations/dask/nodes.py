@@ -1,6 +1,8 @@
 """What a worker does with a step of a dask graph."""
 
 import contextlib
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -34,7 +36,8 @@ def run_step(
         if type(each) is _NoSuchPiece:
             raise each.error
     for key, node in nodes:
-        values = {**values, key: node(values)} if _is_an_alias(node) else {key: node(values)}
+        is_an_alias = type(node).__name__ == "Alias"
+        values = {**(values if is_an_alias else {}), key: _call(node, values)}
     value = next(reversed(values.values()))
     if selections:
         pieces = (_select(value, *each) for each in selections)
@@ -42,8 +45,27 @@ def run_step(
     return _portable(value) if has_partitions else value
 
 
-def _is_an_alias(node: "GraphNode") -> bool:
-    return type(node).__name__ == "Alias"
+def _call(node: Any, values: dict[Any, Any]) -> Any:
+    if getattr(node, "func", None) is sys.modules["dask._task_spec"]._execute_subgraph:
+        node.func = _run_fused  # The node is this task's own copy.
+    return node(values)
+
+
+def _run_fused(nodes: dict[Any, "GraphNode"], last: Any, names: Sequence[Any], *given: Any) -> Any:
+    """dask would order these few nodes like a whole graph, which takes longer than many tasks."""
+    values, stack = dict(zip(names, given, strict=True)), [last]
+    readers = Counter(key for node in nodes.values() for key in node.dependencies)
+    while last not in values:
+        node = nodes[stack[-1]]
+        if lacking := [key for key in node.dependencies if key not in values]:
+            stack.append(lacking[0])
+            continue
+        values[stack.pop()] = _call(node, values)
+        for key in node.dependencies:
+            readers[key] -= 1
+            if not readers[key]:
+                del values[key]
+    return values[last]
 
 
 def _select(value: Any, getter: Callable[[Any, Any], Any], index: Any) -> Any:

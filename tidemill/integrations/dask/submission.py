@@ -24,6 +24,7 @@ from tidemill.integrations.dask.nodes import run_step
 from tidemill.integrations.dask.steps import Plan, SplitOf, Step, end_of_aliases, plan_steps
 from tidemill.model.keys import Key, check_key
 from tidemill.protocol.messages import UNKNOWN, Lineage
+from tidemill.runtime.collector import collections_paused
 
 # Each task is this much less urgent than the one before it, in its graph or an earlier one.
 _PRIORITY_STEP = 2.0**-32
@@ -85,11 +86,13 @@ class _Submission:
         shuffles.check_none_is_left(nodes)
         names = self._names_of_outputs(nodes)
         annotated = nodes if self._is_by_key else self._graph.annotations
-        plan = plan_steps(nodes, self._keys, annotated)
-        inputs = {key: plan.inputs_of(step) for key, step in plan.steps.items()}
+        with collections_paused():
+            plan = plan_steps(nodes, self._keys, annotated)
+            inputs = {key: plan.inputs_of(step) for key, step in plan.steps.items()}
+            in_order = list(_in_order(plan, inputs))
         wanted = [plan.origins.get(key, key) for key in self._keys]
         uses = Counter(itertools.chain(wanted, *inputs.values()))
-        for turn, key in enumerate(_in_order(plan, inputs), _turns.take(len(inputs))):
+        for turn, key in enumerate(in_order, _turns.take(len(inputs))):
             futures[key] = self._submit(plan, key, names.get(key), -turn * _PRIORITY_STEP)
             for each in inputs[key]:
                 uses[each] -= 1
