@@ -6,6 +6,7 @@ import mmap
 import operator
 import os
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -15,11 +16,12 @@ from tests.support import wait_until
 from tests.tasks import identity
 from tidemill import Client, wait
 from tidemill.client.fingerprint.fingerprint import fingerprint
+from tidemill.protocol.storage import blobs, store
 
 WORDS = {f"word{n}": n for n in range(20_000)}
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True, frozen=True)
 class Job:
     number: int
     table: object
@@ -51,7 +53,8 @@ def test_an_argument_of_many_calls_is_stored_once_wherever_it_sits(table):
     ways = [
         lambda word: client.submit(size_of_table, word, table),
         lambda word: client.submit(size_of_table, word, table=table, pure=False),
-        lambda word: client.submit(size_of_table, (word, table)),
+        lambda word: client.submit(size_of_table, (*WORDS.keys() & {word}, *[[]] * 50, table)),
+        lambda word: client.submit(size_of_table, types.SimpleNamespace(word=word, table=table)),
         lambda word: client.submit(size_of_table, Job(word, table)),
         lambda word: client.submit(size_of_table, functools.partial(max, table, word)),
     ]
@@ -60,9 +63,21 @@ def test_an_argument_of_many_calls_is_stored_once_wherever_it_sits(table):
         futures += [way(word) for way in ways for word in list(WORDS)[:3]]
         assert 100_000 < once == stored(client)
         client.cluster.scale(1)
-        assert client.gather(futures) == [len(table)] * 16
+        assert client.gather(futures) == [len(table)] * 19
         del futures
         wait_until(lambda: not stored(client))
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda a, n: functools.partial(operator.getitem, a, n), lambda a, n: lambda: a[n]]
+)
+def test_so_is_the_data_of_functions_that_differ_from_call_to_call(wrap):
+    table = np.arange(100_000)
+    with Client(n_workers=0, processes=False, dashboard_address=None) as client:
+        futures = [client.submit(wrap(table, n)) for n in range(20)]
+        assert stored(client) < 2.1 * table.nbytes
+        client.cluster.scale(1)
+        assert client.gather(futures) == list(range(20))
 
 
 def test_large_arguments_keep_their_sharing_and_equal_ones_stay_apart(client):
@@ -180,6 +195,17 @@ def test_a_result_that_something_else_refers_to_is_not_handed_on(client, wrap):
         return wrap(worker.constant)
 
     assert not np.any(run_chain(client, step, np.zeros((2, 50_000)), 30))
+
+
+def test_a_store_over_its_budget_writes_values_out_and_they_can_still_be_read(monkeypatch):
+    written = []
+    monkeypatch.setattr(store, "write_out", lambda path: written.append(blobs.write_out(path)))
+    with Client(
+        n_workers=1, processes=False, memory_limit="10MB", dashboard_address=None
+    ) as client:
+        blocks = client.map(np.full, [125_000] * 10, range(10))
+        wait_until(lambda: len(written) == 6)  # Four fit in half of the limit.
+        assert client.gather(client.map(np.mean, blocks)) == list(range(10))
 
 
 def test_a_loop_that_is_fed_large_inputs_keeps_few_of_them():

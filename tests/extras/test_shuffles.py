@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import until
-from tests.tasks import note, notes
+from tests.tasks import held, note, notes
 from tidemill import Client, Scheduler, Worker
 from tidemill.integrations.dask.graphs import materialize
 from tidemill.integrations.dask.rechunking import plan_rechunk
@@ -62,7 +62,7 @@ def test_a_shuffle_keeps_every_row_and_its_types_and_brings_equal_keys_together(
     parts = client.gather(client.compute(shuffled.to_delayed()))
     assert sum(part.key.nunique() for part in parts) == table.key.nunique()
     pd.testing.assert_frame_equal(pd.concat(parts).sort_index(), table)
-    assert len(steps_of(shuffled)) < 6 * max(before, after)
+    assert len(steps_of(shuffled)) < 8 * max(before, after)
 
 
 def test_sorts_joins_and_bags_go_through_it_too(client):
@@ -114,6 +114,17 @@ def test_sliding_windows_are_not_all_taken_at_once(client):
     assert (splits(range(0, 1000, 100)), splits(range(0, 900, 10))) == (1, 0)
 
 
+def test_two_computations_share_the_blocks_that_both_take_apart(client, gate):
+    def noise(block):
+        held(gate)
+        return np.random.default_rng().random(block.shape)
+
+    array = da.zeros((400, 400), chunks=(100, 400)).map_blocks(noise, meta=np.empty((0, 0)))
+    versions = [each.persist() for each in (array.rechunk((400, 100)), array.rechunk(50), array)]
+    gate.touch()
+    assert len({each.compute().tobytes() for each in versions}) == 1
+
+
 class NotedWhenLoaded:
     def __init__(self, log):
         self.log = log
@@ -123,17 +134,25 @@ class NotedWhenLoaded:
 
 
 @pytest.mark.parametrize("size", [10, 100_000])
-def test_a_reader_loads_only_its_own_piece_and_an_absent_one_fails_only_its_readers(
-    client, tmp_path, size
-):
+def test_a_reader_of_one_of_several_outputs_loads_only_that(client, tmp_path, size):
     def make(log):
-        return {"a": bytes(size), "b": bytes(2 * size), "c": NotedWhenLoaded(log)}
+        return *(bytes(size + n) for n in range(9)), NotedWhenLoaded(log)
 
-    outputs = dask.delayed(make)(tmp_path / "log")
-    one, other, absent = client.compute([dask.delayed(len)(outputs[name]) for name in "abz"])
-    assert (one.result(), other.result()) == (size, 2 * size)
-    assert isinstance(absent.exception(), KeyError)
+    *wanted, _ = dask.delayed(make, nout=10)(tmp_path / "log")
+    assert dask.compute(*map(dask.delayed(len), wanted)) == tuple(range(size, size + 9))
     assert len(notes(tmp_path / "log")) == 1
+
+
+def test_items_that_are_absent_or_take_work_to_get_are_tasks_like_any_other(client, tmp_path):
+    class Reader:
+        def __getitem__(self, name):
+            note(tmp_path / name, "tried")
+            return 1 // (len(notes(tmp_path / name)) - 1)
+
+    table, reader = dask.delayed(dict)(a=1, b=2), dask.delayed(Reader)()
+    one, two, absent = client.compute([table[name] for name in "abz"])
+    assert (one.result(), two.result(), type(absent.exception())) == (1, 2, KeyError)
+    assert client.compute([reader[name] for name in "abc"], retries=1, sync=True) == [1, 1, 1]
 
 
 @pytest.mark.parametrize("fate", ["stays", "retires", "is lost"])

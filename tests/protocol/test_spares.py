@@ -65,7 +65,7 @@ def test_spare_files_stay_within_their_limit_and_soon_go(store, monkeypatch):
         put(store, name, 1)
     store.delete("abcdef")
     store.spares.expire()
-    assert len(os.listdir(os.path.join(store.folder, "spare"))) == 3
+    assert len(os.listdir(os.path.join(store.folder, ".spare"))) == 3
     monkeypatch.setattr(spares, "_KEPT_SECONDS", 0)
     store.spares.expire()
     assert not os.listdir(store.folder)

@@ -3,13 +3,15 @@
 import functools
 import itertools
 import pickle
-from collections import Counter
-from collections.abc import Callable, Iterable
-from types import FunctionType, MethodType, ModuleType
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from xxhash import xxh3_128
 
+from tidemill.client.fingerprint.bytecode import captured
 from tidemill.client.fingerprint.fingerprint import ATOMS
 from tidemill.client.future import Future
 from tidemill.client.submission.packing import Packed, pack, packing
@@ -19,8 +21,8 @@ from tidemill.protocol.messages import INLINE_LIMIT
 from tidemill.protocol.pickling import PROTOCOL, Collector, Pieces, dumps
 
 # How far a call is searched for its large objects.
-_MOST_CHILDREN = 32
-_MOST_OPENED = 32
+_MOST_LOOKS = 256
+_MOST_LARGE = 16
 _LARGEST_LEFT_IN = 1024  # A large object's pickle is short if an earlier one holds most of it.
 
 
@@ -96,22 +98,27 @@ def digest_of(pieces: Pieces) -> str:
 
 def _large_objects(arguments: Any, pickler: Callable[..., Any]) -> list[Any]:
     """The smallest objects in it that are large, as far as a short search finds them."""
-    found, seen, pending = [], {id(arguments)}, [arguments]
-    for opened, value in enumerate(pending):  # It grows.
-        children = _children_of(value) if opened < _MOST_OPENED else ()
-        large = [each for each in children if _is_large(each, pickler)]
-        if not large and value is not arguments:
-            found.append(value)
-        for each in large:
-            if id(each) not in seen:
-                seen.add(id(each))
-                pending.append(each)
+    found, seen, pending, looks = [], {id(arguments)}, [arguments], _MOST_LOOKS
+    for value in pending:  # It grows.
+        children = [each for each in _children_of(value) if _may_be_large(each)]
+        looks -= len(children)
+        children = children if looks >= 0 and len(seen) < _MOST_LARGE else []
+        are_large = (each for each in children if _is_large(each, pickler))
+        large = list(itertools.islice(are_large, _MOST_LARGE))
+        if not large or len(large) == _MOST_LARGE:
+            found += [value] if value is not arguments else []
+            continue
+        fresh = {id(each): each for each in large if id(each) not in seen}
+        pending += fresh.values()
+        seen.update(fresh)
     return found
 
 
+def _may_be_large(value: Any) -> bool:
+    return type(value) not in ATOMS or sys.getsizeof(value) > INLINE_LIMIT // 4
+
+
 def _is_large(value: Any, pickler: Callable[..., Any]) -> bool:
-    if type(value) in ATOMS and type(value) not in (str, bytes):
-        return False
     try:
         packing(_pickle_if_small, value, pickler, resolving=True)
     except _TooLarge:
@@ -119,25 +126,34 @@ def _is_large(value: Any, pickler: Callable[..., Any]) -> bool:
     return False
 
 
-def _children_of(value: Any) -> list[Any]:
+def _children_of(value: Any) -> Collection[Any]:
     """Objects that its pickle is sure to hold, unless there are many."""
     kind = type(value)
-    children: Iterable[Any] = ()
-    if kind is tuple or kind is list:
+    children: Collection[Any] = ()
+    if kind in (tuple, list, deque):
         children = value
-    elif kind is dict:
+    elif kind in (dict, OrderedDict, defaultdict):
         children = value.values()
     elif kind is functools.partial or _is_a_task_of_dask(kind):
         keywords = value.keywords if kind is functools.partial else value.kwargs
         children = (value.func, *value.args, *keywords.values())
+    elif kind is FunctionType:  # It is large, so it travels by value.
+        children = (*captured(value).values(), *(value.__defaults__ or ()))
     elif kind is MethodType:
         children = (value.__self__,)
     elif kind.__name__ == "DataNode" and kind.__module__.startswith("dask."):
         children = (value.value,)
-    elif _pickles_its_attributes(kind):
-        children = value if isinstance(value, tuple) else getattr(value, "__dict__", {}).values()
-    few = list(itertools.islice(children, _MOST_CHILDREN + 1))
-    return few if len(few) <= _MOST_CHILDREN else []
+    elif kind is SimpleNamespace or _pickles_its_attributes(kind):
+        children = _attributes_of(value)
+    return children if len(children) <= _MOST_LOOKS else ()
+
+
+def _attributes_of(value: Any) -> Collection[Any]:
+    if isinstance(value, tuple):
+        return value
+    state: Any = object.__getstate__(value)
+    in_dict, in_slots = state if type(state) is tuple else (state, None)
+    return [*(in_dict or {}).values(), *(in_slots or {}).values()]
 
 
 def _is_a_task_of_dask(kind: type) -> bool:
@@ -145,6 +161,6 @@ def _is_a_task_of_dask(kind: type) -> bool:
 
 
 def _pickles_its_attributes(kind: type) -> bool:
-    hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
-    is_a_definition = issubclass(kind, (type, FunctionType, ModuleType))
-    return not is_a_definition and all(getattr(kind, h) is getattr(object, h) for h in hooks)
+    hooks = [getattr(kind, name) for name in ("__reduce_ex__", "__reduce__", "__getstate__")]
+    homes = {getattr(hook, "__objclass__", None) or hook.__module__ for hook in hooks}
+    return homes <= {object, "dataclasses"} and not issubclass(kind, (type, ModuleType))

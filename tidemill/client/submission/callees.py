@@ -60,8 +60,9 @@ class Callees:
         self._store = store
         self._known: dict[bytes, Callee] = {}
         self._large: Callee | None = None  # Only the latest, since it holds on to its data.
+        self._last_bulky = ("", b"")  # Its name and digest.
 
-    def get(self, function: Any) -> tuple[Callee, Fingerprint]:
+    def get(self, function: Any, *, for_one_call: bool = False) -> tuple[Callee, Fingerprint]:
         try:
             fingerprint = fingerprint_callable(function)
         except Exception:  # Then no two submissions count as the same; pickling will say more.
@@ -73,12 +74,12 @@ class Callees:
         large = self._large
         if large and large.header.digest == fingerprint.digest and _is_usable(large.stored):
             return large, fingerprint
-        return self._prepare(function, fingerprint), fingerprint
+        return self._prepare(function, fingerprint, for_one_call), fingerprint
 
     def clear(self) -> None:
         self._known, self._large = {}, None
 
-    def _prepare(self, function: Any, fingerprint: Fingerprint) -> Callee:
+    def _prepare(self, function: Any, fingerprint: Fingerprint, for_one_call: bool) -> Callee:
         callee = Callee(function, fingerprint.digest)
         try:
             packed = pack(function, _LARGEST_INLINE)
@@ -92,6 +93,13 @@ class Callees:
             callee.is_sent_with_each_call = True
             return callee
         callee.is_bulky = isinstance(pickled, Pieces) or len(pickled) > INLINE_LIMIT
+        if callee.is_bulky:
+            (name, digest), self._last_bulky = self._last_bulky, (callee.name, fingerprint.digest)
+            is_a_variation = name == callee.name and digest != fingerprint.digest
+            if for_one_call and is_a_variation and not callee.carried:
+                # A partial or closure in a loop. Among the arguments, its data is stored once.
+                callee.is_sent_with_each_call = True
+                return callee
         if isinstance(pickled, Pieces):
             callee.stored = self._store(f"function-{fingerprint.digest.hex()}", packed)
             pickled, self._large = dumps(operator.call), None if callee.carried else callee

@@ -86,7 +86,9 @@ class Submitter:
         kind: str = "",
     ) -> Future:
         """``kind`` takes the place of the function's name, in keys and for learning durations."""
-        calls = Calls(function, self.callees.get(function), kwargs, pure, options)
+        calls = Calls(
+            function, self.callees.get(function, for_one_call=True), kwargs, pure, options
+        )
         header, prefix = calls.callee.header, kind or calls.callee.name
         if key is not None:
             key = check_key(key)

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tidemill.integrations.dask import netcdf
 from tidemill.model.extras import require
@@ -22,25 +22,16 @@ Nodes: TypeAlias = Sequence[tuple[Any, "GraphNode"]]
 Selections: TypeAlias = Sequence[tuple[Callable[[Any, Any], Any], Any]]
 
 
-class _NoSuchPiece(NamedTuple):
-    """Only the tasks that read this piece fail, as they would if it had a task of its own."""
-
-    error: Exception
-
-
 def run_step(
     nodes: Nodes, values: dict[Any, Any], selections: Selections, has_partitions: bool
 ) -> Any:
     """A bag's partitions may be generators, but every result has to travel."""
-    for each in values.values():
-        if type(each) is _NoSuchPiece:
-            raise each.error
     for key, node in nodes:
         is_an_alias = type(node).__name__ == "Alias"
         values = {**(values if is_an_alias else {}), key: _call(node, values)}
     value = next(reversed(values.values()))
     if selections:
-        pieces = (_select(value, *each) for each in selections)
+        pieces = (getter(value, index) for getter, index in selections)
         return Parts(map(_portable, pieces) if has_partitions else pieces)
     return _portable(value) if has_partitions else value
 
@@ -68,11 +59,20 @@ def _run_fused(nodes: dict[Any, "GraphNode"], last: Any, names: Sequence[Any], *
     return values[last]
 
 
-def _select(value: Any, getter: Callable[[Any, Any], Any], index: Any) -> Any:
-    try:
-        return getter(value, index)
-    except Exception as error:
-        return _NoSuchPiece(error)
+def item_if_plain(value: Any, label: Any) -> tuple[Any] | None:
+    if isinstance(value, tuple) and type(value).__getitem__ is tuple.__getitem__:
+        value = tuple(value)  # A named one.
+    with contextlib.suppress(LookupError, TypeError):
+        return (value[label],) if type(value) in (tuple, list, dict) else None
+    return None
+
+
+def whole_unless_plain(value: Any, labels: Sequence[Any]) -> Any:
+    return None if all(item_if_plain(value, label) for label in labels) else value
+
+
+def item_of(whole: Any, piece: tuple[Any] | None, label: Any) -> Any:
+    return whole[label] if piece is None else piece[0]
 
 
 def _portable(value: Any) -> Any:

@@ -9,11 +9,19 @@ import operator
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 
+from tidemill.integrations.dask.nodes import item_if_plain, item_of, whole_unless_plain
+
+_Selection: TypeAlias = tuple[Any, Callable[..., Any], Any]  # Its key, its getter and its index.
+
+_MANY_OUTPUTS = 3
 _LABELS = (int, str, bytes, float)
+# dask's functions that only put pieces together or sort rows into pieces. Another graph may share
+# a user's node by its key, which matters if that is slow or random, so only these are ever fused.
+_PLUMBING = ("_concat", "concatenate_shaped", "_shuffle_group", "shuffle_group_2")
 
 
 @dataclass(eq=False, slots=True)
@@ -55,17 +63,17 @@ def plan_steps(
         if key not in origins
     }
     plan = Plan(steps, origins)
-    if splits := _splits(plan, kept):
+    if splits := _splits(plan, kept, annotated):
         pieces = {key: (name, n) for name, step in splits.items() for key, n in step.pieces.items()}
         for key in pieces:
-            del steps[key]
+            steps.pop(key, None)
         for alias, target in list(origins.items()):
             if target in pieces:
                 name, number = pieces[target]
                 origins[alias], splits[name].pieces[alias] = name, number
         origins.update((key, name) for key, (name, _) in pieces.items())
         steps.update(splits)
-        _fuse_around_splits(plan, kept, annotated)
+        _fuse_plumbing(plan, kept, annotated)
     return plan
 
 
@@ -77,26 +85,57 @@ def end_of_aliases(nodes: Mapping[Any, GraphNode], key: Any) -> Any:
     raise RuntimeError(f"The graph has a cycle of aliases, through {key!r}.")
 
 
-def _splits(plan: Plan, kept: Collection[Any]) -> dict[Any, Step]:
+def _splits(plan: Plan, kept: Collection[Any], annotated: Collection[Any]) -> dict[Any, Step]:
     getters = (operator.getitem, getattr(sys.modules.get("dask.array.chunk"), "getitem", None))
-    found: dict[Any, list[tuple[Any, Any, Any]]] = {}
+    of_blocks: dict[Any, list[_Selection]] = {}
+    of_others: dict[Any, list[_Selection]] = {}
     for key, step in plan.steps.items():
         node = step.nodes[0][1]
         if type(node) is not Task or not (node.func is getters[0] or node.func is getters[1]):
             continue
-        if key not in kept and (index := _index_in(node)) is not None:
-            source = step.reads[0]
-            found.setdefault(plan.origins.get(source, source), []).append((key, node.func, index))
-    splits = {}
-    for source, members in found.items():
+        if key not in annotated and (index := _index_in(node)) is not None:
+            [read] = step.reads
+            if type(key) is tuple and type(read) is tuple and key not in kept:
+                of_blocks.setdefault(plan.origins.get(read, read), []).append(
+                    (key, node.func, index)
+                )
+            elif type(key) is str and type(index) in _LABELS and node.func is operator.getitem:
+                of_others.setdefault(plan.origins.get(read, read), []).append(
+                    (key, node.func, index)
+                )
+    splits = {
+        SplitOf(source): _split_of_outputs(plan, source, members)
+        for source, members in of_others.items()
+        if len(members) >= _MANY_OUTPUTS and source not in of_blocks
+    }
+    for source, members in of_blocks.items():
         if len(members) > 1 and _overlap_little([index for *_, index in members]):
-            split = splits[SplitOf(source)] = Step([], [source])
-            numbers: dict[str, int] = {}
-            for key, getter, index in members:
-                split.pieces[key] = numbers.setdefault(repr(index), len(numbers))
-                if len(numbers) > len(split.selections):
-                    split.selections.append((getter, index))
+            splits[SplitOf(source)] = _split_of_block(source, members)
     return splits
+
+
+def _split_of_block(source: Any, members: list[_Selection]) -> Step:
+    split, numbers = Step([], [source]), dict[str, int]()
+    for key, getter, index in members:
+        split.pieces[key] = numbers.setdefault(repr(index), len(numbers))
+        if len(numbers) > len(split.selections):
+            split.selections.append((getter, index))
+    return split
+
+
+def _split_of_outputs(plan: Plan, source: Any, members: list[_Selection]) -> Step:
+    """For ``delayed``, whose value may do real work in its ``__getitem__``.
+
+    So each item stays a task. It reads only its own piece if the value is a plain container.
+    """
+    whole = f"{members[0][0]}-whole"
+    split = Step([], [source], {whole: 0}, [(whole_unless_plain, [each[2] for each in members])])
+    for key, _, label in members:
+        split.pieces[piece := f"{key}-piece"] = len(split.selections)
+        split.selections.append((item_if_plain, label))
+        node = Task(key, item_of, TaskRef(whole), TaskRef(piece), label)
+        plan.steps[key] = Step([(key, node)], [whole, piece])
+    return split
 
 
 def _index_in(node: Task) -> Any:
@@ -134,52 +173,25 @@ def _placed(bound: Any, default: int) -> int:
     return default if bound is None else int(bound) + (sys.maxsize if bound < 0 else 0)
 
 
-def _fuse_around_splits(plan: Plan, kept: Collection[Any], annotated: Collection[Any]) -> None:
-    """A block that is put together and then taken apart again need not be stored in between."""
+def _fuse_plumbing(plan: Plan, kept: Collection[Any], annotated: Collection[Any]) -> None:
+    """A block that is put together only to be used or taken apart need not be stored."""
     readers: dict[Any, list[Any]] = {}
-    only_inputs: dict[Any, Any] = {}
-    gatherers = []
     for key, step in plan.steps.items():
-        inputs = plan.inputs_of(step)
-        for each in inputs:
+        for each in plan.inputs_of(step):
             readers.setdefault(each, []).append(key)
-        if len(inputs) == 1:
-            only_inputs[key] = inputs[0]
-        if SplitOf in map(type, inputs):
-            gatherers.append(key)
-
-    def is_a_link(earlier: Any) -> bool:
-        """Whether a step can become the start of its only reader."""
-        if earlier not in plan.steps or len(readers.get(earlier, ())) != 1:
-            return False
-        (later,) = readers[earlier]
-        if later not in only_inputs or later in annotated or earlier in kept:
-            return False
-        return _is_a_block(earlier, plan) and (type(later) is SplitOf or _is_a_block(later, plan))
-
-    def fuse(earlier: Any) -> Any:
-        (later,) = readers.pop(earlier)
-        first, second = plan.steps.pop(earlier), plan.steps[later]
-        aliases = [(key, Alias(key, earlier)) for key in second.reads if key != earlier]
-        second.nodes, second.reads = [*first.nodes, *aliases, *second.nodes], first.reads
-        del only_inputs[later]
-        if earlier in only_inputs:
-            only_inputs[later] = only_inputs.pop(earlier)
-            if len(readers[only_inputs[later]]) == 1:
-                readers[only_inputs[later]] = [later]
-        return later
-
-    for key in [key for key in plan.steps if type(key) is SplitOf]:
-        while key in only_inputs and is_a_link(only_inputs[key]):
-            fuse(only_inputs[key])
-    for key in gatherers:
-        while is_a_link(key):
-            key = fuse(key)
+    for later in list(plan.steps):
+        second = plan.steps.get(later)
+        while second and later not in annotated and len(inputs := plan.inputs_of(second)) == 1:
+            [earlier] = inputs
+            first = plan.steps.get(earlier)
+            if not first or earlier in kept or len(readers[earlier]) > 1 or not _is_plumbing(first):
+                break
+            aliases = [(key, Alias(key, earlier)) for key in second.reads if key != earlier]
+            second.nodes, second.reads = [*first.nodes, *aliases, *second.nodes], first.reads
+            del plan.steps[earlier]
 
 
-def _is_a_block(key: Any, plan: Plan) -> bool:
-    """dask fuses only those of collections, and leaves each delayed call a task of its own."""
-    nodes = plan.steps[key].nodes
-    return type(key) is tuple and all(
-        isinstance(n, (Task, Alias)) and not n.block_fusion for _, n in nodes
-    )
+def _is_plumbing(step: Step) -> bool:
+    function = getattr(step.nodes[-1][1], "func", None) if step.nodes else None
+    is_dasks = str(getattr(function, "__module__", "")).startswith("dask.")
+    return is_dasks and not step.pieces and getattr(function, "__name__", "") in _PLUMBING

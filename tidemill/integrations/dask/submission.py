@@ -211,7 +211,7 @@ def _in_order(plan: Plan, inputs: Mapping[Any, list[Any]]) -> Iterator[Any]:
 def _kind_of(key: Any, step: Step) -> str:
     if not step.pieces:
         return kind_of_node(key)
-    return f"{kind_of_node(step.nodes[0][0] if step.nodes else step.reads[0])}-split"
+    return f"{kind_of_node(step.nodes[-1][0] if step.nodes else step.reads[0])}-split"
 
 
 def _label(key: Any, step: Step) -> Any:

@@ -106,7 +106,7 @@ class Fetcher:
         self._store.delete([name])
 
     def _order(self, order: _Order) -> _Delivery:
-        name = f"p{next(self._numbers)}"
+        name = f"p{next(self._numbers):012}"
         return name, self._background.spawn(self._receive(name, *order))
 
     async def _receive(

@@ -12,7 +12,7 @@ import stat
 import time
 from collections import deque
 
-_FOLDER = "spare"
+_FOLDER = ".spare"
 _SMALLEST = 2**17  # For less, claiming costs as much as it saves.
 _MOST = 64
 _KEPT_SECONDS = 1.0
