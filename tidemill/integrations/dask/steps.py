@@ -95,14 +95,11 @@ def _splits(plan: Plan, kept: Collection[Any], annotated: Collection[Any]) -> di
             continue
         if key not in annotated and (index := _index_in(node)) is not None:
             [read] = step.reads
+            source, selection = plan.origins.get(read, read), (key, node.func, index)
             if type(key) is tuple and type(read) is tuple and key not in kept:
-                of_blocks.setdefault(plan.origins.get(read, read), []).append(
-                    (key, node.func, index)
-                )
+                of_blocks.setdefault(source, []).append(selection)
             elif type(key) is str and type(index) in _LABELS and node.func is operator.getitem:
-                of_others.setdefault(plan.origins.get(read, read), []).append(
-                    (key, node.func, index)
-                )
+                of_others.setdefault(source, []).append(selection)
     splits = {
         SplitOf(source): _split_of_outputs(plan, source, members)
         for source, members in of_others.items()
