@@ -10,7 +10,7 @@ from tidemill import Client, LocalCluster, Scheduler, Status, get_client, get_wo
 
 def test_the_public_names_all_exist():
     assert all(getattr(tidemill, name) for name in tidemill.__all__)
-    assert set(tidemill.__all__) == {*tidemill._HOMES, "config"}
+    assert {*tidemill.__all__, "print"} == {*tidemill._HOMES, "config"}
 
 
 def test_run_works_beside_running_tasks(client, gate):
@@ -115,7 +115,9 @@ def test_an_address_where_nothing_listens():
 
 
 def test_options_that_would_matter_are_refused():
-    with pytest.raises(NotImplementedError, match="security"):
+    with pytest.raises(NotImplementedError, match="serializers"):
+        Client(serializers=["dask"])
+    with pytest.raises(TypeError, match="security must be"):
         Client(security=object())
     with pytest.raises(ValueError, match="n_workers"):
         Client("127.0.0.1:1", n_workers=2)

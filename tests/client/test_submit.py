@@ -57,7 +57,7 @@ def test_a_key_that_was_released_can_name_new_work(client):
 
 
 def test_other_keywords_belong_to_the_function(client):
-    keywords = {"actor": 1, "fifo_timeout": 2, "func": 3, "batch_size": 4, "cores": 5}
+    keywords = {"actor": 1, "func": 3, "batch_size": 4, "cores": 5}
     assert client.submit(dict, **keywords).result() == keywords
     assert client.gather(client.map(dict, [{}], batch_size=1, timeout=2)) == [{"timeout": 2}]
 

@@ -16,7 +16,7 @@ from tidemill.client.executor import ClientExecutor
 from tidemill.client.submission.deadlines import Deadline
 from tidemill.worker.task.context import WorkerContext
 
-MODULES = ["tidemill", "tidemill.config", "tidemill.geo", "tidemill.testing"]
+MODULES = ["tidemill", "tidemill.compat", "tidemill.config", "tidemill.geo", "tidemill.testing"]
 INTEGRATIONS = [f"tidemill.integrations.{name}" for name in ("dask", "joblib", "parsl")]
 # Users never name these, but are handed them.
 RETURNED = [ClientExecutor, Deadline, WorkerContext]
@@ -136,7 +136,7 @@ def test_an_example_that_is_wrong_is_reported(tmp_path):
 
 
 def test_everything_public_has_a_docstring_with_its_parameters():
-    assert {"tidemill.Client.run", "tidemill.Future.status", "tidemill.config.get"} <= set(PUBLIC)
+    assert {"tidemill.Client.run", "tidemill.Client.status", "tidemill.config.get"} <= set(PUBLIC)
     assert gaps(PUBLIC) == []
 
 

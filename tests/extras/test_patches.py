@@ -1,11 +1,11 @@
 import pytest
 
-from tests.runtime.test_patches import TARGETS
+from tests.runtime.test_patches import OPTIONAL, TARGETS
 from tests.support import run_python
 from tidemill.runtime.patches import Patch
 
 
-@pytest.mark.parametrize("target", [t for t in TARGETS if t.startswith(("dask", "xarray"))])
+@pytest.mark.parametrize("target", [t for t in TARGETS if t.startswith(OPTIONAL)])
 def test_the_target_exists(target):
     Patch(target)
 

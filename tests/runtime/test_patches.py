@@ -12,7 +12,7 @@ from tidemill.runtime.imports import when_imported
 from tidemill.runtime.patches import PATCHES, MissingPatchTarget, Patch
 
 TARGETS = [target for targets in PATCHES for target in targets]
-OPTIONAL = ("dask", "xarray")  # Their targets are tested with the extras.
+OPTIONAL = ("dask", "distributed", "xarray")  # Their targets are tested with the extras.
 
 
 @pytest.mark.parametrize("target", [each for each in TARGETS if not each.startswith(OPTIONAL)])

@@ -36,9 +36,9 @@ def describe_size(found: Diagnosis, now: float) -> list[str]:
         case Trend.KEEPING_RESULTS:
             return [
                 f"Keeping {counted(found.kept, 'idle worker')} to hold results that have nowhere "
-                "else to go.",
-                "Release their futures. If they can be pickled, you can also raise the setting "
-                "scheduler.spill-quota.",
+                "else to go, or actors.",
+                "Release their futures. If the results can be pickled, you can also raise the "
+                "setting scheduler.spill-quota.",
             ]
 
 

@@ -10,8 +10,10 @@ from typing import Any
 
 from tidemill.client.connection import Connection
 from tidemill.client.hints import T
+from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.session import Session
 from tidemill.client.session.waiting import Waiter
+from tidemill.client.submission.submitter import Submitter
 from tidemill.cluster.base import Cluster
 from tidemill.config.units import Duration
 from tidemill.protocol.connections.questions import (
@@ -21,8 +23,10 @@ from tidemill.runtime.service import Service
 
 
 class ClientBase(Service):
+    _callbacks: Callbacks
     _connection: Connection
     _session: Session
+    _submitter: Submitter
 
     @property
     def _cluster(self) -> Cluster | None:

@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import contextlib
 import functools
+import importlib
 import os
+import uuid
 from collections.abc import (
     Callable,
     Coroutine,
@@ -19,35 +22,52 @@ from collections.abc import (
     Sequence,
     ValuesView,
 )
+from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypeVar, Unpack, overload
 
 from tidemill.client import libraries
 from tidemill.client.connection import Connection
 from tidemill.client.dask_methods import DaskMethods
+from tidemill.client.data_methods import DataMethods
 from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.future import Future
 from tidemill.client.futures import gathering
 from tidemill.client.futures.nesting import futures_in
 from tidemill.client.hints import Async, Blocking, Form, ScatterOptions, T, TaskOptions, Workers
+from tidemill.client.plugin_methods import PluginMethods
+from tidemill.client.scheduler_methods import SchedulerMethods
 from tidemill.client.session.callbacks import Callbacks
+from tidemill.client.session.states import LOCK
+from tidemill.client.sharing_methods import SharingMethods
 from tidemill.client.submission import commands
 from tidemill.client.submission.deadlines import Deadline
-from tidemill.client.submission.options import named_options, task_options, worker_names
+from tidemill.client.submission.keywords import LATER_KEYWORDS, take_later_keywords
+from tidemill.client.submission.options import (
+    annotated_options,
+    named_options,
+    task_options,
+    worker_names,
+)
 from tidemill.client.submission.submitter import Submitter
 from tidemill.client.worker_methods import WorkerMethods
+from tidemill.cluster.options.keywords import UNSET
 from tidemill.cluster.spec import SpecCluster
+from tidemill.cluster.views import in_binary_units
 from tidemill.config.units import Duration
+from tidemill.model import absent
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.commands import CommandResult
-from tidemill.model.keys import Key
+from tidemill.model.keys import Key, name_of
 from tidemill.protocol.connections.client import InWorker
 from tidemill.protocol.connections.questions import (
     AwaitCopies,
     Retry,
 )
+from tidemill.runtime import stand_in
 from tidemill.runtime.loops import running_loop
 from tidemill.runtime.service import Service
+from tidemill.scheduler.reporting.reports import totals
 from tidemill.worker.task.context import current
 
 if TYPE_CHECKING:
@@ -57,12 +77,23 @@ _HARMLESS = ("name", "heartbeat_interval", "direct_to_workers", "connection_limi
 _UNSUPPORTED = ("serializers", "deserializers")
 
 default_clients: list[Client] = []  # The last that is still open is the default.
+chosen_client = ContextVar["Client | None"]("client", default=None)  # By ``as_current``.
+chosen_clients: list[Client] = []  # In any thread or coroutine.
+_entered_ids = ContextVar[tuple[str, ...]]("entered", default=())  # By ``with``.
 
 K = TypeVar("K")
 _Several: TypeAlias = list[Future[T]] | Iterator[Future[T]] | ValuesView[Future[T]]
 
 
-class Client(WorkerMethods, DaskMethods, Generic[Form]):
+class Client(
+    WorkerMethods,
+    PluginMethods,
+    SchedulerMethods,
+    DataMethods,
+    SharingMethods,
+    DaskMethods,
+    Generic[Form],
+):
     """Submits work to a cluster, and brings back the results.
 
     Given no cluster and no address, a client starts a ``LocalCluster`` and closes it when it
@@ -91,8 +122,13 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         Choose the asynchronous form without awaiting the client first. It is off by default.
     **options
         The options of ``LocalCluster``, such as ``n_workers`` or ``run_directory``, if the
-        client is to start one. dask's ``name``, ``heartbeat_interval``, ``direct_to_workers``,
-        ``connection_limit`` and ``extensions`` are accepted and have no effect.
+        client is to start one. ``name`` becomes part of ``id``. dask's ``heartbeat_interval``,
+        ``direct_to_workers``, ``connection_limit`` and ``extensions`` have no effect.
+
+    Attributes
+    ----------
+    id
+        What tells this client from any other.
 
     Raises
     ------
@@ -164,10 +200,9 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         asynchronous: bool = False,
         **options: Any,
     ) -> None:
-        if options.get("security") is True and (address or scheduler_file):
-            del options["security"]  # The connection file says whether a cluster is encrypted.
         ours = {name: options.pop(name) for name in (*_HARMLESS, *_UNSUPPORTED) if name in options}
         check_foreign_options("Client", ours, _HARMLESS, _UNSUPPORTED)
+        self.id = "-".join(map(str, filter(None, ("Client", ours.get("name"), uuid.uuid4()))))
         self._connection = Connection(address, scheduler_file, options, timeout)
         self._session = self._connection.session
         self._callbacks = Callbacks(self._spawn)
@@ -176,6 +211,7 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         super().__init__(asynchronous, loop)
         read_sources_again()
         self._connection.share_dask_settings()
+        self._connection.share_stand_in()
         self._submitter = Submitter(self, self._session)
         if (worker := current.worker) is not None:
             self._session.outbox.send(InWorker(worker.address))
@@ -208,6 +244,54 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         self._ensure_started()
         return str(self._session.identity.get("dashboard_link", ""))
 
+    @property
+    def futures(self) -> Mapping[Key, Any]:
+        """The keys that this client holds futures of, each with an object that has a ``status``."""
+        with LOCK:
+            self._session.release_dropped()
+            return dict(self._session.states)
+
+    @classmethod
+    def current(cls, allow_global: bool = True) -> Client:
+        """Return the client of the ``as_current`` or ``with`` block, or else ``default_client()``.
+
+        Parameters
+        ----------
+        allow_global
+            Pass False to get a ``ValueError`` outside such a block.
+        """
+        for client in filter(None, (chosen_client.get(), *_entered_clients())):
+            return client
+        if not allow_global:
+            raise ValueError("Not running inside the `as_current` context manager of any client.")
+        return default_client()
+
+    @contextlib.contextmanager
+    def as_current(self) -> Iterator[None]:
+        """Inside a ``with`` block, make this the client that is used where none is named.
+
+        That covers ``get_client()``, ``Client.current()``, locks, futures that are unpickled, and
+        dask's collections. It holds only for the thread or coroutine that entered the block.
+        """
+        outer = chosen_client.get()
+        chosen_client.set(self)
+        chosen_clients.append(self)
+        libraries.follow_default_client()
+        try:
+            yield
+        finally:
+            chosen_client.set(outer)
+            chosen_clients.remove(self)
+            libraries.follow_default_client()
+
+    def start(self) -> None:
+        """Connect now, if it has not. A client does so by itself when it is first used."""
+        self._require_open()
+
+    @overload
+    def submit(
+        self, func: Callable[..., Any], /, *args: Any, actor: Literal[True], **kwargs: Any
+    ) -> Future[Any, Form]: ...
     @overload
     def submit(
         self,
@@ -240,7 +324,7 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
     ) -> Future[T, Form]: ...
     def submit(
         self,
-        func: Callable[..., Any],
+        func: Callable[..., Any] = UNSET,
         /,
         *args: Any,
         key: Key | None = None,
@@ -288,7 +372,9 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
             call runs.
         **kwargs
             Every other keyword goes to ``func``. If ``func`` needs one of the names above, bind
-            it with ``functools.partial``.
+            it with ``functools.partial``. Two more are options, unless ``func`` names them as
+            parameters: ``actor=True`` makes the result an ``Actor``, and dask's ``fifo_timeout``
+            has no effect.
 
         Returns
         -------
@@ -328,8 +414,17 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         if not self._session.is_open:
             self._require_open()
         options: tuple[Any, ...] = ()
-        if priority or retries or allow_other_workers or not (workers is resources is None):
+        if annotations := libraries.annotations():
+            given = (priority, retries, resources, workers, allow_other_workers)
+            options = annotated_options(annotations, name_of(func) if key is None else key, *given)
+        elif priority or retries or allow_other_workers or not (workers is resources is None):
             options = task_options(priority, retries, resources, workers, allow_other_workers)
+        if kwargs or func is UNSET:
+            func = kwargs.pop("func", None) if func is UNSET else func
+            if not LATER_KEYWORDS.isdisjoint(kwargs) and take_later_keywords(
+                func, len(args), kwargs
+            ):
+                return self._submit_actor(func, args, kwargs, key, options)
         return self._submitter.submit(func, args, kwargs, key, pure, options)
 
     @overload
@@ -411,7 +506,7 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         batch_size
             Accepted for dask's sake. It has no effect, because batching is automatic.
         **kwargs
-            Every other keyword goes to each call of ``func``.
+            Every other keyword goes to each call of ``func``, but see ``submit`` for ``actor``.
 
         Returns
         -------
@@ -436,8 +531,18 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         self._require_open()
         if not iterables:
             raise TypeError("map needs at least one iterable of arguments.")
-        options = task_options(priority, retries, resources, workers, allow_other_workers)
-        return self._submitter.map(func, zip(*iterables, strict=False), kwargs, key, pure, options)
+        given = (priority, retries, resources, workers, allow_other_workers)
+        options = annotated_options(libraries.annotations(), name_of(func), *given)
+        calls = zip(*iterables, strict=False)
+        if LATER_KEYWORDS.isdisjoint(kwargs) or not take_later_keywords(
+            func, len(iterables), kwargs
+        ):
+            return self._submitter.map(func, calls, kwargs, key, pure, options)
+        if key is None or isinstance(key, str):
+            named = [(args, key and f"{key}-{uuid.uuid4().hex}") for args in calls]
+        else:
+            named = list(zip(calls, key, strict=True))  # type: ignore[arg-type]
+        return [self._submit_actor(func, args, kwargs, each, options) for args, each in named]
 
     def shell(
         self,
@@ -608,6 +713,8 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         """
         if errors not in ("raise", "skip"):
             raise ValueError(f"errors must be 'raise' or 'skip', not {errors!r}.")
+        if stand_in.is_installed and isinstance(futures, Iterator):
+            return (self.gather(each, errors) for each in futures)
         waiter = self._waiter(asynchronous)
         return waiter.run(gathering.gather(futures, errors == "skip", waiter, self.compute))
 
@@ -726,10 +833,15 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
             shaped: Any = {name: put(value, name) for name, value in data.items()}
         elif type(data) in (list, tuple, set, frozenset):
             shaped = type(data)(map(put, data))
+        elif stand_in.is_installed and isinstance(data, tuple) and hasattr(data, "_make"):
+            shaped = data._make(map(put, data))
         else:
             shaped = list(map(put, data)) if isinstance(data, (range, Iterator)) else put(data)
         keys = [future.key for future in futures_in(shaped)]
         answer = self._session.ask(AwaitCopies(keys))
+        if stand_in.is_installed and timeout is not None:
+            waiter = self._waiter(asynchronous, timeout)
+            return waiter.run(self._once_a_worker_is_there(names or None, answer, shaped, waiter))
         return self._reply(answer, asynchronous, lambda _: shaped, timeout)
 
     def cancel(
@@ -766,7 +878,7 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         >>> future.status
         'cancelled'
         """
-        why = ", ".join(str(text) for text in (reason, msg) if text) or "cancel() was called"
+        why = "\n".join(str(text) for text in (reason, msg) if text) or "cancel() was called"
         states = [future._state for future in futures_in(futures)]
         if self._session.ended:  # Whatever was pending has been cancelled.
             answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
@@ -810,7 +922,7 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         ----------
         pure
             Pass True to let equal calls share one task. By default every call runs, as it does
-            in any other executor.
+            in any other executor, except under ``tidemill.compat``.
         **options
             Any of ``resources``, ``retries``, ``priority``, ``workers`` and
             ``allow_other_workers``, as for ``submit``. They apply to all the executor's tasks.
@@ -884,11 +996,20 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
             service.close()
         return None
 
+    def __enter__(self) -> Self:
+        self._note_entry()
+        return super().__enter__()
+
+    async def __aenter__(self) -> Client[Async]:  # type: ignore[override]
+        self._note_entry()
+        return await self
+
+    def _note_entry(self) -> None:
+        _entered_ids.set((self.id, *(each.id for each in _entered_clients())))
+
     if TYPE_CHECKING:  # Awaiting a client gives it the asynchronous form.
 
         def __await__(self) -> Generator[Any, None, Client[Async]]: ...  # type: ignore[override]
-
-        async def __aenter__(self) -> Client[Async]: ...  # type: ignore[override]
 
     def _repr_html_(self) -> str:
         from tidemill.client.views import client_html
@@ -897,9 +1018,20 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
 
     def __repr__(self) -> str:
         session = self._session
+        name = "Client" if type(self).__name__.startswith("_") else type(self).__name__
         if session.ended or not session.identity:
-            return f"<Client: {'closed' if session.ended else 'not connected yet'}>"
-        return f"<Client: {session.identity['address']!r}>"
+            return f"<{name}: No scheduler connected>"
+        own = self._cluster and self._cluster._own_scheduler
+        now = totals(own._state) if own else session.identity  # Else as it was last told.
+        return (
+            f"<{name}: {session.identity['address']!r} processes={now['n_workers']} "
+            f"threads={now['total_threads']}, memory={in_binary_units(now['total_memory'])}>"
+        )
+
+    def _submit_actor(self, *call: Any) -> Future:
+        from tidemill.client.actors import submit_actor
+
+        return submit_actor(self._submitter, *call)
 
     def _spawn(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         if self._aio is not None:
@@ -939,6 +1071,37 @@ class Client(WorkerMethods, DaskMethods, Generic[Form]):
         super()._mark_closed()
         self._session.end("the client was closed")
         self._callbacks.stop()
+
+
+absent.lacks(Client, absent.OF_CLIENT)
+
+
+def default_client(c: Client | None = None) -> Client:
+    """Return the newest client that is still open, or inside a task, that of its cluster.
+
+    Parameters
+    ----------
+    c
+        If a client is given, that is returned.
+
+    Raises
+    ------
+    ValueError
+        If there is none.
+    """
+    if c is not None:
+        return c
+    if current.worker is not None:
+        return default_client(importlib.import_module("tidemill").get_client())
+    for client in reversed(default_clients):
+        if not client._session.ended:
+            return client
+    raise ValueError("No clients found. Start one first, as with client = Client().")
+
+
+def _entered_clients() -> list[Client]:
+    """Innermost first. Leaving a block closes its client, which then is no default any more."""
+    return [each for name in _entered_ids.get() for each in default_clients if each.id == name]
 
 
 async def _close_in_turn(services: list[Service]) -> None:

@@ -9,11 +9,13 @@ from tidemill.client.session.session import Session
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.local import LocalCluster
 from tidemill.config.settings import load
-from tidemill.protocol.connections.client import AddSetup, Ask
+from tidemill.protocol.connections.client import AddSetup, Ask, StandIn
 from tidemill.protocol.connections.hello import ClientHello
 from tidemill.protocol.connections.questions import Barrier, Shutdown
 from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.rendezvous import Rendezvous
+from tidemill.protocol.wire.security import asks_for_encryption
+from tidemill.runtime import stand_in
 from tidemill.runtime.service import Service
 from tidemill.worker.task.setup import dask_settings
 
@@ -36,6 +38,9 @@ class Connection:
         self._rendezvous = None if self.cluster else _rendezvous_for(target, scheduler_file)
         self._owns_cluster = self.cluster is None and self._rendezvous is None
         self._cluster_options = cluster_options
+        # A plain True has always left it to the connection file.
+        security = None if self._owns_cluster else cluster_options.pop("security", None)
+        self._needs_encryption = security is not True and asks_for_encryption(security)
         if cluster_options and not self._owns_cluster:
             raise ValueError(
                 f"Unexpected keyword arguments: {sorted(cluster_options)}. They are for the "
@@ -53,6 +58,10 @@ class Connection:
         if self.cluster is not None and (settings := dask_settings.current_settings()):
             earlier = self.cluster._dask_settings if isinstance(self.cluster, LocalCluster) else {}
             self.session.outbox.send(AddSetup(*dask_settings.setup_for(earlier | settings)))
+
+    def share_stand_in(self) -> None:
+        if stand_in.is_installed:
+            self.session.outbox.send(StandIn(stand_in.worker_setup, stand_in.shares_inputs))
 
     async def open(self, asynchronous: bool) -> None:
         if self._owns_cluster:
@@ -73,9 +82,15 @@ class Connection:
                 rendezvous = Rendezvous(scheduler._own_address, None, scheduler._credentials)
         assert rendezvous is not None
         socket_channel = await rendezvous.connect(self.timeout)
+        assert rendezvous.credentials is not None
+        if self._needs_encryption and not rendezvous.credentials.tls:
+            socket_channel.abort()
+            raise RuntimeError(
+                f"Security has encryption required, but {rendezvous.address} does not encrypt its "
+                "connections. Start that cluster with security=True."
+            )
         socket_channel.end_when_cut(self._silence)
         socket_channel.send(ClientHello())
-        assert rendezvous.credentials is not None
         return await self.session.open(socket_channel, rendezvous.address, rendezvous.credentials)
 
     async def close_session(self) -> None:

@@ -2,19 +2,21 @@
 
 from typing import Any
 
-from tidemill.client.client import Client, default_clients
+from tidemill.client.client import Client, chosen_client, default_clients
 from tidemill.config.units import Duration
 from tidemill.protocol.connections.client import Nested
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.worker.task.context import WorkerContext, current, refuse_on_a_rank
 
 
-def get_client(address: str | None = None, timeout: Duration | None = None) -> Client:
+def get_client(
+    address: str | None = None, timeout: Duration | None = None, resolve_address: bool = True
+) -> Client:
     """Return a client of the task's own cluster, or outside a task, the default client.
 
     This lets a task submit more tasks. While it waits for them it gives up its place on the
     worker, so they can run even if every worker is busy. The default client is the newest one
-    that is still open.
+    that is still open, unless ``Client.as_current`` has chosen another.
 
     In an ``async def`` task the client is asynchronous. Write ``await get_client()`` there, and
     a type checker knows it too.
@@ -27,6 +29,8 @@ def get_client(address: str | None = None, timeout: Duration | None = None) -> C
     timeout
         How long a new client keeps trying to connect. The default is the setting
         ``comm.timeouts.connect`` (30 s).
+    resolve_address
+        Accepted for dask's sake. It has no effect.
 
     Returns
     -------
@@ -51,7 +55,7 @@ def get_client(address: str | None = None, timeout: Duration | None = None) -> C
     worker = current.worker
     if worker is not None and (address is None or _same_port(address, worker._scheduler_address)):
         return _client_of(worker, timeout)
-    for client in reversed(default_clients):
+    for client in filter(None, (chosen_client.get(), *reversed(default_clients))):
         session = client._session
         if not session.ended and address in (None, session.identity.get("address")):
             return client

@@ -97,6 +97,16 @@ class DaskMethods(ClientBase):
         adapter, waiter = libraries.dask_adapter(), self._waiter(None) if sync else None
         return adapter.compute(self, collections, optimize_graph, traverse, waiter, options)
 
+    def normalize_collection(self, collection: Any) -> Any:
+        """Return a dask collection that starts from this client's futures, where it has any.
+
+        Parameters
+        ----------
+        collection
+            A dask array, dataframe, bag or delayed value.
+        """
+        return libraries.dask_adapter().normalize(self, collection)
+
     def persist(self, collections: Any, optimize_graph: bool = True, **options: Any) -> Any:
         """Start computing dask collections, and keep their parts in the cluster.
 

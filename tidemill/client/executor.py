@@ -18,6 +18,7 @@ from tidemill.client.session.session import INHERITED_FUTURE
 from tidemill.client.session.waiting import Waiter, yield_slot
 from tidemill.client.submission.submitter import Submitter
 from tidemill.protocol.connections.questions import Processing
+from tidemill.runtime import stand_in
 from tidemill.runtime.loops import running_loop
 
 _Standard = concurrent.futures.Future[Any]
@@ -168,7 +169,9 @@ class ClientExecutor(concurrent.futures.Executor):
         with self._lock:
             self._is_shut_down = True
         can_block = running_loop() is not self._client._aio
-        if cancel_futures:
+        if stand_in.is_installed and not wait:
+            self.cancel_all(spare=set())
+        elif cancel_futures:
             self.cancel_all(spare=self._running() if can_block else set())
         self._stop_if_finished()
         unfinished = [each for each in self._unfinished.copy() if not each.done()]

@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import pickle
 import threading
-from collections.abc import Callable, Collection, Coroutine, Generator, Sequence
+from collections.abc import Callable, Container, Coroutine, Generator, Sequence
 from types import GenericAlias, TracebackType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, overload
 
@@ -23,6 +23,7 @@ from tidemill.client.session.states import (
 )
 from tidemill.client.session.waiting import Waiter, yield_slot
 from tidemill.config.units import Duration
+from tidemill.model import absent
 from tidemill.model.commands import Output
 from tidemill.model.errors import FutureCancelledError
 from tidemill.model.files import check_name
@@ -33,6 +34,7 @@ from tidemill.protocol.failures import raisable, restore, serialization_failure
 from tidemill.protocol.messages import CANCELLED, FAILED, HELD, STORED, Outcome
 from tidemill.protocol.pickling import carried, input_value
 from tidemill.protocol.storage.blobs import read_blob
+from tidemill.runtime import stand_in
 from tidemill.worker.task.context import get_worker
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class _Pickling(threading.local):
     # While a task's arguments are pickled: the futures found so far, each with its index, and the
     # parts of it that are read unless that is the whole.
     found: dict[Key, tuple[int, Future, list[int] | None]] | None = None
-    intact: Collection[Future] = ()  # Those that stay futures even so.
+    intact: Container[Future] = ()  # Those that stay futures even so.
 
 
 class _Reading(threading.local):
@@ -89,10 +91,11 @@ class Future(Generic[T_co, Form]):
     >>> future.result()
     1024
     >>> future
-    <Future: finished, key: pow-...>
+    <Future: finished, type: int, key: pow-...>
     """
 
-    __slots__ = ("__weakref__", "_held", "_state", "client", "key")
+    # Libraries set attributes of their own on futures.
+    __slots__ = ("__dict__", "__weakref__", "_held", "_state", "client", "key")
 
     def __init__(
         self, key: Key, client: ClientInterface | None = None, _state: FutureState | None = None
@@ -126,10 +129,15 @@ class Future(Generic[T_co, Form]):
             return None
         try:
             if isinstance(outcome, bytes):
-                return type(_load_for(self.client, pickle.loads, outcome))
+                return type(load_for(self.client, pickle.loads, outcome))
             return pickle.loads(outcome[3])
         except Exception:
             return None
+
+    @property
+    def executor(self) -> Client[Form]:
+        """dask's other name for ``client``."""
+        return self.client
 
     @property
     def outputs(self) -> _Outputs:
@@ -355,6 +363,9 @@ class Future(Generic[T_co, Form]):
             if parts is not None:
                 found[self.key] = (index, first, None)
             return input_value, (index,)
+        return self._reduce_intact()
+
+    def _reduce_intact(self) -> tuple[Any, ...]:
         if carried.futures is not None:
             carried.futures.append(self)
         return _rebind, (self.key, self.client._session.identity.get("address"), self._state.origin)
@@ -377,7 +388,12 @@ class Future(Generic[T_co, Form]):
         return future_html(self._state, self.type)
 
     def __repr__(self) -> str:
-        return f"<Future: {self._state.status}, key: {self.key!s}>"
+        kind = self.type
+        name = kind and f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")
+        return f"<Future: {self._state.status}, {f'type: {name}, ' * bool(kind)}key: {self.key!s}>"
+
+
+absent.lacks(Future, absent.OF_FUTURE)
 
 
 class Part(NamedTuple):
@@ -423,6 +439,9 @@ def _rebind(key: Key, address: str | None, origin: bytes | None = None) -> Futur
     return Future(key, client, client._session.want(key, origin))
 
 
+rebind = _rebind  # Stored pickles have the other name.
+
+
 async def value_of(future: Future, waiter: Waiter) -> Any:
     state = future._state
     while True:
@@ -449,7 +468,7 @@ async def exception_of(future: Future, waiter: Waiter) -> BaseException | None:
         with LOCK:
             _fail_if_held(future._state)
             status, outcome = future._state.status, future._state.outcome
-        if status is IS_CANCELLED:
+        if status is IS_CANCELLED and not stand_in.is_installed:
             raise _error(future, outcome)
         if status is not IS_PENDING:
             return _error(future, outcome) if status is IS_ERROR else None
@@ -470,11 +489,20 @@ async def _traceback_of(future: Future, waiter: Waiter) -> TracebackType | None:
 def _error(future: Future, outcome: Outcome) -> BaseException:
     assert not isinstance(outcome, bytes)
     if outcome[0] == CANCELLED:
-        return FutureCancelledError(f"Task {future.key!r} was cancelled: {outcome[1]}.")
+        return cancellation_of(future)
     return restore(outcome[1])
 
 
-def _load_for(client: ClientInterface, load: Callable[[Any], Any], source: Any) -> Any:
+def cancellation_of(
+    future: Future, kind: type[FutureCancelledError] = FutureCancelledError
+) -> FutureCancelledError:
+    reason, _, msg = str(future._state.outcome[1]).partition("\n")
+    error = kind(f"Task {future.key!r} was cancelled: {', '.join(filter(None, (reason, msg)))}.")
+    error.key, error.reason, error.msg = future.key, reason, msg or None
+    return error
+
+
+def load_for(client: ClientInterface, load: Callable[[Any], Any], source: Any) -> Any:
     """Futures in the value become futures of this client."""
     _reading.client = client
     try:
@@ -485,7 +513,7 @@ def _load_for(client: ClientInterface, load: Callable[[Any], Any], source: Any) 
 
 def unpickle(future: Future, load: Callable[[Any], Any], source: Any) -> Any:
     try:
-        return _load_for(future.client, load, source)
+        return load_for(future.client, load, source)
     except (Exception, SystemExit) as error:
         problem = f"The result of {future.key!r} could not be unpickled in the client"
         failure = serialization_failure(problem, error)

@@ -1,48 +1,53 @@
-"""The client's methods for preparing, replacing and asking about workers."""
+"""The client's methods for replacing and asking about workers."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import (
-    Callable,
-)
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
-from xxhash import xxh3_128_digest
-
 from tidemill.client.base import ClientBase
+from tidemill.client.data_methods import each_as
 from tidemill.client.fingerprint.fingerprint import read_sources_again
-from tidemill.client.futures.nesting import futures_in
 from tidemill.client.hints import Workers
-from tidemill.client.plugins import check_plugin, note_upload, read_upload
-from tidemill.client.provenance.provenance import sources
 from tidemill.client.submission.options import worker_names
-from tidemill.client.submission.worker_calls import pickled_call, run_results, statuses
+from tidemill.client.submission.worker_calls import pickled_call, run_results
+from tidemill.cluster.base import workers_to_await
+from tidemill.cluster.options.keywords import UNSET
 from tidemill.config.units import Duration
-from tidemill.model.arguments import whole_number
+from tidemill.model.arguments import timeout_seconds, whole_number
+from tidemill.model.errors import WorkerStartTimeoutError
 from tidemill.protocol.connections.questions import (
     CountThreads,
     Processing,
     Restart,
+    RestartWorkers,
     RetireWorkers,
     RunOnWorkers,
     SchedulerInfo,
-    SetUp,
-    TearDown,
     WaitForWorkers,
-    WhoHas,
 )
+from tidemill.runtime import stand_in
 from tidemill.runtime.loops import running_loop
 from tidemill.runtime.service import DoneDict
 
 _RESTART_TIMEOUTS = 4  # As with dask: this many times the timeout for connecting.
-_NO_NANNY = "nanny=True is not supported: supervisors run no user code."
+
+
+class _LastKnown(dict[str, Any]):
+    """dask's asynchronous client answers at once. Awaiting this gives the present state."""
+
+    def __init__(self, known: dict[str, Any], refresh: Callable[[], Awaitable[Any]]) -> None:
+        super().__init__(known)
+        self._refresh = refresh
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._refresh().__await__()
 
 
 class WorkerMethods(ClientBase):
     def run(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Any] = UNSET,
         /,
         *args: Any,
         workers: Workers | None = None,
@@ -96,7 +101,10 @@ class WorkerMethods(ClientBase):
         if on_error not in ("raise", "return", "ignore"):
             raise ValueError(f"on_error must be 'raise', 'return' or 'ignore', not {on_error!r}.")
         if nanny:
-            raise NotImplementedError(_NO_NANNY)
+            raise NotImplementedError("nanny=True is not supported: supervisors run no user code.")
+        function = kwargs.pop("function", None) if function is UNSET else function
+        if not callable(function):
+            raise TypeError(f"run needs a function to call, not {function!r}.")
         pickled = pickled_call(function, args, kwargs, wait)
         answer = self._ask(RunOnWorkers(pickled, worker_names(workers)))
         return self._reply(answer, None, lambda reply: run_results(on_error, *reply))
@@ -130,155 +138,43 @@ class WorkerMethods(ClientBase):
         seconds = _RESTART_TIMEOUTS * self._connection.timeout if timeout is None else timeout
         return self._reply(answer, None, _raise_if, seconds, "the workers to come back")
 
-    def register_plugin(
-        self, plugin: Any, name: str | None = None, idempotent: bool | None = None
+    def restart_workers(
+        self, workers: Workers, timeout: Duration | None = None, raise_for_error: bool = True
     ) -> Any:
-        """Run ``plugin.setup(worker)`` in every worker, both now and whenever one arrives.
+        """Replace the processes of some workers with new ones, and wait until they are back.
 
-        A worker runs it before it takes another task. If the setup fails in a worker that
-        arrives later, you get a warning and that worker goes on.
+        Unlike ``restart``, this cancels nothing. Their running tasks start again, and their
+        actors are lost.
 
         Parameters
         ----------
-        plugin
-            An instance of a ``WorkerPlugin``, or any object with a ``setup`` or ``teardown``
-            method. Each worker gets a copy.
-        name
-            Its key in ``worker.plugins``, and the name to unregister it by. The default is
-            ``plugin.name`` if there is one, and otherwise a unique name.
-        idempotent
-            A plugin that already has this name is normally torn down and replaced. Pass True to
-            keep that one and do nothing. The default is ``plugin.idempotent`` if there is one.
+        workers
+            The name, address or host of a worker, or a list of them.
+        timeout
+            How long to wait. The default is as for ``restart``.
+        raise_for_error
+            By default it is a ``TimeoutError`` if one is not back in time.
 
         Returns
         -------
         dict
-            ``{"status": "OK"}`` for each worker, by its address.
-
-        Raises
-        ------
-        Exception
-            Whatever ``setup`` raised in a worker. The plugin is then not registered.
-        TypeError
-            If ``plugin`` is a class rather than an instance, or has neither method.
-        NotImplementedError
-            If it is one of dask's scheduler or nanny plugins, or has a ``transition`` method.
-
-        Examples
-        --------
-        >>> class Units(WorkerPlugin):
-        ...     def setup(self, worker):
-        ...         worker.mile = 1609.344
-        >>> _ = client.register_plugin(Units(), name="units")
-        >>> client.submit(lambda: get_worker().mile).result()
-        1609.344
-        """
-        from tidemill.worker.task.setup.plugins import set_up
-
-        check_plugin(plugin)
-        name = name or getattr(plugin, "name", None)
-        name = str(name or f"{type(plugin).__name__}-{os.urandom(8).hex()}")
-        once = getattr(plugin, "idempotent", False) if idempotent is None else idempotent
-        call = pickled_call(set_up, (name, plugin))
-        answer = self._ask(SetUp(f"the plugin {name!r}", call, bool(once)))
-        return self._reply(answer, None, statuses)
-
-    def register_worker_plugin(
-        self, plugin: Any, name: str | None = None, nanny: bool | None = None
-    ) -> Any:
-        """Do what ``register_plugin`` does. This is dask's older name for it.
-
-        Parameters
-        ----------
-        plugin
-            An instance of a ``WorkerPlugin``.
-        name
-            The name to unregister it by. The default is ``plugin.name``, or else a unique name.
-        nanny
-            Must not be True, since only workers run your code.
-        """
-        if nanny:
-            raise NotImplementedError(_NO_NANNY)
-        return self.register_plugin(plugin, name)
-
-    def unregister_worker_plugin(self, name: str) -> Any:
-        """Remove a plugin, and run its ``teardown(worker)`` in every worker.
-
-        Parameters
-        ----------
-        name
-            The name that it was registered under.
-
-        Returns
-        -------
-        dict
-            ``{"status": "OK"}`` for each worker, by its address.
+            ``"OK"`` or ``"timed out"`` for each item of ``workers``.
 
         Raises
         ------
         ValueError
-            If no plugin has that name.
+            If a worker does not exist, or is not a process.
         """
-        from tidemill.worker.task.setup.plugins import tear_down
 
-        def conclude(outcomes: dict[str, Any] | None) -> Any:
-            if outcomes is None:
-                raise ValueError(f"The worker plugin {name!r} does not exist.")
-            return statuses(outcomes)
+        def conclude(are_back: dict[Any, bool]) -> dict[Any, str]:
+            if raise_for_error and (late := [name for name in are_back if not are_back[name]]):
+                raise TimeoutError(f"The workers {late} were not back within {seconds:g} s.")
+            return {name: "OK" if is_back else "timed out" for name, is_back in are_back.items()}
 
-        answer = self._ask(TearDown(f"the plugin {name!r}", pickled_call(tear_down, (name,))))
+        usual = _RESTART_TIMEOUTS * self._connection.timeout
+        seconds = usual if timeout is None else timeout_seconds(timeout)
+        answer = self._ask(RestartWorkers(worker_names(workers) or (), seconds, True))
         return self._reply(answer, None, conclude)
-
-    def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
-        """Copy a file into the ``local_directory`` of every worker, present and future.
-
-        Tasks can then import it, if it is a ``.py``, ``.zip``, ``.egg``, ``.whl`` or ``.pyz``
-        file. Calls that you submit afterwards get new keys, so none reuses a result that was
-        computed with the old code.
-
-        Parameters
-        ----------
-        filename
-            The path of the file, which may hold up to 256 MiB. Pass larger files to tasks as
-            ``File`` arguments.
-        load
-            Whether workers import the code at once, or reload it if they had imported it
-            before. They do by default.
-
-        Returns
-        -------
-        dict
-            The ``"status"`` and the ``"nbytes"`` sent for each worker, by its address.
-
-        Raises
-        ------
-        OSError
-            If the file cannot be read, or is a folder.
-        ValueError
-            If it is too large, or cannot be imported under its name.
-        Exception
-            Whatever importing it raised in a worker.
-
-        Examples
-        --------
-        >>> from pathlib import Path
-        >>> _ = Path("units.py").write_text("MILE = 1609.344")
-        >>> _ = client.upload_file("units.py")
-        >>> def metres(miles):
-        ...     import units
-        ...     return miles * units.MILE
-        >>> client.submit(metres, 2).result()
-        3218.688
-        """
-        from tidemill.worker.task.setup.uploads import receive
-
-        name, content = read_upload(filename, load)
-        call = pickled_call(receive, (name, content, load))
-        answer = self._ask(SetUp(f"the file {name!r}", call, False))
-        sources.uploaded[name] = xxh3_128_digest(content)
-        note_upload(self._session)
-        read_sources_again()
-        return self._reply(answer, None, lambda reply: statuses(reply, nbytes=len(content)))
 
     def wait_for_workers(self, n_workers: int, timeout: Duration | None = None) -> Any:
         """Wait until the cluster has at least this many workers.
@@ -301,10 +197,17 @@ class WorkerMethods(ClientBase):
         RuntimeError
             If they will not come, because workers keep failing to start. The message says why.
         """
-        count = whole_number(n_workers, "n_workers")
+        count = workers_to_await(n_workers)
+        answer, waiter = self._ask(WaitForWorkers(count)), self._waiter(None, timeout)
 
-        answer = self._ask(WaitForWorkers(count))
-        return self._reply(answer, None, _raise_if, timeout, f"{count} workers")
+        async def wait() -> None:
+            try:
+                _raise_if(await waiter.answer(answer, f"{count} workers"))
+            except TimeoutError:
+                present = await self._waiter(None).answer(self._ask(CountThreads(None)), "a count")
+                raise WorkerStartTimeoutError(len(present), count, timeout) from None
+
+        return waiter.run(wait())
 
     def retire_workers(
         self,
@@ -343,7 +246,7 @@ class WorkerMethods(ClientBase):
         Parameters
         ----------
         n_workers
-            Accepted for dask's sake. All workers are always listed.
+            The most workers to list. By default all are.
 
         Returns
         -------
@@ -358,45 +261,42 @@ class WorkerMethods(ClientBase):
         >>> info["n_workers"], [worker["nthreads"] for worker in info["workers"].values()]
         (2, [1, 1])
         """
+
+        def conclude(info: dict[str, Any]) -> DoneDict:
+            identity = self._session.identity
+            identity.update({name: info[name] for name in identity})  # For the client's repr.
+            most = None if n_workers is None or n_workers < 0 else n_workers
+            return DoneDict(info, workers=dict(list(info["workers"].items())[:most]))
+
         scheduler = self._cluster._own_scheduler if self._cluster else None
         if scheduler is not None and self._session.is_open and self._aio is running_loop():
-            return DoneDict(scheduler._info())  # As with dask, this form needs no ``await``.
-        answer = self._ask(SchedulerInfo())
-        return self._reply(answer, None, DoneDict)
+            return conclude(scheduler._info())  # As with dask, this form needs no ``await``.
 
-    def nthreads(self, workers: Workers | None = None) -> Any:
+        def refresh() -> Any:
+            return self._reply(self._ask(SchedulerInfo()), None, conclude)
+
+        if stand_in.is_installed and self.asynchronous:
+            return _LastKnown({**self._session.identity, "workers": {}}, refresh)
+        return refresh()
+
+    def nthreads(self, workers: Workers | None = None, asynchronous: bool | None = None) -> Any:
         """Say how many tasks each worker can run at once.
 
         Parameters
         ----------
         workers
             The name, address or host of a worker, or a list of them. The default is all.
+        asynchronous
+            Pass True to get an awaitable from a blocking client.
 
         Returns
         -------
         dict
             The number of threads of each worker, by its address.
         """
-        return self._reply(self._ask(CountThreads(worker_names(workers))))
+        return self._reply(self._ask(CountThreads(worker_names(workers))), asynchronous)
 
-    def who_has(self, futures: Any = None) -> Any:
-        """Say which workers have each result at hand.
-
-        The scheduler keeps small results itself. For those, this names the worker that
-        computed them.
-
-        Parameters
-        ----------
-        futures
-            A future or any collection of futures. The default is every result in the cluster.
-
-        Returns
-        -------
-        dict
-            A list of workers' addresses for each key.
-        """
-        keys = None if futures is None else [future.key for future in futures_in(futures)]
-        return self._reply(self._ask(WhoHas(keys)), None, lambda reply: _each(list, reply))
+    ncores = nthreads
 
     def processing(self, workers: Workers | None = None) -> Any:
         """Say which tasks each worker is running, or is about to run.
@@ -412,13 +312,9 @@ class WorkerMethods(ClientBase):
             A tuple of keys for each worker, by its address.
         """
         answer = self._ask(Processing(worker_names(workers)))
-        return self._reply(answer, None, lambda reply: _each(tuple, reply))
+        return self._reply(answer, None, each_as(tuple))
 
 
 def _raise_if(breakdown: str) -> None:
     if breakdown:
         raise RuntimeError(breakdown)
-
-
-def _each(convert: Callable[[Any], Any], mapping: dict[Any, Any]) -> dict[Any, Any]:
-    return {key: convert(value) for key, value in mapping.items()}

@@ -1,5 +1,6 @@
 """What every cluster has: a life cycle, a plan, and a controller that may scale it."""
 
+import asyncio
 import functools
 import os
 import time
@@ -14,12 +15,16 @@ from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.driver import ProvisionerDriver
 from tidemill.cluster.options.keywords import UNSET, Loop, given
 from tidemill.cluster.specs import describe_job
-from tidemill.cluster.views import cluster_facts
+from tidemill.cluster.views import cluster_facts, in_binary_units
 from tidemill.config.units import Duration, Size
 from tidemill.dashboard.cards import card
+from tidemill.model import absent
+from tidemill.model.arguments import timeout_seconds, whole_number
+from tidemill.model.errors import WorkerStartTimeoutError
 from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
-from tidemill.runtime.loops import asyncio_loop_of, call_on_loop
+from tidemill.runtime import stand_in
+from tidemill.runtime.loops import asyncio_loop_of, call_on_loop, running_loop
 from tidemill.runtime.service import Done, Service
 from tidemill.scheduler.live_port import LivePort
 from tidemill.scheduler.port import SchedulerView
@@ -103,6 +108,50 @@ class Cluster(Service):
         """The dashboard's URL, with its access token. It is empty if there is no dashboard."""
         self._await_start()
         return self._live_port.dashboard_link if self._live_port else ""
+
+    @property
+    def scheduler_info(self) -> dict[str, Any]:
+        """What ``client.scheduler_info()`` returns."""
+        self._await_start()
+        if (own := self._own_scheduler) is None or self._aio is None:
+            return vars(self).setdefault("scheduler_info", {"workers": {}})  # type: ignore[no-any-return]
+        return call_on_loop(self._aio, own._info)
+
+    @scheduler_info.setter
+    def scheduler_info(self, info: dict[str, Any]) -> None:
+        vars(self)["scheduler_info"] = info  # For a subclass that has a scheduler of its own.
+
+    @property
+    def called_from_running_loop(self) -> bool:
+        """Whether the caller runs on the cluster's own event loop."""
+        return self._aio is not None and running_loop() is self._aio
+
+    def wait_for_workers(self, n_workers: int, timeout: Duration | None = None) -> Any:
+        """Wait until the cluster has at least this many workers, as ``Client.wait_for_workers``.
+
+        Parameters
+        ----------
+        n_workers
+            How many workers to wait for.
+        timeout
+            How long to wait. By default there is no limit.
+        """
+        count = workers_to_await(n_workers)
+
+        async def wait() -> None:
+            await asyncio.wrap_future(self._begin_start())
+            if (port := self._live_port) is None:
+                raise RuntimeError(f"{self!r} has no scheduler. Use client.wait_for_workers.")
+            try:
+                async with asyncio.timeout(timeout_seconds(timeout)):
+                    breakdown = await port.until_workers(count)
+            except TimeoutError:
+                raise WorkerStartTimeoutError(len(port.view.workers), count, timeout) from None
+            if len(port.view.workers) < count:
+                raise RuntimeError(breakdown or f"{self!r} was closed before its workers came.")
+
+        self._check_not_closed()
+        return self.sync(wait)
 
     def scale(self, n: int) -> Any:
         """Set the number of workers. A subclass must define this.
@@ -274,7 +323,7 @@ class Cluster(Service):
 
         def collect() -> dict[Any, str]:
             log = self._live_port.log if self._live_port else ()
-            events = [(_line(when, text), name) for when, name, text in log]
+            events = [(_line(when, text), name) for when, name, text, _ in log]
             logs: dict[Any, str] = {"Cluster": f"{self!r}\n"} if cluster else {}
             if scheduler:
                 logs["Scheduler"] = "".join(line for line, _ in events)
@@ -303,16 +352,14 @@ class Cluster(Service):
         RuntimeError
             If the cluster has never started.
         """
-        from tidemill.dashboard.document import document
+        from tidemill.dashboard.document import save_report
 
         self._await_start()
         port = self._live_port
         story = call_on_loop(self._aio, port.report) if port and self._aio else None
         if story is None:
             raise RuntimeError(f"{self!r} has run no scheduler to report on. Start it first.")
-        text = document(story)
-        with open(os.path.expanduser(path), "w", encoding="utf-8", newline="") as file:
-            file.write(text)
+        save_report(story, path)
         return Done() if self.asynchronous else None
 
     def _repr_html_(self) -> str:
@@ -329,8 +376,13 @@ class Cluster(Service):
 
     def __repr__(self) -> str:
         own = self._own_scheduler
-        where = f"{own.address!r}, workers={len(own.workers)}, " if own else ""
-        return f"{type(self).__name__}({self.name}, {where}{self._status.value})"
+        if own is None or self._status is not Status.running:
+            return f"{type(self).__name__}({self.name}, {self._status.value})"
+        workers = list(own.workers.values())
+        limits, threads = [w.memory_limit for w in workers], sum(w.nthreads for w in workers)
+        memory = f", memory={in_binary_units(sum(limits))}" * all(limits)
+        size = f"workers={len(workers)}, threads={threads}{memory}"
+        return f"{type(self).__name__}({self.name}, {own.address!r}, {size})"
 
     @functools.cached_property
     def _provisioning(self) -> ProvisionerDriver:
@@ -378,6 +430,15 @@ class Cluster(Service):
             if controller._stepper is not None:
                 controller._stepper.cancel()
         await super()._stop_starting_and_close()
+
+
+absent.lacks(Cluster, absent.OF_CLUSTER)
+
+
+def workers_to_await(n_workers: Any) -> int:
+    if stand_in.is_installed and not (isinstance(n_workers, int) and n_workers > 0):
+        raise ValueError(f"`n_workers` must be a positive integer. Instead got {n_workers}.")
+    return whole_number(n_workers, "n_workers")
 
 
 def _line(when: float, text: str) -> str:

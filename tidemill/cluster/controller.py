@@ -92,9 +92,9 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     ``adaptive``, which have the defaults that are stated here. See "Scaling" in the reference.
 
     To change its decisions, subclass it and override any of the properties ``plan``, ``requested``
-    and ``observed``, or the coroutines ``target``, ``safe_target``, ``scale_up`` and
-    ``scale_down``. If a step raises, the error is logged to ``tidemill.adaptive`` and the
-    controller goes on.
+    and ``observed``, or the coroutines ``target``, ``safe_target``, ``recommendations``,
+    ``workers_to_close``, ``scale_up`` and ``scale_down``. If a step raises, the error is logged to
+    ``tidemill.adaptive`` and the controller goes on.
 
     Parameters
     ----------
@@ -190,6 +190,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         self._turn = asyncio.Lock()
         self._stepper: asyncio.Task[None] | None = None
         self._step_due = self._tick_due = False
+        self._is_tick = True  # As is a call of ``recommendations`` between two steps.
 
         # The cluster, the timer and the scheduler all refer to the controller weakly.
         self._cluster = weakref.ref(cluster)
@@ -203,6 +204,16 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     def cluster(self) -> Scalable:
         """The cluster that it scales, or None once that has been garbage collected."""
         return cast(Scalable, self._cluster())  # None once it has been dropped.
+
+    @property
+    def loop(self) -> IOLoop:
+        """The cluster's event loop."""
+        return self._io_loop
+
+    @property
+    def scheduler(self) -> Any:
+        """The cluster's ``Scheduler``, or None if it has none in this process."""
+        return self._scheduler
 
     @property
     def minimum(self) -> int:
@@ -267,6 +278,48 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     async def safe_target(self) -> int:
         """Return ``target()``, kept within the bounds."""
         return self._scaler.bounded(await _resolved(self.target()), time.monotonic())
+
+    async def recommendations(self, target: int) -> dict[str, Any]:
+        """Decide what to do about a target. The controller calls this at each step.
+
+        Parameters
+        ----------
+        target
+            How many workers to have.
+
+        Returns
+        -------
+        dict
+            ``{"status": "same"}``, ``{"status": "up", "n": total}``, or
+            ``{"status": "down", "workers": names}``.
+        """
+        plan = may_go = self.plan
+        if target < len(plan) and type(self).workers_to_close is not Adaptive.workers_to_close:
+            may_go = plan - self.observed | set(await _resolved(self.workers_to_close(target)))
+        ticks, now = int(self._is_tick), time.monotonic()
+        match self._scaler.decide(target, len(plan), lambda: self._units(may_go), ticks, now):
+            case Grow(total):
+                return {"status": "up", "n": total}
+            case Shrink(names):
+                return {"status": "down", "workers": list(names)}
+        return {"status": "same"}
+
+    async def workers_to_close(self, target: int) -> list[Any]:
+        """Return the names of the idle workers that could leave. Override it to keep others.
+
+        Parameters
+        ----------
+        target
+            How many workers are to stay.
+        """
+        names: list[Any] = []
+        for unit in self._units(present := self.plan & self.observed):
+            if (
+                not (unit.busy or unit.pinned)
+                and len(present) - len(names) - len(unit.names) >= target
+            ):
+                names += unit.names
+        return names
 
     async def scale_up(self, n: int) -> None:
         """Grow the cluster. The controller calls this when it has decided to.
@@ -349,8 +402,14 @@ class Adaptive(metaclass=_StartsOnceBuilt):
 
         return Explanation(call_on_loop(asyncio_loop_of(self._io_loop), compose))
 
-    def stop(self) -> None:
-        """Stop scaling. The cluster keeps the workers that it has."""
+    def stop(self, reason: str = "") -> None:
+        """Stop scaling. The cluster keeps the workers that it has.
+
+        Parameters
+        ----------
+        reason
+            Accepted for dask's sake. It has no effect.
+        """
         call_on_loop(asyncio_loop_of(self._io_loop), self._stop_on_loop)
 
     def __repr__(self) -> str:
@@ -419,13 +478,13 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         async with self._turn:
             if not self._may_act():
                 return
-            self._adapting = True
+            self._adapting, self._is_tick = True, is_tick
             try:
-                await self._decide_and_act(is_tick)
+                await self._decide_and_act()
             except Exception:
                 logger.warning("Adaptive scaling encountered an error", exc_info=True)
             finally:
-                self._adapting = False
+                self._adapting, self._is_tick = False, True
 
     def _may_act(self) -> bool:
         """Wait for a cluster that is still starting, and stop for one that no longer runs."""
@@ -436,17 +495,20 @@ class Adaptive(metaclass=_StartsOnceBuilt):
             self.stop()
         return self.state != "stopped" and not is_starting
 
-    async def _decide_and_act(self, is_tick: bool) -> None:
+    async def _decide_and_act(self) -> None:
         self._survey()
         target = await _resolved(self.safe_target())
         if not self._may_act():
             return
-        plan, scaler, driver, now = self.plan, self._scaler, self._driver, time.monotonic()
+        scaler, driver, now = self._scaler, self._driver, time.monotonic()
         if scaler.overruled_by.endswith("safe_target()"):
             scaler.last_wanted = target
-        decision = scaler.decide(target, len(plan), lambda: self._units(plan), int(is_tick), now)
-        if decision is None:
+        advice = await _resolved(self.recommendations(target))
+        if advice["status"] == "same":
             return
+        decision = (
+            Grow(advice["n"]) if advice["status"] == "up" else Shrink(list(advice["workers"]))
+        )
         present = driver.provisioner.view.workers.keys()
         driver.controller_reason = explanations.describe_decision(scaler, decision, present, now)
         try:

@@ -23,7 +23,9 @@ from tidemill.cluster.options.keywords import (
 from tidemill.cluster.spec import SpecCluster
 from tidemill.config.units import Duration, Size
 from tidemill.model.arguments import whole_number
-from tidemill.runtime.machine import core_count, memory_bytes
+from tidemill.protocol.wire.security import Security
+from tidemill.runtime import stand_in
+from tidemill.runtime.machine import core_count, memory_bytes, processes_and_threads
 from tidemill.scheduler.server import Scheduler
 from tidemill.worker.shared import options as worker_options
 from tidemill.worker.task.setup import dask_settings
@@ -79,7 +81,7 @@ class LocalCluster(SpecCluster):
     security
         Whether connections use mutual TLS, with a certificate that is made for this cluster. By
         default they do if other machines can reach the scheduler. Peers must prove the cluster's
-        secret either way.
+        secret either way. A ``Security`` object counts as True if it asks for encryption.
     scheduler_port
         The scheduler's port. The default, 0, picks a free one.
     dashboard_address
@@ -146,7 +148,7 @@ class LocalCluster(SpecCluster):
         ip: str | None = None,
         interface: str | None = None,
         protocol: str | None = None,
-        security: bool | None = None,
+        security: bool | Security | None = None,
         scheduler_port: int = 0,
         dashboard_address: str | int | None = ":8787",
         silence_logs: int | str | None = logging.WARNING,
@@ -168,11 +170,16 @@ class LocalCluster(SpecCluster):
         )
         if isinstance(name, int) and n_workers is None:  # A cluster is never named by a number.
             name, n_workers = None, name
+        if getattr(worker_class, "__name__", str(worker_class)).rpartition(".")[2] == "Nanny":
+            worker_class, processes = None, True
         in_process = worker_class is not None or (processes is not None and not processes)
         if in_process and (env or environment):
             raise ValueError("env and environment need worker processes. Use processes=True.")
         cores = core_count()
         threads = threads_per_worker or (cores if in_process else 1)
+        if stand_in.is_installed and not threads_per_worker:
+            usual = threads if in_process else processes_and_threads(cores)[1]
+            threads = math.ceil(cores / n_workers) if n_workers else usual
         each: dict[str, Any] = {
             "nthreads": threads,
             "memory_limit": memory_limit,
@@ -298,7 +305,7 @@ class LocalCluster(SpecCluster):
 
     async def _start(self) -> None:
         if self._node is not None:
-            self._node.spawn(self._port)
+            self._node.spawn(self._port.local_access)
         await super()._start()
         if self._dask_settings:
             self._port.add_setup(*dask_settings.setup_for(self._dask_settings))

@@ -73,7 +73,8 @@ class SpecCluster(Cluster):
     price, speed
         The main pool's price for each core-hour and its relative speed, as in ``add_pool``.
     **options
-        Options of dask's that mean nothing here, such as ``shutdown_on_close``, are ignored.
+        ``security`` goes to the scheduler. Options of dask's that mean nothing here, such as
+        ``shutdown_on_close``, are ignored.
 
     Raises
     ------
@@ -103,15 +104,16 @@ class SpecCluster(Cluster):
         speed: float = 1,
         **options: Any,
     ) -> None:
-        check_keywords(type(self).__name__, options, SpecCluster.__init__, _HARMLESS, ["security"])
+        check_keywords(type(self).__name__, options, SpecCluster.__init__, (*_HARMLESS, "security"))
         super().__init__(asynchronous, loop, name=name)
         terms = Terms.parse(price, speed)
         self.scheduler_spec: Spec = scheduler or {"cls": Scheduler}
         for spec in filter(None, (worker, *dict(workers or {}).values())):
             class_of(spec)
         recording = {} if run_directory is None else {"run_directory": run_directory}
+        security = {} if options.get("security") is None else {"security": options["security"]}
         self._scheduler: Scheduler = class_of(self.scheduler_spec)(
-            **{**self.scheduler_spec.get("options", {}), **recording}
+            **{**security, **self.scheduler_spec.get("options", {}), **recording}
         )
         self._port = LivePort(self._scheduler)
         self._provisioner = provisioner = self._make_provisioner()
@@ -230,6 +232,8 @@ class SpecCluster(Cluster):
         )
         reason = self._reason("scale() was called.")
         return self._request(Scale(math.ceil(round(workers, 9)), reason))
+
+    scale_up = scale
 
     def scale_down(self, workers: Iterable[Any]) -> Any:
         """Retire particular workers, together with the other workers of their jobs.

@@ -28,3 +28,11 @@ def capacity(workers: Sequence[tuple[int, int]]) -> dict[str, str]:
 def capacity_of(scheduler: Scheduler) -> dict[str, str]:
     workers = list(scheduler.workers.values())
     return capacity([(worker.nthreads, worker.memory_limit) for worker in workers])
+
+
+def in_binary_units(nbytes: float) -> str:
+    """As dask's ``repr`` of a client or a cluster has it."""
+    for power, prefix in reversed(list(enumerate(("ki", "Mi", "Gi", "Ti", "Pi"), 1))):
+        if nbytes >= 0.9 * 1024**power:
+            return f"{nbytes / 1024**power:.2f} {prefix}B"
+    return f"{nbytes} B"

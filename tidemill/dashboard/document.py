@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -22,6 +23,12 @@ def document(story: dict[str, Any] | None = None) -> str:
     carried = to_json(story and {"version": _REPORT_VERSION, **story}).replace("<", "\\u003c")
     template = Template(_asset("page.html"))
     return template.substitute(policy=policy, style=style, script=script, story=carried)
+
+
+def save_report(story: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    text = document(story)
+    with open(os.path.expanduser(path), "w", encoding="utf-8", newline="") as file:
+        file.write(text)
 
 
 def _asset(name: str) -> str:

@@ -59,6 +59,14 @@ def check_foreign_options(
             raise TypeError(f"{owner} got an unexpected keyword argument {name!r}.")
 
 
+def parameters_of(function: Any) -> Collection[str]:
+    """Their names. Some built-in functions do not say."""
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return ()
+
+
 def warn(text: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own line, however deep in Tidemill the cause was found."""
     frame, level = inspect.currentframe(), 1

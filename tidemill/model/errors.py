@@ -9,6 +9,57 @@ CancelledError = concurrent.futures.CancelledError
 class FutureCancelledError(CancelledError):
     """A subclass, because asyncio turns the base class into its own, which cancels the awaiter."""
 
+    key: object = None
+    reason = ""
+    msg: str | None = None
+
+
+class FuturesCancelledError(FutureCancelledError):
+    """One of several futures was cancelled."""
+
+
+class ClosedClientError(RuntimeError):
+    """A client was used after it had closed."""
+
+
+class WorkerStartTimeoutError(TimeoutError):
+    """Too few workers came in time."""
+
+    def __init__(self, available_workers: int, expected_workers: int, timeout: object) -> None:
+        super().__init__(
+            f"Only {available_workers}/{expected_workers} workers arrived after {timeout}"
+        )
+        self.available_workers = available_workers
+        self.expected_workers = expected_workers
+        self.timeout = timeout
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.available_workers, self.expected_workers, self.timeout)
+
+
+class Reschedule(Exception):
+    """Raise this in a task to have it start again, on another worker if there is one.
+
+    The task goes to the back of the queue. This does not count against its ``retries``.
+
+    Examples
+    --------
+    >>> def away_from(name):
+    ...     if get_worker().name == name:
+    ...         raise Reschedule
+    ...     return get_worker().name
+    >>> client.submit(away_from, 0).result()
+    1
+    """
+
+
+class Refused(Exception):
+    """The scheduler cannot do as a client asks. The client raises a built-in error instead."""
+
+    def __init__(self, error: type[Exception], message: str) -> None:
+        super().__init__(message)
+        self.error = error
+
 
 class KilledWorker(Exception):
     """A task kept crashing the workers that ran it.

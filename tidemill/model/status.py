@@ -8,7 +8,7 @@ class Status(enum.Enum):
 
     It goes from ``created`` through ``starting``, ``running`` and ``closing`` to ``closed``. If
     it could not start, it ends as ``failed``. The ``status`` of a client or of a future is a
-    plain string instead.
+    plain string instead. The other members are dask's, and nothing here takes them.
 
     Examples
     --------
@@ -22,3 +22,10 @@ class Status(enum.Enum):
     closing = "closing"
     closed = "closed"
     failed = "failed"
+    closing_gracefully = "closing_gracefully"
+    dont_reply = "dont_reply"
+    init = "init"
+    paused = "paused"
+    stopped = "stopped"
+    stopping = "stopping"
+    undefined = "undefined"

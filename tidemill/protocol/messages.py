@@ -19,6 +19,8 @@ PENDING: Final = 3  # (PENDING,): it will be computed again; to clients only
 MISSING: Final = 4  # (MISSING, blob name, addresses tried, detail); from workers only
 HELD: Final = 5  # (HELD, name, Failure, pickled type): it cannot be pickled, so its worker has it
 PASSED: Final = 6  # (PASSED, bytes): the next run took it, as it was; from workers only
+ACTOR: Final = 7  # (ACTOR, name, pickled handle): its worker has a new actor; from workers only
+RESCHEDULED: Final = 8  # (RESCHEDULED,): it has asked to start again; from workers only
 # For a task that was sent ahead of an input which did not come to be.
 NOT_READY: Final = (MISSING, "", (), "")
 

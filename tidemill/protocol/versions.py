@@ -4,7 +4,8 @@ import contextlib
 import functools
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
 # The packages whose objects most often travel in tasks, by the name under which they are imported.
 _PACKAGES = {
@@ -26,6 +27,22 @@ def installed_versions() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
+
+
+def describe_environment(more: Collection[str]) -> dict[str, Any]:
+    """In the shape of dask's ``get_versions``. ``more`` may name packages or their modules."""
+    from importlib import metadata
+
+    packages: dict[str, str | None] = {"python": ".".join(map(str, sys.version_info))}
+    for name in (*_PACKAGES.values(), "msgpack", "tornado", *more):
+        try:
+            packages[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            owners = metadata.packages_distributions().get(name) if name in more else None
+            packages[name] = metadata.version(owners[0]) if owners else None
+    system = platform.uname()
+    host = {"python": packages["python"], "OS": system.system, "OS-release": system.release}
+    return {"host": {**host, "machine": system.machine}, "packages": packages}
 
 
 def describe_differences(theirs: Mapping[str, str]) -> str:

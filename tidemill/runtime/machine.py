@@ -61,3 +61,11 @@ def _numbers(path: Path) -> list[int]:
         return [int(word) for word in path.read_text().split() if word.isdigit() and int(word)]
     except OSError:
         return []
+
+
+def processes_and_threads(n: int | None = None) -> tuple[int, int]:
+    """How dask divides cores: a process each for up to four, else about as many as threads."""
+    cores = n or core_count()
+    least = cores if cores <= 4 else math.isqrt(cores - 1) + 1
+    processes = next(each for each in range(least, cores + 1) if not cores % each)
+    return processes, cores // processes

@@ -9,9 +9,13 @@ PATCHES: dict[tuple[str, ...], str] = {
     # In any process that imports Tidemill.
     ("sys:meta_path",): (
         "An import hook adapts joblib, dask and xarray once the user imports them, so that "
-        "Tidemill need not load them. In a task's own process it also restores module variables."
+        "Tidemill need not load them. In a task's own process it also restores module variables. "
+        "With tidemill.compat, another answers for distributed and dask_jobqueue."
     ),
-    ("sys:modules",): "Stored pickles name public objects by modules that have since moved.",
+    ("sys:modules",): (
+        "Stored pickles name public objects by modules that have since moved, and "
+        "tidemill.compat takes the place of distributed."
+    ),
     (
         "cloudpickle.cloudpickle:_DYNAMIC_CLASS_TRACKER_BY_CLASS",
         "cloudpickle.cloudpickle:_DYNAMIC_CLASS_TRACKER_BY_ID",
@@ -24,6 +28,15 @@ PATCHES: dict[tuple[str, ...], str] = {
     ("dask._task_spec:DataNode.__call__", "dask._task_spec:Task.__call__"): (
         "A future in a graph must give its value under any scheduler, such as the one in a task."
     ),
+    (
+        "dask.base:DaskMethodsMixin.__await__",
+        "dask.base:wait",
+        "distributed.client:fire_and_forget",
+        "distributed.client:futures_of",
+        "distributed.client:wait",
+        "distributed.diagnostics.progressbar:progress",
+    ): "They do not know Tidemill's futures, and would do nothing with them in silence.",
+    ("dask.array.core:to_zarr",): "Workers would write to copies of an array that is in memory.",
     ("dask.array.rechunk:plan_rechunk",): (
         "While a client is the default, a rechunk goes through blocks of the size that it has."
     ),
@@ -69,6 +82,7 @@ PATCHES: dict[tuple[str, ...], str] = {
 _KNOWN_GOOD = {
     "cloudpickle": "cloudpickle==3.1.*",
     "dask": "dask==2026.11.*",
+    "distributed": "distributed==2026.11.*",
     "xarray": "xarray==2026.9.*",
 }
 _REASONS = {target: reason for targets, reason in PATCHES.items() for target in targets}
@@ -105,11 +119,11 @@ class Patch:
     def replace(self, value: object) -> None:
         setattr(self._owner, self._attribute, value)
 
-    def replace_everywhere(self, value: object) -> None:
-        """Also in the modules of its library that have imported it by name."""
+    def replace_everywhere(self, value: object, in_any_module: bool = False) -> None:
+        """Also in the modules, of its library or of any, that have imported it by name."""
         original = self.current
         for name, module in sys.modules.copy().items():
-            is_inside = name.startswith(f"{self._library}.")
+            is_inside = in_any_module or name.startswith(f"{self._library}.")
             if is_inside and getattr(module, "__dict__", {}).get(self._attribute) is original:
                 setattr(module, self._attribute, value)
 

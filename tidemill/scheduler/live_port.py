@@ -48,7 +48,7 @@ class LivePort:
         return self._scheduler._driver.closing
 
     @property
-    def log(self) -> Iterable[tuple[float, Hashable, str]]:
+    def log(self) -> Iterable[tuple[float, Hashable, str, int]]:
         return self._scheduler._driver.log
 
     def subscribe(self, listener: Callable[[SchedulerEvent], None]) -> None:
@@ -84,6 +84,10 @@ class LivePort:
 
     async def until_gone(self, workers: Collection[Hashable]) -> None:
         await self._scheduler._driver.until(lambda: self.view.workers.keys().isdisjoint(workers))
+
+    async def until_workers(self, count: int) -> str:
+        """Returns why they will not come, if they will not."""
+        return await self._scheduler._driver.until_workers(count)
 
     def add_setup(self, name: str, pickled: bytes) -> None:
         """A call that every worker makes before its next task."""

@@ -164,7 +164,7 @@ def apply(state: SchedulerState, command: StateCommand, now: float) -> None:
 class Activity(NamedTuple):
     is_busy: bool
     runs_started: int  # Changes whenever it is given a task.
-    is_pinned: bool  # It holds results that have nowhere else to go.
+    is_pinned: bool  # It holds actors, or results that have nowhere else to go.
 
 
 class SchedulerView:
@@ -195,8 +195,12 @@ class SchedulerView:
 
     def activity(self, worker: WorkerState, is_own: Callable[[Needs], bool] | None) -> Activity:
         """Tasks that fail ``is_own`` do not count."""
-        is_pinned = bool(worker.held) or (
-            bool(worker.node.nbytes) and not self._state.retirements.can_hand_over(worker)
+        state = self._state
+        is_pinned = (
+            bool(worker.held)
+            or state.actors.are_on(worker)
+            or worker in state.whereabouts.promises
+            or (bool(worker.node.nbytes) and not state.retirements.can_hand_over(worker))
         )
         if is_own is None:
             return Activity(worker.is_busy, worker.runs_started, is_pinned)

@@ -8,7 +8,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, assert_never
 
@@ -28,6 +28,7 @@ from tidemill.protocol.connections.hello import (
 )
 from tidemill.protocol.connections.node import WorkerRefused
 from tidemill.protocol.connections.store import GetBlob, GetParts, PutBlob, RelayBlob
+from tidemill.protocol.events import pack_event, topics_of, unpack_event
 from tidemill.protocol.storage.file_service import serve_files
 from tidemill.protocol.storage.in_memory import NOTABLE_SHARE, FolderMeter, is_in_memory
 from tidemill.protocol.storage.store import Store
@@ -46,13 +47,16 @@ from tidemill.protocol.wire.channel import Channel, LocalChannel, Receiver
 from tidemill.protocol.wire.connection_file import ConnectionFiles
 from tidemill.protocol.wire.handshake import Credentials
 from tidemill.protocol.wire.network import SPARE_FILES, Listener
+from tidemill.protocol.wire.security import Security, asks_for_encryption
 from tidemill.protocol.wire.tls import make_identity
+from tidemill.runtime.background import Background
 from tidemill.runtime.machine import memory_bytes
 from tidemill.runtime.server import Server
 from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS
 from tidemill.scheduler.core.entities import Task, WorkerState
 from tidemill.scheduler.core.state import Rules, SchedulerState
 from tidemill.scheduler.driver.driver import SchedulerDriver
+from tidemill.scheduler.driver.plugins import SchedulerPlugin, SchedulerPlugins, checked_name
 from tidemill.scheduler.history import pages
 from tidemill.scheduler.history.run_history import RunHistory
 from tidemill.scheduler.port import SchedulerView
@@ -80,7 +84,7 @@ _HARMLESS = (
     "transition_counter_max",
     "preload_argv",
 )
-_UNSUPPORTED = ("preload", "plugins", "idle_timeout", "jupyter")
+_UNSUPPORTED = ("preload", "idle_timeout", "jupyter")
 
 
 class Scheduler(Server):
@@ -110,6 +114,7 @@ class Scheduler(Server):
     security
         Whether connections use mutual TLS, with a certificate that is made for this scheduler. By
         default they do if other machines can reach it. Peers must prove the secret either way.
+        A ``Security`` object counts as True if it asks for encryption.
     contact_address
         The address, or a list of addresses, at which others should try to reach the scheduler. By
         default they try each address that it listens on.
@@ -124,8 +129,16 @@ class Scheduler(Server):
     run_directory
         A folder in which results are recorded, so that a program that was killed can resume.
         By default nothing is recorded.
+    plugins
+        Instances of ``SchedulerPlugin`` to start with. By default there are none.
     **options
         Options of dask's that mean nothing here, such as ``validate``, are ignored.
+
+    Attributes
+    ----------
+    extensions, handlers
+        Two dicts for code from ``client.run_on_scheduler``. A function that it puts in
+        ``handlers`` can be called as ``await client.scheduler.name(**keywords)``.
 
     Raises
     ------
@@ -134,8 +147,8 @@ class Scheduler(Server):
     TypeError
         If a keyword is unknown.
     NotImplementedError
-        For another protocol, a ``Security`` object, or an option of dask's that Tidemill lacks and
-        that would matter, such as ``plugins``.
+        For another protocol, or an option of dask's that Tidemill lacks and that would matter,
+        such as ``idle_timeout``.
 
     Examples
     --------
@@ -157,12 +170,13 @@ class Scheduler(Server):
         scheduler_file: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
         interface: str | None = None,
         protocol: str | None = None,
-        security: bool | None = None,
+        security: bool | Security | None = None,
         contact_address: str | Sequence[str] | None = None,
         dashboard: bool | None = None,
         allowed_failures: int | None = None,
         worker_ttl: Duration | None = None,
         run_directory: str | os.PathLike[str] | None = None,
+        plugins: Iterable[SchedulerPlugin] = (),
         **options: Any,
     ) -> None:
         super().__init__()
@@ -172,10 +186,7 @@ class Scheduler(Server):
             raise NotImplementedError(
                 f"protocol={protocol!r} is not supported. Use 'tcp' or 'tls'."
             )
-        if security not in (None, True, False):
-            raise NotImplementedError(
-                "security takes True or False: Tidemill makes each cluster's certificate itself."
-            )
+        security = asks_for_encryption(security)
         self._settings = settings = load()
         named_host, named_port = split_address(host or "", default_port=0)
         self._host = interface_address(interface) if interface else named_host or LOOPBACK
@@ -224,6 +235,11 @@ class Scheduler(Server):
         self._dashboard_link = ""
         self._history: RunHistory | None = None
         self._last_history_page: pages.Page | None = None
+        self._first_plugins = list(plugins or ())
+        self._hooks = Background(logger)
+        self._plugins = SchedulerPlugins(self, self._hooks)
+        self.extensions: dict[str, Any] = {}
+        self.handlers: dict[str, Callable[..., Any]] = {}
 
     @property
     def address(self) -> str:
@@ -239,6 +255,59 @@ class Scheduler(Server):
     def tasks(self) -> Mapping[Key, Task]:
         """A read-only view of the tasks that the scheduler knows, by key."""
         return MappingProxyType(self._state.graph.tasks)
+
+    @property
+    def id(self) -> str:
+        """What tells this scheduler from any other."""
+        return f"Scheduler-{self._credentials.cluster_id.hex()}"
+
+    @property
+    def plugins(self) -> Mapping[str, Any]:
+        """A read-only view of its plugins, by name."""
+        return MappingProxyType(self._plugins.of)
+
+    def add_plugin(self, plugin: Any, *, idempotent: bool = False, name: str | None = None) -> None:
+        """Add a ``SchedulerPlugin``. Unlike ``client.register_plugin``, this does not start it.
+
+        Parameters
+        ----------
+        plugin, idempotent, name
+            As for ``Client.register_plugin``.
+        """
+        name = checked_name(plugin, name)
+        if not (idempotent and name in self.plugins):
+            self._plugins.of[name] = plugin
+
+    def remove_plugin(self, name: str) -> None:
+        """Remove a plugin, without closing it.
+
+        Parameters
+        ----------
+        name
+            Its key in ``plugins``. If there is none, that is a ``ValueError``.
+        """
+        self._plugins.take(name)
+
+    def log_event(self, topic: str | Sequence[str], msg: Any) -> None:
+        """Do what ``client.log_event`` does, from a plugin or from ``run_on_scheduler``.
+
+        Parameters
+        ----------
+        topic, msg
+            As for ``Client.log_event``.
+        """
+        self._driver.topics.log(topics_of(topic), pack_event(msg))
+
+    def get_events(self, topic: str) -> tuple[tuple[float, Any], ...]:
+        """Return the times and messages of a topic's latest events.
+
+        Parameters
+        ----------
+        topic
+            Its name.
+        """
+        events = self._driver.topics.events.get(topic, ())
+        return tuple((when, unpack_event(packed)) for when, packed in events)
 
     @property
     def allowed_failures(self) -> int:
@@ -338,6 +407,10 @@ class Scheduler(Server):
             driver.background.repeat(self._give_up_silent_nodes, driver.break_down)
         if is_in_memory(store.folder):
             driver.background.spawn(self._warn_of_store_in_memory(store.folder))
+        driver.listeners.append(self._plugins.on_change)
+        driver.topics.on_event = self._plugins.on_event
+        for plugin in self._first_plugins:
+            await self._plugins.add(plugin, None, False)
 
     def _open_store(self) -> Store:
         chosen = self._settings["scheduler.spill-directory"]
@@ -366,6 +439,8 @@ class Scheduler(Server):
         )
 
     async def _close(self) -> None:
+        await self._plugins.close()
+        await self._hooks.close()
         if recorder := self._recorder:
             self._recorder = None
             await recorder.close()
@@ -410,9 +485,7 @@ class Scheduler(Server):
         return theirs
 
     def _admit_client(self, channel: Channel) -> ClientSession:
-        return ClientSession(
-            self._driver, channel, self._identity(), self._close_soon, self._recorder
-        )
+        return ClientSession(self._driver, channel, self)
 
     def _admit(self, channel: Channel, first: object) -> Receiver | None:
         hello = HELLOS.parse(first)
@@ -455,11 +528,12 @@ class Scheduler(Server):
 
     def _identity(self) -> dict[str, Any]:
         return {
-            "id": f"Scheduler-{self._credentials.cluster_id.hex()}",
+            "id": self.id,
             "address": self.address,
             "services": {"dashboard": self._dashboard.port} if self._dashboard else {},
             "dashboard_link": self._dashboard_link,
             "run_directory": self._run_directory and str(self._run_directory.path),
+            **reports.totals(self._state),
         }
 
     def _info(self) -> dict[str, Any]:

@@ -126,12 +126,13 @@ def test_a_task_that_waits_for_another_is_stopped_too(client, gate, tmp_path, ho
 
     log = tmp_path / "log"
     future = client.submit(parent, resources={"walltime": 2 if how == "walltime" else 0})
+    workers = client.cluster.scheduler.workers.values()
     wait_until(lambda: notes(log) or future.done())
     if how == "cancel":
+        wait_until(lambda: any(worker.seceded for worker in workers))  # The child may start first.
         future.cancel()
     else:
         assert isinstance(future.exception(), TimeoutError)
-    workers = client.cluster.scheduler.workers.values()
     wait_until(lambda: not any(worker.seceded for worker in workers))
     gate.touch()
     wait_until(lambda: not client.cluster.scheduler._state.stages.active)

@@ -12,7 +12,7 @@ class Unit(NamedTuple):
     arrived: bool
     busy: bool
     runs_started: int  # Changes whenever one of them is given a task.
-    pinned: bool = False  # It holds results that have nowhere else to go.
+    pinned: bool = False  # It holds actors, or results that have nowhere else to go.
 
 
 class Situation(NamedTuple):

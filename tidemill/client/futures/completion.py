@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Generator, Iterable
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, overload
 
-from tidemill.client.future import Future, exception_of, value_of
+from tidemill.client.future import Future, cancellation_of, exception_of, value_of
 from tidemill.client.futures.nesting import futures_in
 from tidemill.client.hints import Form, T, T_co
 from tidemill.client.session.states import (
@@ -19,7 +19,7 @@ from tidemill.client.session.states import (
 )
 from tidemill.client.session.waiting import Signal, Waiter, yield_slot
 from tidemill.config.units import Duration
-from tidemill.model.errors import FutureCancelledError
+from tidemill.model.errors import FutureCancelledError, FuturesCancelledError
 from tidemill.protocol.connections.client import FireAndForget
 from tidemill.protocol.failures import raisable
 from tidemill.runtime.loops import running_loop
@@ -94,6 +94,8 @@ def wait(fs: Any, timeout: Duration | None = None, return_when: str = "ALL_COMPL
     """
     if return_when not in ("ALL_COMPLETED", "FIRST_COMPLETED"):
         raise NotImplementedError("return_when must be 'ALL_COMPLETED' or 'FIRST_COMPLETED'.")
+    if isinstance(timeout, Future):
+        raise TypeError("wait's timeout got a future. Pass a list: wait([x, y]), not wait(x, y).")
     futures = futures_in(fs)
     waiter = Waiter(bool(futures) and futures[0].client.asynchronous, timeout)
     return waiter.run(_wait(futures, return_when == "FIRST_COMPLETED", waiter))
@@ -107,9 +109,32 @@ async def _wait(
         if future._state.status is IS_ERROR:
             future.client._session.check_not_inherited()
         elif future._state.status is IS_CANCELLED:
-            await value_of(future, waiter)
+            raise cancellation_of(future, FuturesCancelledError)
     not_done = {future for future in futures if first and future._state.status is IS_PENDING}
     return DoneAndNotDoneFutures({each for each in futures if each not in not_done}, not_done)
+
+
+def futures_of(o: Any, client: Any = None) -> list[Future]:
+    """Return the futures in something, each once.
+
+    Parameters
+    ----------
+    o
+        A persisted dask collection, or any collection of those and of futures.
+    client
+        If one is given, a future that was cancelled raises ``CancelledError``.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> len(futures_of(da.ones(6, chunks=2).persist()))
+    3
+    """
+    futures = list(dict.fromkeys(futures_in(o)))
+    for future in futures if client is not None else ():
+        if future.cancelled():
+            raise cancellation_of(future, FuturesCancelledError)
+    return futures
 
 
 def fire_and_forget(obj: Any) -> None:
@@ -227,6 +252,8 @@ class as_completed(Generic[T_co]):
         self._ready: deque[Future] = deque()
         self._signals: list[Signal] = []
         self._watcher = _Arrivals(self._pending, self._ready, self._signals)
+        # joblib's back end for dask empties it through these.
+        self.lock, self.futures, self.queue = LOCK, self._pending, _ReadyQueue(self._ready)
         self.update(() if futures is None else futures)
 
     def update(self, futures: Iterable[Future]) -> None:
@@ -317,6 +344,10 @@ class as_completed(Generic[T_co]):
     def __iter__(self) -> Self:
         return self
 
+    def next(self) -> T_co:
+        """Return what ``next(self)`` does."""
+        return next(self)
+
     def __next__(self) -> T_co:
         item: T_co | None = self._blocking_waiter.run(self._next(self._blocking_waiter))
         if item is None:
@@ -331,6 +362,9 @@ class as_completed(Generic[T_co]):
         if item is None:
             raise StopAsyncIteration
         return item
+
+    def __repr__(self) -> str:
+        return f"<as_completed: waiting={len(self._pending)} done={len(self._ready)}>"
 
     def __del__(self) -> None:
         self._pending.clear()  # The states still watch, and would keep the futures alive.
@@ -383,6 +417,16 @@ class _Arrivals(NamedTuple):
     def wake(self) -> None:
         while self.signals:
             self.signals.pop().set()
+
+
+class _ReadyQueue(NamedTuple):
+    queue: deque[Future]
+
+    def empty(self) -> bool:
+        return not self.queue
+
+    def get(self) -> Future:
+        return self.queue.popleft()
 
 
 class _Batches(Generic[T]):

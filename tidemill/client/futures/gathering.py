@@ -8,12 +8,12 @@ from tidemill.client.future import Future, unpickle, value_of
 from tidemill.client.futures.nesting import (
     SKIPPED,
     futures_behind,
-    futures_in,
     is_list_of_futures,
     replace_futures,
 )
 from tidemill.client.session.states import IS_CANCELLED, IS_ERROR
 from tidemill.client.session.waiting import Waiter
+from tidemill.runtime import stand_in
 
 
 async def gather(
@@ -28,10 +28,17 @@ async def gather(
     structure = replace_futures(  # Iterators become lists, and persisted collections futures.
         structure,
         lambda future: future,
-        lambda collection: compute(collection) if futures_behind(collection) else collection,
+        lambda each: compute(each) if not stand_in.is_installed and futures_behind(each) else each,
     )
-    futures = futures_in(structure)
+    futures: list[Future] = []
+    replace_futures(structure, futures.append)
     found = dict(zip(futures, await values_of(futures, skip_errors, waiter), strict=True))
+    if stand_in.is_installed:  # dask leaves out only the items of an outermost list.
+        if type(structure) is list:
+            structure = [
+                e for e in structure if not isinstance(e, Future) or found[e] is not SKIPPED
+            ]
+        found = {future: None if each is SKIPPED else each for future, each in found.items()}
     gathered = replace_futures(structure, found.__getitem__)
     return None if gathered is SKIPPED else gathered
 

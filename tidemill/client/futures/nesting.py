@@ -24,6 +24,16 @@ def futures_in(structure: Any) -> list[Future]:
     return found
 
 
+def has_futures(structure: Any) -> bool:
+    """Unlike the others here, it leaves an iterator as it is."""
+    if isinstance(structure, dict | list | tuple | set | frozenset):
+        return any(
+            map(has_futures, structure.values() if isinstance(structure, dict) else structure)
+        )
+    is_dasks = hasattr(type(structure), "__dask_graph__")
+    return bool(futures_behind(structure)) if is_dasks else isinstance(structure, Future)
+
+
 def futures_behind(collection: Any) -> list[Future]:
     """The futures that a dask collection was persisted as, or is built on."""
     graph = collection.__dask_graph__() or {}

@@ -28,7 +28,7 @@ _NAMES = {
     "worker.plugins": ["WorkerPlugin"],
 }
 _HOMES = {name: f"tidemill.{module}" for module, names in _NAMES.items() for name in names}
-_PARTS_OF_CLIENT = ("DaskMethods.", "WorkerMethods.")
+_PARTS_OF_CLIENT = ("DaskMethods.", "DataMethods.", "PluginMethods.", "WorkerMethods.")
 
 
 def is_tidemills(module: str) -> bool:

@@ -16,6 +16,8 @@ from tidemill.client.provenance.provenance import sources
 from tidemill.client.session.log_levels import chosen_levels
 from tidemill.client.session.outbox import Outbox
 from tidemill.client.session.states import IS_PENDING, LOCK, FutureState
+from tidemill.client.session.subscriptions import Subscriptions
+from tidemill.model.errors import ClosedClientError
 from tidemill.model.keys import Key, check_key
 from tidemill.protocol.connections.client import (
     TO_CLIENT,
@@ -25,15 +27,17 @@ from tidemill.protocol.connections.client import (
     ClientWelcome,
     Notice,
     Outcomes,
+    Refusal,
     Release,
     Retract,
     StartBatch,
     TasksPrinted,
+    TopicEvent,
     Want,
     WatchSources,
 )
 from tidemill.protocol.connections.hello import Goodbye
-from tidemill.protocol.connections.questions import Cancel, Question
+from tidemill.protocol.connections.questions import Barrier, Cancel, Question
 from tidemill.protocol.messages import CANCELLED, FAILED, Failure, Origin, Outcome, Source
 from tidemill.protocol.pickling import dumps
 from tidemill.protocol.storage.connection_pool import ConnectionPool
@@ -55,6 +59,7 @@ _last_shown: dict[str, int] = {}  # For each scheduler, since this process may h
 
 T = TypeVar("T")
 
+_REFUSALS = {each.__name__: each for each in (KeyError, OSError, RuntimeError, ValueError)}
 _CLOSED = "the client was closed"
 
 
@@ -65,6 +70,7 @@ class Session:
         self.background = Background(logger)
         self.dropped: deque[FutureState] = deque()  # One item for each future that has gone.
         self.outbox = Outbox(self.background, self._catch_up, self.dropped)
+        self.subscriptions = Subscriptions(self.background)
         self.freezer = GcFreezer()
         self.is_open = False
         self.is_recorded = True  # Its scheduler has a run directory, or may have.
@@ -77,7 +83,7 @@ class Session:
         self.is_nested = False  # It belongs to a task.
         self._levels: dict[str, int] = {}
         self._levels_due, self._root_level = 0.0, logging.WARNING
-        self._batch = 0
+        self._batch = self._wants_sent = self._wants_heard = 0
         self._requests: dict[int, concurrent.futures.Future[Any]] = {}
         self._request_ids = itertools.count()
         self._channel: Channel | None = None
@@ -87,11 +93,8 @@ class Session:
         _sessions.add(self)
 
     async def open(self, channel: Channel, address: str, credentials: Credentials) -> None:
-        self._channel, self.address, self.connections = (
-            channel,
-            address,
-            ConnectionPool(credentials),
-        )
+        self._channel, self.address, self.credentials = channel, address, credentials
+        self.connections = ConnectionPool(credentials)
         self.loop = asyncio.get_running_loop()
         channel.attach(self)
         await self._welcomed.wait()
@@ -112,7 +115,7 @@ class Session:
             raise RuntimeError(f"This client cannot be used: {INHERITED}.")
         if self.ended:
             why = "" if self.ended == _CLOSED else f": {self.ended}"
-            raise RuntimeError(f"This client is closed{why}. Start a new one.")
+            raise ClosedClientError(f"This client is closed{why}. Start a new one.")
 
     def end(self, reason: str) -> None:
         with LOCK:
@@ -165,8 +168,16 @@ class Session:
             if self.holds(key):
                 return self.hold(key)
             self.outbox.send(Want([key]))
+            self._wants_sent += 1
             # A name alone does not tell which work it stands for this time.
             return self.hold_as(key, os.urandom(16) if origin is None else origin)
+
+    def confirm_wants(self) -> None:
+        """Block until the scheduler knows of every ``want``, so that others may let the keys go."""
+        if self._wants_heard < (sent := self._wants_sent):
+            with contextlib.suppress(RuntimeError, OSError):  # Then it holds nothing anyway.
+                self.ask(Barrier()).result()
+            self._wants_heard = sent
 
     def ask(self, question: Question[T]) -> concurrent.futures.Future[T]:
         """Send a request now. Cancelling the answer retracts it."""
@@ -197,6 +208,12 @@ class Session:
                     if answer := self._requests.pop(request, None):
                         with contextlib.suppress(concurrent.futures.InvalidStateError):
                             answer.set_result(value)
+                case Refusal(request, error, text):
+                    if answer := self._requests.pop(request, None):
+                        with contextlib.suppress(concurrent.futures.InvalidStateError):
+                            answer.set_exception(_REFUSALS[error](text))
+                case TopicEvent(topic, when, packed):
+                    self.subscriptions.deliver(topic, when, packed)
                 case TasksPrinted(serial, origin, data):
                     self._show(serial, origin, data)
                 case Notice(text):

@@ -103,13 +103,16 @@ class Waiter:
             return finished.value
         raise AssertionError("A blocking operation suspended.")
 
-    async def signal(self, signal: Signal, what: object) -> None:
+    async def signal(self, signal: Signal, what: object, at_most: float | None = None) -> None:
+        """After ``at_most`` seconds it returns, whether or not the signal is set."""
         left = None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
+        is_a_pause = at_most is not None and (left is None or at_most < left)
         report = current.report_wait
         try:
             if report is not None:
                 report(True)
-            if not signal.is_set and not await signal.wait(left):
+            is_set = signal.is_set or await signal.wait(at_most if is_a_pause else left)
+            if not is_set and not is_a_pause:
                 raise TimeoutError(f"Timed out after {self._timeout:g} s waiting for {what}.")
         finally:
             if report is not None:

@@ -14,7 +14,7 @@ from tidemill.client.fingerprint.fingerprint import Fingerprint
 from tidemill.client.future import Future
 from tidemill.client.provenance import provenance
 
-_USERS_OF_FUTURES = frozenset({"tidemill", "dask", "asyncio"})
+_USERS_OF_FUTURES = frozenset({"tidemill", "dask", "distributed", "asyncio"})
 _CONTAINERS = (list, tuple, dict)
 
 

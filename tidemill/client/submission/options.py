@@ -7,7 +7,7 @@ from typing import Any
 
 from tidemill.model.arguments import whole_number
 from tidemill.model.keys import check_key
-from tidemill.model.resources import parse_needs, ranks_of
+from tidemill.model.resources import Needs, parse_needs, ranks_of
 
 TASK_OPTIONS = ("priority", "retries", "resources", "workers", "allow_other_workers")
 _DEFAULTS = (0.0, 0, False, (), (), False)
@@ -53,6 +53,17 @@ def task_options(
     return options if any(options) else ()
 
 
+def annotated_options(annotations: Mapping[str, Any], key: Any, *given: Any) -> tuple[Any, ...]:
+    """What is given, in the order of ``TASK_OPTIONS``, goes before the block's annotations."""
+    chosen = dict(zip(TASK_OPTIONS, given, strict=True))
+    for name in annotations.keys() & TASK_OPTIONS:
+        if chosen[name] is None or (
+            name in ("priority", "allow_other_workers") and not chosen[name]
+        ):
+            chosen[name] = each(key) if callable(each := annotations[name]) else each
+    return task_options(**chosen)
+
+
 def named_options(owner: str, given: Mapping[str, Any]) -> tuple[Any, ...]:
     """``task_options`` from keywords, of which any may be missing."""
     for name in given:
@@ -64,6 +75,11 @@ def named_options(owner: str, given: Mapping[str, Any]) -> tuple[Any, ...]:
 def with_priority_raised(options: tuple[Any, ...], by: float) -> tuple[Any, ...]:
     priority, *others = options or _DEFAULTS
     return (priority + by, *others)
+
+
+def needs_in_options(options: tuple[Any, ...]) -> Needs:
+    needs: Needs = (options or _DEFAULTS)[3]
+    return needs
 
 
 def ranks_in_options(options: tuple[Any, ...]) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tidemill.client.fingerprint.fingerprint import ATOMS, CANONICAL
-from tidemill.client.future import Future
+from tidemill.client.future import Future, pickling
 from tidemill.client.interface import ClientInterface
 from tidemill.client.provenance.provenance import packages
 from tidemill.client.session.bulk import Upload
@@ -26,6 +26,7 @@ from tidemill.client.submission.arguments import pack_call
 from tidemill.client.submission.callees import Callee, Callees, of_its_first_argument
 from tidemill.client.submission.calls import Calls, fingerprint_of
 from tidemill.client.submission.deadlines import deadline_in_force, with_deadline
+from tidemill.client.submission.hidden_futures import HiddenFutures
 from tidemill.client.submission.packing import ClientPickler, Intact, Packed, pack, plain_pickler
 from tidemill.model.files import file_tracker
 from tidemill.model.keys import Key, check_key, kind_of
@@ -47,6 +48,7 @@ from tidemill.protocol.messages import (
     Outcome,
 )
 from tidemill.protocol.pickling import PROTOCOL, Pieces, pickled_type
+from tidemill.runtime import stand_in
 
 logger = logging.getLogger("tidemill.client")
 
@@ -107,10 +109,11 @@ class Submitter:
         options: tuple[Any, ...],
         pickler: Callable[..., Any],
         lineage: Lineage = UNKNOWN,
+        kwargs: dict[str, Any] | None = None,
     ) -> Future:
         """A call that a library has named. It is neither fingerprinted nor recorded."""
         header = Header(callee.header.digest, kind, options, callee.header.definition, lineage)
-        return self._submit_with_futures(header, key, (args, None), (), pickler)
+        return self._submit_with_futures(header, key, (args, kwargs), (), pickler)
 
     def map(
         self,
@@ -217,7 +220,13 @@ class Submitter:
         keywords = calls.keywords if joins_keywords else calls.stored_keywords or calls.keywords
         is_plain = calls.are_atoms and _PLAIN.issuperset(map(type, args))
         pickler = plain_pickler if is_plain else ClientPickler
-        return self._submit_with_futures(header, key, (args, keywords), callee.carried, pickler)
+        if is_plain or not stand_in.is_installed or (header.options and header.options[2]):
+            return self._submit_with_futures(header, key, (args, keywords), callee.carried, pickler)
+        outer, pickling.intact = pickling.intact, HiddenFutures((args, keywords))
+        try:
+            return self._submit_with_futures(header, key, (args, keywords), callee.carried, pickler)
+        finally:
+            pickling.intact = outer
 
     def _submit_with_futures(
         self,
@@ -247,7 +256,7 @@ class Submitter:
             self._session.outbox.send(
                 ExpectOutputs(key, [*map(os.fsencode, dict.fromkeys(outputs))])
             )
-        if (carried or more) and (carried := self._at_hand([*carried, *more])):
+        if (carried or more) and (carried := self.at_hand([*carried, *more])):
             header = header._replace(carried=tuple(future.key for future in carried))
         if parts is not None:
             header = header._replace(parts=parts)
@@ -317,7 +326,7 @@ class Submitter:
     ) -> Future:
         session, value = self._session, packed.payload
         session.check_not_ended()
-        carried = self._at_hand(packed.carried)
+        carried = self.at_hand(packed.carried)
         keys = [future.key for future in carried]
 
         def message_for(outcome: Outcome) -> Provide:
@@ -349,6 +358,8 @@ class Submitter:
 
     def _failed(self, key: Key, failure: Failure) -> Future:
         """The scheduler is told too, so that dependants fail in the same way."""
+        if stand_in.is_installed:
+            raise restore(failure)
         with LOCK:
             self._session.check_not_ended()
             self._session.outbox.send(Provide(key, (FAILED, failure), None, UNKNOWN, (), ORDINARY))
@@ -359,7 +370,7 @@ class Submitter:
         state.settle((CANCELLED, reason))
         return Future(key, self.client, state)
 
-    def _at_hand(self, futures: Iterable[Future]) -> list[Future]:
+    def at_hand(self, futures: Iterable[Future]) -> list[Future]:
         """Futures of ours for those that this cluster can keep alive."""
         return [
             each if each.client is self.client else self._borrow(each)

@@ -9,7 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, assert_never
 
 from tidemill.cluster.options.environments import Environment
@@ -22,6 +22,7 @@ from tidemill.protocol.connections.local_node import (
     JoinScheduler,
     LocalWorkerEnded,
     LocalWorkerStarted,
+    RetireLocalWorkers,
     StartLocalWorker,
     StopLocalWorker,
 )
@@ -29,7 +30,7 @@ from tidemill.protocol.wire.channel import SocketChannel
 from tidemill.runtime.devices import visible_devices
 from tidemill.runtime.scratch import Scratch, restore_folder
 from tidemill.runtime.server import Server
-from tidemill.scheduler.live_port import LivePort
+from tidemill.scheduler.live_port import LocalAccess
 from tidemill.scheduler.port import NodeLeft, SchedulerEvent
 from tidemill.worker.shared.environment import current_environment, with_hash_seed
 from tidemill.worker.shared.options import shape_from_options
@@ -41,11 +42,17 @@ _POLL_SECONDS = 0.002
 class NodeProcess:
     """Starts the supervisor when it is needed, and again if it has died."""
 
-    def __init__(self, local_directory: Any, death_timeout: Any, preload: Any) -> None:
+    def __init__(
+        self, local_directory: Any, death_timeout: Any, preload: Any, is_a_clusters: bool = True
+    ) -> None:
+        """Unless it is a local cluster's, its store leaves with its worker, as a job's does."""
+        self._is_a_clusters = is_a_clusters
         self.settings = settings = load()
         self._parent_folder = local_directory or settings["temporary-directory"]
-        self._timeout = settings.resolve("comm.timeouts.connect", death_timeout, "death_timeout")
-        self._worker_settings = WorkerSettings.configured(settings, preload, is_at_home=True)
+        self.timeout = settings.resolve("comm.timeouts.connect", death_timeout, "death_timeout")
+        self._worker_settings = WorkerSettings.configured(
+            settings, preload, is_at_home=is_a_clusters
+        )
         self._process: subprocess.Popen[bytes] | None = None
         self._scratch: Scratch | None = None
         self._socket: socket.socket | None = None
@@ -56,9 +63,9 @@ class NodeProcess:
         self._job_ids = itertools.count()
         self._problem = ""
 
-    def spawn(self, port: LivePort) -> None:
+    def spawn(self, access: Callable[[], LocalAccess]) -> None:
         """Start the process, so that it can import while the scheduler starts."""
-        self._port = port
+        self._access = access
         self._scratch = Scratch("cluster", self._parent_folder)
         self._socket, theirs = socket.socketpair()
         path = [entry for entry in sys.path if isinstance(entry, str)]
@@ -104,6 +111,15 @@ class NodeProcess:
         if self._channel is not None:
             self._channel.send(StopLocalWorker(job_id))
 
+    @property
+    def is_up(self) -> bool:
+        return self._channel is not None and self._channel.is_open
+
+    def leave(self, finish_tasks: bool) -> None:
+        """Retire its workers, so that its results are handed over."""
+        if self._channel is not None:
+            self._channel.send(RetireLocalWorkers(finish_tasks))
+
     async def close(self) -> None:
         self._closed = True
         if self._connecting is not None:
@@ -130,7 +146,7 @@ class NodeProcess:
     async def _connect(self) -> SocketChannel:
         if self._socket is None:
             await self._end_process()
-            self.spawn(self._port)
+            self.spawn(self._access)
         assert self._socket is not None
         sock, self._socket = self._socket, None
         self._channel = await SocketChannel.wrap(sock)
@@ -144,17 +160,18 @@ class NodeProcess:
             asyncio.get_running_loop().call_later(_EXIT_SECONDS, process.kill)
 
     def _instructions(self) -> JoinScheduler:
-        (address, credentials, files), scratch = self._port.local_access(), self._scratch
+        (address, credentials, files), scratch = self._access(), self._scratch
         assert scratch is not None
         method = self.settings["worker.start-method"]
         return JoinScheduler(
             address,
             credentials,
-            self._timeout,
+            self.timeout,
             scratch.path,
             self._worker_settings,
             method,
             [scratch.path, *files],
+            self._is_a_clusters,
         )
 
     async def _end_process(self) -> None:
@@ -198,6 +215,8 @@ class ProcessWorker(Server):
     ) -> None:
         super().__init__()
         self._shape = self._shape_of({**options, "env": env}, node.settings)
+        if not node._is_a_clusters:
+            self._shape = shape_from_options({**options, "env": env}, node.settings)
         self.name = name
         self.nthreads = self._shape.nthreads
         self.memory_limit = self._shape.memory_limit
@@ -210,6 +229,11 @@ class ProcessWorker(Server):
         self._fault = ""
         self._decided = asyncio.Event()  # It has joined, or ended.
         self._ended = asyncio.Event()
+
+    @property
+    def worker_address(self) -> str:
+        """As a ``Nanny`` has, which is what dask's local cluster holds."""
+        return self.address
 
     def __repr__(self) -> str:
         return f"<ProcessWorker {self.name!r}, pid {self.pid}, {self.status.value}>"

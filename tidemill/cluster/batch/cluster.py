@@ -41,6 +41,7 @@ from tidemill.config.units import Duration, Size, parse_duration
 from tidemill.model.arguments import check_foreign_options, warn, whole_number
 from tidemill.protocol.wire.address import every_interface, interface_if_present
 from tidemill.protocol.wire.connection_file import state_folder
+from tidemill.protocol.wire.security import Security
 from tidemill.runtime.scratch import Scratch
 from tidemill.scheduler.port import Notify
 from tidemill.scheduler.server import Scheduler
@@ -136,7 +137,7 @@ class BatchCluster(SpecCluster):
         death_timeout: Duration | None = None,
         shared_temp_directory: Folder | None = None,
         scheduler_options: Mapping[str, Any] | None = None,
-        security: bool | None = None,
+        security: bool | Security | None = None,
         idle_timeout: Duration | None = None,
         use_allocation: bool | None = None,
         use_stdin: bool | None = None,

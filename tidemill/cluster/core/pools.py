@@ -51,7 +51,7 @@ class Pools:
                 missing -= len(worker_names(name, spec))
         if len(planned) > workers:
             units = group_into_units(self._plan.jobs_of(planned), self._observed, self._view)
-            for unit in sorted(units, key=lambda unit: (unit.arrived, unit.busy)):
+            for unit in sorted(units, key=lambda unit: (unit.arrived, unit.pinned, unit.busy)):
                 if len(planned) - len(unit.names) >= workers:
                     self.drop(set(unit.names))
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from tidemill.client.client import Client, default_clients
+from tidemill.client.client import Client, chosen_clients, default_clients
 from tidemill.integrations.dask.rechunking import Chunks, plan_rechunk
 from tidemill.runtime.imports import when_imported
 from tidemill.runtime.patches import Patch
@@ -52,7 +52,7 @@ class _Methods:
 
     @property
     def are_ours(self) -> bool:
-        return bool(default_clients) or self.builders > 0
+        return bool(default_clients or chosen_clients) or self.builders > 0
 
     def update(self) -> None:
         config = Patch("dask.config:config").current

@@ -8,6 +8,7 @@ from typing import Any
 import dask
 from dask._expr import _ExprSequence
 from dask.core import flatten
+from dask.optimization import cull
 
 from tidemill.client.client import Client
 from tidemill.client.future import Future
@@ -18,6 +19,7 @@ from tidemill.integrations.dask.abandoning import letting_go
 from tidemill.integrations.dask.building import building_for
 from tidemill.integrations.dask.graphs import materialize
 from tidemill.integrations.dask.submission import submit_graph
+from tidemill.runtime import stand_in
 
 _SEVERAL = (list, tuple, set, frozenset)
 
@@ -27,17 +29,47 @@ def get(
 ) -> Any:
     """The keys' values, or without a waiter their futures, in the same nested lists."""
     # dask passes every keyword of ``compute`` on, also those that are for other schedulers.
-    if options.get("actors"):
-        raise NotImplementedError("Tidemill has no actors. Remove actors=.")
     given = {**dask.get_annotations(), **{k: v for k, v in options.items() if v is not None}}
     chosen = {name: given[name] for name in TASK_OPTIONS if name in given}
+    if chosen.get("workers") is None:
+        chosen.pop("allow_other_workers", None)
+    if isinstance(priorities := chosen.get("priority"), Mapping):
+        by_key = {key: each for owner, each in priorities.items() for key in _keys_in(owner)}
+        chosen["priority"] = lambda key: by_key.get(key, 0)
     flat = list(flatten([keys]))
+    actors = given.get("actors", False)
     with building_for(client):
         graph = materialize(source, flat)
-    futures = submit_graph(client, graph, flat, chosen, keep_names=waiter is None)
+    as_actors = set(flat if actors is True else () if actors is False else _keys_in(actors))
+    if lost := as_actors - graph.nodes.keys():
+        raise ValueError(
+            f"The actor {lost.pop()!r} is not in the graph. Pass optimize_graph=False."
+        )
+    futures = submit_graph(client, graph, flat, chosen, as_actors, keep_names=waiter is None)
     if waiter is None:
         return _shaped_like(keys, iter(futures))
     return waiter.run(_collect(client, futures, waiter, functools.partial(_shaped_like, keys)))
+
+
+def _keys_in(things: Any) -> list[Any]:
+    """Of collections and keys, also in lists, or in a dict that says which of them count."""
+    if dask.is_dask_collection(things):
+        return list(flatten(things.__dask_keys__()))
+    if isinstance(things, Mapping):
+        things = [each for each, counts in things.items() if counts]
+    is_a_key = isinstance(things, tuple) and things and isinstance(things[0], str)
+    if isinstance(things, _SEVERAL) and not is_a_key:
+        return [key for each in things for key in _keys_in(each)]
+    return [things]
+
+
+def normalize(client: Client, collection: Any) -> Any:
+    graph, keys = dict(collection.__dask_graph__()), list(flatten(collection.__dask_keys__()))
+    known = {key: future for key in graph if (future := client._submitter.reuse(key))}
+    if not known or _is_expression(collection):  # Computing finds an expression's futures anyway.
+        return collection
+    rebuild, state = collection.__dask_postpersist__()
+    return rebuild(cull({**graph, **known}, keys)[0], *state)
 
 
 def compute(
@@ -146,8 +178,12 @@ def _as_one(
 ) -> Any:
     """``dask.delayed`` of the structure itself would fail on a dataframe's scalars."""
     inner, repack = dask.base.unpack_collections(structure)
+    if not inner:
+        return dask.delayed(structure)
     return dask.delayed(repack)(_through(dask.compute, client, inner, optimize_graph, options))[0]
 
 
 def _holds_collections(item: Any) -> bool:
+    if stand_in.is_installed and isinstance(item, (list, set, tuple, dict)):
+        return True
     return not dask.is_dask_collection(item) and bool(dask.base.unpack_collections(item)[0])

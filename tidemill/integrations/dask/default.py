@@ -7,7 +7,7 @@ import os
 import threading
 from typing import Any, NoReturn
 
-from tidemill.client.client import default_clients
+from tidemill.client.client import chosen_clients, default_clients
 from tidemill.integrations.dask.building import methods
 from tidemill.model.extras import describe_too_old
 from tidemill.runtime.patches import Patch
@@ -61,7 +61,7 @@ _setting = _Setting()
 
 def update() -> None:
     with methods.lock:
-        _setting.update(len(default_clients))
+        _setting.update(len(default_clients) + len(chosen_clients))
         if not isinstance(SCHEDULER, _Refusal):
             methods.update()
 
@@ -70,6 +70,7 @@ def _forget_after_fork() -> None:
     """The child has a copy of the client, but not its threads."""
     methods.lock, methods.builders = threading.RLock(), 0
     default_clients.clear()
+    chosen_clients.clear()
     update()
 
 

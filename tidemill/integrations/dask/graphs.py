@@ -22,7 +22,7 @@ class Graph(NamedTuple):
 def materialize(source: Any, keys: list[Any]) -> Graph:
     """``source`` is an expression or a mapping, and either may hold old-style tuples."""
     if isinstance(source, HighLevelGraph):
-        return _from_layers(source, keys)
+        return _from_layers(source, keys, is_optimized=False)
     if isinstance(source, Mapping):
         return Graph(convert_legacy_graph(source), {})
     if not isinstance(source, Expr):
@@ -36,7 +36,7 @@ def materialize(source: Any, keys: list[Any]) -> Graph:
         stack = HighLevelGraph.merge(*(part.hlg for part in layered))
         # dask's fusion of tasks would drop annotations, and bury the tasks of a shuffle.
         if any(map(_needs_care, stack.layers.values())) or _would_only_be_culled(layered, stack):
-            return _from_layers(stack, keys)
+            return _from_layers(stack, keys, any(part.low_level_optimizer for part in layered))
     tasks = dict(source.__dask_graph__())
     for part in parts:
         tasks.update(shuffles.instead_of_expression(part))
@@ -60,10 +60,13 @@ def _options_of(layer: Any) -> dict[str, Any]:
     return {k: v for k, v in (layer.annotations or {}).items() if k in TASK_OPTIONS}
 
 
-def _from_layers(stack: HighLevelGraph, keys: list[Any]) -> Graph:
+def _from_layers(stack: HighLevelGraph, keys: list[Any], is_optimized: bool) -> Graph:
     tasks: dict[Any, Any] = {}
     annotations: dict[Any, dict[str, Any]] = {}
-    if any(isinstance(layer, Blockwise) for layer in stack.layers.values()):
+    # Fusing layers merges their annotations, which dask cannot do with functions.
+    asked = [value for layer in stack.layers.values() for value in _options_of(layer).values()]
+    may_fuse = not any(map(callable, asked)) if is_optimized else not asked
+    if may_fuse and any(isinstance(layer, Blockwise) for layer in stack.layers.values()):
         stack = optimize_blockwise(stack, keys=keys)
     for layer in stack.layers.values():
         part = shuffles.instead_of_layer(layer) if shuffles.is_foreign_layer(layer) else layer

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tidemill.client.client import Client
+from tidemill.client.coordination.locks import Lock
 from tidemill.client.current import get_client
-from tidemill.client.lock import Lock
 from tidemill.runtime.imports import when_imported
 from tidemill.runtime.patches import Patch
 

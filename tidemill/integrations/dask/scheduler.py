@@ -10,7 +10,7 @@ from tidemill.client.client import Client
 from tidemill.client.current import get_client
 from tidemill.client.futures.nesting import futures_in
 from tidemill.client.session.waiting import Waiter
-from tidemill.integrations.dask import held_futures, locks
+from tidemill.integrations.dask import held_futures, helpers, locks
 from tidemill.integrations.dask.building import building
 from tidemill.runtime.loops import running_loop
 
@@ -66,3 +66,4 @@ def _client_behind(scheduler: Any) -> Client | None:
 
 locks.install(_client_behind)
 held_futures.install()
+helpers.install(lambda: _client_behind(dask.config.get("scheduler", None)) is not None)

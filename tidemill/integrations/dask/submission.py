@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from dask._task_spec import DataNode, GraphNode, Task, TaskRef
@@ -47,10 +47,15 @@ _turns = _Turns()
 
 
 def submit_graph(
-    client: Client, graph: Graph, keys: list[Any], options: Mapping[str, Any], keep_names: bool
+    client: Client,
+    graph: Graph,
+    keys: list[Any],
+    options: Mapping[str, Any],
+    actors: Set[Any],
+    keep_names: bool,
 ) -> list[Future]:
     """A future of its own for each key. With ``keep_names`` it has that key, if that is free."""
-    submission = _Submission(client, graph, keys, options, keep_names)
+    submission = _Submission(client, graph, keys, options, actors, keep_names)
     # A traceback that someone keeps must not keep the work alive.
     with letting_go(client._session, submission.clear):
         return submission.run()
@@ -63,6 +68,7 @@ class _Submission:
         graph: Graph,
         keys: list[Any],
         options: Mapping[str, Any],
+        actors: Set[Any],
         keep_names: bool,
     ) -> None:
         self._client = client
@@ -70,6 +76,7 @@ class _Submission:
         self._graph = graph
         self._keys = keys
         self._given = options
+        self._actors = actors
         self._is_by_key = any(map(callable, options.values()))
         self._options = () if self._is_by_key else named_options("A dask graph", options)
         self._keep_names = keep_names
@@ -85,7 +92,7 @@ class _Submission:
         nodes, futures = self._needed(), self._futures
         shuffles.check_none_is_left(nodes)
         names = self._names_of_outputs(nodes)
-        annotated = nodes if self._is_by_key else self._graph.annotations
+        annotated = nodes if self._is_by_key else {*self._graph.annotations, *self._actors}
         with collections_paused():
             plan = plan_steps(nodes, self._keys, annotated)
             inputs = {key: plan.inputs_of(step) for key, step in plan.steps.items()}
@@ -152,14 +159,18 @@ class _Submission:
             if stored := self._sharing.store(name, node.value, lineage):
                 return stored
         values = {each: self._value_of(plan, each) for each in step.reads}
-        return self._submitter.submit_as(
-            name,
-            _kind_of(key, step),
-            self._callee,
-            (step.nodes, values, step.selections, self._has_partitions),
+        arguments = (step.nodes, values, step.selections, self._has_partitions)
+        options, pickler = (
             with_priority_raised(self._options_of(key), urgency),
             self._sharing.pickler,
-            lineage,
+        )
+        if key in self._actors:
+            from tidemill.client.actors import submit_actor
+
+            return submit_actor(self._submitter, run_step, arguments, {}, name, options, pickler)
+        kind = _kind_of(key, step)
+        return self._submitter.submit_as(
+            name, kind, self._callee, arguments, options, pickler, lineage
         )
 
     def _name_of_split(self, step: Step) -> Key:

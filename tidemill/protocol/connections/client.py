@@ -60,7 +60,7 @@ class FireAndForget(Message):
 
 class Ask(Message):
     request: int
-    question: Message  # One of ``QUESTIONS``.
+    question: Message  # One of ``QUESTIONS`` or of ``COORDINATION``.
 
 
 class Retract(Message):
@@ -107,11 +107,11 @@ class Nested(Message):
     """The client is the one that a worker's tasks share."""
 
 
-class AbandonLock(Message):
-    """Give up a lock, or the wait for it, without an answer."""
+class StandIn(Message):
+    """The client's program has ``tidemill.compat`` installed, and the workers are to have it."""
 
-    name: Key
-    token: str
+    setup: bytes
+    shares_inputs: bool
 
 
 FromClient: TypeAlias = (
@@ -132,7 +132,7 @@ FromClient: TypeAlias = (
     | BringForward
     | InWorker
     | Nested
-    | AbandonLock
+    | StandIn
 )
 FROM_CLIENT: Vocabulary[FromClient] = Vocabulary("A client", FromClient)
 
@@ -145,6 +145,20 @@ class Outcomes(Message):
 class Answer(Message):
     request: int
     value: Any
+
+
+class Refusal(Message):
+    """In place of an ``Answer``."""
+
+    request: int
+    error: str  # The name of a built-in exception.
+    message: str
+
+
+class TopicEvent(Message):
+    topic: str
+    time: float
+    packed: bytes
 
 
 class Notice(Message):
@@ -162,5 +176,7 @@ class ClientWelcome(Message):
     spill: Source
 
 
-ToClient: TypeAlias = Outcomes | Answer | Notice | TasksPrinted | ClientWelcome | Goodbye
+ToClient: TypeAlias = (
+    Outcomes | Answer | Refusal | TopicEvent | Notice | TasksPrinted | ClientWelcome | Goodbye
+)
 TO_CLIENT: Vocabulary[ToClient] = Vocabulary("The scheduler", ToClient)

@@ -37,7 +37,25 @@ class ForgetValues(Message):
     names: Sequence[str]
 
 
-ToWorker: TypeAlias = CallInWorker | InterruptRun | RequestDone | ForgetValues
+class CallActor(Message):
+    worker: str
+    call: int
+    name: str
+    pickled: bytes
+    is_prompt: bool  # It need not wait for the actor's thread.
+
+
+class PackActor(Message):
+    """Pickle it, since the worker is about to leave."""
+
+    worker: str
+    call: int
+    name: str
+
+
+ToWorker: TypeAlias = (
+    CallInWorker | InterruptRun | RequestDone | ForgetValues | CallActor | PackActor
+)
 TO_WORKER: Vocabulary[ToWorker] = Vocabulary("The supervisor", ToWorker)
 
 
@@ -45,6 +63,21 @@ class CallAnswered(Message):
     worker: str
     call: int
     outcome: Outcome
+
+
+class ActorAnswered(Message):
+    worker: str
+    call: int
+    outcome: Outcome
+
+
+class ActorPacked(Message):
+    worker: str
+    call: int
+    outcome: Outcome
+    # The pickled function and arguments of a task that revives it from that value.
+    function: bytes
+    payload: bytes
 
 
 class RelayedResults(Message):
@@ -98,6 +131,8 @@ class Draining(Message):
 
 WorkerRequest: TypeAlias = (
     CallAnswered
+    | ActorAnswered
+    | ActorPacked
     | RelayedResults
     | Imported
     | Reloaded

@@ -18,6 +18,7 @@ class JoinScheduler(Message):
     worker_settings: WorkerSettings
     start_method: str
     leftovers: Sequence[str]  # What to remove if the cluster's process is killed.
+    is_persistent: bool  # Its store stays when its last worker has gone.
 
 
 JOINING: Vocabulary[JoinScheduler] = Vocabulary("The local cluster", JoinScheduler)
@@ -34,7 +35,11 @@ class StopLocalWorker(Message):
     job: int
 
 
-ToLocalNode: TypeAlias = StartLocalWorker | StopLocalWorker
+class RetireLocalWorkers(Message):
+    finish_tasks: bool
+
+
+ToLocalNode: TypeAlias = StartLocalWorker | StopLocalWorker | RetireLocalWorkers
 TO_LOCAL_NODE: Vocabulary[ToLocalNode] = Vocabulary("The local cluster", ToLocalNode)
 
 

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from tidemill.protocol.connections.control import (
+    ActorAnswered,
+    ActorPacked,
+    CallActor,
     CallAnswered,
     CallInWorker,
     ForgetValues,
     Imported,
+    PackActor,
     RelayedResults,
     Reloaded,
 )
@@ -115,6 +119,8 @@ WorkerOrder: TypeAlias = (
     | RecallRuns
     | CallInWorker
     | ForgetValues
+    | CallActor
+    | PackActor
 )
 
 
@@ -170,6 +176,8 @@ WorkerReport: TypeAlias = (
     | Exited
     | RelayedResults
     | CallAnswered
+    | ActorAnswered
+    | ActorPacked
     | Imported
     | Reloaded
 )

@@ -121,19 +121,49 @@ class Restart(Question[str]):
     wait_for_workers: bool
 
 
-class AcquireLock(Question[bool]):
-    name: Key
-    token: str
+class RestartWorkers(Question[dict[Any, bool]]):
+    """The answer says of each name whether its workers came back."""
+
+    workers: tuple[Any, ...]
     seconds: float | None
+    is_strict: bool  # If not, workers that have gone, or are threads, are passed over.
 
 
-class ReleaseLock(Question[None]):
-    name: Key
-    token: str
+class RunOnScheduler(Question[Outcome]):
+    pickled: bytes
 
 
-class IsLocked(Question[bool]):
-    name: Key
+class HasWhat(Question[dict[str, list[Key]]]):
+    workers: WorkerNames
+
+
+class CountBytes(Question[dict[Key, int]]):
+    keys: Sequence[Key] | None
+    by_kind: bool
+
+
+class Replicate(Question[None]):
+    keys: Sequence[Key]
+    workers: WorkerNames
+    copies: int | None
+
+
+class Rebalance(Question[None]):
+    keys: Sequence[Key] | None
+    workers: WorkerNames
+
+
+class KeyOfRun(Question[Key | None]):
+    worker: str
+    run: int
+
+
+class ReadLog(Question[Sequence[tuple[str | None, int, str]]]):
+    """The scheduler's events, oldest first: each one's worker, level and text."""
+
+
+class Report(Question[dict[str, Any]]):
+    """The whole run, as the dashboard tells it."""
 
 
 class Shutdown(Question[None]):
@@ -161,9 +191,15 @@ AnyQuestion: TypeAlias = (
     | SetUp
     | TearDown
     | Restart
-    | AcquireLock
-    | ReleaseLock
-    | IsLocked
+    | RestartWorkers
+    | RunOnScheduler
+    | HasWhat
+    | CountBytes
+    | Replicate
+    | Rebalance
+    | KeyOfRun
+    | ReadLog
+    | Report
     | Shutdown
 )
 QUESTIONS: Vocabulary[AnyQuestion] = Vocabulary("A client", AnyQuestion)

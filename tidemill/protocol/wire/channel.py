@@ -14,6 +14,8 @@ from tidemill.runtime.forks import keep_from_children
 
 logger = logging.getLogger("tidemill.protocol")
 
+# Earlier releases wait to be greeted, which tells them that the versions differ.
+_SILENT_CALLER_SECONDS = 1.0
 HANDSHAKE_SECONDS = 10.0
 _MOST_UNREAD_BYTES = 4 * 2**20
 
@@ -128,7 +130,7 @@ class SocketChannel(Channel, asyncio.Protocol):
         # Its result is the reason for a refusal, or None.
         self.verdict: asyncio.Future[OSError | None] = asyncio.get_running_loop().create_future()
         self._handshake = handshake
-        self._unread = b""
+        self._unread = self._unsent = b""
         self._expected = 0
         self._deadline: asyncio.TimerHandle | None = None
         self._next_check: asyncio.TimerHandle | None = None
@@ -205,8 +207,16 @@ class SocketChannel(Channel, asyncio.Protocol):
             return
         late = TimeoutError(f"no Tidemill handshake within {HANDSHAKE_SECONDS:g} s")
         self._deadline = self.ended.get_loop().call_later(HANDSHAKE_SECONDS, self._conclude, late)
-        outgoing, self._expected = next(self._handshake)
-        self._transport.write(outgoing)
+        self._unsent, self._expected = next(self._handshake)
+        if self._on_connected is None:
+            self._speak()
+        else:  # dask's client would take a greeting for a length, and try to allocate it.
+            self.ended.get_loop().call_later(_SILENT_CALLER_SECONDS, self._speak)
+
+    def _speak(self, outgoing: bytes = b"") -> None:
+        outgoing, self._unsent = self._unsent + outgoing, b""
+        if outgoing and self.is_open and not self._transport.is_closing():
+            self._transport.write(outgoing)
 
     def data_received(self, data: bytes) -> None:
         if self._handshake is not None and not (data := self._shake(self._handshake, data)):
@@ -253,7 +263,7 @@ class SocketChannel(Channel, asyncio.Protocol):
             while self.is_open and len(self._unread) >= self._expected:
                 field, self._unread = self._unread[: self._expected], self._unread[self._expected :]
                 outgoing, self._expected = handshake.send(field)
-                self._transport.write(outgoing)
+                self._speak(outgoing)
         except StopIteration:
             self._handshake = None
             self._conclude(None)

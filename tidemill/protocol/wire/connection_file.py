@@ -28,31 +28,16 @@ class ConnectionFiles:
         credentials: Credentials,
         copies: Sequence[str | os.PathLike[str]],
     ) -> None:
-        text = json.dumps(
-            {
-                "format": _FORMAT,
-                "address": addresses[0],
-                "addresses": addresses,
-                "tls": credentials.tls.hex(),
-                "cluster_id": credentials.cluster_id.hex(),
-                "secret": credentials.secret.hex(),
-                "host": socket.gethostname(),
-                "pid": os.getpid(),
-            }
-        )
+        text = _text_of(addresses, credentials)
         self.paths: list[Path] = []
         self.remove = weakref.finalize(self, _remove, self.paths, os.getpid())
         self.paths.append(_register(f"{credentials.cluster_id.hex()}.json", text, _folders()))
         for copy in copies:
             try:
-                self.paths.append(_write_private(Path(copy).expanduser().absolute(), text))
-            except OSError as error:
+                self.paths.append(write_connection_file(copy, addresses, credentials))
+            except OSError:
                 self.remove()
-                raise OSError(
-                    error.errno,
-                    f"Cannot write the scheduler_file {os.fspath(copy)}: {error.strerror}. "
-                    "Name a file in a folder that exists and that you can write.",
-                ) from None
+                raise
         self._keep_written(text)
 
     def _keep_written(self, text: str) -> None:
@@ -68,6 +53,34 @@ class ConnectionFiles:
                         restore_folder(str(path.parent))
                         _write_private(path, text)
             asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._keep_written, text)
+
+
+def _text_of(addresses: Sequence[str], credentials: Credentials) -> str:
+    return json.dumps(
+        {
+            "format": _FORMAT,
+            "address": addresses[0],
+            "addresses": addresses,
+            "tls": credentials.tls.hex(),
+            "cluster_id": credentials.cluster_id.hex(),
+            "secret": credentials.secret.hex(),
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+        }
+    )
+
+
+def write_connection_file(
+    path: str | os.PathLike[str], addresses: Sequence[str], credentials: Credentials
+) -> Path:
+    try:
+        return _write_private(Path(path).expanduser().absolute(), _text_of(addresses, credentials))
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Cannot write the scheduler_file {os.fspath(path)}: {error.strerror}. "
+            "Name a file in a folder that exists and that you can write.",
+        ) from None
 
 
 def read_connection_file(path: str | os.PathLike[str]) -> tuple[list[str], Credentials]:

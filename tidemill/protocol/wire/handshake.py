@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
 
-VERSION = 7
+VERSION = 8
 
 _MAGIC = b"TIDEMILL"
 _NONCE_BYTES = _PROOF_BYTES = 32
@@ -54,7 +54,7 @@ def as_listener(credentials: Credentials) -> Handshake:
 
 
 def as_caller(keyring: Credentials | Keyring, address: str) -> Handshake:
-    magic, version, cluster_id, theirs = _GREETING.unpack((yield b"", _GREETING.size))
+    magic, version, cluster_id, theirs = _GREETING.unpack((yield _MAGIC, _GREETING.size))
     if magic != _MAGIC:
         raise ProtocolError(f"What listens at {address} is not Tidemill. Check the address.")
     if version != VERSION:
@@ -65,7 +65,7 @@ def as_caller(keyring: Credentials | Keyring, address: str) -> Handshake:
     credentials = keyring(cluster_id) if callable(keyring) else keyring
     ours = os.urandom(_NONCE_BYTES)
     answer = _ANSWER.pack(VERSION, ours, _prove(credentials, b"caller", theirs, ours))
-    proof = yield _MAGIC + answer, _PROOF_BYTES
+    proof = yield answer, _PROOF_BYTES
     if not hmac.compare_digest(proof, _prove(credentials, b"listener", theirs, ours)):
         raise AuthenticationError(
             f"Authentication with {address} failed: the two ends do not share the cluster's "

@@ -252,9 +252,8 @@ class WorkerState:
         return bool(self.live_runs or self.lent)
 
     def answers_to(self, names: tuple[Any, ...]) -> bool:
-        return any(
-            alias in names for alias in (self.address, self.name, self.host, self.node.source.host)
-        )
+        aliases = (self.address, self.name, self.host, self.node.source.host)
+        return any(alias in names for alias in aliases) or self.address[len("tcp://") :] in names
 
     def runs(self) -> dict[int, Task]:
         return {run: task for slot in self.slots for run, task in slot.runs.items()} | self.seceded
@@ -299,13 +298,15 @@ class Slot:
 
 
 class ClientState:
-    __slots__ = ("alone", "batch", "is_nested", "uses_keys", "wants")
+    __slots__ = ("alone", "batch", "is_nested", "stands_in", "uses_keys", "wants", "worker")
 
     def __init__(self, *, uses_keys: bool = True) -> None:
         self.uses_keys = uses_keys  # Else the key of a task that it wants may be given to another.
         self.wants = 0  # How many tasks.
         self.alone = (self,)  # Shared by all the tasks that only this client wants.
         self.is_nested = False  # It belongs to a task.
+        self.worker = ""  # The address of the one that it runs in, if it does.
+        self.stands_in = False  # Its program was written for dask.
         self.batch = 0  # The last batch of its messages that was handled.
 
 

@@ -26,6 +26,7 @@ from tidemill.scheduler.core.entities import (
     Held,
     PassedOn,
     Task,
+    WorkerState,
 )
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.replicas import Replicas
@@ -176,10 +177,24 @@ class TaskGraph:
             self.on_failure(failed[0], failure, len(failed) - 1)
         self._collect(touched)
 
+    def revoke(self, task: Task, failure: Failure) -> None:
+        """Fail a task whose small value no longer holds."""
+        assert isinstance(task.value, bytes)
+        self.inline_bytes -= len(task.value)
+        self._take_value(task)
+        self.fail(task, failure)
+
     def requeue(self, task: Task) -> None:
         """Put back a task whose run came to nothing."""
         self._placement.withdraw(task)
         if failure := self._await_dependencies(task, front=True):
+            self.fail(task, failure)
+
+    def reschedule(self, task: Task, worker: WorkerState) -> None:
+        """Put a running task at the back of the queue, for another worker than this."""
+        self._placement.withdraw(task)
+        self._placement.avoid(task, worker)
+        if failure := self._await_dependencies(task):
             self.fail(task, failure)
 
     def change_needs(self, task: Task, needs: Needs) -> None:
@@ -197,15 +212,18 @@ class TaskGraph:
     def lose(self, tasks: list[Task]) -> None:
         """Recompute values whose last copy has gone."""
         for task in tasks:
-            task.state, task.value = RELEASED, None
-            self._residents.release(task)
+            self._take_value(task)
             self._announce(task, (PENDING,))
-            for dependent in task.dependents or ():
-                if dependent.state is QUEUED:
-                    self._placement.withdraw(dependent)
-                if dependent.state is WAITING:
-                    dependent.missing += 1
         self._activate(tasks)
+
+    def _take_value(self, task: Task) -> None:
+        task.state, task.value = RELEASED, None
+        self._residents.release(task)
+        for dependent in task.dependents or ():
+            if dependent.state is QUEUED:
+                self._placement.withdraw(dependent)
+            if dependent.state is WAITING:
+                dependent.missing += 1
 
     def cancel(self, tasks: list[Task], client: ClientState, force: bool, reason: str) -> None:
         """Stop wanting tasks and their unfinished dependents; with force, for every client."""

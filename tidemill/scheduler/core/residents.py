@@ -1,7 +1,7 @@
 """The values that workers keep as objects, and so have to be told to forget. No I/O."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tidemill.protocol.connections.control import ForgetValues
@@ -17,6 +17,7 @@ _READS_BEFORE_REUSE = 2
 class _Resident:
     name: str
     workers: dict[WorkerState, None] = field(default_factory=dict)
+    watchers: list[Callable[[], object]] = field(default_factory=list)
 
 
 class Residents:
@@ -30,6 +31,10 @@ class Residents:
     def hold(self, held: Held) -> None:
         self.held[held.name] = held.worker.held[held.name] = held
         self.of[held.task] = _Resident(held.name, {held.worker: None})
+
+    def watch(self, task: Task, on_release: Callable[[], object]) -> None:
+        """Have something end with the task's value."""
+        self._resident(task).watchers.append(on_release)
 
     def inputs_for(self, task: Task, worker: WorkerState) -> list[Input]:
         """As the worker is to be sent them."""
@@ -55,6 +60,8 @@ class Residents:
                 del held.worker.held[held.name]
             for worker in resident.workers:
                 self.forget(worker, resident.name)
+            for watcher in resident.watchers:
+                watcher()
 
     def forget(self, worker: WorkerState, name: str) -> None:
         self._doomed.setdefault(worker, []).append(name)
@@ -90,7 +97,12 @@ class Residents:
                     return PRIVATE
             if not task.wanted_by and task.needed_by <= 1:  # This is its last reader.
                 return PRIVATE
+        self._resident(task).workers[worker] = None
+        return sharing
+
+    def _resident(self, task: Task) -> _Resident:
+        if task not in self.of:
+            value = task.value
             name = value.name if isinstance(value, Blob) else f"v{next(self._numbers)}"
             self.of[task] = _Resident(name)
-        self.of[task].workers[worker] = None
-        return sharing
+        return self.of[task]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tidemill.config.units import format_size
+from tidemill.scheduler.core.actors import Actors
 from tidemill.scheduler.core.entities import Blob, Node, WorkerState
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.replicas import Replicas
@@ -21,11 +22,17 @@ class Retirement:
 
 class Retirements:
     def __init__(
-        self, nodes: dict[str, Node], placement: Placement, replicas: Replicas, spill_quota: int
+        self,
+        nodes: dict[str, Node],
+        placement: Placement,
+        replicas: Replicas,
+        actors: Actors,
+        spill_quota: int,
     ) -> None:
         self._nodes = nodes
         self._placement = placement
         self._replicas = replicas
+        self._actors = actors
         self._spill_quota = spill_quota
         self.of: dict[WorkerState, Retirement] = {}
         self._copying: dict[Blob, list[Retirement]] = {}
@@ -87,6 +94,11 @@ class Retirements:
     def _advance(self, retirement: Retirement) -> bool:
         if retirement.copies or any(worker.is_busy for worker in retirement.workers):
             return False
+        if not self._actors.hand_over(retirement.workers):
+            return False
+        if not retirement.force and (obstacle := self._actors.obstacle(retirement.workers)):
+            self._refuse(retirement, obstacle)
+            return True
         at_risk = self._at_risk(retirement)
         peers = [
             node
@@ -139,6 +151,7 @@ class Retirements:
         for worker in retirement.workers:
             del self.of[worker]
             self._set_retiring(worker, False)
+            self._actors.stay(worker)
 
     def _copy_ended(self, retirement: Retirement, blob: Blob) -> None:
         if retirement.copies.pop(blob) is self._replicas.spill:

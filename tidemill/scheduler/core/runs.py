@@ -6,9 +6,20 @@ from typing import Any
 
 from tidemill.model.keys import Key
 from tidemill.protocol.connections.slot import RunRecord
-from tidemill.protocol.messages import FAILED, HELD, PASSED, STORED, Failure, Lineage, Outcome
+from tidemill.protocol.messages import (
+    ACTOR,
+    FAILED,
+    HELD,
+    PASSED,
+    RESCHEDULED,
+    STORED,
+    Failure,
+    Lineage,
+    Outcome,
+)
 from tidemill.protocol.storage.blobs import DELETED
 from tidemill.scheduler.core import interruptions
+from tidemill.scheduler.core.actors import Actors
 from tidemill.scheduler.core.blame import Blame
 from tidemill.scheduler.core.entities import (
     ACTIVE,
@@ -49,6 +60,7 @@ class Runs:
         placement: Placement,
         replicas: Replicas,
         residents: Residents,
+        actors: Actors,
         blame: Blame,
         outbox: list[Instruction],
     ) -> None:
@@ -56,6 +68,7 @@ class Runs:
         self._placement = placement
         self._replicas = replicas
         self._residents = residents
+        self._actors = actors
         self._blame = blame
         self._outbox = outbox
         self.recording = Recording()
@@ -96,6 +109,12 @@ class Runs:
             elif outcome[0] == FAILED:
                 raised += 1
                 self.raised(task, Failure(*outcome[1]))
+            elif outcome[0] == ACTOR:
+                self.finished += 1
+                task.kind.observe(seconds * speed)
+                self._actors.arrived(task, slot.worker, *outcome[1:])
+            elif outcome[0] == RESCHEDULED:
+                self._graph.reschedule(task, slot.worker)
             else:
                 self._input_missing(task, *outcome[1:])
         self._placement.refresh(slot)
@@ -178,7 +197,7 @@ class Runs:
             return
         if outcome[0] == STORED:
             self._replicas.delete_file(worker.node, outcome[1])
-        elif outcome[0] == HELD:
+        elif outcome[0] in (HELD, ACTOR):
             self._residents.forget(worker, outcome[1])
 
     def _passed(self, task: Task, reader: Task | None) -> None:

@@ -31,6 +31,7 @@ from tidemill.protocol.messages import (
     WorkerInfo,
 )
 from tidemill.scheduler.core import interruptions
+from tidemill.scheduler.core.actors import Actors
 from tidemill.scheduler.core.blame import Blame
 from tidemill.scheduler.core.checkpoints import Checkpoints
 from tidemill.scheduler.core.durations import Durations
@@ -58,6 +59,7 @@ from tidemill.scheduler.core.retirement import Retirements
 from tidemill.scheduler.core.runs import Runs
 from tidemill.scheduler.core.stages import Stages
 from tidemill.scheduler.core.supply import Supply
+from tidemill.scheduler.core.whereabouts import Whereabouts
 
 # Values no larger than a blob's own record stay inline even when the budget is spent.
 _ALWAYS_INLINE = 256
@@ -113,18 +115,37 @@ class SchedulerState:
         self.replicas = Replicas(Node(spill, persistent=True), self._outbox)
         self.graph = TaskGraph(self.placement, self.replicas, self.residents, self.stages)
         self._checkpoints = Checkpoints(self.graph, self.replicas)
-        self.retirements = Retirements(self.nodes, self.placement, self.replicas, rules.spill_quota)
+        self.whereabouts = Whereabouts(self.roster, self.replicas, self.residents)
+        self.actors = Actors(
+            self.graph,
+            self.roster,
+            self.placement,
+            self.replicas,
+            self.residents,
+            self.define_function,
+            self._outbox,
+        )
+        self.retirements = Retirements(
+            self.nodes, self.placement, self.replicas, self.actors, rules.spill_quota
+        )
         self.supply = Supply()
         self.blame = Blame(
             self.graph, self.roster, self.supply, rules.allowed_failures, rules.memory_ceiling
         )
         self.runs = Runs(
-            self.graph, self.placement, self.replicas, self.residents, self.blame, self._outbox
+            self.graph,
+            self.placement,
+            self.replicas,
+            self.residents,
+            self.actors,
+            self.blame,
+            self._outbox,
         )
         # The driver empties these two.
         self.membership: list[Membership] = []
         self.notices: list[str] = []  # For the people at the clients.
         self._function_ids = itertools.count(1)
+        self._shares_inputs = False
 
     @property
     def inline_limit(self) -> int:
@@ -143,6 +164,8 @@ class SchedulerState:
         placement.dispatch()
         while placement.new_constraints:
             self._review(placement.new_constraints.pop())
+        if self.actors.reviving:
+            self.actors.review()
         self.replicas.flush()
         self.residents.flush()
         for client, news in self.graph.news.items():
@@ -194,6 +217,27 @@ class SchedulerState:
                 if refusal := self.supply.refusal(task, self.roster):
                     graph.fail(task, refusal)
                 may_be_refused = refusal is not None  # The others have the same needs.
+
+    def submit_actors(
+        self,
+        client: ClientState,
+        function: Function,
+        kind_name: str,
+        options: Options,
+        calls: Iterable[Call],
+        carried: Sequence[Key] = (),
+        parts: PartsRead | None = None,
+    ) -> None:
+        for call in calls:
+            chosen, worker = self.actors.spread(options)
+            self.submit(client, function, kind_name, chosen, [call], carried, parts)
+            self.actors.expect(self.graph.tasks.get(call[0]), worker)
+
+    def share_inputs(self) -> None:
+        """On every worker, from now on."""
+        self._shares_inputs = True
+        for worker in self.roster.workers.values():
+            worker.shares_inputs = True
 
     def bring_forward(self, deadline: float, keys: Iterable[Key]) -> None:
         """Work that a nearer deadline needs must not wait for a cheaper hour of its own."""
@@ -258,7 +302,7 @@ class SchedulerState:
             self.graph.want(task, self.graph.keeper)
 
     def cancel(self, client: ClientState, keys: Iterable[Key], force: bool, reason: str) -> None:
-        with self._stopping_runs():
+        with self._stopping_runs(only_programs=client.stands_in):  # dask stops no function.
             self.graph.cancel(self.known(keys), client, force, reason)
 
     def abandon(self, client: ClientState, keys: Iterable[Key]) -> None:
@@ -267,12 +311,14 @@ class SchedulerState:
             self.release(client, keys)
 
     @contextlib.contextmanager
-    def _stopping_runs(self) -> Iterator[None]:
+    def _stopping_runs(self, only_programs: bool = False) -> Iterator[None]:
         abandoned = self.placement.abandoned = list[tuple[Slot, int]]()
         yield
         self.placement.abandoned = None
         for slot, run in abandoned:
-            interruptions.interrupt(self._outbox, slot, run, interruptions.CANCELLED)
+            task = slot.runs.get(run)
+            if not only_programs or (task is not None and task.options.is_program):
+                interruptions.interrupt(self._outbox, slot, run, interruptions.CANCELLED)
 
     def retry(self, keys: Iterable[Key]) -> None:
         self.graph.retry(self.known(keys))
@@ -332,6 +378,7 @@ class SchedulerState:
     def add_worker(self, info: WorkerInfo) -> WorkerState:
         worker = WorkerState(info, self.nodes[info.node])
         worker.pool, worker.speed = self.supply.members.get(worker.name, (None, 1.0))
+        worker.shares_inputs |= self._shares_inputs
         self.roster.add(worker)
         if job := self._jobs.get(worker.node.job):
             self.roster.set_walltime(worker, job.terms.walltime)
@@ -384,6 +431,7 @@ class SchedulerState:
         for parent in parents if nested else ():
             self.blame.witness(parent, nested[0], worker, death)
         self.runs.drop_held(worker, has_died=bool(death.reason))
+        self.actors.worker_gone(worker, death.reason)
 
     def retire(
         self,
@@ -451,6 +499,7 @@ class SchedulerState:
             self._remove_worker(worker, Membership(worker, "retired"))
             self._end_runs(worker)
             self.runs.drop_held(worker, has_died=False)
+            self.actors.worker_gone(worker, "")
             self._outbox.append((worker.node, StopWorker(worker.address)))
 
     def _review(self, constraint: Constraint) -> None:

@@ -6,8 +6,9 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, assert_never
+from typing import Any, NamedTuple, assert_never
 
+from tidemill.model.keys import Key
 from tidemill.protocol.connections.client import Notice
 from tidemill.protocol.connections.control import CallInWorker
 from tidemill.protocol.connections.hello import Goodbye
@@ -24,13 +25,17 @@ from tidemill.protocol.storage.store import Store
 from tidemill.protocol.wire.channel import Channel
 from tidemill.runtime.background import Background
 from tidemill.runtime.collector import GcFreezer
+from tidemill.scheduler.core.coordination.deposits import Deposits
+from tidemill.scheduler.core.coordination.leases import Leases
+from tidemill.scheduler.core.coordination.metadata import Metadata
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import ACTIVE, Node, Peer, WorkerState
 from tidemill.scheduler.core.expiry import expire_nodes
-from tidemill.scheduler.core.locks import Locks
 from tidemill.scheduler.core.state import SchedulerState
 from tidemill.scheduler.driver.broadcast import Broadcast
+from tidemill.scheduler.driver.lines import Lines
 from tidemill.scheduler.driver.setups import Setups
+from tidemill.scheduler.driver.topics import Topics
 from tidemill.scheduler.port import (
     DeadlineOpened,
     DeadlineProgressed,
@@ -49,6 +54,13 @@ _NO_POOLS = (
 )
 
 
+class LogEntry(NamedTuple):
+    time: float
+    worker: Any  # The name of the one that it is about, if any.
+    text: str
+    level: int
+
+
 class SchedulerDriver:
     def __init__(
         self,
@@ -64,13 +76,18 @@ class SchedulerDriver:
         self.store = store
         self.background = Background(logger)
         self.freezer = GcFreezer()
-        self.locks = Locks()
+        self.leases = Leases()
+        self.flags: set[Key] = set()  # The events that are set.
+        self.deposits = Deposits(state.graph)
+        self.metadata = Metadata(state.graph)
+        self.lines = Lines()
         self.setups = Setups(self)
         self.broadcast = Broadcast(output_rate, self.notify)
+        self.topics = Topics(self.broadcast.audience)
         self.channels: dict[Peer, Channel] = {}
         self.clients: dict[Channel, Node | None] = {}  # With the node, for that of a task.
         self.silence: dict[Node, float] = {}  # Seconds since each node was heard from.
-        self.log: deque[tuple[float, Any, str]] = deque(maxlen=_LOG_LENGTH)
+        self.log: deque[LogEntry] = deque(maxlen=_LOG_LENGTH)
         self.listeners: list[Callable[[SchedulerEvent], None]] = []
         self.provider: Provider | None = None
         self.calls: dict[WorkerState, dict[int, asyncio.Future[Outcome | None]]] = {}
@@ -119,7 +136,7 @@ class SchedulerDriver:
     def break_down(self, part: str, error: BaseException) -> None:
         """Something that the cluster needs has failed for good. End it, so that nobody waits."""
         text = f"The cluster cannot go on, since {part} failed with {summarize(error)}"
-        self.log.append((time.time(), None, text))
+        self.log.append(LogEntry(time.time(), None, text, logging.ERROR))
         logger.error("%s", text, exc_info=error)
         try:
             for task in list(self.state.graph.tasks.values()):
@@ -166,7 +183,7 @@ class SchedulerDriver:
             channel.abort()
 
     def record(self, worker_name: Any, text: str, level: int = logging.INFO) -> None:
-        self.log.append((time.time(), worker_name, text))
+        self.log.append(LogEntry(time.time(), worker_name, text, level))
         logger.log(level, "%s", text)
 
     async def until(self, condition: Callable[[], object]) -> None:
@@ -178,6 +195,18 @@ class SchedulerDriver:
                 await waiter
             finally:
                 del self._waiters[waiter]
+
+    async def until_workers(self, count: float) -> str:
+        """Returns why they will not come, if they will not."""
+        workers, supply = self.state.roster.workers, self.state.supply
+        supply.awaited += 1
+        try:
+            await self.until(
+                lambda: len(workers) >= count or (supply.breakdown and supply.expected < count)
+            )
+        finally:
+            supply.awaited -= 1
+        return "" if len(workers) >= count else supply.breakdown
 
     def check_waiters(self) -> None:
         for waiter, condition in self._waiters.items():

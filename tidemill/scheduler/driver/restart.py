@@ -1,5 +1,11 @@
 """Starting afresh within the same jobs."""
 
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from tidemill.model.errors import Refused
+from tidemill.scheduler.core.entities import WorkerState
 from tidemill.scheduler.driver.driver import SchedulerDriver
 
 
@@ -10,7 +16,8 @@ async def restart(driver: SchedulerDriver, wait_for_workers: bool) -> str:
     """
     state = driver.state
     state.cancel(state.graph.keeper, list(state.graph.tasks), True, "the cluster was restarted")
-    driver.locks.release_all()
+    driver.leases.release_all()
+    driver.metadata.clear()
     answers = {}
     for worker in (each for each in state.roster.workers.values() if not each.retiring):
         state.prepare(worker, True)
@@ -33,3 +40,41 @@ async def restart(driver: SchedulerDriver, wait_for_workers: bool) -> str:
         return ""
     await driver.until(lambda: are_back() or (supply.breakdown and supply.expected < len(answers)))
     return "" if are_back() else supply.breakdown
+
+
+async def restart_workers(
+    driver: SchedulerDriver, workers: Sequence[WorkerState], seconds: float | None
+) -> set[WorkerState]:
+    """Replace only their processes; their tasks run again. Returns those that came back in time."""
+    state, present = driver.state, set(driver.state.roster.workers)
+    supply = state.supply
+    for worker in workers:
+        state.prepare(worker, True)
+    answers = {worker: driver.restart_worker(worker) for worker in workers}
+    driver.settle()
+
+    def successors() -> set[WorkerState]:
+        """One that had no name comes back under another, so newcomers stand for those."""
+        new = [each for address, each in state.roster.workers.items() if address not in present]
+        names = {each.name for each in new}
+        unnamed = [each for each in workers if each.name == each.address]
+        nameless = sum(each.name == each.address for each in new)
+        return {each for each in workers if each.name in names} | set(unnamed[:nameless])
+
+    def expected() -> int:
+        """A cluster may have let some of them go meanwhile."""
+        return sum(each.pool is None or each.name in supply.members for each in workers)
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            outcomes = {worker: await asyncio.shield(each) for worker, each in answers.items()}
+            if threads := [worker for worker, outcome in outcomes.items() if outcome is not None]:
+                for worker in threads:
+                    state.prepare(worker, False)
+                raise Refused(
+                    ValueError,
+                    f"Restarting workers requires a nanny or worker processes, and "
+                    f"{threads[0].address} is threads of your program. Use processes=True.",
+                )
+            await driver.until(lambda: len(successors()) >= expected() or supply.breakdown)
+    return successors()

@@ -83,7 +83,7 @@ def _workers(history: RunHistory) -> Page:
         for worker in itertools.islice(driver.state.roster.workers.values(), _MOST_ROWS)
     ]
     latest = itertools.islice(reversed(driver.log), _MOST_EVENTS)
-    events = [(when - history.started, text[:_LONGEST_EVENT]) for when, _, text in latest]
+    events = [(when - history.started, text[:_LONGEST_EVENT]) for when, _, text, _ in latest]
     return {"workers": live, "departed": list(history.departed), "events": events}
 
 

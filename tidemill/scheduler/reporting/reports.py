@@ -1,11 +1,13 @@
 """Plain descriptions of the scheduler's state, for clients and the dashboard. No I/O."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from tidemill.model.keys import Key
-from tidemill.scheduler.core.entities import MEMORY, Blob, Held, Task, WorkerState
+from tidemill.model.keys import Key, kind_of
+from tidemill.scheduler.core.entities import MEMORY, Blob, Task, WorkerState
 from tidemill.scheduler.core.state import SchedulerState
+from tidemill.scheduler.core.whereabouts import nbytes_of
 
 
 def worker_status(worker: WorkerState) -> str:
@@ -29,16 +31,18 @@ def worker_info(worker: WorkerState) -> dict[str, Any]:
     }
 
 
-def scheduler_info(state: SchedulerState, identity: dict[str, Any]) -> dict[str, Any]:
+def totals(state: SchedulerState) -> dict[str, int]:
     roster = state.roster
     return {
-        **identity,
-        "type": "Scheduler",
         "n_workers": len(roster.workers),
         "total_threads": roster.threads,
         "total_memory": roster.memory_limit,
-        "workers": {address: worker_info(worker) for address, worker in roster.workers.items()},
     }
+
+
+def scheduler_info(state: SchedulerState, identity: dict[str, Any]) -> dict[str, Any]:
+    workers = {address: worker_info(worker) for address, worker in state.roster.workers.items()}
+    return {**identity, "type": "Scheduler", **totals(state), "workers": workers}
 
 
 def status(state: SchedulerState) -> dict[str, Any]:
@@ -58,28 +62,41 @@ def processing(worker: WorkerState) -> list[Key]:
     return [task.key for run, task in worker.runs().items() if task.run == run]
 
 
-def who_has(state: SchedulerState, keys: Sequence[Key] | None) -> dict[Key, list[str]]:
-    tasks = state.graph.tasks
-    if keys is None:
-        keys = [key for key, task in tasks.items() if task.state is MEMORY]
-    return {key: _holders(state, tasks[key]) if key in tasks else [] for key in keys}
+def who_has(
+    state: SchedulerState, keys: Sequence[Key] | None, as_dask: bool
+) -> dict[Key, list[str]]:
+    """A value that no worker has at hand is with the scheduler or the node that keeps it."""
+    holders: dict[Key, list[str]] = {key: [] for key in keys or ()}
+    for task in _in_memory(state, keys):
+        workers = _workers_with(state, task, as_dask)
+        if as_dask and workers and keys is not None:
+            state.whereabouts.promise(task, workers[0])
+        nodes = task.value.holders if isinstance(task.value, Blob) else [state.replicas.spill]
+        holders[task.key] = [w.address for w in workers] or [n.source.address for n in nodes]
+    return holders
 
 
-def _holders(state: SchedulerState, task: Task) -> list[str]:
-    """The workers that have a value at hand, or else the scheduler or node that keeps it."""
-    if task.state is not MEMORY:
-        return []
-    live, placed = state.roster.workers, task.options.constraint
-    if isinstance(task.value, Blob):
-        nodes = list(task.value.holders)
-        workers = [worker for node in nodes for worker in node.workers]
-    elif isinstance(task.value, Held):
-        return [task.value.worker.address]
-    else:
-        nodes = [state.replicas.spill]
-        if task.slot is not None:
-            workers = [task.slot.worker]
-        else:  # Scattered, and small enough to go with every task that needs it.
-            workers = [w for w in live.values() if placed.loose or w.answers_to(placed.workers)]
-    addresses = [worker.address for worker in workers if worker.address in live]
-    return addresses or [node.source.address for node in nodes]
+def has_what(
+    state: SchedulerState, workers: Sequence[WorkerState], as_dask: bool
+) -> dict[str, list[Key]]:
+    keys: dict[str, list[Key]] = {worker.address: [] for worker in workers}
+    for task in _in_memory(state, None):
+        for worker in _workers_with(state, task, as_dask):
+            keys.get(worker.address, []).append(task.key)
+    return keys
+
+
+def count_bytes(state: SchedulerState, keys: Sequence[Key] | None, by_kind: bool) -> dict[Key, int]:
+    counts = Counter[Key]()
+    for task in _in_memory(state, keys):
+        counts[kind_of(task.key) if by_kind else task.key] += nbytes_of(task)
+    return dict(counts)
+
+
+def _in_memory(state: SchedulerState, keys: Sequence[Key] | None) -> list[Task]:
+    tasks = state.graph.tasks.values() if keys is None else state.known(keys)
+    return [task for task in tasks if task.state is MEMORY]
+
+
+def _workers_with(state: SchedulerState, task: Task, as_dask: bool) -> list[WorkerState]:
+    return state.whereabouts.homes(task) if as_dask else state.whereabouts.at_hand(task)

@@ -5,12 +5,12 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, assert_never
+from collections.abc import Sequence
+from typing import Any, assert_never
 
+from tidemill.protocol.actors import ACTOR_DIGEST
 from tidemill.protocol.connections.client import (
     FROM_CLIENT,
-    AbandonLock,
     AddSetup,
     Ask,
     BringForward,
@@ -26,50 +26,38 @@ from tidemill.protocol.connections.client import (
     Release,
     Retract,
     SetDeadline,
+    StandIn,
     StartBatch,
     Submit,
     Want,
     WatchSources,
 )
-from tidemill.protocol.connections.questions import QUESTIONS
 from tidemill.protocol.messages import FAILED, STORED, Failure, Lineage, Outcome, Package
 from tidemill.protocol.pickling import Pieces
 from tidemill.protocol.storage.blobs import blob_path, lay_out, write_blob
 from tidemill.protocol.wire.channel import Channel
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import ANYWHERE, ClientState, Constraint, Function, Options
-from tidemill.scheduler.core.locks import Claim
 from tidemill.scheduler.driver.driver import SchedulerDriver
-from tidemill.scheduler.sessions.questions import QuestionHandler
-
-if TYPE_CHECKING:
-    from tidemill.scheduler.recording.recorder import Recorder
+from tidemill.scheduler.sessions.questions import Owner, QuestionHandler
 
 _RELEASES_PER_TURN = 5000
+_STAND_IN = "the stand-in for distributed"
 
 
 class ClientSession:
-    def __init__(
-        self,
-        driver: SchedulerDriver,
-        channel: Channel,
-        identity: dict[str, Any],
-        shut_down: Callable[[], object],
-        recorder: "Recorder | None",
-    ) -> None:
+    def __init__(self, driver: SchedulerDriver, channel: Channel, owner: Owner) -> None:
         self._driver = driver
         self._state = driver.state
         self._channel = channel
-        self._recorder = recorder
+        self._recorder = owner._recorder
         self._client = ClientState()
         self._functions: dict[bytes, Function] = {}
-        self._questions = QuestionHandler(
-            driver, channel, self._client, identity, shut_down, recorder
-        )
+        self._questions = QuestionHandler(driver, channel, self._client, owner)
         driver.channels[self._client] = channel
         driver.clients[channel] = driver.broadcast.audience[channel] = None
         channel.hold_back_while_unread()
-        channel.send(ClientWelcome(identity, driver.state.replicas.spill.source))
+        channel.send(ClientWelcome(owner._identity(), driver.state.replicas.spill.source))
 
     def received(self, messages: Sequence[object]) -> None:
         for message in map(FROM_CLIENT.parse, messages):
@@ -78,10 +66,10 @@ class ClientSession:
 
     def disconnected(self) -> None:
         del self._driver.channels[self._client], self._driver.clients[self._channel]
-        self._questions.retract_all()
+        self._questions.close()
         self._driver.broadcast.audience.pop(self._channel, None)
-        self._driver.locks.drop_client(self._client)
         if not self._driver.closing:
+            self._driver.settle()
             self._driver.background.spawn(self._release_all())
 
     async def _release_all(self) -> None:
@@ -106,7 +94,7 @@ class ClientSession:
                     driver.settle()
                 client.batch = message.number
             case Ask(request, question):
-                self._questions.ask(request, QUESTIONS.parse(question))
+                self._questions.ask(request, question)
             case Retract(request):
                 self._questions.retract(request)
             case DefineFunction(digest, pickled, is_stateless):
@@ -135,8 +123,8 @@ class ClientSession:
                 self._on_in_worker(address)
             case Nested():
                 self._on_nested()
-            case AbandonLock(name, token):
-                driver.locks.drop(name, Claim(client, token))
+            case StandIn(setup, shares_inputs):
+                self._on_stand_in(setup, shares_inputs)
             case _:
                 assert_never(message)
 
@@ -147,7 +135,11 @@ class ClientSession:
         needs, provider = options.constraint.needs, self._driver.provider
         if needs and provider is not None and "disk" in dict(needs):
             self._state.supply.free_disk = provider.free_disk()
-        if recorder is None:
+        if message.digest == ACTOR_DIGEST:
+            self._state.submit_actors(
+                self._client, function, kind, options, calls, carried, message.parts
+            )
+        elif recorder is None:
             self._state.submit(self._client, function, kind, options, calls, carried, message.parts)
         else:
             for chosen, some in recorder.sift(self._client, options, calls):
@@ -169,7 +161,15 @@ class ClientSession:
         self._client.is_nested = True
         del self._driver.broadcast.audience[self._channel]  # It would print it all over again.
 
+    def _on_stand_in(self, setup: bytes, shares_inputs: bool) -> None:
+        self._client.stands_in = True
+        if _STAND_IN not in self._driver.setups.calls:
+            self._driver.setups.add(_STAND_IN, setup)
+            if shares_inputs:
+                self._state.share_inputs()
+
     def _on_in_worker(self, address: str) -> None:
+        self._client.worker = address
         if worker := self._state.roster.workers.get(address):
             self._driver.clients[self._channel] = worker.node
 

@@ -1,161 +1,176 @@
 """Answers a client's questions: at once, or when what they wait for has happened."""
 
 import asyncio
-import contextlib
+import functools
 import inspect
 import time
-from collections.abc import Callable, Coroutine, Sequence
-from typing import TYPE_CHECKING, Any, assert_never
+from collections.abc import Coroutine, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, assert_never
 
+from tidemill.model.errors import Refused
 from tidemill.model.keys import Key
-from tidemill.protocol.connections.client import Answer
-from tidemill.protocol.connections.questions import (
-    Abandon,
-    AcquireLock,
-    AnyQuestion,
-    AwaitCopies,
-    Barrier,
-    Cancel,
-    CarryInResult,
-    ClusterStatus,
-    CountThreads,
-    ExplainDeadline,
-    ExplainTask,
-    IsLocked,
-    Locate,
-    Processing,
-    ReleaseLock,
-    Restart,
-    RetireWorkers,
-    Retry,
-    RunOnWorkers,
-    SchedulerInfo,
-    SetUp,
-    Shutdown,
-    TearDown,
-    WaitForWorkers,
-    WhoHas,
-    WorkerNames,
-)
+from tidemill.protocol.connections import questions as asks
+from tidemill.protocol.connections.client import Answer, Refusal
+from tidemill.protocol.connections.coordination import COORDINATION
+from tidemill.protocol.connections.questions import QUESTIONS, AnyQuestion, WorkerNames
 from tidemill.protocol.messages import Source
 from tidemill.protocol.wire.channel import Channel
-from tidemill.scheduler.core.entities import Blob, ClientState, WorkerState
-from tidemill.scheduler.core.locks import Claim
+from tidemill.scheduler.core.entities import Blob, ClientState, Task, WorkerState
 from tidemill.scheduler.driver.driver import SchedulerDriver
-from tidemill.scheduler.driver.restart import restart
+from tidemill.scheduler.driver.plugins import SchedulerPlugins, run_call
+from tidemill.scheduler.driver.restart import restart, restart_workers
 from tidemill.scheduler.reporting import reports
 from tidemill.scheduler.reporting.explanations import explain_cluster, explain_task
+from tidemill.scheduler.sessions.coordination import CoordinationHandler
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recording.recorder import Recorder
 
 
+class Owner(Protocol):
+    """What a client's session needs of the scheduler that has admitted it."""
+
+    _recorder: "Recorder | None"
+    _plugins: SchedulerPlugins
+
+    def _identity(self) -> dict[str, Any]: ...
+
+    def _history_page(self) -> dict[str, Any] | None: ...
+
+    def _close_soon(self) -> object: ...
+
+
 class QuestionHandler:
     def __init__(
-        self,
-        driver: SchedulerDriver,
-        channel: Channel,
-        client: ClientState,
-        identity: dict[str, Any],
-        shut_down: Callable[[], object],
-        recorder: "Recorder | None",
+        self, driver: SchedulerDriver, channel: Channel, client: ClientState, owner: Owner
     ) -> None:
         self._driver = driver
         self._state = driver.state
         self._channel = channel
         self._client = client
-        self._identity = identity
-        self._shut_down = shut_down
-        self._recorder = recorder
-        self._answering: dict[int, asyncio.Task[None]] = {}
+        self._owner = owner
+        self._coordination = CoordinationHandler(driver, channel, client)
+        self._answering: dict[int, asyncio.Future[Any]] = {}
 
-    def ask(self, request: int, question: AnyQuestion) -> None:
-        answer = self._answer_to(question)
-        if inspect.iscoroutine(answer):
-            task = self._answering[request] = self._driver.background.spawn(
-                self._answer_later(request, answer)
-            )
-            task.add_done_callback(lambda _: self._answering.pop(request))
-            task.add_done_callback(lambda _: answer.close())  # It may never have been started.
-        else:
+    def ask(self, request: int, raw: Any) -> None:
+        try:
+            if raw and raw[0] in COORDINATION.classes:
+                answer = self._coordination.answer_to(COORDINATION.parse(raw))
+            else:
+                answer = self._answer_to(QUESTIONS.parse(raw))
+        except Refused as refusal:
+            answer = refusal
+        if inspect.iscoroutine(work := answer):
+            answer = self._driver.background.spawn(_refusal_as_result(work))
+            answer.add_done_callback(lambda _: work.close())  # It may never have been started.
+        if not isinstance(answer, asyncio.Future):
             self._answer(request, answer)
+        elif answer.done():
+            self._conclude(request, answer)
+        else:
+            self._answering[request] = answer
+            answer.add_done_callback(functools.partial(self._conclude, request))
 
     def retract(self, request: int) -> None:
         if task := self._answering.get(request):
             task.cancel()
 
-    def retract_all(self) -> None:
+    def close(self) -> None:
         for task in self._answering.values():
             task.cancel()
+        self._coordination.close()
 
     def _answer_to(self, question: AnyQuestion) -> object:
         """The answer, or a coroutine that returns it."""
         driver, state, setups = self._driver, self._state, self._driver.setups
         match question:
-            case Barrier():
+            case asks.Barrier():
                 pass
-            case Cancel(keys, force, reason):
+            case asks.Cancel(keys, force, reason):
                 state.cancel(self._client, keys, force, reason)
-            case Abandon(keys):
+            case asks.Abandon(keys):
                 state.abandon(self._client, keys)
-            case Retry(keys):
+            case asks.Retry(keys):
                 state.retry(keys)
-            case CarryInResult(worker, run, keys):
+            case asks.CarryInResult(worker, run, keys):
                 state.carry_in_result(worker, run, keys)
-            case AwaitCopies(keys):
+            case asks.AwaitCopies(keys):
                 return self._await_copies(keys)
-            case Locate(key, name, unreadable):
+            case asks.Locate(key, name, unreadable):
                 return self._locate(key, name, unreadable)
-            case AcquireLock(lock, token, seconds):
-                return self._acquire(lock, token, seconds)
-            case ReleaseLock(lock, token):
-                driver.locks.drop(lock, Claim(self._client, token))
-            case IsLocked(lock):
-                return driver.locks.is_held(lock)
-            case SchedulerInfo():
-                return reports.scheduler_info(state, self._identity)
-            case ClusterStatus():
+            case asks.SchedulerInfo():
+                return reports.scheduler_info(state, self._owner._identity())
+            case asks.ClusterStatus():
                 return self._status()
-            case ExplainTask(key):
+            case asks.ExplainTask(key):
                 driver.settle()
                 return explain_task(state, key, time.monotonic(), driver.provider)
-            case ExplainDeadline(deadline):
+            case asks.ExplainDeadline(deadline):
                 return self._explain_deadline(deadline)
-            case CountThreads(names):
+            case asks.CountThreads(names):
                 return {each.address: each.nthreads for each in self._workers(names)}
-            case WhoHas():
-                return reports.who_has(state, question.keys)
-            case Processing(names):
+            case asks.WhoHas():
+                return reports.who_has(state, question.keys, self._client.stands_in)
+            case asks.HasWhat(names):
+                return reports.has_what(state, self._workers(names), self._client.stands_in)
+            case asks.CountBytes():
+                return reports.count_bytes(state, question.keys, question.by_kind)
+            case asks.Replicate(keys, names, copies):
+                tasks, workers = state.known(keys), self._existing(names)
+                state.whereabouts.replicate(tasks, workers, copies or len(workers))
+                return self._finish_moving(tasks)
+            case asks.Rebalance():
+                tasks = state.known(state.graph.tasks if question.keys is None else question.keys)
+                state.whereabouts.rebalance(tasks, self._existing(question.workers))
+                return self._finish_moving(tasks)
+            case asks.KeyOfRun(address, run):
+                runs = [each.runs() for each in self._workers((address,))]
+                return next((each[run].key for each in runs if run in each), None)
+            case asks.ReadLog():
+                return self._read_log()
+            case asks.Report():
+                return {**(self._owner._history_page() or {}), "has_ended": False}
+            case asks.Processing(names):
                 return {each.address: reports.processing(each) for each in self._workers(names)}
-            case WaitForWorkers(count):
-                return self._wait_for_workers(count)
-            case RetireWorkers(names, most):
+            case asks.WaitForWorkers(count):
+                return driver.until_workers(count)
+            case asks.RetireWorkers(names, most):
                 return self._retire_workers(names, most)
-            case RunOnWorkers(pickled, names):
+            case asks.RunOnWorkers(pickled, names):
                 return self._run(pickled, names)
-            case SetUp(name, pickled, unless_known):
+            case asks.SetUp(name, pickled, unless_known):
                 is_done = unless_known and name in setups.calls
                 return {} if is_done else setups.try_out(name, pickled)
-            case TearDown(name, pickled):
+            case asks.TearDown(name, pickled):
                 return setups.remove(name, pickled) if name in setups.calls else None
-            case Restart(wait_for_workers):
+            case asks.Restart(wait_for_workers):
                 return self._restart(wait_for_workers)
-            case Shutdown():
-                asyncio.get_running_loop().call_soon(self._shut_down)
+            case asks.RestartWorkers():
+                return self._restart_workers(question)
+            case asks.RunOnScheduler(pickled):
+                return run_call(self._owner, pickled, driver.background)
+            case asks.Shutdown():
+                asyncio.get_running_loop().call_soon(self._owner._close_soon)
             case _:
                 assert_never(question)
         return None
 
-    async def _answer_later(self, request: int, answer: Coroutine[Any, Any, Any]) -> None:
-        try:
-            self._answer(request, await answer)
-        except Exception:
+    def _conclude(self, request: int, answer: asyncio.Future[Any]) -> None:
+        self._answering.pop(request, None)
+        if answer.cancelled():
+            self._driver.settle()
+        elif (error := answer.exception()) is None or isinstance(error, Refused):
+            self._answer(request, error or answer.result())
+        else:
             self._channel.abort()  # The client must not wait for an answer that will never come.
-            raise
 
     def _answer(self, request: int, answer: Any) -> None:
         self._driver.settle()  # What the request did to futures is known before it returns.
-        if not self._driver.closing:
+        if self._driver.closing:
+            return
+        if isinstance(answer, Refused):
+            self._channel.send(Refusal(request, answer.error.__name__, str(answer)))
+        else:
             self._channel.send(Answer(request, answer))
 
     def _explain_deadline(self, number: float) -> str:
@@ -183,22 +198,9 @@ class QuestionHandler:
         explanation = explain_cluster(self._state, self._driver.provider)
         return {**reports.status(self._state), "explanation": explanation}
 
-    async def _wait_for_workers(self, count: float) -> str:
-        state = self._state
-        state.supply.awaited += 1
-        try:
-            await self._driver.until(
-                lambda: (
-                    len(state.roster.workers) >= count
-                    or (state.supply.breakdown and state.supply.expected < count)
-                )
-            )
-        finally:
-            state.supply.awaited -= 1
-        return "" if len(state.roster.workers) >= count else state.supply.breakdown
-
     async def _retire_workers(self, names: WorkerNames, most: int | None) -> Any:
-        idle = [worker for node in self._state.nodes.values() for worker in node.vacant]
+        vacant = (worker for node in self._state.nodes.values() for worker in node.vacant)
+        idle = [worker for worker in vacant if not self._state.actors.are_on(worker)]
         chosen = idle if names is None else self._workers(names)
         if names is None and most is not None:
             chosen = list(dict.fromkeys([*chosen, *self._workers(None)]))[:most]
@@ -216,24 +218,53 @@ class QuestionHandler:
         return unknown, {address: await answer for address, answer in calls.items()}
 
     async def _restart(self, wait_for_workers: bool) -> str:
-        if self._recorder is not None:
-            self._recorder.start_afresh()
+        if self._owner._recorder is not None:
+            self._owner._recorder.start_afresh()
+        self._owner._plugins.on_restart()
         # Workers must not be left half way because the client has lost patience.
         return await asyncio.shield(
             self._driver.background.spawn(restart(self._driver, wait_for_workers))
         )
 
-    def _acquire(self, name: Key, token: str, seconds: float | None) -> Any:
-        claim, turn = Claim(self._client, token), asyncio.Event()
-        self._driver.locks.claim(name, claim, turn.set)
+    async def _restart_workers(self, question: asks.RestartWorkers) -> Any:
+        find = self._existing if question.is_strict else self._workers
+        chosen = {name: find((name,)) for name in question.workers}
+        try:
+            back = await restart_workers(self._driver, find(question.workers), question.seconds)
+        except Refused:
+            if question.is_strict:
+                raise
+            return {}
+        return {name: back.issuperset(workers) for name, workers in chosen.items()}
 
-        async def wait() -> bool:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(turn.wait(), seconds)
-            return turn.is_set() or self._driver.locks.drop(name, claim)
+    async def _finish_moving(self, tasks: list[Task]) -> None:
+        self._driver.settle()
+        await self._await_copies([task.key for task in tasks])
+        if lacking := self._state.whereabouts.trim(tasks):
+            text = f"{lacking[0].key!r} could not be copied. client.get_scheduler_logs() says why."
+            raise Refused(OSError, text)
 
-        return turn.is_set() or wait()
+    def _read_log(self) -> list[tuple[str | None, int, str]]:
+        live = self._state.roster.by_name
+        return [
+            (live[entry.worker].address if entry.worker in live else None, entry.level, entry.text)
+            for entry in self._driver.log
+        ]
+
+    def _existing(self, names: WorkerNames) -> list[WorkerState]:
+        for name in names or ():
+            if not self._workers((name,)):
+                raise Refused(ValueError, f"No worker has the address, name or host {name!r}.")
+        return [each for each in self._workers(names) if names or not each.retiring]
 
     def _workers(self, names: WorkerNames) -> list[WorkerState]:
         workers = self._state.roster.workers.values()
         return [each for each in workers if names is None or each.answers_to(names)]
+
+
+async def _refusal_as_result(answer: Coroutine[Any, Any, Any]) -> Any:
+    """So that it is not logged as a failure of the scheduler's."""
+    try:
+        return await answer
+    except Refused as refusal:
+        return refusal

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from typing import Any, assert_never
 
 from tidemill.protocol.connections import slot as slot_messages
-from tidemill.protocol.connections.control import CallAnswered, Imported, RelayedResults, Reloaded
+from tidemill.protocol.connections.control import (
+    ActorAnswered,
+    ActorPacked,
+    CallAnswered,
+    Imported,
+    RelayedResults,
+    Reloaded,
+)
 from tidemill.protocol.connections.hello import NodeHello
 from tidemill.protocol.connections.node import (
     FROM_NODE,
@@ -171,6 +178,10 @@ class NodeSession:
                 self._on_imported(worker, seconds)
             case Reloaded(_, name):
                 self._on_reloaded(name)
+            case ActorAnswered(_, call, outcome):
+                state.actors.answered(worker, call, outcome)
+            case ActorPacked():
+                state.actors.packed(worker, report)
             case CallAnswered(_, call, outcome):
                 self._on_answer(worker, call, outcome)
             case _:

@@ -134,7 +134,7 @@ class TaskCaller:
         except BaseException as error:
             if getpid() != self._pid:
                 forks.exit_child(error)
-            return (monotonic_ns() - started) / 1e9, execution.raised(error)
+            return (monotonic_ns() - started) / 1e9, execution.raised_by_task(error)
         seconds = (monotonic_ns() - started) / 1e9
         if seconds > BRIEF_SECONDS and getpid() != self._pid:
             forks.exit_child(None)

@@ -14,6 +14,7 @@ from tidemill.model.errors import ProtocolError
 from tidemill.protocol.connections.control import (
     TO_WORKER,
     Broken,
+    CallActor,
     CallAnswered,
     CallInWorker,
     Drained,
@@ -23,6 +24,7 @@ from tidemill.protocol.connections.control import (
     ForgetValues,
     FromWorker,
     InterruptRun,
+    PackActor,
     RequestDone,
     ToWorker,
 )
@@ -42,6 +44,7 @@ from tidemill.worker.task.setup.calls import make_call
 
 if TYPE_CHECKING:
     from tidemill.worker.sidecar.sidecars import Sidecars
+    from tidemill.worker.task.actors import ActorHost
 
 _JOIN_SECONDS = 0.25
 _LOOK_SECONDS = 0.01
@@ -65,6 +68,7 @@ class WorkerRunner:
         self.main_thread = MainThread()
         self._sidecars: Sidecars | None = None
         self._sidecars_lock = threading.Lock()
+        self._actors: ActorHost | None = None
         self._in_doubt = threading.Lock()  # Taken once, and never given back.
         self._calls: set[int] = set()  # Those that have not been answered.
         self._slots: list[SlotRunner] = []
@@ -122,6 +126,10 @@ class WorkerRunner:
                 self._replies.pop(asker).put(fetched)
             case ForgetValues(_, names):
                 self.context._values.forget(names)
+                if self._actors is not None:
+                    self._actors.forget(names)
+            case CallActor() | PackActor():
+                self._actor_host().take(message)
             case InterruptRun(slot, run):
                 self._slots[slot].interrupt(run)
             case CallInWorker(_, call, pickled):
@@ -129,6 +137,18 @@ class WorkerRunner:
                 self.start_thread(functools.partial(self._call, call, pickled), "call")
             case _:
                 assert_never(message)
+
+    def _actor_host(self) -> "ActorHost":
+        from tidemill.worker.task.actors import ActorHost  # Most workers never need it.
+
+        self._actors = self._actors or ActorHost(
+            self.context, self.start_thread, self._flush_if_printed
+        )
+        return self._actors
+
+    def _flush_if_printed(self) -> None:
+        if streams.Printed.lately:
+            self.flush_output()
 
     def guarded(self, target: Callable[[], None]) -> None:
         current.of_thread = TaskPlace(self.context)
@@ -217,8 +237,7 @@ class WorkerRunner:
             self._sidecars.note_call()
         if self.context._is_a_process:
             streams.mend()  # No more than that, or a plugin would end every worker that came.
-        if streams.Printed.lately:
-            self.flush_output()
+        self._flush_if_printed()
         self.tell_supervisor(CallAnswered(self.context.address, call_id, outcome))
         self._calls.discard(call_id)
 
@@ -245,6 +264,9 @@ class WorkerRunner:
                 kill_group(child)
         for answer in list(self._replies.values()):
             answer.put(_STOPPING)
+        if actors := self._actors:
+            self._actors = None
+            actors.close()
         if self.context.plugins:
             from tidemill.worker.task.setup.plugins import tear_down_all
 

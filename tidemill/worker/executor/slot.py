@@ -28,7 +28,16 @@ from tidemill.protocol.connections.slot import (
     ToSlot,
 )
 from tidemill.protocol.failures import out_of_time
-from tidemill.protocol.messages import FAILED, HELD, NOT_READY, PASSED, STORED, Grant, Outcome
+from tidemill.protocol.messages import (
+    ACTOR,
+    FAILED,
+    HELD,
+    NOT_READY,
+    PASSED,
+    STORED,
+    Grant,
+    Outcome,
+)
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.protocol.wire.framing import new_packer
@@ -154,6 +163,8 @@ class SlotRunner:
         thread, timer = self._waiting.pop(run, (None, None))  # Only now may the worker leave.
         if timer is not None:
             timer.cancel()
+        if thread is not None and (leave_seat := thread.leave_seat):
+            leave_seat()
         return thread
 
     def start(self) -> None:
@@ -292,7 +303,7 @@ class SlotRunner:
         if type(outcome) is not bytes and outcome[0] == STORED:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(blob_path(self._host.context.local_directory, str(run)))
-        if type(outcome) is not bytes and outcome[0] == HELD:
+        if type(outcome) is not bytes and outcome[0] in (HELD, ACTOR):
             self._host.context._values.forget([str(run)])
         if is_late and (grant := self.caller.granted[1]):
             return (FAILED, out_of_time(grant.walltime))

@@ -129,6 +129,11 @@ class Worker(Server):
             host=interface_address(interface) if interface else host,
         )
 
+    @property
+    def worker_address(self) -> str:
+        """The same as ``address``."""
+        return self.address
+
     async def close_gracefully(self) -> None:
         """Let the running tasks finish, hand over the results, and then close."""
         await self._supervisor.leave(finish_tasks=True)

@@ -15,6 +15,7 @@ from tidemill.protocol.connections.local_node import (
     JoinFailed,
     LocalWorkerEnded,
     LocalWorkerStarted,
+    RetireLocalWorkers,
     StartLocalWorker,
     StopLocalWorker,
 )
@@ -79,7 +80,8 @@ class LocalNode:
             timeout=join.timeout,
             parent_folder=join.parent_folder,
             worker_settings=join.worker_settings,
-            persistent=True,
+            persistent=join.is_persistent,
+            has_own_log=False,
         )
         try:
             await self._supervisor.start()
@@ -96,6 +98,8 @@ class LocalNode:
                 case StopLocalWorker(job):
                     if job in self._jobs:
                         self._jobs[job].cancel()
+                case RetireLocalWorkers(finish_tasks):
+                    self._background.spawn(self._supervisor.leave(finish_tasks=finish_tasks))
                 case _:
                     assert_never(order)
 

@@ -34,9 +34,9 @@ HARMLESS = (
     "port",
     "lifetime_stagger",
     "lifetime_restart",
+    "security",  # A worker's connections are encrypted if its scheduler's are.
 )
 UNSUPPORTED = (
-    "security",
     "preload_argv",
     "plugins",
     "lifetime",

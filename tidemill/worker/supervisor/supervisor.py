@@ -13,6 +13,9 @@ from typing import Any, assert_never
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.connections.control import (
     Active,
+    ActorAnswered,
+    ActorPacked,
+    CallActor,
     CallAnswered,
     CallInWorker,
     Draining,
@@ -22,6 +25,7 @@ from tidemill.protocol.connections.control import (
     Imported,
     InterruptRun,
     Logged,
+    PackActor,
     RelayedResults,
     Reloaded,
     RequestDone,
@@ -94,6 +98,7 @@ class Supervisor:
         host: str | None = None,
         ports: Sequence[int] = (),
         persistent: bool = False,
+        has_own_log: bool = True,
         job: str = "",
     ) -> None:
         self._launcher = launcher
@@ -104,6 +109,7 @@ class Supervisor:
         self._host = host
         self._ports = ports
         self._persistent = persistent
+        self._has_own_log = has_own_log
         self._job = job
         self._background = Background(logger)
         self._numbers = itertools.count()
@@ -247,10 +253,10 @@ class Supervisor:
                 worker.stop()
             case RestartWorker(_, call):
                 self._restart(worker, call)
-            case CallInWorker():
+            case CallInWorker() | PackActor():
                 self._restore_folder()
                 worker.control.send(order)
-            case ForgetValues():
+            case ForgetValues() | CallActor():
                 worker.control.send(order)
             case RecallRuns(_, slot, epoch):
                 worker.watches[slot].recall(epoch)
@@ -279,7 +285,7 @@ class Supervisor:
     def _warn(self, text: str) -> None:
         """In the user's program, and in the node's own log if it has one."""
         self._scheduler.send(NodePrinted((logger.name, logging.WARNING), f"{text}\n".encode()))
-        if isinstance(self._launcher, ProcessLauncher) and not self._persistent:
+        if isinstance(self._launcher, ProcessLauncher) and self._has_own_log:
             logger.warning("%s", text)
 
     def _restart(self, worker: WorkerHandle, call_id: int) -> None:
@@ -289,8 +295,8 @@ class Supervisor:
             self._scheduler.send(CallAnswered(worker.info.address, call_id, b""))
 
     def _on_output(self, stream: int, data: bytes) -> bool:
-        # Any other node has a log or a terminal of its own, which gets everything.
-        return self._relay.send(stream, data) and self._persistent
+        # A node's own log or terminal gets everything.
+        return self._relay.send(stream, data) and not self._has_own_log
 
     def _stop_run(self, worker: WorkerHandle, index: int, run: int, grace: float) -> None:
         from tidemill.worker.supervisor.stopping import stop_run  # psutil is slow to import.
@@ -381,6 +387,8 @@ class Supervisor:
             case Draining(is_draining):
                 worker.is_draining = is_draining
                 self._scheduler.send(worker.pause_report())
+            case ActorAnswered() | ActorPacked():
+                self._scheduler.send(request)
             case RelayedResults() | CallAnswered() | Imported() | Reloaded():
                 self._scheduler.send(request)
             case _:

@@ -1,7 +1,8 @@
 """What code that runs in a worker can find out about where it is."""
 
+import importlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -15,7 +16,18 @@ from tidemill.worker.task.values.kept import KeptValues
 class TaskThread:
     """A thread that runs tasks. It may be interrupted only while it is in a task's own code."""
 
-    __slots__ = ("calling", "child", "classes", "grant", "ident", "is_shielded", "outside", "slot")
+    __slots__ = (
+        "calling",
+        "child",
+        "classes",
+        "grant",
+        "ident",
+        "is_shielded",
+        "leave_seat",
+        "outside",
+        "slot",
+        "waits",
+    )
 
     def __init__(self, slot: "RunningSlot", worker: "WorkerContext") -> None:
         self.ident = threading.get_ident()
@@ -26,6 +38,8 @@ class TaskThread:
         self.is_shielded = False  # It must not be interrupted just now.
         self.outside = 0  # Its run, once that has given up the slot.
         self.child = 0  # The process that runs the task's code instead, if there is one.
+        self.leave_seat: Callable[[], None] | None = None  # If it has rejoined since it left.
+        self.waits = (0, 0.0, 0.0)  # A run, since when it has mostly waited, and for how long.
 
 
 class RunningSlot(Protocol):
@@ -108,6 +122,41 @@ class WorkerContext:
         # The pickled calls that make another process like this one, each with what it sets up.
         self._preparations: dict[tuple[str, str], bytes] = {}
 
+    def log_event(self, topic: str | Sequence[str], msg: Any) -> None:
+        """Do what ``client.log_event`` does. It is never awaited.
+
+        Parameters
+        ----------
+        topic, msg
+            As for ``Client.log_event``. A dict gets this worker's address under ``"worker"``.
+        """
+        from tidemill.protocol.connections.coordination import LogEvent
+        from tidemill.protocol.events import pack_event, topics_of
+
+        msg = {**msg, "worker": self.address} if isinstance(msg, dict) else msg
+        self._ask(LogEvent(topics_of(topic), pack_event(msg)))
+
+    def get_current_task(self) -> Any:
+        """Return the key of the task that calls this.
+
+        Raises
+        ------
+        ValueError
+            If it is not called by a task.
+        """
+        from tidemill.protocol.connections.questions import KeyOfRun
+
+        if (thread := current.place.thread) is None:
+            raise ValueError("No task is running here: get_current_task() only works inside one.")
+        return self._ask(KeyOfRun(self.address, current.place.run or thread.calling))
+
+    def _ask(self, question: Any) -> Any:
+        """The client's package builds on this one, so it is found by name."""
+        client = importlib.import_module("tidemill").get_client()
+        answer = client._ask(question)
+        on_its_loop = importlib.import_module("asyncio")._get_running_loop() is client._aio
+        return None if on_its_loop else answer.result()
+
     def __repr__(self) -> str:
         return f"<Worker {self.name!r} at {self.address}>"
 
@@ -128,13 +177,14 @@ else:
 class TaskPlace:
     """The worker that some code runs in, and the task that it works for, if any."""
 
-    __slots__ = ("is_helper", "run", "thread", "worker")
+    __slots__ = ("is_helper", "on_wait", "run", "thread", "worker")
 
     def __init__(self, worker: WorkerContext | None, thread: TaskThread | None = None) -> None:
         self.worker = worker
         self.thread = thread
         self.run: int | None = None  # None in the task's thread, which goes from run to run.
         self.is_helper = False  # It runs beside the task, rather than in its stead.
+        self.on_wait: Callable[[bool], None] | None = None  # In an actor's thread.
 
     def passed_on(self, *, to_helper: bool) -> "TaskPlace":
         """For a thread or a coroutine that is started here."""
@@ -153,6 +203,8 @@ class TaskPlace:
             if slot is None or (thread := slot.owner) is None or not (run := thread.calling):
                 return
             self.thread, self.run, self.is_helper = thread, run, True
+        if leave_seat := thread.leave_seat:
+            leave_seat()
         thread.slot.secede(thread, run or thread.calling, to_wait and not self.is_helper)
 
 
@@ -201,7 +253,7 @@ class _Current(threading.local):
         """After that, says when it begins and ends a wait, in which it cannot cause a crash."""
         place = self.place
         if place.thread is None or place.worker is None or place.is_helper:
-            return None
+            return place.on_wait
         if not (run := place.thread.outside) or place.run not in (None, run):
             return None
         tell = place.worker._tell_supervisor

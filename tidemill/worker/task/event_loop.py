@@ -28,10 +28,15 @@ def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
     job = _Job(coroutine)
     if (worker := current.worker) is None:  # A rank, whose process ends with its function.
         return job.run_alone()
+    return loop_of(worker).run(job)
+
+
+def loop_of(worker: WorkerContext) -> "WorkerLoop":
     with worker._loop_lock:
         if worker._loop is None:
             worker._loop = WorkerLoop(worker)
-    return worker._loop.run(job)
+        loop: WorkerLoop = worker._loop
+        return loop
 
 
 class _Job:
@@ -106,6 +111,7 @@ class WorkerLoop:
         self._worker = worker
         self._loop = _MarkingLoop()
         self._jobs: set[_Job] = set()
+        self._spawned: set[object] = set()  # A loop holds its tasks only weakly.
         self._answered = 0.0
         self._is_closing = self._has_warned = False
         self._thread = threading.Thread(target=self._serve, name="tidemill-coroutines", daemon=True)
@@ -121,6 +127,11 @@ class WorkerLoop:
         finally:
             self._jobs.discard(job)
         return job.result() if has_run else job.run_alone()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """For one that deals with its own errors. They start in the order of these calls."""
+        self._spawned.add(done := asyncio.run_coroutine_threadsafe(coroutine, self._loop))
+        done.add_done_callback(self._spawned.discard)
 
     def close(self, seconds: float) -> None:
         self._is_closing = True

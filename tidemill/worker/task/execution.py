@@ -1,12 +1,13 @@
 """How the faults of loading and running a task become its outcome."""
 
 import pickle
+import sys
 import types
 from typing import Any
 
-from tidemill.model.errors import StagingError
+from tidemill.model.errors import Reschedule, StagingError
 from tidemill.protocol.failures import capture, serialization_failure
-from tidemill.protocol.messages import FAILED, NOT_READY, Outcome
+from tidemill.protocol.messages import FAILED, NOT_READY, RESCHEDULED, Outcome
 
 
 class Aborted(Exception):
@@ -43,6 +44,11 @@ def load_arguments(payload: bytes) -> Any:
 def cannot_unpickle(what: str, error: BaseException) -> Aborted:
     problem = f"{what} could not be unpickled on the worker"
     return Aborted((FAILED, serialization_failure(problem, error)))
+
+
+def raised_by_task(error: BaseException) -> Outcome:
+    dasks = getattr(sys.modules.get("distributed.exceptions"), "Reschedule", Reschedule)
+    return (RESCHEDULED,) if isinstance(error, (Reschedule, dasks)) else raised(error)
 
 
 def raised(error: BaseException) -> Outcome:

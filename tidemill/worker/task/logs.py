@@ -12,12 +12,14 @@ from typing import Any
 from tidemill.protocol.connections.control import Logged
 from tidemill.runtime.patches import Patch
 from tidemill.worker.task.context import get_worker
+from tidemill.worker.task.setup.plugins import WorkerPlugin
 from tidemill.worker.task.streams import Printed
 
 _LONGEST_RECORD = 2**16
 _FORMATTER = logging.Formatter()
 _call_handlers = logging.Logger.callHandlers
 _levels: dict[str, int] = {}
+_forwarded: dict[str, tuple[int, str]] = {}  # For each logger, a level and a topic.
 _pid = os.getpid()
 
 
@@ -32,6 +34,21 @@ def forward(levels: dict[str, int]) -> None:
     _levels.update(levels)
     _pid = os.getpid()
     divert(_send_to_user)
+
+
+class ForwardLogger(WorkerPlugin):
+    """Logs a logger's records as events, under the plugin's name."""
+
+    def __init__(self, logger: str, level: int | str) -> None:
+        self.name, self._logger = f"forward-logging-{logger or 'root'}", logger
+        self._level = logging.Handler(level).level
+
+    def setup(self, worker: Any) -> None:
+        _forwarded[self._logger or "root"] = (self._level, self.name)
+        forward({})
+
+    def teardown(self, worker: Any) -> None:
+        _forwarded.pop(self._logger or "root", None)
 
 
 def divert(send: Callable[[logging.Logger, logging.LogRecord], bool]) -> None:
@@ -75,7 +92,7 @@ def take_over(fields: dict[str, Any], has_handlers: bool, has_console: bool) -> 
     if not has_handlers and (logger.hasHandlers() or not has_console):
         logger.callHandlers(record)
         return True
-    return bool(_levels) and _send_to_user(logger, record)
+    return bool(_levels or _forwarded) and _send_to_user(logger, record)
 
 
 def _chain(logger: logging.Logger) -> list[logging.Logger]:
@@ -85,6 +102,11 @@ def _chain(logger: logging.Logger) -> list[logging.Logger]:
     return chain
 
 
+def _is_ours(record: logging.LogRecord) -> bool:
+    """Logging an event may itself log something."""
+    return record.name.partition(".")[0] in ("tidemill", "asyncio")
+
+
 def _is_default(handler: Any) -> bool:
     is_on_stderr = type(handler) is logging.StreamHandler and handler.stream is sys.stderr
     return is_on_stderr and getattr(handler.formatter, "_fmt", None) == logging.BASIC_FORMAT
@@ -92,6 +114,10 @@ def _is_default(handler: Any) -> bool:
 
 def _send_to_user(logger: logging.Logger, record: logging.LogRecord) -> bool:
     chain = _chain(logger)
+    for level, topic in (_forwarded[each.name] for each in chain if each.name in _forwarded):
+        if record.levelno >= level and os.getpid() == _pid and not _is_ours(record):
+            get_worker().log_event(topic, flatten(record))
+            return True
     names = [*(each.name for each in chain[:-1]), ""]
     wanted = next((_levels[name] for name in names if name in _levels), logging.WARNING)
     if chain[-1] is not logging.root or record.levelno < wanted:

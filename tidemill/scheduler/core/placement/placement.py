@@ -31,6 +31,7 @@ from tidemill.scheduler.core.stages import Stages
 
 _MOST_SET_ASIDE_AT_ONCE = 1000
 _MOST_QUEUES = 64
+_MOST_ALTERNATIVES = 8
 # In one dispatch: how many queues have room saved, and how many are tried in vain one by one.
 _MOST_SAVED_FOR = 16
 _MISSES_BEFORE_SIFTING = 4
@@ -125,6 +126,20 @@ class Placement:
                 self.retiring_changed[worker] = None
         if self._pinned and (own := self._pinned.pop(task, None)):
             _restrict(task, own.workers, loose=own.loose)
+
+    def avoid(self, task: Task, worker: WorkerState) -> None:
+        """Have a waiting task's next run be elsewhere, if another worker could take it."""
+        constraint, roster = task.options.constraint, self._roster
+        named = None if constraint.loose else roster.restricted_to(constraint)
+        able = (w for w in named or roster.workers.values() if fits(constraint.needs, w.offer))
+        others = [each for each in able if each is not worker and each.accepting]
+        if others and named != []:
+            chosen = tuple(each.address for each in sorted(others, key=_load)[:_MOST_ALTERNATIVES])
+            self._pinned[task] = constraint
+            if named:  # It must not go to a worker that it does not name.
+                _restrict(task, tuple(each.address for each in others), loose=False)
+            else:
+                _restrict(task, chosen, loose=True)
 
     def _recall(self, slot: Slot) -> None:
         slot.has_leeway, worker = False, slot.worker
@@ -335,7 +350,7 @@ class Placement:
 
     def _pin(self, task: Task) -> None:
         """Keep it to the worker that has an input which cannot move. If that won't do, it fails."""
-        constraint = task.options.constraint
+        constraint = self._pinned.get(task, task.options.constraint)
         for index, each in enumerate(task.dependencies):
             if isinstance(held := each.value, Held) and task.parts_of(index) != ():
                 names = () if constraint.loose else constraint.workers
@@ -344,6 +359,11 @@ class Placement:
                     self._pinned[task] = constraint
                     _restrict(task, (held.worker.address,), loose=False)
                 return
+
+
+def _load(worker: WorkerState) -> tuple[bool, int]:
+    """Those that have run least come first, so that a task which keeps moving tries them all."""
+    return not worker.idle, worker.runs_started
 
 
 def _restrict(task: Task, workers: tuple[object, ...], *, loose: bool) -> None:

@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
+from tidemill.model.arguments import parameters_of
 from tidemill.worker.task import forks
 from tidemill.worker.task.class_versions import ClassScope
 from tidemill.worker.task.context import get_worker
@@ -40,7 +41,7 @@ def _call(
     with forks.ChildrenExit():
         if getattr(function, "_prepares_process", None) is True:
             return _prepare(pickled, function, args)
-        if _takes_worker(function):
+        if "dask_worker" in parameters_of(function):
             kwargs["dask_worker"] = get_worker()
         value = function(*args, **kwargs)
     if not inspect.iscoroutine(value):
@@ -75,10 +76,3 @@ def _log_failure(run: Callable[[Any], Any], coroutine: Any) -> None:
         logging.getLogger("tidemill.worker").exception("A coroutine from client.run failed")
     except BaseException:  # It was cancelled, as it is when the worker closes.
         pass
-
-
-def _takes_worker(function: Any) -> bool:
-    try:
-        return "dask_worker" in inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return False

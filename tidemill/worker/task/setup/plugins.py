@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
+from tidemill.model.arguments import parameters_of
 from tidemill.protocol.connections.control import HasPlugins
 from tidemill.worker.task import forks
 from tidemill.worker.task.context import WorkerContext, get_worker
@@ -59,6 +60,48 @@ class WorkerPlugin:
         worker
             The same object that ``setup`` was given.
         """
+
+
+class NannyPlugin:
+    """A ``WorkerPlugin`` that can have the workers restarted when it is registered.
+
+    With dask it runs in the process that watches over a worker. Here it runs in the worker, before
+    any task, so the environment variables and paths that it sets apply to all that tasks import.
+
+    Attributes
+    ----------
+    restart
+        Set it to True to have the workers restarted. Their running tasks start again.
+    """
+
+    restart = False
+
+    def setup(self, nanny: Any) -> Any:
+        """Prepare a worker.
+
+        Parameters
+        ----------
+        nanny
+            What ``get_worker()`` returns in that worker.
+        """
+
+    def teardown(self, nanny: Any) -> Any:
+        """Undo the setup, as a ``WorkerPlugin`` does.
+
+        Parameters
+        ----------
+        nanny
+            The same object that ``setup`` was given.
+        """
+
+
+class Callback(WorkerPlugin):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def setup(self, worker: WorkerContext) -> Any:
+        wants_it = "dask_worker" in parameters_of(self._function)
+        return self._function(dask_worker=worker) if wants_it else self._function()
 
 
 class _Preloaded(WorkerPlugin):

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tidemill.protocol import pickling
+from tidemill.protocol.actors import NewActor
 from tidemill.protocol.failures import serialization_failure
 from tidemill.protocol.messages import (
+    ACTOR,
     FAILED,
     HELD,
     NOT_READY,
@@ -22,6 +24,9 @@ from tidemill.protocol.storage.blobs import blob_path, lay_out, lay_out_parts, w
 
 def keep(value: Any, limit: int, folder: str, name: str, held: dict[str, Any] | None) -> Outcome:
     """``held`` takes what cannot be pickled, unless this process is not there to stay."""
+    if type(value) is NewActor and held is not None:
+        held[name] = value.hosted
+        return (ACTOR, name, value.handle)
     futures = pickling.carried.futures = []
     try:
         if type(value) is Parts:

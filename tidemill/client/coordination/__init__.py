@@ -1,0 +1,1 @@
+"""What tasks and clients share through the scheduler: locks, flags and values."""

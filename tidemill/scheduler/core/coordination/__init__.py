@@ -1,0 +1,1 @@
+"""What clients and tasks share through the scheduler. No I/O and no clock."""
