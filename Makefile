@@ -4,6 +4,7 @@ PYTHON ?= python3
 .PHONY: test test-slurm demo-slurm bench-slurm lint format docs demo bench bench-quick bench-scale bytecode compiled clean
 .PHONY: test-slurm-long test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
+.PHONY: test-parity test-ecosystem test-ecosystem-light
 .PHONY: bench-data bench-data-limits bench-data-slurm
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
@@ -16,7 +17,23 @@ test-long: compiled
 test-extras: compiled
 	.venv/bin/pytest tests/extras --numprocesses 2 --dist worksteal $(ARGS)
 
-TESTS_WITH_WORKERS = tests/adaptive tests/client tests/cluster tests/worker/test_*.py
+test-parity: compiled
+	.venv/bin/pytest tests/parity --numprocesses 2 --dist worksteal $(ARGS)
+	.venv/bin/python -m tidemill.compat -m pytest tests/parity $(ARGS)
+
+LIGHT_LIBRARIES = adaptive optuna optuna-integration streamz
+HEAVY_LIBRARIES = 'dask[complete]' dask-ml lightgbm prefect-dask xgboost-cpu
+
+test-ecosystem-light: .venv/.dev
+	.venv/bin/pip install --quiet $(LIGHT_LIBRARIES)
+	.venv/bin/pytest tests/ecosystem -m "not long" --numprocesses 2 $(ARGS)
+
+test-ecosystem:
+	$(PYTHON) -m venv .venv-ecosystem
+	.venv-ecosystem/bin/pip install --quiet --editable '.[test]' $(LIGHT_LIBRARIES) $(HEAVY_LIBRARIES)
+	.venv-ecosystem/bin/pytest tests/ecosystem $(ARGS)
+
+TESTS_WITH_WORKERS = tests/adaptive tests/client tests/cluster tests/compat tests/worker/test_*.py
 
 # With no extras, on another Python: make test-newest NEWEST=python3.15
 test-newest:
@@ -155,7 +172,7 @@ compiled: .venv/.dev
 	.venv/bin/python -m compileall -q tidemill tests
 
 clean:
-	rm -rf .venv .venv-bench .venv-lowest .venv-newest site
+	rm -rf .venv .venv-bench .venv-ecosystem .venv-lowest .venv-newest site
 
 .venv/.core: pyproject.toml
 	$(PYTHON) -m venv .venv

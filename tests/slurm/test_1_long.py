@@ -144,3 +144,23 @@ def test_a_task_whose_job_is_killed_reruns_or_names_the_state(slurm, gate, tmp_p
                 future.result()
         else:
             assert future.result() == "ran"
+
+
+def test_an_actor_outlives_its_jobs_with_its_state(slurm):
+    class Ledger:
+        def __init__(self):
+            self.jobs, self.ballast = [], bytes(1_000_000)
+
+        def enter(self):
+            self.jobs.append(os.environ["SLURM_JOB_ID"])
+            return len(self.jobs), len(set(self.jobs))
+
+    with slurm.cluster(worker_extra_args=["--lifetime 8s"]) as cluster, Client(cluster) as client:
+        cluster.adapt(maximum_jobs=1)
+        ledger, calls, jobs = client.submit(Ledger, actor=True).result(), 0, 0
+        while jobs < 3:
+            entries, jobs = ledger.enter().result()
+            assert entries == (calls := calls + 1)
+            time.sleep(0.1)
+        del ledger
+        wait_until(lambda: not slurm.jobs())
