@@ -11,7 +11,6 @@ import contextlib
 import functools
 import importlib
 import os
-import uuid
 from collections.abc import (
     Callable,
     Coroutine,
@@ -30,6 +29,7 @@ from tidemill.client import libraries
 from tidemill.client.connection import Connection
 from tidemill.client.dask_methods import DaskMethods
 from tidemill.client.data_methods import DataMethods
+from tidemill.client.deposits import new_token
 from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.future import Future
 from tidemill.client.futures import gathering
@@ -202,7 +202,7 @@ class Client(
     ) -> None:
         ours = {name: options.pop(name) for name in (*_HARMLESS, *_UNSUPPORTED) if name in options}
         check_foreign_options("Client", ours, _HARMLESS, _UNSUPPORTED)
-        self.id = "-".join(map(str, filter(None, ("Client", ours.get("name"), uuid.uuid4()))))
+        self.id = "-".join(map(str, filter(None, ("Client", ours.get("name"), new_token()))))
         self._connection = Connection(address, scheduler_file, options, timeout)
         self._session = self._connection.session
         self._callbacks = Callbacks(self._spawn)
@@ -539,7 +539,7 @@ class Client(
         ):
             return self._submitter.map(func, calls, kwargs, key, pure, options)
         if key is None or isinstance(key, str):
-            named = [(args, key and f"{key}-{uuid.uuid4().hex}") for args in calls]
+            named = [(args, key and f"{key}-{new_token()}") for args in calls]
         else:
             named = list(zip(calls, key, strict=True))  # type: ignore[arg-type]
         return [self._submit_actor(func, args, kwargs, each, options) for args, each in named]

@@ -8,7 +8,6 @@ from typing import Any
 
 from tidemill.client.base import ClientBase
 from tidemill.client.future import Future, value_of
-from tidemill.client.futures.completion import futures_of
 from tidemill.client.futures.nesting import futures_in
 from tidemill.client.hints import Workers
 from tidemill.client.session.waiting import Signal, Waiter
@@ -37,6 +36,8 @@ class DataMethods(ClientBase):
         futures
             A persisted dask collection, or any collection of those and of futures.
         """
+        from tidemill.client.futures.completion import futures_of
+
         return futures_of(futures, self)
 
     def who_has(self, futures: Any = None, asynchronous: bool | None = None) -> Any:

@@ -1,5 +1,6 @@
 """Putting the stand-in in place: in this process, and in the workers of its clusters."""
 
+import copy
 import os
 import pickle
 import sys
@@ -7,6 +8,7 @@ from types import ModuleType
 
 from tidemill.compat.modules import PACKAGES, Finder, make_module
 from tidemill.compat.worker import add_attributes
+from tidemill.config.defaults import DEFAULTS
 from tidemill.model.arguments import warn
 from tidemill.runtime import stand_in
 from tidemill.runtime.imports import when_imported
@@ -117,11 +119,8 @@ def _make_executors_pure() -> None:
 def _give_dask_defaults() -> None:
     import dask.config
 
-    from tidemill.config.files import default_layer
-    from tidemill.config.settings import Settings
-
-    ours = Settings(default_layer().entries)
-    dask.config.update_defaults({"distributed": {name: ours.written(name) for name in _SECTIONS}})
+    ours = {name: copy.deepcopy(DEFAULTS[name]) for name in _SECTIONS}
+    dask.config.update_defaults({"distributed": ours})
     dask.config.update_defaults({"distributed": _WITHOUT_EFFECT})
     # Else dask would choose its peer-to-peer methods wherever it finds a client, as in a task.
     tasks = {"method": "tasks"}

@@ -51,6 +51,8 @@ def _read(path: str) -> Layer:
 
 @lru_cache(maxsize=64)
 def _parse(text: str, path: str) -> Layer:
+    if all(line.lstrip()[:1] in "#" for line in text.splitlines()):
+        return Layer(())  # dask-jobqueue leaves such a file, and importing yaml slows every start.
     from tidemill.config.yaml_entries import parse_yaml
 
     entries, warnings = _select(parse_yaml(text, path))

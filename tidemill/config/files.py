@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from functools import cache, lru_cache, partial
 
-from tidemill.config.entries import Layer, contradictions, own_layer
+from tidemill.config.defaults import DEFAULTS
+from tidemill.config.entries import Layer, contradictions, flatten, own_layer
 from tidemill.config.errors import ConfigError
 from tidemill.config.text import UnreadableFile, read_text
 
@@ -16,11 +17,7 @@ MAX_FILE_SIZE = 2**20
 
 @cache
 def default_layer() -> Layer:
-    from tidemill.config.yaml_entries import parse_yaml
-
-    path = os.path.join(os.path.dirname(__file__), "defaults.yaml")
-    entries = parse_yaml(read_text(path, MAX_FILE_SIZE), path)
-    return own_layer(entry._replace(origin="default") for entry in entries)
+    return own_layer(flatten((), DEFAULTS, "default"))
 
 
 def file_layers() -> Iterator[Layer]:

@@ -1,4 +1,4 @@
-"""The keys that Tidemill acts on. A new key takes a line here and a line in defaults.yaml."""
+"""The keys that Tidemill acts on. A new key takes a line here and a line in defaults.py."""
 
 from tidemill.config import forms
 from tidemill.config.forms import Form, by_name, choice, optional

@@ -1,14 +1,14 @@
 """Carries the state's decisions to its peers, and lets coroutines wait for their effects."""
 
 import asyncio
+import functools
 import itertools
 import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, assert_never
+from typing import TYPE_CHECKING, Any, NamedTuple, assert_never
 
-from tidemill.model.keys import Key
 from tidemill.protocol.connections.client import Notice
 from tidemill.protocol.connections.control import CallInWorker
 from tidemill.protocol.connections.hello import Goodbye
@@ -25,15 +25,11 @@ from tidemill.protocol.storage.store import Store
 from tidemill.protocol.wire.channel import Channel
 from tidemill.runtime.background import Background
 from tidemill.runtime.collector import GcFreezer
-from tidemill.scheduler.core.coordination.deposits import Deposits
-from tidemill.scheduler.core.coordination.leases import Leases
-from tidemill.scheduler.core.coordination.metadata import Metadata
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import ACTIVE, Node, Peer, WorkerState
 from tidemill.scheduler.core.expiry import expire_nodes
 from tidemill.scheduler.core.state import SchedulerState
 from tidemill.scheduler.driver.broadcast import Broadcast
-from tidemill.scheduler.driver.lines import Lines
 from tidemill.scheduler.driver.setups import Setups
 from tidemill.scheduler.driver.topics import Topics
 from tidemill.scheduler.port import (
@@ -43,6 +39,9 @@ from tidemill.scheduler.port import (
     Provider,
     SchedulerEvent,
 )
+
+if TYPE_CHECKING:
+    from tidemill.scheduler.driver.shared import Shared
 
 logger = logging.getLogger("tidemill.scheduler")
 
@@ -76,11 +75,6 @@ class SchedulerDriver:
         self.store = store
         self.background = Background(logger)
         self.freezer = GcFreezer()
-        self.leases = Leases()
-        self.flags: set[Key] = set()  # The events that are set.
-        self.deposits = Deposits(state.graph)
-        self.metadata = Metadata(state.graph)
-        self.lines = Lines()
         self.setups = Setups(self)
         self.broadcast = Broadcast(output_rate, self.notify)
         self.topics = Topics(self.broadcast.audience)
@@ -195,6 +189,12 @@ class SchedulerDriver:
                 await waiter
             finally:
                 del self._waiters[waiter]
+
+    @functools.cached_property
+    def shared(self) -> "Shared":
+        from tidemill.scheduler.driver.shared import Shared  # Most clusters never need it.
+
+        return Shared(self.state.graph)
 
     async def until_workers(self, count: float) -> str:
         """Returns why they will not come, if they will not."""

@@ -16,8 +16,8 @@ async def restart(driver: SchedulerDriver, wait_for_workers: bool) -> str:
     """
     state = driver.state
     state.cancel(state.graph.keeper, list(state.graph.tasks), True, "the cluster was restarted")
-    driver.leases.release_all()
-    driver.metadata.clear()
+    driver.shared.leases.release_all()
+    driver.shared.metadata.clear()
     answers = {}
     for worker in (each for each in state.roster.workers.values() if not each.retiring):
         state.prepare(worker, True)

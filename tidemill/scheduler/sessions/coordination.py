@@ -23,18 +23,20 @@ class CoordinationHandler:
         self._driver = driver
         self._channel = channel
         self._client = client
-        self._deposits = driver.deposits
+        self._shared = driver.shared
+        self._deposits = driver.shared.deposits
         self._loans: dict[str, Loan] = {}
 
     def close(self) -> None:
-        self._driver.leases.drop_client(self._client)
+        self._shared.leases.drop_client(self._client)
         self._driver.topics.drop(self._channel)
         for ticket in reversed(list(self._loans)):
             self._end_loan(ticket, was_received=False)
 
     def answer_to(self, question: CoordinationQuestion) -> object:
         """The answer, or a future of it."""
-        driver, deposits, lines = self._driver, self._deposits, self._driver.lines
+        driver, shared = self._driver, self._shared
+        deposits, lines = shared.deposits, shared.lines
         match question:
             case asks.AskActor():
                 return self._ask_actor(question)
@@ -46,22 +48,22 @@ class CoordinationHandler:
             case asks.AcquireLeases():
                 return self._acquire(question)
             case asks.ReleaseLeases(token):
-                driver.leases.drop(token)
+                shared.leases.drop(token)
             case asks.IsStuck(token):
                 return self._is_stuck(token)
             case asks.CountLeases(name):
-                return driver.leases.count(name)
+                return shared.leases.count(name)
             case asks.OpenSemaphore(name, limit):
-                driver.leases.open(name, limit)
+                shared.leases.open(name, limit)
             case asks.CloseSemaphore(name):
-                return driver.leases.close(name)
+                return shared.leases.close(name)
             case asks.SetFlag(name, is_set):
-                (driver.flags.add if is_set else driver.flags.discard)(name)
+                (shared.flags.add if is_set else shared.flags.discard)(name)
                 lines.advance(("flag", name))
             case asks.AwaitFlag(name, seconds):
-                if name in driver.flags or seconds == 0:
-                    return name in driver.flags
-                flags = driver.flags
+                if name in shared.flags or seconds == 0:
+                    return name in shared.flags
+                flags = shared.flags
                 return lines.join(("flag", name), lambda: name in flags or None, seconds, False)
             case asks.SetVariable(name, deposit):
                 deposits.set_variable(name, deposit)
@@ -91,9 +93,9 @@ class CoordinationHandler:
                 self._lend(ticket, deposits.lend_copies([each for each in found if each]))
                 return [each and each.deposit for each in found]
             case asks.SetMetadata(path, tree):
-                driver.metadata.set(path, tree)
+                shared.metadata.set(path, tree)
             case asks.GetMetadata(path):
-                return driver.metadata.get(path)
+                return shared.metadata.get(path)
             case asks.LogEvent(topics, packed):
                 driver.topics.log(topics, packed)
             case asks.GetEvents(topic):
@@ -107,7 +109,7 @@ class CoordinationHandler:
 
     def _acquire(self, question: asks.AcquireLeases) -> asyncio.Future[Any]:
         token, names, needed, limit, seconds, run = question[1:]
-        leases, answer = self._driver.leases, answer_within(seconds, False)
+        leases, answer = self._shared.leases, answer_within(seconds, False)
 
         def conclude(is_granted: bool) -> None:
             if is_granted and not answer.done():
@@ -126,7 +128,7 @@ class CoordinationHandler:
 
     def _is_stuck(self, token: str) -> bool:
         """A holder that is a task at work will let go by itself. Any other may wait for a task."""
-        leases, workers = self._driver.leases, self._driver.state.roster.workers
+        leases, workers = self._shared.leases, self._driver.state.roster.workers
         request = leases.requests.get(token)
         if request is None or request.held is not None:
             return False
@@ -161,7 +163,7 @@ class CoordinationHandler:
             if answer.cancelled() or not answer.result():
                 deposits.let_go(kept)
 
-        answer = self._driver.lines.join(
+        answer = self._shared.lines.join(
             line, lambda: deposits.put(name, kept) or None, question.seconds, False
         )
         answer.add_done_callback(let_go_unless_put)
@@ -174,7 +176,7 @@ class CoordinationHandler:
         def attempt() -> list[Deposit] | None:
             return self._lend(ticket, self._deposits.take(name, count))
 
-        lines = self._driver.lines
+        lines = self._shared.lines
         if count is None:
             answer: object = attempt()
         else:
@@ -184,7 +186,7 @@ class CoordinationHandler:
         return answer
 
     def _advance_queue(self, name: Key) -> None:
-        lines = self._driver.lines
+        lines = self._shared.lines
         if queue := self._deposits.queues.get(name):
             queue.awaited = 0  # Whoever is first in line now says so again.
         while lines.advance(("take", name)) | lines.advance(("put", name)):

@@ -21,10 +21,10 @@ from tidemill.scheduler.driver.plugins import SchedulerPlugins, run_call
 from tidemill.scheduler.driver.restart import restart, restart_workers
 from tidemill.scheduler.reporting import reports
 from tidemill.scheduler.reporting.explanations import explain_cluster, explain_task
-from tidemill.scheduler.sessions.coordination import CoordinationHandler
 
 if TYPE_CHECKING:
     from tidemill.scheduler.recording.recorder import Recorder
+    from tidemill.scheduler.sessions.coordination import CoordinationHandler
 
 
 class Owner(Protocol):
@@ -49,13 +49,13 @@ class QuestionHandler:
         self._channel = channel
         self._client = client
         self._owner = owner
-        self._coordination = CoordinationHandler(driver, channel, client)
+        self._coordination: CoordinationHandler | None = None
         self._answering: dict[int, asyncio.Future[Any]] = {}
 
     def ask(self, request: int, raw: Any) -> None:
         try:
             if raw and raw[0] in COORDINATION.classes:
-                answer = self._coordination.answer_to(COORDINATION.parse(raw))
+                answer = self._coordinator().answer_to(COORDINATION.parse(raw))
             else:
                 answer = self._answer_to(QUESTIONS.parse(raw))
         except Refused as refusal:
@@ -78,7 +78,15 @@ class QuestionHandler:
     def close(self) -> None:
         for task in self._answering.values():
             task.cancel()
-        self._coordination.close()
+        if self._coordination is not None:
+            self._coordination.close()
+
+    def _coordinator(self) -> "CoordinationHandler":
+        if self._coordination is None:  # Most clients never need it.
+            from tidemill.scheduler.sessions.coordination import CoordinationHandler
+
+            self._coordination = CoordinationHandler(self._driver, self._channel, self._client)
+        return self._coordination
 
     def _answer_to(self, question: AnyQuestion) -> object:
         """The answer, or a coroutine that returns it."""
