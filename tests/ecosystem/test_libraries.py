@@ -34,7 +34,9 @@ def answer_of(name, folder, *options):
 )
 def test_the_answer_is_the_same_as_on_dask(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "120")
-    assert answer_of(name, tmp_path, "-m", "tidemill.compat") == answer_of(name, tmp_path)
+    ours = answer_of(name, tmp_path, "-m", "tidemill.compat")
+    monkeypatch.setenv("MINIMUM_WORKERS", "2")  # dask cannot scatter to a cluster that has shrunk.
+    assert ours == answer_of(name, tmp_path)
 
 
 @pytest.mark.long

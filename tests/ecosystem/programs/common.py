@@ -2,15 +2,18 @@
 
 import contextlib
 import json
+import os
 
 import numpy as np
 from dask.distributed import Client, LocalCluster
 
+MINIMUM = int(os.environ.get("MINIMUM_WORKERS", 0))
+
 
 @contextlib.contextmanager
-def adaptive_client(minimum=0):
+def adaptive_client():
     with LocalCluster(n_workers=0, threads_per_worker=1, dashboard_address=None) as cluster:
-        cluster.adapt(minimum=minimum, maximum=2)
+        cluster.adapt(minimum=MINIMUM, maximum=2)
         with Client(cluster) as client:
             yield client
 

@@ -10,5 +10,5 @@ if __name__ == "__main__":
     search = HyperbandSearchCV(SGDClassifier(random_state=0), alphas, max_iter=9, random_state=0)
     with adaptive_client():
         search.fit(x, y, classes=[0, 1])
-    calls = [each["partial_fit_calls"] for each in (search.metadata, search.metadata_)]
+    calls = [int(each["partial_fit_calls"]) for each in (search.metadata, search.metadata_)]
     answer([search.best_score_, *calls])

@@ -1,5 +1,5 @@
 import dask.array as da
-from common import answer
+from common import MINIMUM, answer
 from prefect import flow, task
 from prefect_dask import DaskTaskRunner, get_dask_client
 
@@ -17,7 +17,7 @@ def total(numbers):
 
 runner = DaskTaskRunner(
     cluster_kwargs={"n_workers": 0, "threads_per_worker": 1, "dashboard_address": None},
-    adapt_kwargs={"minimum": 0, "maximum": 2},
+    adapt_kwargs={"minimum": MINIMUM, "maximum": 2},
 )
 
 

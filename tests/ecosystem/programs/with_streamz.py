@@ -5,7 +5,7 @@ from common import adaptive_client, answer
 from streamz import Stream
 
 if __name__ == "__main__":
-    with adaptive_client(minimum=1):  # dask cannot scatter to an empty cluster.
+    with adaptive_client():
         source = Stream()
         squares = source.scatter().map(pow, 2)
         totals = squares.accumulate(operator.add).buffer(4).gather().sink_to_list()
