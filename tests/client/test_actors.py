@@ -1,5 +1,6 @@
 """What dask does not promise of actors. The rest is in tests/parity."""
 
+import ctypes
 import os
 import signal
 import threading
@@ -7,7 +8,7 @@ import threading
 import pytest
 
 from tests.support import until, wait_until
-from tests.tasks import held, inc
+from tests.tasks import held, inc, note, notes
 from tidemill import Client, LocalCluster, Lock, get_client, get_worker
 
 
@@ -184,6 +185,19 @@ def test_what_cannot_be_pickled_fails_the_call_alone(client):
     with pytest.raises(TypeError, match="The call of add could not be pickled"):
         rooted.add(threading.Lock())
     assert rooted.add(1).result() == 1
+
+
+def test_cancelling_a_task_that_cannot_be_interrupted_spares_the_actor_beside_it(tmp_path):
+    def stubborn(log):
+        note(log, "asleep")
+        ctypes.CDLL(None).sleep(2)
+
+    with Client(n_workers=1, dashboard_address=None) as client:
+        tally = client.submit(Tally, actor=True).result()
+        sleeper = client.submit(stubborn, tmp_path / "log")
+        wait_until(lambda: notes(tmp_path / "log"))
+        sleeper.cancel()
+        assert client.submit(os.getpid).result() == tally.pid().result()
 
 
 def test_a_restart_ends_every_actor(client):

@@ -78,16 +78,15 @@ def test_many_waiters_do_not_each_take_their_time(one_thread):
     assert all(one_thread.gather(waiters))
 
 
-def test_a_cancelled_taker_takes_nothing(client, tmp_path):
+def test_a_cancelled_taker_stops_waiting_and_takes_nothing(client, tmp_path):
     def take():
-        note(tmp_path / "log", "waiting")
         try:
             return Queue("work").get()
         finally:
             note(tmp_path / "log", "gone")
 
     queue, taker = Queue("work"), client.submit(take)
-    wait_until(lambda: notes(tmp_path / "log"))
+    wait_until(lambda: any(each.seceded for each in client.cluster.scheduler.workers.values()))
     taker.cancel()
     wait_until(lambda: "gone" in notes(tmp_path / "log"))
     queue.put("item")

@@ -198,7 +198,7 @@ class SchedulerView:
         state = self._state
         is_pinned = (
             bool(worker.held)
-            or state.actors.are_on(worker)
+            or worker.actors > 0
             or worker in state.whereabouts.promises
             or (bool(worker.node.nbytes) and not state.retirements.can_hand_over(worker))
         )

@@ -7,6 +7,7 @@ task would start, only to wait in memory. So it does after a while, and sooner i
 import concurrent.futures
 import functools
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -18,8 +19,22 @@ from tidemill.worker.task.context import TaskThread, current
 logger = logging.getLogger("tidemill.worker")
 
 _PATIENCE_SECONDS, _MOST_HALVINGS = 1.0, 10
+_STIR_SECONDS = 0.2  # Well within the time after which its worker would be killed.
 _MOST_OUTSIDE = 1000  # In one worker, where each has a thread.
 _outside = Counter[str]()  # By worker.
+
+
+class _Restless(Signal):
+    """A task that is cancelled gets its exception only when its thread runs Python code."""
+
+    __slots__ = ()
+
+    async def wait(self, seconds: float | None) -> bool:
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        while (left := deadline - time.monotonic()) > _STIR_SECONDS:
+            if await super().wait(_STIR_SECONDS):
+                return True
+        return await super().wait(max(0.0, left))
 
 
 async def wait_patiently(
@@ -29,11 +44,12 @@ async def wait_patiently(
     is_stuck: Callable[[], Awaitable[bool]] | None = None,
 ) -> None:
     """Wait until the answer is done. With ``is_stuck``, the thread is kept until that says so."""
-    signals = [Signal(waiter.blocking)]
+    kind = _Restless if waiter.blocking and current.place.thread else Signal
+    signals = [kind(waiter.blocking)]
     answer.add_done_callback(lambda _: signals[0].set())
 
     async def pause(seconds: float | None) -> None:
-        signals[0] = Signal(waiter.blocking)
+        signals[0] = kind(waiter.blocking)
         if not answer.done():
             await waiter.signal(signals[0], what, at_most=seconds)
 

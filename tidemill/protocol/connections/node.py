@@ -99,6 +99,7 @@ class StopRun(Message):
     slot: int
     run: int
     grace: float  # The most seconds between SIGTERM and SIGKILL.
+    may_kill_worker: bool  # If the run does not end otherwise.
 
 
 class RecallRuns(Message):

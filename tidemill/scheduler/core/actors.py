@@ -85,14 +85,11 @@ class Actors:
         self._holder = ClientState()
         self._numbers = itertools.count(1)
 
-    def are_on(self, worker: WorkerState) -> bool:
-        return worker in self._hosts and bool(self._hosts[worker].actors)
-
     def spread(self, options: Options) -> tuple[Options, WorkerState | None]:
         """Calls take no slot, so by its usual rule the scheduler would put all actors together."""
         constraint = options.constraint
         self._planned = {task: w for task, w in self._planned.items() if task.state in ACTIVE}
-        load = {worker: len(host.actors) for worker, host in self._hosts.items()}
+        load = {worker: worker.actors for worker in self._hosts}
         for worker in self._planned.values():
             load[worker] = load.get(worker, 0) + 1
         workers = (w for w in self._roster.workers.values() if w.accepting)
@@ -114,6 +111,7 @@ class Actors:
         actor = self.reviving.pop(task, None) or _Actor(task)
         actor.worker, actor.name = worker, name
         self._hosts.setdefault(worker, _Host()).actors[actor] = None
+        worker.actors += 1
         if actor.task is task:
             self._of[task] = actor
             self._residents.watch(task, lambda: self._end(actor, "it was released"))
@@ -243,6 +241,7 @@ class Actors:
     def _vacate(self, actor: _Actor) -> None:
         if (worker := actor.worker) is not None:
             del self._hosts[worker].actors[actor]
+            worker.actors -= 1
             self._residents.forget(worker, actor.name)
             actor.worker = None
 

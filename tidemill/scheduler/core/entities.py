@@ -232,6 +232,7 @@ class WorkerState:
         self.live_runs = 0  # Runs whose result is still wanted.
         self.lent = 0  # Slots that are kept idle for such runs, here or on other workers.
         self.runs_started = 0
+        self.actors = 0  # How many live in it.
         self.accepting = True
         self.retiring = False
         self.disconnected = False

@@ -208,7 +208,7 @@ class QuestionHandler:
 
     async def _retire_workers(self, names: WorkerNames, most: int | None) -> Any:
         vacant = (worker for node in self._state.nodes.values() for worker in node.vacant)
-        idle = [worker for worker in vacant if not self._state.actors.are_on(worker)]
+        idle = [worker for worker in vacant if not worker.actors]
         chosen = idle if names is None else self._workers(names)
         if names is None and most is not None:
             chosen = list(dict.fromkeys([*chosen, *self._workers(None)]))[:most]

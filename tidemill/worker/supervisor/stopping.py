@@ -21,7 +21,12 @@ _UNWIND_SECONDS = 0.5
 
 
 async def stop_run(
-    worker: WorkerHandle, index: int, run: int, grace: float, tell: Callable[[Doomed], None]
+    worker: WorkerHandle,
+    index: int,
+    run: int,
+    grace: float,
+    may_kill: bool,
+    tell: Callable[[Doomed], None],
 ) -> None:
     if worker.launched.ended.done():
         return
@@ -34,7 +39,7 @@ async def stop_run(
         if words[RUN] == run and not worker.launched.ended.done():
             worker.control.send(InterruptRun(index, run))
             await _end_processes(worker, index, grace)
-            await _await_thread(worker, index, run, tell)
+            await _await_thread(worker, index, run, may_kill, tell)
     finally:
         words[STOP] = 0
 
@@ -62,7 +67,7 @@ def _birth(process: psutil.Process) -> tuple[float, int]:
 
 
 async def _await_thread(
-    worker: WorkerHandle, index: int, run: int, tell: Callable[[Doomed], None]
+    worker: WorkerHandle, index: int, run: int, may_kill: bool, tell: Callable[[Doomed], None]
 ) -> None:
     """A thread that is inside compiled code cannot be ended, except with its process."""
     if worker.launched.ended.done():
@@ -70,7 +75,7 @@ async def _await_thread(
     words, deadline = worker.watches[index].cell.words, time.monotonic() + _UNWIND_SECONDS
     is_doomed = False
     while words[RUN] == run and words[DEADLINE] != PARKED and not worker.launched.ended.done():
-        if time.monotonic() > deadline and worker.launched.is_a_process:
+        if time.monotonic() > deadline and may_kill and worker.launched.is_a_process:
             if not is_doomed:
                 is_doomed = True
                 tell(Doomed(worker.info.address))

@@ -260,8 +260,8 @@ class Supervisor:
                 worker.control.send(order)
             case RecallRuns(_, slot, epoch):
                 worker.watches[slot].recall(epoch)
-            case StopRun(_, slot, run, grace):
-                self._stop_run(worker, slot, run, grace)
+            case StopRun(_, slot, run, grace, may_kill):
+                self._stop_run(worker, slot, run, grace, may_kill)
             case _:
                 assert_never(order)
 
@@ -298,18 +298,20 @@ class Supervisor:
         # A node's own log or terminal gets everything.
         return self._relay.send(stream, data) and not self._has_own_log
 
-    def _stop_run(self, worker: WorkerHandle, index: int, run: int, grace: float) -> None:
+    def _stop_run(
+        self, worker: WorkerHandle, index: int, run: int, grace: float, may_kill: bool
+    ) -> None:
         from tidemill.worker.supervisor.stopping import stop_run  # psutil is slow to import.
 
         if worker.watches and worker.watches[index].cell.words[RUN] != run:
             worker.control.send(InterruptRun(index, run))  # It may be waiting, outside its slot.
             return
         grace = min(grace, self._worker_settings.grace)
-        self._background.spawn(stop_run(worker, index, run, grace, self._scheduler.send))
+        self._background.spawn(stop_run(worker, index, run, grace, may_kill, self._scheduler.send))
 
     def _on_overrun(self, worker: WorkerHandle, index: int, run: int) -> None:
         self._scheduler.send(Overran(worker.info.address, index, run))
-        self._stop_run(worker, index, run, self._worker_settings.grace)
+        self._stop_run(worker, index, run, self._worker_settings.grace, may_kill=True)
 
     async def _launch(
         self, name: Any, shape: WorkerShape, environment: ProcessEnvironment | None
