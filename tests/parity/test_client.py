@@ -1,6 +1,7 @@
 """The client's and the future's remaining methods and keywords."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
@@ -287,6 +288,20 @@ class TestDasksWay:
         await future.cancel()
         assert await future.exception() is None
         gate.touch()
+
+    async def test_a_cancellation_has_one_of_dasks_reasons(self, awaited, gate):
+        future = awaited.submit(held, gate)
+        await future.cancel()
+        gate.touch()
+        with pytest.raises(CancelledError, match=f"{future.key} cancelled for reason: unknown"):
+            await future
+        with pytest.raises(CancelledError) as caught:
+            await awaited.submit(inc, future)
+        assert caught.value.reason == "lost dependencies"
+
+    def test_the_client_of_a_with_block_stays_the_default(self, api, blocking):
+        with contextlib.closing(api.Client(blocking.cluster)):
+            assert api.default_client() is api.get_client() is blocking
 
     def test_skipped_errors_leave_none_inside_a_structure(self, blocking):
         good, bad = blocking.submit(inc, 1), blocking.submit(divmod, 1, 0)

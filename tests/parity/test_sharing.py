@@ -121,12 +121,12 @@ def test_print_and_warn_reach_the_client(api, blocking, capsys):
 
 def test_a_loggers_records_are_forwarded(blocking, caplog):
     def log():
-        logging.getLogger("survey").setLevel(logging.INFO)
-        logging.getLogger("survey").info("%d stars", 3, extra={"field": "north"})
+        logging.getLogger("survey.sky").setLevel(logging.INFO)
+        logging.getLogger("survey.sky").info("%d stars", 3, extra={"field": "north"})
 
     blocking.forward_logging("survey")
     blocking.submit(log, pure=False).result()
-    asyncio.run(until(lambda: any(record.name == "survey" for record in caplog.records)))
+    asyncio.run(until(lambda: any(record.name == "survey.sky" for record in caplog.records)))
     blocking.unforward_logging("survey")
-    [record] = [each for each in caplog.records if each.name == "survey"]
+    [record] = [each for each in caplog.records if each.name == "survey.sky"]
     assert (record.getMessage(), record.field) == ("3 stars", "north")

@@ -1077,7 +1077,7 @@ absent.lacks(Client, absent.OF_CLIENT)
 
 
 def default_client(c: Client | None = None) -> Client:
-    """Return the newest client that is still open, or inside a task, that of its cluster.
+    """Return the default client, as ``get_client()`` does.
 
     Parameters
     ----------
@@ -1093,10 +1093,16 @@ def default_client(c: Client | None = None) -> Client:
         return c
     if current.worker is not None:
         return default_client(importlib.import_module("tidemill").get_client())
-    for client in reversed(default_clients):
-        if not client._session.ended:
-            return client
+    for client in candidates_for_default():
+        return client
     raise ValueError("No clients found. Start one first, as with client = Client().")
+
+
+def candidates_for_default() -> list[Client]:
+    """The open ones, the best first. To dask, a ``with`` block's goes before any newer one."""
+    entered = _entered_clients() if stand_in.is_installed else ()
+    clients = (chosen_client.get(), *entered, *reversed(default_clients))
+    return [each for each in clients if each is not None and not each._session.ended]
 
 
 def _entered_clients() -> list[Client]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tidemill.client.client import Client, chosen_client, default_clients
+from tidemill.client.client import Client, candidates_for_default
 from tidemill.config.units import Duration
 from tidemill.protocol.connections.client import Nested
 from tidemill.protocol.wire.rendezvous import Rendezvous
@@ -55,9 +55,8 @@ def get_client(
     worker = current.worker
     if worker is not None and (address is None or _same_port(address, worker._scheduler_address)):
         return _client_of(worker, timeout)
-    for client in filter(None, (chosen_client.get(), *reversed(default_clients))):
-        session = client._session
-        if not session.ended and address in (None, session.identity.get("address")):
+    for client in candidates_for_default():
+        if address in (None, client._session.identity.get("address")):
             return client
     if address is not None:
         return Client(address, timeout=timeout)

@@ -497,7 +497,11 @@ def cancellation_of(
     future: Future, kind: type[FutureCancelledError] = FutureCancelledError
 ) -> FutureCancelledError:
     reason, _, msg = str(future._state.outcome[1]).partition("\n")
-    error = kind(f"Task {future.key!r} was cancelled: {', '.join(filter(None, (reason, msg)))}.")
+    text = f"Task {future.key!r} was cancelled: {', '.join(filter(None, (reason, msg)))}."
+    if stand_in.is_installed:
+        reason = stand_in.dasks_reason(reason)
+        text = f"{future.key!s} cancelled for reason: {reason}.\n{msg or text}"
+    error = kind(text)
     error.key, error.reason, error.msg = future.key, reason, msg or None
     return error
 

@@ -44,7 +44,8 @@ class ForwardLogger(WorkerPlugin):
         self._level = logging.Handler(level).level
 
     def setup(self, worker: Any) -> None:
-        _forwarded[self._logger or "root"] = (self._level, self.name)
+        # Until a logger has been asked for, it is not among its children's parents.
+        _forwarded[logging.getLogger(self._logger).name] = (self._level, self.name)
         forward({})
 
     def teardown(self, worker: Any) -> None:
