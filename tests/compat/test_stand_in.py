@@ -14,6 +14,8 @@ PROGRAM = """
         from distributed import get_worker, worker_client
         with worker_client() as client:
             worker = get_worker()
+            assert (worker.client, worker.loop) == (client, client.loop)
+            assert worker.scheduler.address == client.scheduler.address
             return type(client).__module__.split(".")[0], worker.state.nthreads, worker.ip
 
     with Client(n_workers=1, threads_per_worker=2, dashboard_address=None) as client:

@@ -229,6 +229,8 @@ def test_as_completed_in_full(api, blocking):
     assert not sequence.has_ready()
     assert sequence.next_batch(block=False) == []
     sequence.add(futures[0])
+    assert sequence.next() == (futures[0], 1)
+    sequence.add(futures[0])
     sequence.clear()
     assert list(sequence) == []
 

@@ -14,7 +14,8 @@ async def test_a_cluster_waits_for_its_workers_and_describes_itself(api):
     async with api.LocalCluster(n_workers=0, threads_per_worker=1, **SMALL) as cluster:
         with pytest.raises(TimeoutError, match="0/1 workers arrived"):
             await cluster.wait_for_workers(1, timeout=0.01)
-        cluster.scale(2)
+        assert cluster.called_from_running_loop
+        cluster.scale_up(2)
         await cluster.wait_for_workers(2)
         await until(lambda: len(cluster.scheduler_info["workers"]) == 2)
         assert cluster.plan == cluster.requested == cluster.observed == {0, 1}
@@ -40,6 +41,7 @@ async def test_adaptive_recommends_and_stops(api):
         assert await adaptive.recommendations(2) == {"status": "up", "n": 2}
         assert 1 <= await adaptive.safe_target() <= 2
         adaptive.stop()
+        assert list(await adaptive.workers_to_close(target=0)) == list(adaptive.observed)
 
 
 async def test_a_specification_takes_nannies(api):
@@ -66,7 +68,7 @@ async def test_a_nanny_replaces_its_worker(api, scheduler):
     ):
         assert repr(nanny) == f"<Nanny: {nanny.worker_address}, threads: 1>"
         assert await client.run(os.getpid) == {nanny.worker_address: (first := nanny.pid)}
-        await nanny.restart()
+        await nanny.restart(timeout=60)
         second = await client.submit(os.getpid, pure=False)
         assert second != first
         os.kill(second, signal.SIGKILL)
@@ -83,6 +85,13 @@ async def test_a_secure_cluster_speaks_tls(api, make):
     ):
         assert cluster.scheduler_address.startswith("tls://")
         assert await client.submit(inc, 1) == 2
+
+
+async def test_a_specification_passes_security_on(api):
+    scheduler = {"cls": api.Scheduler, "options": {"dashboard_address": None, "host": "127.0.0.1"}}
+    scheduler["options"] |= {"protocol": "tls", "security": (security := api.Security.temporary())}
+    async with api.SpecCluster({}, scheduler, asynchronous=True, security=security) as cluster:
+        assert cluster.scheduler_address.startswith("tls://")
 
 
 def test_security_objects(api):

@@ -20,7 +20,7 @@ async def is_forgotten(client, do, key):
 async def test_a_lock_excludes_others_of_its_name(api, client, do):
     one, other = api.Lock("door"), api.Lock("door")
     assert await do(one.acquire()) is True
-    assert await do(other.locked()) is True
+    assert (await do(other.locked()), await do(other.get_value())) == (True, 1)
     assert await do(other.acquire(timeout="10 ms")) is False
     assert await do(other.acquire(blocking=False)) is False
     await do(one.release())
@@ -61,7 +61,7 @@ async def test_a_semaphore_counts_its_leases(api, client, do):
 
 
 async def test_semaphores_of_one_name_must_agree(api, awaited):
-    await api.Semaphore(2, "pool")
+    await api.Semaphore(2, "pool").register()
     with pytest.raises(ValueError, match="Inconsistent max leases: 3, expected: 2"):
         await api.Semaphore(3, "pool")
 

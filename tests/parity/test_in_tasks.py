@@ -55,6 +55,25 @@ async def test_a_task_can_ask_to_be_run_again(api, client, do, tmp_path):
     assert await do(client.submit(reluctant).result()) == "ran"
 
 
+async def test_a_rescheduled_task_reaches_the_other_worker(api, awaited):
+    busy, free = sorted(await awaited.nthreads())
+
+    def picky(_):
+        if api.get_worker().address == busy:
+            raise api.Reschedule
+        return api.get_worker().address
+
+    assert await awaited.gather(awaited.map(picky, range(4))) == [free] * 4
+
+
+def test_local_client_is_an_older_name(api, blocking):
+    def work():
+        with pytest.warns(UserWarning, match="has moved"), api.local_client() as inner:
+            return inner.submit(inc, 1).result()
+
+    assert blocking.submit(work).result() == 2
+
+
 async def test_a_task_knows_its_key_and_its_worker(api, client, do, workers):
     def look():
         worker = api.get_worker()

@@ -101,3 +101,54 @@ async def test_a_scheduler_plugin_follows_workers_and_events(api, awaited, sched
     assert "diary" not in scheduler.plugins
     with pytest.raises(ValueError, match="Could not find plugin 'diary'"):
         await awaited.unregister_scheduler_plugin("diary")
+
+
+async def test_a_scheduler_starts_and_closes_the_plugins_that_it_is_given(api):
+    class Diary(api.SchedulerPlugin):
+        async def start(self, scheduler):
+            scheduler.log_event("diary", "start")
+
+        def restart(self, scheduler):
+            entries.append("restart")
+
+        async def before_close(self):
+            entries.append("before close")
+
+        async def close(self):
+            entries.append("close")
+
+    entries, quiet = [], {"host": "127.0.0.1", "dashboard_address": None}
+    async with (
+        api.Scheduler(plugins=[Diary()], **quiet) as scheduler,
+        api.Client(scheduler.address, asynchronous=True) as client,
+    ):
+        assert [message for _, message in scheduler.get_events("diary")] == ["start"]
+        await client.restart()
+    assert entries == ["restart", "before close", "close"]
+
+
+def test_nanny_and_install_plugins_can_restart_the_workers(api, own, tmp_path):
+    class Site(api.NannyPlugin):
+        restart = True
+
+        def setup(self, nanny):
+            (tmp_path / "set up").touch()
+
+    [before] = own.run(os.getpid).values()
+    own.register_plugin(Site())
+    own.wait_for_workers(1)
+    assert own.submit(os.getpid, pure=False).result() != before
+    own.register_plugin(api.InstallPlugin((tmp_path / "installed").touch, restart_workers=False))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["installed", "set up"]
+
+
+async def test_a_handler_on_the_scheduler_is_called_through_the_client(awaited):
+    def install(dask_scheduler):
+        dask_scheduler.handlers["double"] = lambda n: 2 * n
+
+    await awaited.run_on_scheduler(install)
+    assert await awaited.scheduler.double(n=4) == 8
+    threads = await awaited.scheduler.ncores()
+    assert (await awaited.scheduler.has_what()).keys() == threads.keys()
+    assert (await awaited.scheduler.processing()).keys() == threads.keys()
+    assert await awaited.scheduler.who_has() == {}
