@@ -173,7 +173,7 @@ def blocking(client: Client) -> None:
     client.shell("true").result().output  # attr-defined
     future.client.summit  # attr-defined
     get_worker().nthreads.upper()  # attr-defined
-    tidemill.Nanny  # attr-defined
+    tidemill.Nany  # attr-defined
 
 async def asynchronous() -> None:
     async with Client() as client:
