@@ -82,7 +82,7 @@ def test_it_reaches_child_processes_that_never_import_tidemill(tmp_path):
     """
     lines = output_of(program, tmp_path, "-m", "tidemill.compat").splitlines()
     assert lines[:3] == ["tidemill"] * 3
-    assert lines[-1] == "ModuleNotFoundError: No module named 'distributed'"
+    assert lines[-1].startswith("ModuleNotFoundError: No module named 'distributed'")
 
 
 def test_a_library_draws_its_own_progress_bar(tmp_path):

@@ -7,6 +7,7 @@ import sys
 from types import ModuleType
 
 from tidemill.compat.modules import PACKAGES, Finder, make_module
+from tidemill.compat.names import MODULES
 from tidemill.compat.worker import add_attributes
 from tidemill.config.defaults import DEFAULTS
 from tidemill.model.arguments import warn
@@ -68,8 +69,9 @@ def _put_in_place() -> None:
     modules = Patch("sys:modules").current
     real = {name: modules.pop(name) for name in list(modules) if _is_replaced(name)}
     Patch("sys:meta_path").current.insert(0, Finder)
-    # Its import may be under way, and without dask nothing could find it by its parent.
-    modules["dask.distributed"] = make_module("dask.distributed")
+    # dask's import may be under way, or it may be absent, and importing a parent imports dask.
+    parents = {each.rpartition(".")[0] for each in MODULES if each.startswith("dask.distributed.")}
+    modules.update({name: make_module(name) for name in parents})
     when_imported(
         "dask", lambda: vars(modules["dask"]).update(distributed=modules["dask.distributed"])
     )
