@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from builtins import TimeoutError
 
     from tidemill import config
+    from tidemill.campaign.handle import Campaign
     from tidemill.client.actors import Actor, ActorFuture, BaseActorFuture
     from tidemill.client.blocks import performance_report, span, sync
     from tidemill.client.client import Client, default_client
@@ -80,6 +81,7 @@ __all__ = [
     "Adaptive",
     "BaseActorFuture",
     "BatchCluster",
+    "Campaign",
     "CancelledError",
     "Client",
     "Cluster",
@@ -155,6 +157,7 @@ _HOMES = {
     "Adaptive": ".cluster.controller",
     "BaseActorFuture": ".client.actors",
     "BatchCluster": ".cluster.batch.cluster",
+    "Campaign": ".campaign.handle",
     "CancelledError": ".model.errors",
     "Client": ".client.client",
     "Cluster": ".cluster.base",

@@ -44,7 +44,10 @@ async def running():
         ([ClientHello(), ("Submit",)], "A client sent a malformed Submit"),
         ([ClientHello(), Ask(0, UNKNOWN)], f"A client {NAMED}"),
         ([ClientHello(), Ask(0, ("Retry", 5))], "A client sent a malformed Retry"),
-        ([NodeHello(Source("tcp://127.0.0.1:1", "", ""), False, ""), UNKNOWN], f"A node {NAMED}"),
+        (
+            [NodeHello(Source("tcp://127.0.0.1:1", "", ""), False, "", 0, None), UNKNOWN],
+            f"A node {NAMED}",
+        ),
     ],
 )
 async def test_the_scheduler_closes_only_that_connection(running, messages, complaint, caplog):

@@ -128,7 +128,7 @@ async def test_a_worker_whose_node_has_gone_meanwhile_is_turned_away_quietly(is_
             scheduler._dashboard.close = close_slowly
             scheduler._close_soon()
             await until(lambda: not scheduler._nodes)
-        late.send(SlotHello(WorkerInfo(f"{node}/9", node, "late", 1, 0, {}, {}, 1, {}), 0))
+        late.send(SlotHello(WorkerInfo(f"{node}/9", node, "late", 1, 0, {}, {}, 1, {}), 0, None))
         await late.ended
         may_end.set()
     assert not caplog.text

@@ -42,6 +42,12 @@ class Arrivals:
         self._returning &= self.pending.keys()
         self._seen = live
 
+    def resume(self, name: Hashable, asked: float, is_returning: bool) -> None:
+        """Take over a request of an earlier scheduler."""
+        self.pending[name] = asked
+        if is_returning:
+            self._returning.add(name)
+
     def arrived(self, name: Hashable, now: float) -> None:
         asked = self.pending.pop(name, None)
         self.last_arrival, self.waited_in_vain = now, 0.0

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tidemill.adaptive.arrivals import Arrivals
 from tidemill.model.resources import (
-    MARKS,
+    NOT_USED_UP,
     PER_RANK,
     SLACK,
     Needs,
@@ -68,7 +68,7 @@ class PoolView:
             in_a_job = ranks_per_job(needs, self.offer) // ranks
             share = max(share, self.per_job / max(1, in_a_job))
         for name, amount in needs:
-            if name not in ("walltime", "cores", "ranks", *MARKS):
+            if name not in NOT_USED_UP:
                 in_a_worker = max(1.0, min(1e9, self.offer.get(name, 0) / amount + SLACK) // 1)
                 times = ranks if name in PER_RANK and not has_whole_nodes else 1
                 share = max(share, times / in_a_worker)

@@ -2,18 +2,21 @@
 
 import ast
 import json
+import os
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
-from tidemill.client.client import Client
 from tidemill.config.text import printable
+from tidemill.model.campaigns import names_a_folder
 from tidemill.model.keys import Key, check_key
 from tidemill.protocol.connections.questions import ClusterStatus, ExplainTask
-from tidemill.scheduler.reporting.explanations import no_such_task
+
+if TYPE_CHECKING:
+    from tidemill.client.client import Client
 
 
 @click.command("status", cls=Command)
@@ -52,13 +55,23 @@ def command(
     the scheduler's, as ``cluster.scheduler_address`` gives it. That is enough for the same user
     on any machine that shares the home folder; anywhere else, give ``--scheduler-file``.
 
+    Given a campaign's folder instead, it also shows the failures, the time left and the cost.
+
     Examples::
 
+        tidemill status camp
         tidemill status tcp://127.0.0.1:8786
         tidemill status --scheduler-file cluster.json --task fit-3
     """
     if not address and not scheduler_file:
-        raise click.UsageError("Give the scheduler's ADDRESS, or --scheduler-file.")
+        raise click.UsageError(
+            "Give the scheduler's ADDRESS, a campaign's folder, or --scheduler-file."
+        )
+    if _is_a_folder(address) and task is None:
+        _show_campaign(str(address), as_json)
+        return
+    from tidemill.client.client import Client  # It is slow to import.
+
     with (
         one_line_errors(),
         Client(address, timeout=timeout, scheduler_file=scheduler_file) as client,
@@ -72,7 +85,23 @@ def command(
         click.echo("\n".join(map(printable, status["explanation"].splitlines())))
 
 
-def _explain(client: Client, text: str, timeout: str) -> str:
+def _is_a_folder(address: str | None) -> bool:
+    """One that is no campaign's is more likely a mistake than the name of a host."""
+    return bool(address) and (names_a_folder(address) or os.path.isdir(str(address)))
+
+
+def _show_campaign(folder: str, as_json: bool) -> None:
+    from tidemill.campaign.handle import Campaign
+    from tidemill.cli.campaigns import common, watching
+
+    with one_line_errors():
+        status = (campaign := Campaign(folder)).status()
+    common.report(as_json, status, watching.describe_status(campaign, status))
+
+
+def _explain(client: "Client", text: str, timeout: str) -> str:
+    from tidemill.scheduler.reporting.explanations import no_such_task
+
     keys = _readings(text)
     for key in keys:
         answer: str = client._reply(client._ask(ExplainTask(key)), timeout=timeout)

@@ -177,9 +177,8 @@ async def _serve(fork_server: socket.socket, nworkers: int, name: str | None, **
         ),
         parent_folder=_folder(given["local_directory"]) or settings["temporary-directory"],
         worker_settings=worker_settings._replace(
-            job_folder=os.path.dirname(given["scheduler_file"]) if job else ""
+            job_folder=os.path.dirname(given["scheduler_file"]) if job else "", job=job
         ),
-        job=job,
         host=interface_address(interface) if interface else given["host"],
         ports=given["worker_port"] or (),
     )

@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
-import functools
 import importlib
 import os
 from collections.abc import (
@@ -18,7 +17,6 @@ from collections.abc import (
     Iterable,
     Iterator,
     Mapping,
-    Sequence,
     ValuesView,
 )
 from contextvars import ContextVar
@@ -26,6 +24,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypeVar, Unpack, overload
 
 from tidemill.client import libraries
+from tidemill.client.campaign_methods import CampaignMethods
 from tidemill.client.connection import Connection
 from tidemill.client.dask_methods import DaskMethods
 from tidemill.client.data_methods import DataMethods
@@ -36,13 +35,13 @@ from tidemill.client.futures import gathering
 from tidemill.client.futures.nesting import futures_in
 from tidemill.client.hints import Async, Blocking, Form, ScatterOptions, T, TaskOptions, Workers
 from tidemill.client.plugin_methods import PluginMethods
+from tidemill.client.program_methods import ProgramMethods
 from tidemill.client.scheduler_methods import SchedulerMethods
 from tidemill.client.session.callbacks import Callbacks
 from tidemill.client.session.states import LOCK
 from tidemill.client.sharing_methods import SharingMethods
-from tidemill.client.submission import commands
 from tidemill.client.submission.deadlines import Deadline
-from tidemill.client.submission.keywords import LATER_KEYWORDS, take_later_keywords
+from tidemill.client.submission.keywords import LATER_KEYWORDS, take_later_keywords, take_pool
 from tidemill.client.submission.options import (
     annotated_options,
     named_options,
@@ -57,8 +56,8 @@ from tidemill.cluster.views import in_binary_units
 from tidemill.config.units import Duration
 from tidemill.model import absent
 from tidemill.model.arguments import check_foreign_options
-from tidemill.model.commands import CommandResult
 from tidemill.model.keys import Key, name_of
+from tidemill.model.resources import in_pool
 from tidemill.protocol.connections.client import InWorker
 from tidemill.protocol.connections.questions import (
     AwaitCopies,
@@ -92,6 +91,8 @@ class Client(
     DataMethods,
     SharingMethods,
     DaskMethods,
+    CampaignMethods,
+    ProgramMethods[Form],
     Generic[Form],
 ):
     """Submits work to a cluster, and brings back the results.
@@ -106,7 +107,7 @@ class Client(
     Parameters
     ----------
     address
-        A cluster, a ``Scheduler``, or the address of a running scheduler.
+        A cluster, a ``Scheduler``, the address of a running scheduler, or a campaign's folder.
     loop
         The event loop to run on. By default a blocking client uses a background thread, and an
         asynchronous one the loop that is running.
@@ -120,6 +121,9 @@ class Client(
         The file that ``tidemill scheduler --scheduler-file`` wrote, in place of an address.
     asynchronous
         Choose the asynchronous form without awaiting the client first. It is off by default.
+    keep
+        A campaign keeps what ``submit``, ``map``, ``shell`` and ``scatter`` are given, so that it
+        goes on without this client. Pass False to have it keep only what ``fire_and_forget`` names.
     **options
         The options of ``LocalCluster``, such as ``n_workers`` or ``run_directory``, if the
         client is to start one. ``name`` becomes part of ``id``. dask's ``heartbeat_interval``,
@@ -133,7 +137,8 @@ class Client(
     Raises
     ------
     OSError
-        If the scheduler cannot be reached in time, or does not know this cluster's secret.
+        If the scheduler cannot be reached in time, or does not know this cluster's secret. Or if a
+        campaign is not running, or is another user's.
     ValueError
         If options for a ``LocalCluster`` are given together with a cluster or an address.
     NotImplementedError
@@ -175,6 +180,7 @@ class Client(
         scheduler_file: str | os.PathLike[str] | None = None,
         *,
         asynchronous: Literal[True],
+        keep: bool | None = None,
         **options: Any,
     ) -> None: ...
     @overload
@@ -187,6 +193,7 @@ class Client(
         scheduler_file: str | os.PathLike[str] | None = None,
         *,
         asynchronous: bool = False,
+        keep: bool | None = None,
         **options: Any,
     ) -> None: ...
     def __init__(
@@ -198,13 +205,16 @@ class Client(
         scheduler_file: str | os.PathLike[str] | None = None,
         *,
         asynchronous: bool = False,
+        keep: bool | None = None,
         **options: Any,
     ) -> None:
         ours = {name: options.pop(name) for name in (*_HARMLESS, *_UNSUPPORTED) if name in options}
         check_foreign_options("Client", ours, _HARMLESS, _UNSUPPORTED)
         self.id = "-".join(map(str, filter(None, ("Client", ours.get("name"), new_token()))))
-        self._connection = Connection(address, scheduler_file, options, timeout)
+        self._connection = Connection(address, scheduler_file, options, timeout, keep)
         self._session = self._connection.session
+        if self._connection.attached is not None:  # Or what it has submitted last would be lost.
+            self._seconds_to_close_at_exit = None
         self._callbacks = Callbacks(self._spawn)
         if self._cluster is not None and self._cluster._aio is not None:
             asynchronous = asynchronous or self._cluster._aio is running_loop()
@@ -212,6 +222,7 @@ class Client(
         read_sources_again()
         self._connection.share_dask_settings()
         self._connection.share_stand_in()
+        self._connection.share_paths()
         self._submitter = Submitter(self, self._session)
         if (worker := current.worker) is not None:
             self._session.outbox.send(InWorker(worker.address))
@@ -222,9 +233,13 @@ class Client(
 
     @property
     def cluster(self) -> SpecCluster | Any:  # With None in the type, every use would need a check.
-        """The cluster that this client was given or started, or None if it has only an address."""
+        """The cluster that this client was given or started, or its ``Campaign``. Else None."""
         if self._closing is None:
             self._ensure_started()
+        if attached := self._connection.attached:
+            from tidemill.campaign.handle import Campaign
+
+            return Campaign(attached.folder.path)
         return self._cluster
 
     @property
@@ -374,7 +389,8 @@ class Client(
             Every other keyword goes to ``func``. If ``func`` needs one of the names above, bind
             it with ``functools.partial``. Two more are options, unless ``func`` names them as
             parameters: ``actor=True`` makes the result an ``Actor``, and dask's ``fifo_timeout``
-            has no effect.
+            has no effect. ``pool="name"`` names the pool that must run the task. If ``func`` could
+            take that keyword it gets it, so then write ``resources={"pool": "name"}``.
 
         Returns
         -------
@@ -414,6 +430,9 @@ class Client(
         if not self._session.is_open:
             self._require_open()
         options: tuple[Any, ...] = ()
+        if kwargs and "pool" in kwargs:
+            called = kwargs.get("func") if func is UNSET else func
+            resources = in_pool(resources, take_pool(called, kwargs))
         if annotations := libraries.annotations():
             given = (priority, retries, resources, workers, allow_other_workers)
             options = annotated_options(annotations, name_of(func) if key is None else key, *given)
@@ -425,7 +444,9 @@ class Client(
                 func, len(args), kwargs
             ):
                 return self._submit_actor(func, args, kwargs, key, options)
-        return self._submitter.submit(func, args, kwargs, key, pure, options)
+        return self._submitter.submit(
+            func, args, kwargs, key, pure, options, "", self._session.keeps
+        )
 
     @overload
     def map(
@@ -506,7 +527,8 @@ class Client(
         batch_size
             Accepted for dask's sake. It has no effect, because batching is automatic.
         **kwargs
-            Every other keyword goes to each call of ``func``, but see ``submit`` for ``actor``.
+            Every other keyword goes to each call of ``func``, but see ``submit`` for ``actor``
+            and ``pool``.
 
         Returns
         -------
@@ -531,6 +553,8 @@ class Client(
         self._require_open()
         if not iterables:
             raise TypeError("map needs at least one iterable of arguments.")
+        if "pool" in kwargs:
+            resources = in_pool(resources, take_pool(func, kwargs))
         given = (priority, retries, resources, workers, allow_other_workers)
         options = annotated_options(libraries.annotations(), name_of(func), *given)
         calls = zip(*iterables, strict=False)
@@ -543,103 +567,6 @@ class Client(
         else:
             named = list(zip(calls, key, strict=True))  # type: ignore[arg-type]
         return [self._submit_actor(func, args, kwargs, each, options) for args, each in named]
-
-    def shell(
-        self,
-        command: str | Sequence[Any],
-        *,
-        inputs: Mapping[str, Any] | None = None,
-        outputs: Mapping[str, Any] | Sequence[str] | None = None,
-        stdout: Any = None,
-        stderr: Any = None,
-        env: Mapping[str, Any] | None = None,
-        cwd: Any = None,
-        resources: Mapping[str, Any] | None = None,
-        after: Any = None,
-        retries: int | None = None,
-        priority: float = 0,
-    ) -> Future[CommandResult, Form]:
-        """Run a command on a worker, and return its future at once.
-
-        The command runs in a new directory, with nothing on its standard input. Every call
-        runs, even if it is the same as an earlier one. See "Programs" in the reference.
-
-        Parameters
-        ----------
-        command
-            A string, which runs in bash, or a list of words, which runs with no shell. Use a
-            list for anything that comes from data, since it needs no quoting. Its words may be
-            text, paths, numbers, ``File`` objects and futures.
-        inputs
-            Files to put in the task's directory first, as a dict from each name to its source.
-            A source is a path, a URL, ``bytes``, a future, or ``future.outputs[name]`` for an
-            output of another command.
-        outputs
-            Files to publish if the command succeeds, as a dict from each name in the task's
-            directory to a path or URL. Given only a list of names, Tidemill keeps the files
-            until the cluster closes.
-        stdout
-            A path or URL for the whole of the standard output, written even if the command
-            fails. By default only the last 8 KiB are kept, in the result.
-        stderr
-            The same for the standard error.
-        env
-            Environment variables to set, on top of the worker's.
-        cwd
-            A folder on the worker's node to run in, instead of a new directory.
-        resources
-            What the command needs, such as ``{"cores": 4, "memory": "8GB"}``, as for ``submit``.
-            With ``{"ranks": 8}`` it is launched as an MPI program.
-        after
-            A future, or several, that must succeed first. Their results are not fetched.
-        retries
-            How many more times to run the command if it fails. The default is none.
-        priority
-            Among tasks that are ready, those with a higher number start first. The default is 0.
-
-        Returns
-        -------
-        Future
-            Its result is a ``CommandResult``. It raises ``CommandFailed`` if the exit status is
-            not 0, and ``StagingError`` if a file is missing or cannot be copied.
-
-        Raises
-        ------
-        TypeError, ValueError
-            If the command is empty, a file's name leads out of the task's directory, or another
-            option is not valid.
-        RuntimeError
-            If the client is closed.
-
-        Examples
-        --------
-        >>> client.shell("echo hello").result().stdout.strip()
-        'hello'
-
-        One command's output can be the input of the next:
-
-        >>> words = client.shell("(echo b; echo a) > words", outputs=["words"])
-        >>> ordered = client.shell(["sort", "list"], inputs={"list": words.outputs["words"]})
-        >>> ordered.result().stdout.split()
-        ['a', 'b']
-        """
-        from tidemill.worker.programs.programs import run_command
-
-        if not self._session.is_open:
-            self._require_open()
-        options = task_options(priority, retries, resources, None, False, is_program=True)
-        if inputs is outputs is stdout is stderr is env is cwd is None:
-            fields: tuple[Any, ...] = (commands.check_line(command),)
-        else:
-            keep_in = functools.partial(self._folder_for_outputs, os.urandom(8).hex())
-            fields = commands.build_command(
-                command, inputs, outputs, stdout, stderr, env, cwd, keep_in
-            )
-        keywords = {} if after is None else {"after": commands.After(after)}
-        name = commands.name_of_program(fields[0])
-        return self._submitter.submit(
-            run_command, tuple(fields), keywords, None, False, options, name
-        )
 
     @overload
     def gather(self: Client[Blocking], futures: Future[T]) -> T: ...
@@ -1037,11 +964,6 @@ class Client(
         if self._aio is not None:
             self._aio.call_soon_threadsafe(self._session.background.spawn, coroutine)
 
-    def _folder_for_outputs(self, name: str) -> str:
-        if self._session.spill is None:
-            raise RuntimeError("Await the client before giving an output no destination.")
-        return os.path.join(self._session.spill.folder, "_outputs", name)
-
     def _bind(self, loop: asyncio.AbstractEventLoop | None) -> asyncio.AbstractEventLoop:
         """Live on the cluster's loop, where a channel needs no socket."""
         cluster = self._cluster
@@ -1063,8 +985,10 @@ class Client(
         return super()._begin_close()
 
     async def _close(self) -> None:
-        await self._connection.close_session()
-        await self._callbacks.close()
+        try:
+            await self._connection.close_session()
+        finally:
+            await self._callbacks.close()
         await self._connection.close_own_cluster()
 
     def _mark_closed(self) -> None:

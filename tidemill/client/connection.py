@@ -3,21 +3,31 @@
 import asyncio
 import contextlib
 import os
-from typing import Any
+import time
+from typing import TYPE_CHECKING, Any
 
 from tidemill.client.session.session import Session
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.local import LocalCluster
+from tidemill.cluster.options.request import user_paths
 from tidemill.config.settings import load
+from tidemill.model.campaigns import names_a_folder
 from tidemill.protocol.connections.client import AddSetup, Ask, StandIn
 from tidemill.protocol.connections.hello import ClientHello
 from tidemill.protocol.connections.questions import Barrier, Shutdown
+from tidemill.protocol.pickling import dumps
 from tidemill.protocol.wire import liveness
+from tidemill.protocol.wire.channel import SocketChannel
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.protocol.wire.security import asks_for_encryption
 from tidemill.runtime import stand_in
 from tidemill.runtime.service import Service
 from tidemill.worker.task.setup import dask_settings
+from tidemill.worker.task.setup.paths import importable_from
+
+if TYPE_CHECKING:
+    from tidemill.campaign.folder import Folder
+    from tidemill.client.session.attached import AttachedSession
 
 _FLUSH_SECONDS = 10.0
 
@@ -29,13 +39,30 @@ class Connection:
         scheduler_file: str | os.PathLike[str] | None,
         cluster_options: dict[str, Any],
         timeout: Any,
+        keep: bool | None,
     ) -> None:
         settings = load()
         self.timeout: float = settings.resolve("comm.timeouts.connect", timeout, "timeout")
         self._silence: float = settings["scheduler.worker-ttl"] or liveness.DEFAULT_SECONDS
-        self.session = Session(settings["temporary-directory"])
         self.cluster: Cluster | None = target if isinstance(target, Cluster) else None
-        self._rendezvous = None if self.cluster else _rendezvous_for(target, scheduler_file)
+        self.attached: AttachedSession | None = None
+        self._rendezvous: Rendezvous | None
+        if names_a_folder(target):
+            from tidemill.campaign.folder import Folder
+            from tidemill.client.session import attached
+
+            self.attached = attached.AttachedSession(
+                settings["temporary-directory"], Folder(target), keep is not False, self._silence
+            )
+            self.session: Session = self.attached
+            self._rendezvous = self.attached.rendezvous
+        elif keep:
+            raise ValueError(
+                "Only a campaign can keep tasks. Give its folder, as in Client('camp')."
+            )
+        else:
+            self.session = Session(settings["temporary-directory"])
+            self._rendezvous = None if self.cluster else _rendezvous_for(target, scheduler_file)
         self._owns_cluster = self.cluster is None and self._rendezvous is None
         self._cluster_options = cluster_options
         # A plain True has always left it to the connection file.
@@ -63,6 +90,12 @@ class Connection:
         if stand_in.is_installed:
             self.session.outbox.send(StandIn(stand_in.worker_setup, stand_in.shares_inputs))
 
+    def share_paths(self) -> None:
+        """A campaign may have been started far from the modules that this program's tasks use."""
+        for path in user_paths() if self.attached is not None else ():
+            call = dumps((importable_from, (path,), {}, True))
+            self.session.outbox.send(AddSetup(f"the path {path!a}", call))
+
     async def open(self, asynchronous: bool) -> None:
         if self._owns_cluster:
             self.cluster = LocalCluster(asynchronous=True, **self._cluster_options)
@@ -81,7 +114,10 @@ class Connection:
             else:
                 rendezvous = Rendezvous(scheduler._own_address, None, scheduler._credentials)
         assert rendezvous is not None
-        socket_channel = await rendezvous.connect(self.timeout)
+        if self.attached is None:
+            socket_channel = await rendezvous.connect(self.timeout)
+        else:
+            socket_channel = await self._find_campaign(self.attached.folder, rendezvous)
         assert rendezvous.credentials is not None
         if self._needs_encryption and not rendezvous.credentials.tls:
             socket_channel.abort()
@@ -93,7 +129,24 @@ class Connection:
         socket_channel.send(ClientHello())
         return await self.session.open(socket_channel, rendezvous.address, rendezvous.credentials)
 
+    async def _find_campaign(self, folder: "Folder", rendezvous: Rendezvous) -> SocketChannel:
+        """Its scheduler may be just starting."""
+        folder.check()
+        deadline = time.monotonic() + self.timeout
+        channel = await rendezvous.keep_trying(
+            lambda: folder.is_in_use() and time.monotonic() < deadline
+        )
+        if channel is None:
+            raise folder.absence()
+        return channel
+
     async def close_session(self) -> None:
+        if self.attached is not None:
+            try:
+                await self.attached.until_saved(self.timeout)
+            finally:
+                await self.session.close()
+            return
         if self.session.is_open and not self._owns_cluster:
             # Fire-and-forget tasks that were only just submitted must still get there.
             with contextlib.suppress(OSError):

@@ -73,6 +73,7 @@ def _same_port(one: str, other: str) -> bool:
 
 def _client_of(worker: WorkerContext, timeout: Any) -> Client:
     with worker._client_lock:
+        worker._client_uses += 1
         if worker._client is None or worker._client._session.ended:
             rendezvous = Rendezvous(worker._scheduler_address, credentials=worker._credentials)
             client = _TaskClient(rendezvous, timeout=timeout, set_as_default=False)

@@ -45,6 +45,8 @@ class ProvisionerDriver:
     def __init__(self, provisioner: Provisioner) -> None:
         self.provisioner = provisioner
         self.controller_reason = ""  # Set while a controller's decision goes through its hooks.
+        # Told whether a job is about to be submitted. If it raises, that job is not.
+        self.on_change: Callable[[bool], None] | None = None
         self._port: LivePort | None = None
         self._events: deque[Event] = deque()
         self._is_handling = False
@@ -76,9 +78,11 @@ class ProvisionerDriver:
         self._is_handling = True
         try:
             while self._events:
-                if instructions := self.provisioner.handle(
-                    self._events.popleft(), time.monotonic()
-                ):
+                next_event = self._events.popleft()
+                instructions = self.provisioner.handle(next_event, time.monotonic())
+                if self.on_change is not None and not isinstance(next_event, DemandChanged):
+                    self.on_change(False)
+                if instructions:
                     self._carry_out(instructions)
         finally:
             self._is_handling = False
@@ -158,8 +162,7 @@ class ProvisionerDriver:
         backend = self._backend
         match instruction:
             case Submit():
-                prepare = functools.partial(self._prepare, instruction)
-                self.handle(Submitted(instruction, await _outcome(backend.submit(prepare))))
+                self.handle(Submitted(instruction, await _outcome(self._submit(instruction))))
             case Poll(expected=expected):
                 self.handle(Polled(instruction, await _outcome(backend.poll(expected))))
             case Cancel(ids):
@@ -169,6 +172,11 @@ class ProvisionerDriver:
                 with contextlib.suppress(Exception):
                     text = await backend.log(str(job.id))
                 self.handle(LogRead(job, text))
+
+    async def _submit(self, submission: Submit) -> list[str]:
+        if self.on_change is not None:
+            self.on_change(True)
+        return await self._backend.submit(functools.partial(self._prepare, submission))
 
     async def _sweep(self, ids: list[str]) -> None:
         if ids:

@@ -232,6 +232,8 @@ class LocalCluster(SpecCluster):
         *,
         minimum: int = 0,
         maximum: float | None = None,
+        minimum_jobs: int | None = None,
+        maximum_jobs: float | None = None,
         patience: Duration | None = None,
         price: Price | None = None,
         speed: float = 1,
@@ -254,6 +256,8 @@ class LocalCluster(SpecCluster):
             The pool's name, of up to 40 letters, digits, ``-`` and ``_``.
         minimum, maximum
             The fewest and the most workers. The defaults are 0 and no limit.
+        minimum_jobs, maximum_jobs
+            The same, since each worker is a job here.
         patience
             How long a worker may take to start before the next pool that fits the work is asked as
             well. By default it is twice the pool's usual wait, and at least a minute.

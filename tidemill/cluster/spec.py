@@ -261,6 +261,8 @@ class SpecCluster(Cluster):
         *,
         minimum: int = 0,
         maximum: float | None = None,
+        minimum_jobs: int | None = None,
+        maximum_jobs: float | None = None,
         patience: Duration | None = None,
         price: Price | None = None,
         speed: float = 1,
@@ -278,6 +280,8 @@ class SpecCluster(Cluster):
             The pool's name, of up to 40 letters, digits, ``-`` and ``_``.
         minimum, maximum
             The fewest and the most workers. The defaults are 0 and no limit.
+        minimum_jobs, maximum_jobs
+            The same bounds in jobs. If you give both kinds, the tighter wins.
         patience
             How long a job may take to start before the next pool that fits the work is asked as
             well. By default it is twice the pool's usual wait, and at least a minute.
@@ -307,14 +311,17 @@ class SpecCluster(Cluster):
         template = {**self._pool_template(name, options), "pool": name}
         if (shape := shape_of(template)) is None:
             raise ValueError("A pool needs a worker class whose cores and memory are known.")
-        limits, numbers = {"minimum": minimum, "maximum": maximum}, itertools.count()
+        limits = {"minimum": minimum, "maximum": maximum}
+        limits |= {"minimum_jobs": minimum_jobs, "maximum_jobs": maximum_jobs}
         least, most = bounds.tightest(limits, lambda: shape, len(worker_names("", template)))
         settings = scaler_settings(
             minimum=least or 0, maximum=math.inf if most is None else most, patience=patience
         )
 
+        names = (f"{name}-{number}" for number in itertools.count())
+
         def new_job() -> dict[Hashable, Spec]:
-            return {f"{name}-{next(numbers)}": template}
+            return {next(each for each in names if each not in self.worker_spec): template}
 
         return self._request(AddPool(view, template, new_job, PoolScaler(planner, view, settings)))
 

@@ -14,6 +14,8 @@ _SHOWN_OF_STDERR = 2000
 
 
 class Command(NamedTuple):
+    """Journals hold these, by position, so only add fields."""
+
     line: str | Sequence[Any]  # A string is for bash.
     inputs: Mapping[str, Any] = {}
     outputs: Mapping[str, str] = {}
@@ -22,6 +24,11 @@ class Command(NamedTuple):
     env: Mapping[str, Any] = {}
     cwd: str | None = None
     appends: tuple[bool, bool] = (False, False)  # To stdout and stderr, rather than replacing them.
+    keep_failed: str | None = None
+    own_outputs: str = ""  # The folder for those that were given no destination.
+    signal: int = 0  # Given for a restartable command.
+    notice: float = 0.0
+    home: str = ""  # The name of the directory that all its attempts share, if they do.
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,19 @@ class CommandResult:
         The last 8 KiB of the standard error, as text.
     outputs
         The path or URL at which each output was published, by its name.
+    host
+        The name of the machine that it ran on.
+    job
+        The batch system's id of the job that it ran in, or None.
+    attempt
+        Which run of the command this was, from 1.
+    started, ended
+        When it did so, as ``time.time()`` tells.
+    peak_memory
+        The most bytes that its processes on that machine were seen to use. It is None for a
+        command that was too small and brief to be measured.
+    logs
+        The path or URL of the whole ``"stdout"`` and ``"stderr"``, for each that has one.
 
     Examples
     --------
@@ -54,6 +74,16 @@ class CommandResult:
     stdout: str
     stderr: str
     outputs: dict[str, str] = field(default_factory=dict)
+    host: str = field(default="", compare=False)
+    job: str | None = field(default=None, compare=False)
+    attempt: int = field(default=1, compare=False)
+    started: float = field(default=0.0, compare=False)
+    ended: float = field(default=0.0, compare=False)
+    peak_memory: int | None = field(default=None, compare=False)
+    logs: dict[str, str] = field(default_factory=dict, compare=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"logs": {}, **state})  # An earlier release may have pickled it.
 
     def __repr__(self) -> str:
         outputs = {name: without_credentials(place) for name, place in self.outputs.items()}

@@ -23,6 +23,9 @@ _NODES_WITH_GPUS = "job:nodes-with-gpus:"  # Followed by each number, if a job's
 ALONE, ALONE_IN_WORKER, ALONE_ON_NODE = "task:alone", 1.0, 2.0
 DEADLINE = "task:deadline"  # Its amount is the number of the task's deadline.
 MARKS = (ALONE, DEADLINE)  # Needs that every worker meets.
+OUTLASTS = "task:outlasts"  # The walltime that its job must have. The task itself has no limit.
+NOT_USED_UP = ("walltime", "cores", "ranks", OUTLASTS, *MARKS)  # Of a worker's own offer.
+POOL = "pool:"  # Followed by a pool's name. Its workers have any amount of that.
 _MOST_RANKS = 1_000_000
 
 
@@ -49,6 +52,8 @@ def _parse_amount(name: object, value: object) -> float:
 
 def parse_needs(resources: object) -> Needs:
     """A task's ``resources=``, without what every slot gives anyway."""
+    if isinstance(resources, Mapping) and _is_a_name(pool := resources.get("pool")):
+        resources = in_pool({k: v for k, v in resources.items() if k != "pool"}, pool)
     amounts = parse_amounts(resources)
     if not (ranks := amounts.get("ranks", 0.0)).is_integer() or ranks > _MOST_RANKS:
         raise ValueError(f"ranks must be a whole number up to {_MOST_RANKS:,}, not {ranks:g}.")
@@ -58,6 +63,27 @@ def parse_needs(resources: object) -> Needs:
     if amounts.get("cores", 0) <= 1:
         amounts.pop("cores", None)
     return tuple(sorted((name, amount) for name, amount in amounts.items() if amount))
+
+
+def _is_a_name(value: object) -> bool:
+    """A number is an amount of a resource that happens to be called "pool"."""
+    try:
+        return isinstance(value, str) and math.isnan(float(value))
+    except ValueError:
+        return True
+
+
+def in_pool(resources: Mapping[str, object] | None, pool: object) -> Mapping[str, object] | None:
+    """A task's ``resources=``, with its ``pool=``."""
+    if pool is None or not isinstance(resources, Mapping | None):
+        return resources
+    if not isinstance(pool, str) or not pool:
+        raise TypeError(f"pool must be the name of a pool, not {pool!r}.")
+    return {**(resources or {}), POOL + pool: 1}
+
+
+def of_pool(offer: Offer, pool: str) -> dict[str, float]:
+    return {**offer, POOL + pool: math.inf}
 
 
 def worker_offer(cores: float, memory: float, declared: Offer) -> dict[str, float]:
@@ -115,7 +141,7 @@ def fits(needs: Needs, offer: Offer) -> bool:
 def _most(name: str, needs: Needs, offer: Offer) -> float:
     if name == "ranks":
         return ranks_per_job(needs, offer)
-    return math.inf if name in MARKS else offer.get(name, 0)
+    return math.inf if name in MARKS else offer.get("walltime" if name == OUTLASTS else name, 0)
 
 
 def describe_shortfall(needs: Needs, offers: Iterable[Offer]) -> str:
@@ -123,25 +149,36 @@ def describe_shortfall(needs: Needs, offers: Iterable[Offer]) -> str:
     offers = list(offers)
     for name, amount in (need for need in needs if need[0] not in MARKS):
         most = max((_most(name, needs, offer) for offer in offers), default=0)
+        if most + SLACK < amount and name.startswith(POOL):
+            pools = sorted({each for offer in offers for each in offer if each.startswith(POOL)})
+            names = ", ".join(repr(each.removeprefix(POOL)) for each in pools)
+            have = f"there is only {names}" if pools else "no worker is in a pool"
+            return f"{_describe_need(name, amount)}, but {have}"
         if most + SLACK < amount:
             place = {"ranks": "such ranks in one job", "cores": "on one node"}.get(name)
             have = f"the most {place or 'on one worker'} is {_show(name, most)}"
             have = have if most or place else "no worker has any"
-            return f"{name}={_show(name, amount)}, but {have}"
+            return f"{_describe_need(name, amount)}, but {have}"
     lack = "no one worker has them all" if offers else "there is no worker"
     return f"{describe_needs(needs)}, but {lack}"
 
 
 def describe_needs(needs: Needs) -> str:
-    parts = (
-        "to run alone, as its worker died" if name == ALONE else f"{name}={_show(name, amount)}"
-        for name, amount in needs
-        if name != DEADLINE
-    )
+    parts = (_describe_need(name, amount) for name, amount in needs if name != DEADLINE)
     return " and ".join(parts) or "a slot"
+
+
+def _describe_need(name: str, amount: float) -> str:
+    if name == ALONE:
+        return "to run alone, as its worker died"
+    if name == OUTLASTS:
+        return f"a job of {_show(name, amount)} or more, as it outlasted a shorter one"
+    if name.startswith(POOL):
+        return f"the pool {name.removeprefix(POOL)!r}"
+    return f"{name}={_show(name, amount)}"
 
 
 def _show(name: str, amount: float) -> str:
     if name in _SIZES:
         return format_size(int(amount))
-    return format_duration(amount) if name == "walltime" else f"{amount:g}"
+    return format_duration(amount) if name in ("walltime", OUTLASTS) else f"{amount:g}"

@@ -21,8 +21,12 @@ HELD: Final = 5  # (HELD, name, Failure, pickled type): it cannot be pickled, so
 PASSED: Final = 6  # (PASSED, bytes): the next run took it, as it was; from workers only
 ACTOR: Final = 7  # (ACTOR, name, pickled handle): its worker has a new actor; from workers only
 RESCHEDULED: Final = 8  # (RESCHEDULED,): it has asked to start again; from workers only
+ATTEMPTED: Final = 9  # (ATTEMPTED, Attempt, outcome): a run of a kept task; from workers only
 # For a task that was sent ahead of an input which did not come to be.
 NOT_READY: Final = (MISSING, "", (), "")
+
+# Each of a campaign's schedulers counts its runs, epochs and functions from a multiple of this.
+GENERATION: Final = 2**40
 
 # The largest value that travels inside messages. Anything larger is a blob in a store.
 INLINE_LIMIT: Final = 32 * 1024
@@ -45,6 +49,19 @@ class Failure(NamedTuple):
     pickled: bytes = b""
     details: tuple[Any, ...] = ()
     traceback: str = ""
+
+
+class Attempt(NamedTuple):
+    """What a worker knows of one run of a kept task. Receipts hold these, so only add fields."""
+
+    task: int  # Its number in the journal.
+    number: int
+    started: float  # Unix times.
+    ended: float | None = None
+    exit_status: int | None = None
+    peak_memory: int | None = None
+    stdout: str | None = None  # Its logs. A relative path is in the campaign's folder.
+    stderr: str | None = None
 
 
 class Package(NamedTuple):

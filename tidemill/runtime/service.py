@@ -21,7 +21,6 @@ from tidemill.runtime.loops import LoopThread, asyncio_loop_of, call_on_loop, di
 
 logger = logging.getLogger("tidemill")
 
-_CLOSE_AT_EXIT_SECONDS = 10
 # Services that have started and not closed, oldest first.
 _open: dict["Service", None] = {}
 _shielded: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
@@ -46,6 +45,8 @@ class Service(LifeCycle):
     without ``asynchronous=True``, its first use decides: ``await`` and ``async with`` put it on
     that loop, and anything else gives the blocking form.
     """
+
+    _seconds_to_close_at_exit: float | None = 10
 
     def __init__(self, asynchronous: bool, loop: IOLoop | asyncio.AbstractEventLoop | None) -> None:
         super().__init__()
@@ -348,7 +349,7 @@ def _close_all() -> None:
     for service in reversed(list(_open)):
         if not service._is_paused():
             with contextlib.suppress(TimeoutError):
-                service.close(_CLOSE_AT_EXIT_SECONDS)
+                service.close(service._seconds_to_close_at_exit)
 
 
 def _disown_all() -> None:

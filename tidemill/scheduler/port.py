@@ -189,6 +189,11 @@ class SchedulerView:
         return bool(self.stages.active or self._state.supply.awaited)
 
     @property
+    def is_held(self) -> bool:
+        """Whether no task may start for now, so that idle workers are no sign of too many."""
+        return bool(self._state.holds)
+
+    @property
     def breakdown(self) -> str:
         """As last set, until a worker arrives."""
         return self._state.supply.breakdown

@@ -16,6 +16,7 @@ from tidemill.config.settings import load
 from tidemill.config.units import Duration, format_size
 from tidemill.dashboard.feed import Feed
 from tidemill.dashboard.server import Dashboard
+from tidemill.model import campaigns
 from tidemill.model.arguments import check_foreign_options
 from tidemill.model.keys import Key
 from tidemill.protocol.connections.hello import (
@@ -65,6 +66,7 @@ from tidemill.scheduler.sessions.client import ClientSession
 from tidemill.scheduler.sessions.workers import NodeSession
 
 if TYPE_CHECKING:
+    from tidemill.scheduler.keeping.service import KeepingService, Operator
     from tidemill.scheduler.recording.recorder import Recorder
     from tidemill.scheduler.recording.run_directory import RunDirectory
 
@@ -202,6 +204,8 @@ class Scheduler(Server):
         self._scheduler_files = list(scheduler_file or ())
         self._run_directory: RunDirectory | None = None
         self._recorder: Recorder | None = None
+        self._operator: Operator | None = None
+        self._keeping: KeepingService | None = None
         if run_directory is not None:
             from tidemill.scheduler.recording.run_directory import (
                 RunDirectory,  # SQLite is slow to import.
@@ -377,9 +381,19 @@ class Scheduler(Server):
     def _address_at(self, host: str, port: int = 0) -> str:
         return join_address(host, port or self._listener.port, bool(self._credentials.tls))
 
+    def _serve_campaign(self, directory: RunDirectory, operator: Operator) -> None:
+        """Call before it starts. The directory is open, and its owner closes it."""
+        self._run_directory, self._operator = directory, operator
+        # The workers of an earlier scheduler know only its secret.
+        earlier = operator.journal.note("credentials")
+        if earlier and bool(earlier[2]) == bool(self._credentials.tls):
+            self._credentials = Credentials(*earlier)
+            self._listener = Listener(self._credentials, self._admit)
+        operator.journal.put_note("credentials", self._credentials)
+
     async def _start(self) -> None:
         settings = self._settings
-        if self._run_directory is not None:
+        if self._run_directory is not None and self._operator is None:
             await _to_the_end(asyncio.to_thread(self._run_directory.open))
         store = self._open_store()
         heartbeat = min(_HEARTBEAT_SECONDS, (self._worker_ttl or math.inf) / 4)
@@ -391,6 +405,11 @@ class Scheduler(Server):
             from tidemill.scheduler.recording.recorder import Recorder
 
             self._recorder = Recorder(driver, self._run_directory, self._credentials)
+        if self._operator is not None:
+            from tidemill.scheduler.keeping.service import KeepingService
+
+            self._keeping = KeepingService(driver, self._operator, self._identity)
+            self._keeping.start()
         await self._listener.start(self._host, self._port)
         self._state.replicas.spill.source = store.source(self._listener.address)
         if not is_loopback(self._host) and not self._credentials.tls:
@@ -413,6 +432,10 @@ class Scheduler(Server):
             await self._plugins.add(plugin, None, False)
 
     def _open_store(self) -> Store:
+        if self._operator is not None:
+            folder = self._operator.journal.path.with_name(campaigns.STORE)
+            folder.mkdir(exist_ok=True)
+            return Store(None, str(folder), self._credentials)
         chosen = self._settings["scheduler.spill-directory"]
         shared = self._settings["temporary-directory"]
         try:
@@ -444,7 +467,7 @@ class Scheduler(Server):
         if recorder := self._recorder:
             self._recorder = None
             await recorder.close()
-        if self._run_directory is not None:
+        if self._run_directory is not None and self._operator is None:
             self._run_directory.close()
         if self._files is not None:
             self._files.remove()
@@ -452,6 +475,8 @@ class Scheduler(Server):
             return
         driver = self._running_driver
         self._keep_history_page()
+        if self._keeping is not None:
+            self._keeping.close()
         driver.closing = True
         driver.broadcast.close()
         driver.check_waiters()
@@ -499,17 +524,22 @@ class Scheduler(Server):
             case ClientHello():
                 return self._admit_client(channel)
             case NodeHello(source):
-                session = self._nodes[source.address] = NodeSession(self._driver, channel, hello)
+                if earlier := self._nodes.get(source.address):  # Only it had noticed their loss.
+                    self._driver.hang_up_on(earlier.node, "lost contact together with its node")
+                    return None
+                recovery = self._keeping.recovery if self._keeping else None
+                session = NodeSession(self._driver, channel, hello, recovery)
+                self._nodes[source.address] = session
                 channel.ended.add_done_callback(lambda _: self._nodes.pop(source.address, None))
                 return session
-            case SlotHello(info, slot):
+            case SlotHello(info):
                 if info.node not in self._state.nodes:  # It went while the worker was starting.
                     return None
                 # Sooner than the listener would stop, so that clients and values still get through.
                 if open_files.make_room() < 2 * SPARE_FILES:
                     self._refuse_for_files(self._nodes[info.node], info.address)
                     return None
-                return self._nodes[info.node].admit_slot(channel, info, slot)
+                return self._nodes[info.node].admit_slot(channel, hello)
             case FilesHello():
                 conversation = Conversation(channel)
                 self._driver.background.spawn(serve_files(conversation))
@@ -533,6 +563,7 @@ class Scheduler(Server):
             "services": {"dashboard": self._dashboard.port} if self._dashboard else {},
             "dashboard_link": self._dashboard_link,
             "run_directory": self._run_directory and str(self._run_directory.path),
+            "is_campaign": self._operator is not None,
             **reports.totals(self._state),
         }
 

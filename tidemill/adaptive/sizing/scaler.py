@@ -112,6 +112,8 @@ class PoolScaler:
             self.reservation = None
         most = min(self.settings.maximum, self.planner.affordable(self.pool, now))
         least = max(self.settings.minimum, self.reservation.workers if self.reservation else 0)
+        if self.planner.view.is_held:
+            least = max(least, self.pool.planned)
         return int(min(least, most)), most
 
     def hold_seconds(self, now: float) -> float:

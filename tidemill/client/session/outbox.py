@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict, deque
 from collections.abc import Callable, Coroutine, Sized
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tidemill.model.keys import Key
 from tidemill.protocol.connections.client import DefineFunction, DropFunction, FromClient, Submit
@@ -26,6 +26,10 @@ class Header(NamedTuple):
     lineage: Lineage = UNKNOWN
     carried: tuple[Key, ...] = ()  # Futures that reach the function as futures.
     parts: PartsRead | None = None
+    is_kept: bool = False
+
+
+Item: TypeAlias = tuple[Header | None, Any]
 
 
 class Outbox:
@@ -37,7 +41,7 @@ class Outbox:
         self._before_sending = before_sending
         self._backlog = backlog
         # Each item is (header, calls), (None, message), or (None, coroutine function).
-        self._items: deque[tuple[Header | None, Any]] = deque()
+        self._items: deque[Item] = deque()
         self._defined: OrderedDict[bytes, None] = OrderedDict()
         self._channel: Channel | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -91,22 +95,23 @@ class Outbox:
         if self._items or self._backlog:
             self.wake()
 
-    def _take_batch(self) -> tuple[list[FromClient], Any]:
+    def _take_batch(self, taken: list[Item] | None = None) -> tuple[list[FromClient], Any]:
         items, messages = self._items, list[FromClient]()
         room, open_header, open_calls = CALLS_PER_TURN, None, list[Call]()
         while items and room > 0:
             header, content = items.popleft()
+            if header is None and callable(content):
+                return messages, content
+            if taken is not None:
+                taken.append((header, content))
             if header is None:
-                if callable(content):
-                    return messages, content
                 messages.append(content)
                 open_header, room = None, room - 1
                 continue
             if header is not open_header and header != open_header:
                 self._define(header, messages)
                 open_header, open_calls = header, []
-                digest, kind, options, _, lineage, carried, parts = header
-                messages.append(Submit(digest, kind, options, lineage, carried, parts, open_calls))
+                messages.append(Submit(*header[:3], *header[4:], open_calls))
             open_calls += content
             room -= len(content)
         return messages, None

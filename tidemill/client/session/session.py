@@ -24,12 +24,14 @@ from tidemill.protocol.connections.client import (
     AddSetup,
     Answer,
     Ask,
+    Attached,
     ClientWelcome,
     Notice,
     Outcomes,
     Refusal,
     Release,
     Retract,
+    Saved,
     StartBatch,
     TasksPrinted,
     TopicEvent,
@@ -61,20 +63,25 @@ T = TypeVar("T")
 
 _REFUSALS = {each.__name__: each for each in (KeyError, OSError, RuntimeError, ValueError)}
 _CLOSED = "the client was closed"
+SCHEDULER_CLOSED = "its scheduler has closed"
 
 
 class Session:
+    keeps = False  # What the user submits is kept by a campaign.
+    _outbox_class: type[Outbox] = Outbox
+
     def __init__(self, temporary_directory: str | None) -> None:
         self.temporary_directory = temporary_directory
         self.states: dict[Key, FutureState] = {}
         self.background = Background(logger)
         self.dropped: deque[FutureState] = deque()  # One item for each future that has gone.
-        self.outbox = Outbox(self.background, self._catch_up, self.dropped)
+        self.outbox = self._outbox_class(self.background, self._catch_up, self.dropped)
         self.subscriptions = Subscriptions(self.background)
         self.freezer = GcFreezer()
         self.is_open = False
         self.is_recorded = True  # Its scheduler has a run directory, or may have.
         self.ended = ""  # Why, once it has.
+        self.was_lost = False  # Its connection ended, and not by its own doing.
         self.identity: dict[str, Any] = {}
         self.spill: Source | None = None
         self.last_folder = ""  # The store on this machine in which a result was last found.
@@ -186,6 +193,7 @@ class Session:
             self.check_not_ended()
             request = next(self._request_ids)
             self._requests[request] = answer
+            self._note_question(request, question, answer)
             self.outbox.send(Ask(request, question))
         answer.add_done_callback(lambda _: self._retract(request))
         return answer
@@ -223,12 +231,15 @@ class Session:
                     self.is_recorded = bool(identity["run_directory"])
                     self._welcomed.set()
                 case Goodbye():
-                    self._disconnect_reason = "its scheduler has closed"
+                    self._disconnect_reason = SCHEDULER_CLOSED
+                case Attached() | Saved():
+                    self._hear_of_journal(message)
                 case _:
                     assert_never(message)
 
     def disconnected(self) -> None:
         assert self._channel is not None
+        self.was_lost = not self.ended
         silent = (
             f"the scheduler at {self.address} stopped answering, so its link or machine is down"
         )
@@ -247,6 +258,14 @@ class Session:
     def check_not_inherited(self) -> None:
         if self.is_inherited:
             raise RuntimeError(INHERITED_FUTURE)
+
+    def _note_question(
+        self, request: int, question: Question[Any], answer: concurrent.futures.Future[Any]
+    ) -> None:
+        """A campaign's client may have to ask it again."""
+
+    def _hear_of_journal(self, message: Attached | Saved) -> None:
+        """Only a campaign's client does."""
 
     def _learn(self, batch: int, news: Iterable[tuple[Key, Outcome]]) -> None:
         states = self.states

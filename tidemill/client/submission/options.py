@@ -33,6 +33,7 @@ def task_options(
     workers: Any,
     allow_other_workers: Any,
     is_program: bool = False,
+    notice: float | None = None,
 ) -> tuple[Any, ...]:
     """The options as the scheduler reads them; empty if all are the defaults."""
     priority = 0 if priority is None else priority
@@ -50,6 +51,8 @@ def task_options(
         worker_names(workers) or (),
         bool(allow_other_workers and workers not in ([], ())),
     )
+    if notice is not None:
+        return (*options, notice)
     return options if any(options) else ()
 
 

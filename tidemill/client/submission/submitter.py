@@ -25,13 +25,22 @@ from tidemill.client.session.states import IS_CANCELLED, IS_PENDING, LOCK, Futur
 from tidemill.client.submission.arguments import pack_call
 from tidemill.client.submission.callees import Callee, Callees, of_its_first_argument
 from tidemill.client.submission.calls import Calls, fingerprint_of
+from tidemill.client.submission.commands import NewCommand
 from tidemill.client.submission.deadlines import deadline_in_force, with_deadline
 from tidemill.client.submission.hidden_futures import HiddenFutures
 from tidemill.client.submission.packing import ClientPickler, Intact, Packed, pack, plain_pickler
+from tidemill.model.commands import shown
 from tidemill.model.files import file_tracker
 from tidemill.model.keys import Key, check_key, kind_of
 from tidemill.model.wording import counted
-from tidemill.protocol.connections.client import BringForward, ExpectOutputs, Provide, Want
+from tidemill.protocol.connections.client import (
+    BringForward,
+    DescribeCommand,
+    ExpectOutputs,
+    FireAndForget,
+    Provide,
+    Want,
+)
 from tidemill.protocol.connections.questions import Barrier
 from tidemill.protocol.failures import restore, serialization_failure
 from tidemill.protocol.messages import (
@@ -86,6 +95,7 @@ class Submitter:
         pure: bool,
         options: tuple[Any, ...],
         kind: str = "",
+        keep: bool = False,
     ) -> Future:
         """``kind`` takes the place of the function's name, in keys and for learning durations."""
         calls = Calls(
@@ -95,8 +105,8 @@ class Submitter:
         if key is not None:
             key = check_key(key)
             kind = kind_of(key)
-        if kind or options or (pure and self._session.is_recorded):
-            header = self._header(calls, kind or prefix, options)
+        if kind or options or keep or (pure and self._session.is_recorded):
+            header = self._header(calls, kind or prefix, options, keep)
         call = self._encode(header, calls, args, key, prefix)
         return call if isinstance(call, Future) else self._register(header, [call])[0]
 
@@ -114,6 +124,39 @@ class Submitter:
         """A call that a library has named. It is neither fingerprinted nor recorded."""
         header = Header(callee.header.digest, kind, options, callee.header.definition, lineage)
         return self._submit_with_futures(header, key, (args, kwargs), (), pickler)
+
+    def submit_command(
+        self, command: NewCommand, key: Key | None, options: tuple[Any, ...]
+    ) -> Future:
+        """Its key is made from what it runs, and so is the same in every release."""
+        from tidemill.worker.programs.programs import run_command
+
+        session, kind, origin = self._session, command.name, b""
+        if key is not None:
+            key = check_key(key)
+            kind, origin = kind_of(key), command.digest or os.urandom(16)
+        else:
+            key = f"{kind}-{command.digest.hex() or self._unique()}"
+        if key in session.states and (future := self.reuse(key)):
+            if command.digest and origin and future._state.origin != origin:
+                self._warn_of_a_name(key)
+            return future
+        callee, _ = self.callees.get(run_command)
+        lineage = Lineage(origin, () if command.digest and session.is_recorded else None)
+        header = Header(callee.header.digest, kind, options, callee.header.definition, lineage)
+        if session.keeps:
+            header = header._replace(is_kept=True)
+            session.outbox.send(DescribeCommand(key, shown(command.fields[0])))
+        if command.writes and session.is_recorded:
+            session.outbox.send(ExpectOutputs(key, [*map(os.fsencode, command.writes)]))
+        if (
+            command.is_plain
+            and len(payload := pickle.dumps((command.fields, None), PROTOCOL)) <= INLINE_LIMIT
+        ):
+            return self._register(header, [(key, payload, ())])[0]
+        return self._submit_with_futures(
+            header, key, (command.fields, command.keywords), (), ClientPickler
+        )
 
     def map(
         self,
@@ -136,7 +179,7 @@ class Submitter:
                     f"map got {counted(len(keys), 'key')} for {counted(len(arguments), 'call')}."
                 )
             kind = kind_of(keys[0]) if keys else kind
-        header = self._header(calls, kind, options)
+        header = self._header(calls, kind, options, self._session.keeps)
         self._share_keywords(calls)
         futures: list[Future] = []
         pairs = zip(arguments, keys, strict=False)
@@ -166,14 +209,18 @@ class Submitter:
             raise restore(serialization_failure(problem, error)) from error
         origin = b"" if name is None else token.encode()
         lineage = self._lineage(origin, known.modules) if known else Lineage(origin)
-        return self.provide(
-            key, packed, lineage, pickled_type(value), workers, SHARED if shared else ORDINARY
-        )
+        sharing = SHARED if shared else ORDINARY
+        return self._kept(self.provide(key, packed, lineage, pickled_type(value), workers, sharing))
 
-    def _header(self, calls: Calls, kind: str, options: tuple[Any, ...]) -> Header:
+    def _kept(self, future: Future, keep: bool = True) -> Future:
+        if keep and self._session.keeps:
+            self._session.outbox.send(FireAndForget([future.key]))
+        return future
+
+    def _header(self, calls: Calls, kind: str, options: tuple[Any, ...], keep: bool) -> Header:
         digest, _, _, definition, *_ = calls.callee.header
         lineage = self._lineage(b"", calls.modules) if calls.is_pure else UNKNOWN
-        return Header(digest, kind, options, definition, lineage)
+        return Header(digest, kind, options, definition, lineage, is_kept=keep)
 
     def _lineage(self, origin: bytes, modules: frozenset[str]) -> Lineage:
         return Lineage(origin, packages.behind(modules) if self._session.is_recorded else None)
@@ -199,7 +246,7 @@ class Submitter:
             token = xxh3_128_hexdigest(digest) if calls.is_pure else self._unique()
             key = f"{prefix}-{token}"
         if callee.failure is not None:
-            return self._failed(key, callee.failure)
+            return self._kept(self._failed(key, callee.failure), header.is_kept)
         if key in self._session.states and (future := self.reuse(key)):
             if calls.is_pure and origin and future._state.origin != origin:
                 self._warn_of_a_name(key)
@@ -245,7 +292,8 @@ class Submitter:
             raise wrapped.args[0] from None
         except Exception as error:
             problem = f"The arguments of {key!r} could not be pickled"
-            return self._failed(key, serialization_failure(problem, error))
+            failed = self._failed(key, serialization_failure(problem, error))
+            return self._kept(failed, header.is_kept)
         finally:
             file_tracker.outputs = None
         for future in inputs:

@@ -63,7 +63,16 @@ class CommandBackend(JobBackend):
         self._last_listed = frozenset[str]()
         self._log_folders: set[str] = set()
         self._janitor: Janitor | None = None
+        self._needs_janitor = True
         self._lock = threading.Lock()
+
+    def serve_campaign(
+        self, adopted: Collection[str], log_folders: Iterable[str], is_first: bool
+    ) -> None:
+        """Its jobs are to outlive this process, as those of the one before have."""
+        self._needs_janitor, self._has_lost_answer = False, not is_first
+        self._log_folders.update(log_folders)
+        self._note(begun=adopted)
 
     def header(self, request: Request) -> list[str]:
         return self.dialect.header(request)
@@ -72,7 +81,7 @@ class CommandBackend(JobBackend):
         return shell_script(request, self.header(request), command)
 
     def submit(self, request: JobRequest) -> list[str]:
-        if self._janitor is None:
+        if self._janitor is None and self._needs_janitor:
             self._janitor = Janitor(self.folder, self)
         self._log_folders.add(request.log_directory)
         try:

@@ -14,6 +14,7 @@ from tidemill.cluster.backends.calls import BackendCalls
 from tidemill.cluster.backends.interface import JobBackend, JobRequest
 from tidemill.cluster.batch.parameters import with_parameters
 from tidemill.cluster.batch.seats import BatchSeat
+from tidemill.cluster.core.adoption import Adopt
 from tidemill.cluster.core.job_table import JobTable, Limits, Submit, Traits
 from tidemill.cluster.core.plan import JobShape, Spec
 from tidemill.cluster.core.provisioner import Provisioner
@@ -38,6 +39,7 @@ from tidemill.cluster.spec import SpecCluster
 from tidemill.cluster.specs import shape_of
 from tidemill.config.settings import Settings, load, load_site
 from tidemill.config.units import Duration, Size, parse_duration
+from tidemill.model import campaigns
 from tidemill.model.arguments import check_foreign_options, warn, whole_number
 from tidemill.protocol.wire.address import every_interface, interface_if_present
 from tidemill.protocol.wire.connection_file import state_folder
@@ -164,6 +166,7 @@ class BatchCluster(SpecCluster):
         loop: Loop | None = None,
         **options: Any,
     ) -> None:
+        self._campaign: Path | None = options.pop("_campaign", None)  # Its folder.
         arguments = given(locals(), without=_NOT_SETTINGS, unset=None)
         for old in _MOVED.keys() & arguments.keys():
             raise ValueError(f"{type(self).__name__} does not take {old}=. Use {_MOVED[old]}.")
@@ -192,8 +195,13 @@ class BatchCluster(SpecCluster):
         self._arguments = dict(chosen.unused)
         request = self._read_request(chosen)
         chosen.warn_of_unknown_keys()
-        self._scratch = Scratch("run", self._shared or state_folder() / "runs")
-        self._folder = Path(self._scratch.path)
+        self._scratch: Scratch | None = None
+        if self._campaign is None:
+            self._scratch = Scratch("run", self._shared or state_folder() / "runs")
+            self._folder = Path(self._scratch.path)
+        else:
+            self._folder = self._campaign / campaigns.JOBS
+            self._folder.mkdir(exist_ok=True)
         self._backend = self._make_backend() if backend is None else backend
         logs.forget_old(self._folder)
         template = self._template(request)
@@ -295,6 +303,8 @@ class BatchCluster(SpecCluster):
         *,
         minimum: int = 0,
         maximum: float | None = None,
+        minimum_jobs: int | None = None,
+        maximum_jobs: float | None = None,
         patience: Duration | None = None,
         price: Price | None = None,
         speed: float = 1,
@@ -344,6 +354,8 @@ class BatchCluster(SpecCluster):
             The pool's name, of up to 40 letters, digits, ``-`` and ``_``.
         minimum, maximum
             The fewest and the most workers, not jobs. The defaults are 0 and no limit.
+        minimum_jobs, maximum_jobs
+            The same bounds in jobs. If you give both kinds, the tighter wins.
         patience
             How long a job may stay in the queue before the next pool that fits the work is asked as
             well. By default it is twice the pool's usual wait, and at least a minute.
@@ -432,6 +444,12 @@ class BatchCluster(SpecCluster):
 
     def _template(self, request: Request) -> Spec:
         folder = request.log_directory or str(logs.default_folder(self._folder))
+        if self._campaign is not None:
+            folder = request.log_directory or str(self._campaign / campaigns.JOB_LOGS)
+            settings = request.worker_settings._replace(
+                campaign=str(self._campaign), is_at_home=self.config_name == "local"
+            )
+            request = dataclasses.replace(request, worker_settings=settings)
         request = dataclasses.replace(request, log_directory=folder)
         self._script_for(request)  # What cannot be written is refused now, not at the first job.
         workers = request.processes * request.nodes
@@ -488,6 +506,10 @@ class BatchCluster(SpecCluster):
             after=submission.after,
         )
 
+    def _adopt(self, event: Adopt) -> None:
+        """For a campaign, before it starts."""
+        self._provisioning.handle(event)
+
     async def _before_jobs(self, backend: BackendCalls) -> None:
         earlier = await self._port.swap_note("jobs-folder", str(self._folder))
         try:
@@ -503,7 +525,8 @@ class BatchCluster(SpecCluster):
         if any(job.nodes and _request_of(job.seat.spec).epilogue for job in jobs):
             await asyncio.sleep(_EPILOGUE_SECONDS)
         await super()._close()
-        self._scratch.remove()
+        if self._scratch is not None:
+            self._scratch.remove()
 
 
 def _request_of(spec: Spec | None) -> Request:

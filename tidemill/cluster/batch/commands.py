@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from tidemill.cluster.backends.commands import CommandBackend, SiteCommands
 from tidemill.cluster.backends.interface import JobBackend
 from tidemill.cluster.batch.cluster import BatchCluster
+from tidemill.cluster.core.adoption import Adopt
 from tidemill.cluster.core.job_table import Traits
 from tidemill.cluster.options.request import Request
 from tidemill.cluster.options.sources import Options
@@ -56,6 +57,11 @@ class CommandCluster(BatchCluster):
     @property
     def _traits(self) -> Traits:
         return super()._traits._replace(waits_for_array_jobs=self._backend.waits_for_array_jobs)
+
+    def _adopt(self, event: Adopt) -> None:
+        ids = [job.id for job in event.jobs if job.id]
+        self._backend.serve_campaign(ids, [str(self.log_directory)], not event.generation)
+        super()._adopt(event)
 
     def _header(self, request: Request) -> list[str]:
         return self._backend.header(request)

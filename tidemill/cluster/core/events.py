@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.adaptive.sizing.scaler import PoolScaler
+from tidemill.cluster.core.adoption import Adopt
 from tidemill.cluster.core.job_status import JobStatus
 from tidemill.cluster.core.job_table import Cancel, Job, Poll, Submit
 from tidemill.cluster.core.plan import Spec
@@ -59,8 +60,22 @@ class Refresh(NamedTuple):
     replan: bool = False  # Also plan the deadlines again.
 
 
+class Suspend(NamedTuple):
+    """Give every job back, once its tasks have ended, and ask for no other; or go on again."""
+
+    is_on: bool
+
+
 UserEvent: TypeAlias = (
-    AddPool | Scale | DropJobs | ReplacePlan | AttachScaler | DetachScaler | Refresh
+    Adopt
+    | Suspend
+    | AddPool
+    | Scale
+    | DropJobs
+    | ReplacePlan
+    | AttachScaler
+    | DetachScaler
+    | Refresh
 )
 
 # From the back end

@@ -124,6 +124,10 @@ class Job:
     spent: bool = False  # It will run no more tasks, so its seat is free.
     cancel_at: float = math.inf
     overdue_at: float = math.inf  # It lost its nodes, and is cancelled if listed as alive by then.
+    # For one that an earlier scheduler submitted.
+    is_adopted: bool = False
+    is_awaited: bool = False  # It had nodes then, which may still be at work.
+    is_unpolled: bool = False
 
     @property
     def is_waiting(self) -> bool:
@@ -167,6 +171,7 @@ class JobTable:
         self.strays: set[str] = set()
         self.may_have_strays = False
         self.may_submit_more = False
+        self.is_suspended = False  # It is to have no jobs for now, whatever the plan.
         self.has_news = False  # The back end has asked to be polled.
         self._ended_ids: dict[str | None, None] = {}  # A poll may still show these as alive.
         self._cancelling: set[str] = set()
@@ -179,15 +184,20 @@ class JobTable:
         size = self.limits.max_array_size if self.traits.has_arrays else 1
         self.pools.setdefault(name, PoolRecord(walltime, size)).walltime = walltime
 
+    def count_from(self, first: int) -> None:
+        """So that no token or script is named like one of an earlier scheduler's."""
+        self._serials, self._scripts = itertools.count(first), itertools.count(first)
+
     def orders(
         self, now: float, seats: Mapping[Hashable, Seat], idle_for: float
     ) -> list[Submit | Cancel | Poll]:
         """``idle_for`` is how long there has been no work."""
         self.dormant &= seats.keys()
         for job in self.jobs.values():
-            if not job.spent and (not job.is_planned(seats) or self._is_vain(job, idle_for)):
+            is_wanted = job.is_planned(seats) and not self.is_suspended
+            if not job.spent and (not is_wanted or self._is_vain(job, idle_for)):
                 self._give_up(job, now)
-        submit = self._next_submission(now, seats, has_work=not idle_for)
+        submit = None if self.is_suspended else self._next_submission(now, seats, not idle_for)
         return [each for each in (submit, self._next_cancel(now), self._next_poll(now)) if each]
 
     def revive(self, pools: Iterable[str]) -> None:
@@ -250,7 +260,7 @@ class JobTable:
         self._recognise([s for s in statuses if s.script.startswith(self.folder + os.sep)])
         endings = []
         for job in list(self.jobs.values()):
-            status = by_id.get(job.id or "")
+            status, job.is_unpolled = by_id.get(job.id or ""), False
             if status is not None:
                 self._update(job, status, asked)
                 if status.phase is JobPhase.ENDED:
@@ -271,9 +281,10 @@ class JobTable:
     def connected(self, token: str) -> Job | None:
         """A node of this job has arrived. None if it is not wanted."""
         job = self.jobs.get(token)
-        if job is None or job.spent:
+        if job is None or (job.spent and not job.is_awaited):
             return None
-        job.nodes, job.misses, job.cancel_at = job.nodes + 1, 0, math.inf
+        job.nodes, job.misses = job.nodes + 1, 0
+        job.cancel_at = job.overdue_at = math.inf
         if job.phase is JobPhase.PENDING:
             job.phase, job.state, job.reason = JobPhase.RUNNING, "RUNNING", ""
         self._come_up(job)
@@ -283,7 +294,7 @@ class JobTable:
         self, job: Job, now: float, *, expired: bool, in_order: bool, was_silent: bool = False
     ) -> None:
         job.nodes -= 1
-        job.spent = True  # Its nodes are released, and replaced, as one.
+        job.is_awaited, job.spent = False, True  # Its nodes are released, and replaced, as one.
         if expired:
             self.dormant.add(job.seat.name)
         if job.nodes or job.phase is JobPhase.ENDED:
@@ -303,6 +314,8 @@ class JobTable:
 
     def end_of(self, job: Job) -> float:
         """Until the batch system has said, the earliest time at which the job can end."""
+        if job.is_unpolled and not job.is_waiting and not job.ends:
+            return math.inf  # It may have started at any time since its scheduler died.
         return job.ends or job.not_started_at + self.pools[job.seat.pool].walltime
 
     def renewal_of(self, job: Job) -> float:
@@ -322,7 +335,7 @@ class JobTable:
     def core_seconds(self, now: float) -> dict[str, float]:
         spent = {pool: record.core_seconds for pool, record in self.pools.items()}
         for job in self.jobs.values():
-            spent[job.seat.pool] += _billed(job, now)
+            spent[job.seat.pool] += billed(job, now)
         return spent
 
     def validate(self) -> None:
@@ -345,7 +358,7 @@ class JobTable:
     @staticmethod
     def _give_up(job: Job, now: float) -> None:
         """A job that has nodes ends by itself, once its workers have retired."""
-        job.spent, job.cancel_at = True, math.inf if job.nodes else now
+        job.spent, job.cancel_at = True, math.inf if job.nodes or job.is_awaited else now
 
     def _next_submission(
         self, now: float, seats: Mapping[Hashable, Seat], has_work: bool
@@ -445,6 +458,8 @@ class JobTable:
         job.state, job.reason = status.state or status.phase.name, status.reason
         if status.cores and (status.phase is JobPhase.RUNNING or job.is_up):
             job.cores = record.cores = status.cores
+        if job.is_adopted and status.phase is JobPhase.ENDED and status.seconds_used is not None:
+            job.left_at = min(job.left_at, job.not_started_at + status.seconds_used + 1)
         if status.phase is not JobPhase.UNKNOWN:
             job.phase = status.phase
         if status.phase is JobPhase.PENDING:
@@ -469,14 +484,16 @@ class JobTable:
     def _end(self, job: Job, cause: EndCause, now: float) -> Ending:
         record = self.pools[job.seat.pool]
         del self.jobs[job.token]
-        record.core_seconds += _billed(job, now)
+        if job.is_adopted:  # It may have ended long ago.
+            job.left_at = min(job.left_at, self.end_of(job))
+        record.core_seconds += billed(job, now)
         job.phase, job.left_at = JobPhase.ENDED, now
         self.ended.appendleft(job)
         self._ended_ids[job.id] = None
         if len(self._ended_ids) > _MOST_REMEMBERED:
             del self._ended_ids[next(iter(self._ended_ids))]
         is_own_fault = cause in (EndCause.ITSELF, EndCause.TIME)
-        died_at_start = not job.is_up and not job.spent and is_own_fault
+        died_at_start = is_own_fault and not (job.is_up or job.spent or job.is_adopted)
         if cause is EndCause.TIME and job.is_up and not job.spent:
             self.dormant.add(job.seat.name)
         if died_at_start and job.submitted > record.last_failure:  # Side by side, they are one.
@@ -491,6 +508,6 @@ class JobTable:
         record.resume_at = now + min(seconds, _LONGEST_BACKOFF_SECONDS)
 
 
-def _billed(job: Job, now: float) -> float:
+def billed(job: Job, now: float) -> float:
     seconds = 0.0 if job.is_waiting else min(now, job.left_at) - job.not_started_at
     return float(job.cores * seconds)

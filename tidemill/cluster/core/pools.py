@@ -12,7 +12,7 @@ from tidemill.adaptive.sizing.units import group_into_units
 from tidemill.cluster.core.events import AddPool
 from tidemill.cluster.core.job_table import JobTable
 from tidemill.cluster.core.plan import JobShape, Plan, pool_of, worker_names
-from tidemill.model.resources import NODE_GPUS, NODE_MEMORY, Offer, job_offer
+from tidemill.model.resources import NODE_GPUS, NODE_MEMORY, Offer, job_offer, of_pool
 from tidemill.scheduler.port import Member, Reach, SetSupply
 
 
@@ -128,7 +128,7 @@ class Pools:
             reach=reach if self._planner.machine_cores else None,
             pool_offers=[pool.offer for pool in pools.values() if pool.offer],
             hoped_for=[
-                self._with_walltime(shape.worker.offer, pool_of(spec))
+                self._as_in_a_job(shape.worker.offer, pool_of(spec))
                 for spec, shape in shapes
                 if shape.worker and pool_of(spec) in self._given
             ],
@@ -151,15 +151,15 @@ class Pools:
     def _offers(self, pool: str, shape: JobShape) -> Sequence[Offer | None]:
         """The best first. Jobs that have yet to come may get more than those before them did."""
         if shape.worker is None or self._table.traits.is_direct:
-            return [shape.worker.offer if shape.worker else None]
+            return [of_pool(shape.worker.offer, pool) if shape.worker else None]
         offers = self._given.get(pool, [])
         coming = (job for job in self._table.jobs.values() if not (job.spent or job.is_renewal))
         if not offers or any(job.seat.pool == pool and not job.workers for job in coming):
             offers = [*offers, shape.worker.offer]
-        return [self._with_walltime(offer, pool) for offer in offers]
+        return [self._as_in_a_job(offer, pool) for offer in offers]
 
-    def _with_walltime(self, offer: Offer, pool: str) -> Offer:
-        return {**offer, "walltime": self._table.pools[pool].walltime}
+    def _as_in_a_job(self, offer: Offer, pool: str) -> Offer:
+        return {**of_pool(offer, pool), "walltime": self._table.pools[pool].walltime}
 
     def _describe_breakdown(self, pool: str) -> str:
         why = self._table.pools[pool].stopped

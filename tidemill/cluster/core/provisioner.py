@@ -14,6 +14,7 @@ from tidemill.adaptive.limits.budget import Budget
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.resize_rule import Grow, Shrink
 from tidemill.adaptive.sizing.scaler import PoolScaler
+from tidemill.cluster.core.adoption import Adopt, adopt
 from tidemill.cluster.core.costs import Accounts
 from tidemill.cluster.core.deadlines import DeadlineController
 from tidemill.cluster.core.events import (
@@ -30,6 +31,7 @@ from tidemill.cluster.core.events import (
     Scale,
     Started,
     Survey,
+    Suspend,
     Tick,
     UserEvent,
     WakeControllers,
@@ -199,6 +201,11 @@ class Provisioner:
                 scaler.budget = None if limit is None else Budget(limit, self.jobs.spending(now))
             case DetachScaler(scaler):
                 self.pools.scalers.pop(scaler, None)
+            case Adopt():
+                templates = {k: v.template for k, v in self.pools.added.items() if v.template}
+                adopt(event, self.table, self.plan, self.planner, templates, now)
+            case Suspend(is_on):
+                self.table.is_suspended = is_on
             case Refresh():
                 self._changes += not self._is_started  # Nobody reports arrivals then.
         self._review(now)

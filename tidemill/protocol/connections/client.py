@@ -12,10 +12,11 @@ from tidemill.protocol.vocabulary import Message, Vocabulary
 class Submit(Message):
     digest: bytes  # Of the function.
     kind: str
-    options: tuple[Any, ...]  # Priority, retries, is_program, needs, workers, loose. Or empty.
+    options: tuple[Any, ...]  # Priority, retries, is_program, and a constraint's fields. Or empty.
     lineage: Lineage
     carried: Sequence[Key]  # Futures that reach the function as futures.
     parts: PartsRead | None  # None if the calls read all of all their inputs.
+    is_kept: bool  # By a campaign.
     calls: Sequence[Call]
 
 
@@ -60,7 +61,7 @@ class FireAndForget(Message):
 
 class Ask(Message):
     request: int
-    question: Message  # One of ``QUESTIONS`` or of ``COORDINATION``.
+    question: Message  # One of ``QUESTIONS``, ``COORDINATION`` or ``CAMPAIGN``.
 
 
 class Retract(Message):
@@ -114,6 +115,25 @@ class StandIn(Message):
     shares_inputs: bool
 
 
+class Attach(Message):
+    """The first to a campaign, on each connection. Answered with ``Attached``."""
+
+    client: bytes
+
+
+class Mark(Message):
+    """Follows what is sent again if it does not reach the journal. Answered with ``Saved``."""
+
+    number: int
+
+
+class DescribeCommand(Message):
+    """For a campaign's listings. It comes before the submission."""
+
+    key: Key
+    text: str
+
+
 FromClient: TypeAlias = (
     Submit
     | Release
@@ -133,6 +153,9 @@ FromClient: TypeAlias = (
     | InWorker
     | Nested
     | StandIn
+    | Attach
+    | Mark
+    | DescribeCommand
 )
 FROM_CLIENT: Vocabulary[FromClient] = Vocabulary("A client", FromClient)
 
@@ -176,7 +199,24 @@ class ClientWelcome(Message):
     spill: Source
 
 
+class Attached(Message):
+    mark: int  # The last of this client's that the scheduler has.
+
+
+class Saved(Message):
+    mark: int
+
+
 ToClient: TypeAlias = (
-    Outcomes | Answer | Refusal | TopicEvent | Notice | TasksPrinted | ClientWelcome | Goodbye
+    Outcomes
+    | Attached
+    | Saved
+    | Answer
+    | Refusal
+    | TopicEvent
+    | Notice
+    | TasksPrinted
+    | ClientWelcome
+    | Goodbye
 )
 TO_CLIENT: Vocabulary[ToClient] = Vocabulary("The scheduler", ToClient)

@@ -53,8 +53,14 @@ class PackActor(Message):
     name: str
 
 
+class Rejoin(Message):
+    """A campaign has a new scheduler."""
+
+    address: str
+
+
 ToWorker: TypeAlias = (
-    CallInWorker | InterruptRun | RequestDone | ForgetValues | CallActor | PackActor
+    Rejoin | CallInWorker | InterruptRun | RequestDone | ForgetValues | CallActor | PackActor
 )
 TO_WORKER: Vocabulary[ToWorker] = Vocabulary("The supervisor", ToWorker)
 

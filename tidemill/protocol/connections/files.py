@@ -37,7 +37,7 @@ class MakeDraft(Message):
     """Answered with ``DraftMade``."""
 
     destination: bytes
-    is_folder: bool
+    is_folder: bool | None
 
 
 class CommitDraft(Message):

@@ -1,10 +1,29 @@
 """The first message on a connection with the scheduler, which says who is calling; and the last."""
 
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from tidemill.protocol.connections.store import StoreRequest
-from tidemill.protocol.messages import Source, WorkerInfo
+from tidemill.protocol.messages import Grant, Source, WorkerInfo
 from tidemill.protocol.vocabulary import Message, Vocabulary
+
+
+class Comeback(NamedTuple):
+    """What a node brings from a campaign's earlier scheduler."""
+
+    age: float  # Seconds since it first joined.
+    workers: Sequence[str]
+    blobs: Sequence[str]
+
+
+class Claim(NamedTuple):
+    """The run that a slot is still at, when it comes back."""
+
+    run: int
+    task: int  # Its number in the journal. Zero if it is not kept, or its outcome is void.
+    attempt: int
+    age: float
+    grant: Grant | None
 
 
 class ClientHello(Message):
@@ -15,11 +34,14 @@ class NodeHello(Message):
     source: Source  # Its store.
     is_persistent: bool  # It stays when its last worker has gone.
     job: str  # The token of its batch job, if it has one.
+    grace: float
+    comeback: Comeback | None
 
 
 class SlotHello(Message):
     worker: WorkerInfo
     slot: int
+    claim: Claim | None
 
 
 class FilesHello(Message):

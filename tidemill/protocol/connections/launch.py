@@ -24,6 +24,8 @@ class WorkerSettings(NamedTuple):
     store_share: float | None = None  # Of the memory limit.
     is_at_home: bool = False  # It is known to have the scheduler's files.
     job_folder: str = ""  # One that all the nodes of its job share.
+    campaign: str = ""  # Its folder. The workers then outlive their scheduler.
+    job: str = ""  # The token of its batch job.
 
     @classmethod
     def configured(

@@ -100,6 +100,7 @@ class StopRun(Message):
     run: int
     grace: float  # The most seconds between SIGTERM and SIGKILL.
     may_kill_worker: bool  # If the run does not end otherwise.
+    is_to_resume: bool  # A restartable command then gets the signal and the notice that it chose.
 
 
 class RecallRuns(Message):
@@ -128,9 +129,19 @@ WorkerOrder: TypeAlias = (
 class NodeWelcome(Message):
     heartbeat: float  # Seconds between reports.
     store: str  # The address by which the scheduler's store is known.
+    last_epoch: int  # This scheduler's epochs are no higher, and its successor's all are.
 
 
-ToNode: TypeAlias = NodeWelcome | Goodbye | StoreOrder | SpillBlobs | FetchAhead | WorkerOrder
+class JobEnds(Message):
+    """By when the node's commands must have exited. It is repeated if that changes."""
+
+    seconds: float
+    life: float  # From when the node joined until then.
+
+
+ToNode: TypeAlias = (
+    NodeWelcome | Goodbye | JobEnds | StoreOrder | SpillBlobs | FetchAhead | WorkerOrder
+)
 TO_NODE: Vocabulary[ToNode] = Vocabulary("The scheduler", ToNode)
 
 
@@ -146,6 +157,14 @@ class Stalled(Message):
 
 class Overran(Message):
     """Its walltime is up, and it is being stopped."""
+
+    worker: str
+    slot: int
+    run: int
+
+
+class NoticeGiven(Message):
+    """A command's job is about to end, and it is being stopped."""
 
     worker: str
     slot: int
@@ -172,6 +191,7 @@ class Exited(Message):
 WorkerReport: TypeAlias = (
     Stalled
     | Overran
+    | NoticeGiven
     | Paused
     | Doomed
     | Exited

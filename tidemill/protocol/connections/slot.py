@@ -32,6 +32,9 @@ RunRecord: TypeAlias = tuple[int, float, Outcome]
 # For a batch that is meant to take long: the seconds after which one run is overdue, and the batch.
 Leeway: TypeAlias = tuple[float, float]
 
+# A run's id; its task's number in the journal, or zero; and which attempt it is, from 1.
+Label: TypeAlias = tuple[int, int, int]
+
 RUN_TASKS: Final = "RunTasks"
 # To a slot: the epoch, the size above which results are to be stored, the runs, and their leeway.
 RunTasks: TypeAlias = tuple[Literal["RunTasks"], int, int, Sequence[RunSpec], Leeway | None]
@@ -47,6 +50,12 @@ class GrantRun(Message):
     grant: Grant
 
 
+class LabelRuns(Message):
+    """Comes just before a batch, for its kept tasks and its commands that have run before."""
+
+    labels: Sequence[Label]
+
+
 class LearnFunction(Message):
     function_id: int
     pickled: bytes
@@ -57,7 +66,7 @@ class ForgetFunction(Message):
     function_id: int
 
 
-ToSlot: TypeAlias = GrantRun | LearnFunction | ForgetFunction
+ToSlot: TypeAlias = GrantRun | LabelRuns | LearnFunction | ForgetFunction
 TO_SLOT: Vocabulary[ToSlot] = Vocabulary("The scheduler", ToSlot)
 
 

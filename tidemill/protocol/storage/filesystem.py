@@ -31,6 +31,10 @@ _MOST_FILES = 1_000_000
 A = TypeVar("A", bound=Message)
 
 
+class SchedulerGone(ConnectionError):
+    pass
+
+
 class FileEntry(NamedTuple):
     name: str  # Below the path that was listed; empty for that path itself.
     mode: int
@@ -57,8 +61,11 @@ class FileSystem(Protocol):
 
     def make_folder(self, path: str) -> None: ...
 
-    def draft_for(self, destination: str, is_folder: bool) -> str:
-        """A path to write, which ``commit`` then puts in the destination's place in one step."""
+    def draft_for(self, destination: str, is_folder: bool | None) -> str:
+        """A path to write, which ``commit`` then puts in the destination's place in one step.
+
+        ``is_folder`` is None if that is not known yet.
+        """
 
     def commit(self, draft: str) -> None: ...
 
@@ -95,8 +102,9 @@ class LocalFiles:
     def make_folder(self, path: str) -> None:
         os.makedirs(path, exist_ok=True)
 
-    def draft_for(self, destination: str, is_folder: bool) -> str:
+    def draft_for(self, destination: str, is_folder: bool | None) -> str:
         real = os.path.realpath(destination)
+        is_folder = os.path.isdir(real) if is_folder is None else is_folder
         if os.path.exists(real) and not (os.path.isfile(real) or os.path.isdir(real)):
             return real  # A device or a pipe is written to, never replaced.
         if os.path.exists(real) and (
@@ -129,27 +137,27 @@ class RemoteFiles:
     def __init__(self, channel: BlockingChannel) -> None:
         self._channel = channel
         self._unread: list[object] = []
-        channel.send(FilesHello())
+        self._send(FilesHello())
 
     def listing(self, path: str) -> list[FileEntry]:
         listing = self._ask(ListFiles(os.fsencode(path)), FileListing)
         return [FileEntry(os.fsdecode(each[0]), *each[1:]) for each in listing.entries]
 
     def read(self, path: str) -> Iterator[bytes]:
-        self._channel.send(ReadFile(os.fsencode(path)))
+        self._send(ReadFile(os.fsencode(path)))
         while isinstance(answer := self._answer(Chunk, End), Chunk):
             yield answer.data
 
     def write(self, path: str, chunks: Iterable[bytes], mode: int, append: bool = False) -> None:
         self._ask(WriteFile(os.fsencode(path), mode, append), End)
         for chunk in chunks:
-            self._channel.send(Chunk(chunk))
+            self._send(Chunk(chunk))
         self._ask(End(), End)
 
     def make_folder(self, path: str) -> None:
         self._ask(MakeFolder(os.fsencode(path)), End)
 
-    def draft_for(self, destination: str, is_folder: bool) -> str:
+    def draft_for(self, destination: str, is_folder: bool | None) -> str:
         draft = self._ask(MakeDraft(os.fsencode(destination), is_folder), DraftMade)
         return os.fsdecode(draft.path)
 
@@ -160,13 +168,19 @@ class RemoteFiles:
         self._channel.close()
 
     def _ask(self, request: FileRequest | End, expected: type[A]) -> A:
-        self._channel.send(request)
+        self._send(request)
         return self._answer(expected)
+
+    def _send(self, message: Message) -> None:
+        try:
+            self._channel.send(message)
+        except OSError as error:
+            raise SchedulerGone(f"The scheduler closed the connection: {error}") from None
 
     def _answer(self, *expected: type[A]) -> A:
         self._unread = self._unread or self._channel.receive()
         if not self._unread:
-            raise ConnectionError("The scheduler closed the connection.")
+            raise SchedulerGone("The scheduler closed the connection.")
         answer = FILE_ANSWERS.parse(self._unread.pop(0))
         if isinstance(answer, TransferFailed):
             raise OSError(f"{answer.reason} (on the scheduler's machine)")

@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import BinaryIO, assert_never
 
 from tidemill.protocol.connections.store import (
@@ -55,9 +55,11 @@ def visible_path(source: Source, name: str) -> str | None:
 
 
 class Store:
-    def __init__(self, role: str, parent: str | None, credentials: Credentials) -> None:
-        self._scratch = Scratch(role, parent)
-        self.folder = self._scratch.path
+    def __init__(self, role: str | None, parent: str | None, credentials: Credentials) -> None:
+        """It makes a scratch folder for its role. Without one, it lasts, in ``parent`` itself."""
+        self._scratch = None if role is None else Scratch(role, parent)
+        self.folder = self._scratch.path if self._scratch else str(parent)
+        self.kept: Container[str] = ()  # Blobs that are never deleted.
         self._connections = ConnectionPool(credentials)
         self.aliases: dict[str, str] = {}  # Addresses that we know to reach under another name.
         self._background = Background(logger)
@@ -82,6 +84,8 @@ class Store:
         for name in names:
             if held := self._held_open.pop(name, None):
                 held.close()
+            if name in self.kept:
+                continue
             path = blob_path(self.folder, name)
             if self.spares.most_bytes and self.spares.take_over(path):
                 continue
@@ -135,7 +139,8 @@ class Store:
         await self._background.close()
         await self._connections.close()
         self.delete(list(self._held_open))
-        self._scratch.remove()
+        if self._scratch is not None:
+            self._scratch.remove()
 
     async def _pull(self, name: str, sources: Sequence[Source]) -> Exception | None:
         path = blob_path(self.folder, name)

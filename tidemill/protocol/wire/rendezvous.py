@@ -1,7 +1,9 @@
 """Finding a scheduler, and its secret, from an address or a connection file."""
 
 import asyncio
+import contextlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tidemill.model.errors import AuthenticationError
@@ -13,10 +15,12 @@ from tidemill.protocol.wire.connection_file import (
     read_connection_file,
 )
 from tidemill.protocol.wire.handshake import Credentials
-from tidemill.protocol.wire.network import connect
+from tidemill.protocol.wire.network import connect, connect_once
 
 DEFAULT_PORT = 8786
 _POLL_SECONDS = 0.05
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
+_ANSWER_SECONDS = 5.0
 
 
 @dataclass
@@ -48,6 +52,38 @@ class Rendezvous:
             )
         self.address, channel = await connect(addresses, self.credentials or self._look_up, timeout)
         return channel
+
+    async def keep_trying(self, may_wait: Callable[[], bool]) -> SocketChannel | None:
+        """For a campaign, whose next scheduler will write another address into the same file."""
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            addresses: list[str] = []
+            with contextlib.suppress(OSError, ValueError):
+                addresses, credentials = await asyncio.to_thread(self._read_file)
+                if credentials != (self.credentials or credentials):
+                    return None  # Another campaign has taken the folder.
+                self.credentials = credentials
+            host = split_address(self.address)[0] if self.address else ""
+            for address in sorted(addresses, key=lambda each: split_address(each)[0] != host):
+                with contextlib.suppress(OSError):
+                    async with asyncio.timeout(_ANSWER_SECONDS):
+                        channel = await connect_once(address, credentials)
+                    self.address = address
+                    return channel
+            if not may_wait():
+                return None
+            await asyncio.sleep(pause)
+            pause = min(1.1 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def has_moved(self) -> bool:
+        """Whether the file names another scheduler than the one that was reached. It blocks."""
+        with contextlib.suppress(OSError, ValueError):
+            return self.address not in self._read_file()[0]
+        return False
+
+    def _read_file(self) -> tuple[list[str], Credentials]:
+        assert self.scheduler_file is not None
+        return read_connection_file(self.scheduler_file)
 
     def _look_up(self, cluster_id: bytes) -> Credentials:
         self.credentials = find_credentials(cluster_id)

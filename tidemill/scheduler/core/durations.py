@@ -49,6 +49,10 @@ class Kind:
         self.nbytes = nbytes
         self.seconds += seconds
 
+    def resume(self, finished: int, seconds: float, mean: float) -> None:
+        """Go on from what an earlier scheduler had measured."""
+        self.finished, self.seconds, self.mean = finished, seconds, mean
+
     def expected(self, unknown: float) -> float:
         if self.configured is None or self.finished > _CONFIGURED_FADES_AFTER:
             return self.mean if self.finished else unknown

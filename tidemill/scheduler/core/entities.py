@@ -45,6 +45,7 @@ class Constraint(NamedTuple):
     needs: Needs = ()
     workers: tuple[Any, ...] = ()
     loose: bool = False  # Any worker will do if none of those named is there.
+    notice: float | None = None  # Given for a restartable command. See ``notice_for``.
     # The rest is set by the scheduler, where jobs end. A task that no free worker had time for is
     # set aside with others of its kind, so that shorter ones can pass.
     kind: Kind | None = None
@@ -72,6 +73,7 @@ class Function(NamedTuple):
 
 class Task:
     __slots__ = (
+        "attempts",
         "dependencies",
         "dependents",
         "function",
@@ -120,6 +122,7 @@ class Task:
         self.run = 0  # The id of its current run, while processing.
         self.slot: Slot | None = None  # Where it runs, or last ran.
         self.retried = 0
+        self.attempts = 0  # Runs that are known to have begun, if it is a command or is kept.
         self.losses = 0  # Runs that ended with their worker, or could not get an input.
 
     def parts_of(self, index: int) -> Sequence[int] | None:
@@ -184,6 +187,8 @@ class Node:
     source: Source
     persistent: bool  # It stays when its last worker has gone.
     job: str = ""  # The token of the batch job that it is part of.
+    grace: float = 0.0  # The seconds that its commands get between SIGTERM and SIGKILL.
+    joined: float | None = None  # When it joined an earlier scheduler, if it did.
     expired: bool = False  # It left, or is leaving, for lack of time.
     workers: dict[WorkerState, None] = field(default_factory=dict, repr=False)
     available: OrderedDict[WorkerState, None] = field(default_factory=OrderedDict, repr=False)
@@ -272,6 +277,7 @@ class Slot:
     """One thread of a worker, which runs what it is sent in order."""
 
     __slots__ = (
+        "counted",
         "epoch",
         "functions",
         "has_leeway",
@@ -295,6 +301,7 @@ class Slot:
             int, tuple[str, float]
         ] = {}  # Why runs are to be stopped, and their grace.
         self.pace = 0.0  # Expected seconds for each of its runs.
+        self.counted = 0  # The last of its runs that was counted as an attempt.
         self.functions: OrderedDict[int, None] = OrderedDict()
 
 

@@ -48,11 +48,14 @@ class TaskGraph:
         self.news: dict[ClientState, list[tuple[Key, Outcome]]] = {}
         # Stands in for the clients of fire-and-forget tasks, until those have ended.
         self.keeper = ClientState()
+        self.custodian = ClientState()  # Wants a campaign's kept tasks. Any client may cancel them.
         self.carried = Carried()
         # For a task whose input was passed on: the stored values to go back to, should it fail to
         # use that. It counts among those who need them.
         self.anchors: dict[Task, list[Task]] = {}
         self._unanchored: list[Task] = []
+        # For running tasks that outlast their job: what they are to need next, or their failure.
+        self.verdicts: dict[Task, Needs | Failure] = {}
         self.inline_bytes = 0
         self.left_behind = 0  # The bytes of all that ever came to be kept only as an ancestor.
         # Told of a task that has failed, and of how many failed with it.
@@ -187,6 +190,12 @@ class TaskGraph:
     def requeue(self, task: Task) -> None:
         """Put back a task whose run came to nothing."""
         self._placement.withdraw(task)
+        verdict = self.verdicts.pop(task, None)
+        if isinstance(verdict, Failure):
+            self.fail(task, verdict)
+            return
+        if verdict is not None:
+            self.change_needs(task, verdict)
         if failure := self._await_dependencies(task, front=True):
             self.fail(task, failure)
 
@@ -206,6 +215,15 @@ class TaskGraph:
         task.options = task.options._replace(constraint=constraint)
         task.stage = self._stages.enter(task.kind, needs, _stages_before(task))
         self._stages.leave(before)
+        if was_queued:
+            self._placement.enqueue(task, front=True)
+
+    def change_workers(self, task: Task, workers: tuple[object, ...], loose: bool) -> None:
+        """For a task that is queued or waiting."""
+        if was_queued := task.state is QUEUED:
+            self._placement.withdraw(task)
+        constraint = task.options.constraint._replace(workers=workers, loose=loose)
+        task.options = task.options._replace(constraint=constraint)
         if was_queued:
             self._placement.enqueue(task, front=True)
 
@@ -232,7 +250,7 @@ class TaskGraph:
             doomed[task] = None
         for task in doomed:
             for each in task.wanted_by:
-                if force or each is client or each is self.carried.holder:
+                if force or each in (client, self.carried.holder, self.custodian):
                     self._drop_want(task, each)
                     self.tell(each, task.key, (CANCELLED, reason))
         self._collect(list(doomed))
@@ -314,6 +332,8 @@ class TaskGraph:
         task.stage = NO_STAGE
         for dependency in task.dependencies:
             dependency.needed_by -= 1
+        if self.verdicts:
+            self.verdicts.pop(task, None)
         if self.anchors:
             for anchor in self.anchors.pop(task, ()):
                 anchor.needed_by -= 1

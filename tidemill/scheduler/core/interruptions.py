@@ -24,8 +24,8 @@ def interrupt(
 
 def pass_on(outbox: list[Instruction], slot: Slot, run: int) -> None:
     """Only for a run that the supervisor has seen running: it could not find any other."""
-    worker = slot.worker
+    worker, index = slot.worker, slot.worker.slots.index(slot)
     cause, grace = slot.stops[run]
     may_kill = cause != CANCELLED or not worker.actors  # Their state is worth more than the slot.
-    message = StopRun(worker.address, worker.slots.index(slot), run, grace, may_kill)
+    message = StopRun(worker.address, index, run, grace, may_kill, cause == EVICTED)
     outbox.append((worker.node, message))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tidemill.model.resources import deadline_of, fits
+from tidemill.model.resources import NOT_USED_UP, deadline_of, fits
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.core.entities import (
     ACTIVE,
@@ -91,9 +91,10 @@ def _validate_worker(state: SchedulerState, worker: WorkerState) -> None:
     assert bool(idle) == (worker in roster.available) == (worker in worker.node.available), worker
     assert (len(idle) == worker.nthreads) == (worker in worker.node.vacant), worker
     claimed: dict[str, float] = {}
-    for task in runs.values():
-        for name, amount in task.options.constraint.needs:
-            if name not in ("walltime", "cores", "ranks"):
+    holdings = state.placement.packing.holdings
+    for run in runs.keys() & holdings.keys():
+        for name, amount in holdings[run].needs:
+            if name not in NOT_USED_UP:
                 claimed[name] = amount + claimed.get(name, 0)
     assert fits(tuple(claimed.items()), worker.offer), f"{worker} is oversubscribed"
     for slot in worker.slots:
@@ -108,7 +109,7 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
         workers = roster.fitting_workers(constraint, False)
         idle = next((w for w in workers if packing.layout(constraint.needs, w)), None)
         is_timed = state.lifetimes.of or deadline_of(queue.constraint.needs)
-        assert not idle or is_timed or is_saving, "A task waits beside an idle slot"
+        assert not idle or is_timed or is_saving or state.holds, "A task waits beside an idle slot"
         assert queue.homes.keys() <= set(queue.tasks()), constraint
         queued.update(queue.tasks())
     assert queued == {task for task in tasks if task.state is QUEUED}
@@ -122,7 +123,9 @@ def _validate_queues(state: SchedulerState, tasks: set[Task]) -> None:
 def _validate_packing(state: SchedulerState) -> None:
     holdings = state.placement.packing.holdings
     runs = {run: task for w in state.roster.workers.values() for run, task in w.runs().items()}
-    assert holdings.keys() == {run for run, task in runs.items() if task.options.constraint.needs}
+    granted = {run for run, task in runs.items() if task.options.constraint.needs}
+    # A task's needs may have grown since a run of it was given up.
+    assert granted >= holdings.keys() >= {run for run in granted if runs[run].run == run}
     borrowed = [slot for each in holdings.values() for slot in each.borrowed]
     assert len(borrowed) == len(set(borrowed))
     assert all(slot.is_lent and not slot.runs for slot in borrowed)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tidemill.model.notice import notice_for
+from tidemill.model.resources import OUTLASTS
 from tidemill.scheduler.core.durations import Durations, Kind
 from tidemill.scheduler.core.entities import Constraint, Node, Task, WorkerState
 
@@ -17,6 +19,7 @@ _HAND_OVER_BYTES_PER_SECOND = 100e6
 _HAND_OVER_SECONDS_EACH = 0.002
 _LONGEST_HAND_OVER = 0.25
 _CAUTION = 1.1
+_NOTICES_TO_START = 1.5  # With less of its job left, a restartable command would get nowhere.
 # For this share of its life a node is fresh: no other would give a task much more time.
 _FRESH = 0.1
 _CLOCK_JITTER_SECONDS = 1.5
@@ -37,6 +40,7 @@ class Lifetime:
     joined: float
     ends: float
     hand_over: float = 0.0  # Seconds, for the results that the node stores.
+    announced: float = math.inf  # The ``kill_at`` that its supervisor knows of.
 
     @property
     def margin(self) -> float:
@@ -53,6 +57,14 @@ class Lifetime:
         """When tasks that have overrun are abandoned, to save the finished results."""
         return self.ends - self.margin / 2
 
+    @property
+    def kill_at(self) -> float:
+        """When commands that were signalled must have exited."""
+        return self.ends - self.margin / 4
+
+    def notice(self, asked: float | None, grace: float) -> float:
+        return notice_for(asked, grace, self.kill_at - self.joined)
+
     def is_fresh(self, when: float) -> bool:
         return when - self.joined <= _FRESH * (self.last_task_ends - self.joined)
 
@@ -65,17 +77,21 @@ class Lifetimes:
         self._longest = 0.0
 
     def set(self, node: Node, ends: float, nodes: Iterable[Node]) -> None:
-        joined = self.of[node].joined if node in self.of else self.now
-        self.of[node] = Lifetime(joined, ends, hand_over_seconds(node))
+        self.of[node] = Lifetime(self._joined(node), ends, hand_over_seconds(node))
         self.measure(nodes)
 
     def follow(self, node: Node, terms: JobTerms, nodes: Iterable[Node]) -> None:
         known = self.of.get(node)
-        ends = min(terms.ends, (known.joined if known else self.now) + terms.longest_stay)
+        ends = min(terms.ends, self._joined(node) + terms.longest_stay)
         if ends == math.inf:
             self.of.pop(node, None)
         elif known is None or abs(known.ends - ends) > _CLOCK_JITTER_SECONDS:
             self.set(node, ends, nodes)
+
+    def _joined(self, node: Node) -> float:
+        if node in self.of:
+            return self.of[node].joined
+        return self.now if node.joined is None else node.joined
 
     def measure(self, nodes: Iterable[Node]) -> None:
         lives = map(self.of.get, nodes)
@@ -83,16 +99,25 @@ class Lifetimes:
         self._longest = max(spans, default=0.0)
 
     def has_time(self, worker: WorkerState, task: Task) -> bool:
-        return self.has_time_for(worker, task.options.constraint, task.kind)
+        options = task.options
+        return self.has_time_for(worker, options.constraint, task.kind, options.is_program)
 
-    def has_time_for(self, worker: WorkerState, constraint: Constraint, kind: Kind) -> bool:
+    def has_time_for(
+        self, worker: WorkerState, constraint: Constraint, kind: Kind, is_program: bool = False
+    ) -> bool:
         life = self.of.get(worker.node)
         if life is None:
             return True
-        left, declared = life.last_task_ends - self.now, dict(constraint.needs).get("walltime")
+        left, needs, lost = life.last_task_ends - self.now, dict(constraint.needs), 0.0
+        if is_program or constraint.notice is not None:
+            notice = life.notice(constraint.notice, worker.node.grace)
+            if constraint.notice is not None:
+                return left > 0 and life.kill_at - self.now >= _NOTICES_TO_START * notice
+            lost = max(0.0, life.last_task_ends - (life.kill_at - notice))
         if constraint.needs_whole_job:
             needed = math.inf
         else:
-            needed = declared or _CAUTION * self._durations.cautious(kind, self.now) / worker.speed
+            usual = _CAUTION * self._durations.cautious(kind, self.now) / worker.speed
+            needed = needs.get("walltime") or max(usual, needs.get(OUTLASTS, 0.0))
         # A task that seems too long for any job still gets the best chance that there is.
-        return left >= min(needed, (1 - _FRESH) * self._longest)
+        return left - lost >= min(needed, (1 - _FRESH) * (self._longest - lost))

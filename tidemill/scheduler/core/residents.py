@@ -26,7 +26,7 @@ class Residents:
         self.held: dict[str, Held] = {}
         self._outbox = outbox
         self._doomed: dict[WorkerState, list[str]] = {}
-        self._numbers = itertools.count()
+        self.numbers = itertools.count()
 
     def hold(self, held: Held) -> None:
         self.held[held.name] = held.worker.held[held.name] = held
@@ -103,6 +103,6 @@ class Residents:
     def _resident(self, task: Task) -> _Resident:
         if task not in self.of:
             value = task.value
-            name = value.name if isinstance(value, Blob) else f"v{next(self._numbers)}"
+            name = value.name if isinstance(value, Blob) else f"v{next(self.numbers)}"
             self.of[task] = _Resident(name)
         return self.of[task]

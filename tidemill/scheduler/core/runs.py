@@ -72,6 +72,7 @@ class Runs:
         self._blame = blame
         self._outbox = outbox
         self.recording = Recording()
+        self.attempts = placement.batcher.attempts
         self.finished = 0
         # Told of each batch: its last task, how many ended and how many raised, and their seconds.
         self.on_work: Callable[[Slot, Task, int, int, float], None] = lambda *_: None
@@ -80,6 +81,8 @@ class Runs:
         end_run, finish = self._placement.end_run, self._graph.finish
         last, before, raised, busy = None, self.finished, 0, 0.0
         speed = slot.worker.speed
+        if self.attempts.witness is not None:
+            records = self.attempts.unwrap(slot, records)
         for run, seconds, outcome in records:
             task = end_run(slot, run)
             if task is None:
@@ -108,6 +111,7 @@ class Runs:
                 self._hold(task, slot.worker, *outcome[1:])
             elif outcome[0] == FAILED:
                 raised += 1
+                self.attempts.begun(slot, run, task, None)
                 self.raised(task, Failure(*outcome[1]))
             elif outcome[0] == ACTOR:
                 self.finished += 1
@@ -129,6 +133,7 @@ class Runs:
             if started is not None and task.run == run:
                 task.kind.started[run] = task.stage.started[run] = started
                 task.kind.pace = float("inf")
+                self.attempts.begun(slot, run, task, started)
             if run in slot.stops:
                 interruptions.pass_on(self._outbox, slot, run)
         self._take_back(slot, epoch, run + 1)
@@ -153,10 +158,20 @@ class Runs:
                 interruptions.pass_on(self._outbox, slot, run)
         self._take_back(slot, epoch, run + 1)
 
+    def finished_elsewhere(
+        self, task: Task, outcome: Outcome, node: Node | None, seconds: float
+    ) -> None:
+        """It is queued or waiting here, but an earlier scheduler's worker has run it."""
+        self.finished += 1
+        task.kind.observe(seconds)
+        self._graph.finish(task, self.keep(task, outcome, node or self._replicas.spill))
+
     def raised(self, task: Task, failure: Failure) -> None:
+        """It may also have run for an earlier scheduler, and so be in line here already."""
         if task.retried < task.options.retries:
             task.retried += 1
-            self._graph.requeue(task)
+            if task.run:
+                self._graph.requeue(task)
         elif failure.error == "raised":
             self._graph.fail(task, failure)
         else:
@@ -218,6 +233,8 @@ class Runs:
 
     def _record(self, task: Task, value: bytes | Blob) -> None:
         if task in self._graph.carried.in_values:  # Its futures mean nothing to another run.
+            return
+        if task in self.attempts.kept:  # The journal has it.
             return
         if isinstance(value, bytes):
             self.recording.small.append((task.key, task.options.lineage, value))

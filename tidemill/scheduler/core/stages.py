@@ -11,11 +11,11 @@ import bisect
 import itertools
 from collections.abc import Collection, Hashable, Iterable
 
-from tidemill.model.resources import MARKS, Needs, Offer
+from tidemill.model.resources import MARKS, OUTLASTS, Needs, Offer
 from tidemill.scheduler.core.durations import Kind
 
 _MOST_SAMPLED = 400
-_COUNTED_EXACTLY = ("cores", "ranks", *MARKS)
+_COUNTED_EXACTLY = ("cores", "ranks", OUTLASTS, *MARKS)
 
 
 class Stage:

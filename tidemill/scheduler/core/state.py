@@ -11,12 +11,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tidemill.model.keys import Key
-from tidemill.model.resources import ALONE_IN_WORKER, ALONE_ON_NODE, DEADLINE, Offer, deadline_of
+from tidemill.model.resources import (
+    ALONE_IN_WORKER,
+    ALONE_ON_NODE,
+    DEADLINE,
+    Offer,
+    deadline_of,
+    of_pool,
+)
 from tidemill.protocol.connections.client import Outcomes
-from tidemill.protocol.connections.node import Death, StopWorker
+from tidemill.protocol.connections.node import Death, StopWorker, ToNode
 from tidemill.protocol.failures import out_of_time
 from tidemill.protocol.messages import (
     CANCELLED,
+    GENERATION,
     INLINE_LIMIT,
     ORDINARY,
     PRIVATE,
@@ -146,6 +154,8 @@ class SchedulerState:
         self.notices: list[str] = []  # For the people at the clients.
         self._function_ids = itertools.count(1)
         self._shares_inputs = False
+        self.generation = 0  # How many schedulers its campaign has had before.
+        self.holds: set[str] = set()  # While there is any reason in it, no task is started.
 
     @property
     def inline_limit(self) -> int:
@@ -161,7 +171,8 @@ class SchedulerState:
         if self.graph.left_behind >= self._checkpoints.due_at:
             self._checkpoints.look()
         placement.batcher.inline_limit = self.inline_limit
-        placement.dispatch()
+        if not self.holds:
+            placement.dispatch()
         while placement.new_constraints:
             self._review(placement.new_constraints.pop())
         if self.actors.reviving:
@@ -174,6 +185,18 @@ class SchedulerState:
         instructions = outbox.copy()
         outbox.clear()
         return instructions
+
+    def begin_generation(self, number: int) -> None:
+        """So that workers can never take what it says for something that a predecessor said."""
+        self.generation, first = number, number * GENERATION
+        self.placement.batcher.last_run = first
+        self._function_ids, self.residents.numbers = (
+            itertools.count(first + 1),
+            itertools.count(first),
+        )
+
+    def tell_node(self, node: Node, message: ToNode) -> None:
+        self._outbox.append((node, message))
 
     # Clients
 
@@ -320,6 +343,9 @@ class SchedulerState:
             if not only_programs or (task is not None and task.options.is_program):
                 interruptions.interrupt(self._outbox, slot, run, interruptions.CANCELLED)
 
+    def stop_run(self, slot: Slot, run: int, cause: str) -> None:
+        interruptions.interrupt(self._outbox, slot, run, cause)
+
     def retry(self, keys: Iterable[Key]) -> None:
         self.graph.retry(self.known(keys))
 
@@ -378,7 +404,12 @@ class SchedulerState:
     def add_worker(self, info: WorkerInfo) -> WorkerState:
         worker = WorkerState(info, self.nodes[info.node])
         worker.pool, worker.speed = self.supply.members.get(worker.name, (None, 1.0))
+        if worker.pool is not None:
+            worker.offer = of_pool(worker.offer, worker.pool)
+            worker.unclaimed = dict(worker.offer)
         worker.shares_inputs |= self._shares_inputs
+        for slot in worker.slots:
+            slot.epoch += self.generation * GENERATION
         self.roster.add(worker)
         if job := self._jobs.get(worker.node.job):
             self.roster.set_walltime(worker, job.terms.walltime)
@@ -414,6 +445,9 @@ class SchedulerState:
             isolation = ALONE_ON_NODE * any(
                 w.live_runs for w in worker.node.workers if w is not worker
             )
+        for slot in worker.slots:
+            for run in slot.runs.keys() & running:
+                self.runs.attempts.begun(slot, run, slot.runs[run], None)
         self._remove_worker(worker, Membership(worker, "lost", death.reason))
         causes = {run: cause for slot in worker.slots for run, (cause, _) in slot.stops.items()}
         runs = self._end_runs(worker)
@@ -486,6 +520,8 @@ class SchedulerState:
         return runs
 
     def _remove_worker(self, worker: WorkerState, change: Membership) -> None:
+        if witness := self.runs.attempts.witness:
+            witness.worker_gone(worker, bool(change.reason), change.reason)
         self.worker_disconnected(worker)
         self.roster.remove(worker)
         self.retirements.worker_gone(worker)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tidemill.model.resources import NODES, Offer, describe_shortfall, fits
+from tidemill.model.resources import NODES, POOL, Offer, describe_shortfall, fits
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.core.entities import Constraint, Task, WorkerState
 from tidemill.scheduler.core.placement.packing import totals_of
@@ -84,10 +84,12 @@ class Supply:
         fix = "start the cluster with workers that have enough"
         if "disk" not in dict(needs) and any(fits(needs, offer) for offer in self.offers):
             fix = "give one pool a size or a maximum that is enough"
+        advice = f"Ask for less, or {fix}."
+        if any(name.startswith(POOL) for name, _ in needs):
+            advice = "Name a pool that can run it, or add one before you submit."
         return Failure(
             "Unschedulable",
-            f"Task {task.key!r} needs {describe_shortfall(needs, [*offers, *live])}. "
-            f"Ask for less, or {fix}.",
+            f"Task {task.key!r} needs {describe_shortfall(needs, [*offers, *live])}. {advice}",
         )
 
     def _limited(self, offers: Iterable[Offer], reach: Reach | None, roster: Roster) -> list[Offer]:

@@ -89,6 +89,7 @@ class SchedulerDriver:
         self.told: set[str] = set()
         self.hash_seed = ""  # Of the worker that joined last.
         self.has_warned_of_reloading = False
+        self.on_failed_copy: Callable[[str, Exception], None] = lambda *_: None  # To its own store.
         self.closing = False
         self._call_ids = itertools.count()
         self._expiry: asyncio.Task[None] | None = None
@@ -134,7 +135,7 @@ class SchedulerDriver:
         logger.error("%s", text, exc_info=error)
         try:
             for task in list(self.state.graph.tasks.values()):
-                if task.state in ACTIVE:
+                if task.state in ACTIVE and task not in self.state.runs.attempts.kept:
                     self.state.graph.fail(task, Failure("RuntimeError", text))
             self.settle()
         finally:
@@ -290,4 +291,6 @@ class SchedulerDriver:
             if self._is_news(text):  # A lost node may have held thousands.
                 self.record(None, text, logging.WARNING)
         self.state.copied(self.state.replicas.spill, name, problem is None)
+        if problem is not None:
+            self.on_failed_copy(name, problem)
         self.settle()

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from tidemill.model.errors import Refused
-from tidemill.scheduler.core.entities import WorkerState
+from tidemill.scheduler.core.entities import Task, WorkerState
 from tidemill.scheduler.driver.driver import SchedulerDriver
 
 
@@ -15,7 +15,10 @@ async def restart(driver: SchedulerDriver, wait_for_workers: bool) -> str:
     Returns why they do not come back, if they do not.
     """
     state = driver.state
-    state.cancel(state.graph.keeper, list(state.graph.tasks), True, "the cluster was restarted")
+    # A campaign's kept tasks go on, with all that they are made from.
+    kept, tasks = state.runs.attempts.kept, state.graph.tasks
+    doomed = [key for key, task in tasks.items() if not _is_for_kept(task, kept)] if kept else tasks
+    state.cancel(state.graph.keeper, list(doomed), True, "the cluster was restarted")
     driver.shared.leases.release_all()
     driver.shared.metadata.clear()
     answers = {}
@@ -40,6 +43,10 @@ async def restart(driver: SchedulerDriver, wait_for_workers: bool) -> str:
         return ""
     await driver.until(lambda: are_back() or (supply.breakdown and supply.expected < len(answers)))
     return "" if are_back() else supply.breakdown
+
+
+def _is_for_kept(task: Task, kept: Container[Task]) -> bool:
+    return task in kept or any(each in kept for each in task.dependents or ())
 
 
 async def restart_workers(

@@ -34,6 +34,7 @@ class Setups:
     def __init__(self, driver: _Driver) -> None:
         self._driver = driver
         self.calls: dict[str, bytes] = {}
+        self.inherited: dict[str, bytes] = {}  # Those of a campaign's earlier scheduler.
         self._latest: dict[WorkerState, asyncio.Task[Any]] = {}
         self._deaths = Counter[str]()
         # For each unfinished call, its name and content. Resolving one ends the wait for it.
@@ -101,9 +102,11 @@ class Setups:
         workers = self._driver.state.roster.workers
         return {address: self._queue(each, name, pickled) for address, each in workers.items()}
 
-    def catch_up(self, newcomer: WorkerState) -> None:
+    def catch_up(self, newcomer: WorkerState, *, is_back: bool = False) -> None:
         for name, pickled in self.calls.items():
-            self._driver.background.spawn(self._report(name, self._queue(newcomer, name, pickled)))
+            if not (is_back and self.inherited.get(name) == pickled):
+                call = self._queue(newcomer, name, pickled)
+                self._driver.background.spawn(self._report(name, call))
 
     async def ready(self, worker: WorkerState) -> None:
         if latest := self._latest.get(worker):

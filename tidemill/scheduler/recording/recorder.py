@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import os
 import sqlite3
@@ -45,7 +44,6 @@ class Recorder:
         self._written_files: list[_Finished] = []
         self._copies: set[asyncio.Task[None]] = set()
         self._turns = asyncio.Semaphore(_FILES_AT_ONCE)
-        self._names = itertools.count()
         self._reused = self._reused_before = self._reported = 0
         self._is_broken = False
         self.edits = Edits()
@@ -67,7 +65,12 @@ class Recorder:
             yield options, calls
             return
         tasks, rest = self._driver.state.graph.tasks, list[Call]()
+        is_followed = options.is_program or self.outputs.are_any
         for call in calls:
+            if is_followed and not self._driver.state.graph.reusable(
+                call[0], options.lineage.origin
+            ):
+                self.outputs.follow(call[0], call[2], options.is_program)
             if not call[2]:
                 if not self._reuse(client, call[0], options.lineage):
                     rest.append(call)
@@ -110,13 +113,14 @@ class Recorder:
         if record is None or _A_FUTURE in record.value or state.graph.reusable(key, lineage.origin):
             return False
         state.provide(client, key, self._outcome_of(record), None, lineage)
+        self.outputs.note_result(key, record.value, record.file)
         self._reused += 1
         return True
 
     def _outcome_of(self, record: Record) -> Outcome:
         if record.file is None:
             return record.value
-        name, path = f"r{next(self._names)}", self._directory.values / record.file
+        name, path = f"r{os.urandom(12).hex()}", self._directory.values / record.file
         os.symlink(path, blob_path(self._driver.store.folder, name))
         return (STORED, name, path.stat().st_size, record.value)
 
@@ -163,6 +167,8 @@ class Recorder:
         small, recording.small = recording.small, []
         records, self._written_files = self._written_files, []
         records += [(key, lineage, value, None) for key, lineage, value in small]
+        for key, _, value, file in records if self.outputs.are_any else ():
+            self.outputs.note_result(key, value, file)
         if records and (edited := await _off_the_loop(Edits.find, self.edits)):
             self._driver.notify_once(
                 f"{edited} was edited during this run, so workers may have either version of "

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64, xxh3_64_digest
 
-FORMAT = 1
+FORMAT = 2
+_FORMAT_WITHOUT_CAMPAIGN = 1  # So that earlier releases can go on using such a folder.
 _APPLICATION = 0x54494445
 # The lock on the interpreter is lost and awaited for each statement, so each holds many rows.
 _ROWS_AT_ONCE = 5000
@@ -26,6 +27,10 @@ _TABLE = "CREATE TABLE IF NOT EXISTS results (task BLOB, value BLOB, file TEXT, 
 _open_here: set[Path] = set()  # A process is not kept out by its own lock.
 
 
+class FolderInUse(RuntimeError):
+    pass
+
+
 class Record(NamedTuple):
     task: bytes
     value: bytes  # The pickle; or, if there is a file, that of the value's type.
@@ -33,7 +38,8 @@ class Record(NamedTuple):
 
 
 class RunDirectory:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, is_campaign: bool = False) -> None:
+        self._format = FORMAT if is_campaign else _FORMAT_WITHOUT_CAMPAIGN
         self.path = Path(path).expanduser().resolve()
         self.values = self.path / "values"
         self.damaged = 0
@@ -110,7 +116,7 @@ class RunDirectory:
                 _check_private(each)
         busy = f"The run directory {self.path} is in use. Close its cluster, or use another."
         if self.path in _open_here:
-            raise RuntimeError(busy)
+            raise FolderInUse(busy)
         _open_here.add(self.path)
         self._closing.callback(_open_here.discard, self.path)
         lock = self._closing.enter_context(open(self.path / "lock", "ab"))  # noqa: SIM115
@@ -120,7 +126,7 @@ class RunDirectory:
                 lock, fcntl.LOCK_EX | fcntl.LOCK_NB
             )  # Unlike flock, a fork does not keep it.
         except (BlockingIOError, PermissionError):
-            raise RuntimeError(busy) from None
+            raise FolderInUse(busy) from None
         except OSError as error:
             message = (
                 f"{self.path} cannot be locked ({error.strerror}). Use a file system with locks."
@@ -141,7 +147,7 @@ class RunDirectory:
         try:
             files = self._read_index()
         except sqlite3.DatabaseError as error:
-            if not _is_damage(error):
+            if not is_damage(error):
                 raise OSError(f"Cannot use {self._database}: {error}.") from None
             self._salvage()
             files = self._read_index()
@@ -159,6 +165,7 @@ class RunDirectory:
                     raise RuntimeError(
                         f"{self._database} is not Tidemill's. Use another run directory."
                     )
+                self._format = max(self._format, version)
                 if version > FORMAT:
                     raise RuntimeError(
                         f"{self.path} has format {version}, and this Tidemill reads "
@@ -169,7 +176,7 @@ class RunDirectory:
         # A write-ahead log needs shared memory, which network file systems do not have.
         self._connection.executescript(
             "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; BEGIN; "
-            f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT}; "
+            f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {self._format}; "
             f"{_TABLE}; COMMIT"
         )
         self._index.clear()
@@ -227,10 +234,24 @@ class RunDirectory:
         return digest.digest()
 
 
-def _is_damage(error: Exception) -> bool:
+def is_damage(error: Exception) -> bool:
     """Otherwise the fault is the disk's or another program's, and the file must be left alone."""
     is_about_content = getattr(error, "sqlite_errorcode", None) in (None, sqlite3.SQLITE_ERROR)
     return is_about_content or not isinstance(error, sqlite3.OperationalError)
+
+
+def is_in_use(folder: Path) -> bool:
+    """Whether a cluster has this run directory open, on any machine."""
+    if folder in _open_here:  # Closing any descriptor of the lock would give that up.
+        return True
+    try:
+        with open(folder / "lock", "r+b") as lock:
+            os.lockf(lock.fileno(), os.F_TEST, 0)
+    except FileNotFoundError:
+        return False
+    except (BlockingIOError, PermissionError):
+        return True
+    return False
 
 
 def _check_private(path: Path) -> None:

@@ -53,6 +53,7 @@ def status(state: SchedulerState) -> dict[str, Any]:
             "queued": state.placement.queued,
             "processing": sum(worker.live_runs for worker in workers),
             "finished": state.runs.finished,
+            "failed": sum(kind.failed for kind in state.durations.kinds),
         },
         "workers": [{**worker_info(worker), "processing": worker.live_runs} for worker in workers],
     }

@@ -6,21 +6,24 @@ import itertools
 import os
 import time
 from collections.abc import Sequence
-from typing import Any, assert_never
+from typing import TYPE_CHECKING, Any, assert_never
 
 from tidemill.protocol.actors import ACTOR_DIGEST
 from tidemill.protocol.connections.client import (
     FROM_CLIENT,
     AddSetup,
     Ask,
+    Attach,
     BringForward,
     ClientWelcome,
     DefineFunction,
+    DescribeCommand,
     DropFunction,
     ExpectOutputs,
     FireAndForget,
     FromClient,
     InWorker,
+    Mark,
     Nested,
     Provide,
     Release,
@@ -37,9 +40,13 @@ from tidemill.protocol.pickling import Pieces
 from tidemill.protocol.storage.blobs import blob_path, lay_out, write_blob
 from tidemill.protocol.wire.channel import Channel
 from tidemill.scheduler.core.deadlines import Deadline
-from tidemill.scheduler.core.entities import ANYWHERE, ClientState, Constraint, Function, Options
+from tidemill.scheduler.core.entities import ClientState, Function, Options
 from tidemill.scheduler.driver.driver import SchedulerDriver
+from tidemill.scheduler.driver.options import options_from
 from tidemill.scheduler.sessions.questions import Owner, QuestionHandler
+
+if TYPE_CHECKING:
+    from tidemill.scheduler.sessions.attachment import AttachedClient
 
 _RELEASES_PER_TURN = 5000
 _STAND_IN = "the stand-in for distributed"
@@ -53,6 +60,13 @@ class ClientSession:
         self._recorder = owner._recorder
         self._client = ClientState()
         self._functions: dict[bytes, Function] = {}
+        self._attached: AttachedClient | None = None
+        if owner._keeping is not None:
+            from tidemill.scheduler.sessions import attachment
+
+            self._attached = attachment.AttachedClient(
+                driver.state, owner._keeping, self._client, channel
+            )
         self._questions = QuestionHandler(driver, channel, self._client, owner)
         driver.channels[self._client] = channel
         driver.clients[channel] = driver.broadcast.audience[channel] = None
@@ -104,17 +118,26 @@ class ClientSession:
             case Provide():
                 self._on_provide(message)
             case Want(keys):
+                if self._attached is not None:
+                    self._attached.load(keys)
                 state.want(client, keys)
             case FireAndForget(keys):
-                state.fire_and_forget(keys)
+                (self._attached or state).fire_and_forget(keys)
+            case Attach() | Mark() | DescribeCommand():
+                if self._attached is not None:
+                    self._attached.handle(message)
             case ExpectOutputs(key, paths):
+                if self._attached is not None:
+                    self._attached.expect_outputs(key, map(os.fsdecode, paths))
                 if self._recorder is not None:
                     self._recorder.outputs.expect(key, map(os.fsdecode, paths))
             case WatchSources(versions):
                 if self._recorder is not None:
                     self._recorder.edits.watch(versions)
             case AddSetup(name, pickled):
-                driver.setups.add(name, pickled)
+                # Each of a campaign's clients says the same, and busy workers would be held up.
+                if self._attached is None or driver.setups.calls.get(name) != pickled:
+                    driver.setups.add(name, pickled)
             case SetDeadline(deadline, seconds):
                 self._on_deadline(deadline, seconds)
             case BringForward(deadline, keys):
@@ -129,24 +152,30 @@ class ClientSession:
                 assert_never(message)
 
     def _on_submit(self, message: Submit) -> None:
-        kind, calls, carried = message.kind, message.calls, message.carried
-        recorder, function = self._recorder, self._functions[message.digest]
-        options = _options(message.options, self._lineage(message.lineage))
+        function = self._functions[message.digest]
+        options = options_from(message.options, self._lineage(message.lineage))
         needs, provider = options.constraint.needs, self._driver.provider
         if needs and provider is not None and "disk" in dict(needs):
             self._state.supply.free_disk = provider.free_disk()
-        if message.digest == ACTOR_DIGEST:
-            self._state.submit_actors(
-                self._client, function, kind, options, calls, carried, message.parts
-            )
-        elif recorder is None:
-            self._state.submit(self._client, function, kind, options, calls, carried, message.parts)
+        if self._attached is None:
+            self._submit(message, function, options)
         else:
-            for chosen, some in recorder.sift(self._client, options, calls):
-                self._state.submit(
-                    self._client, function, kind, chosen, some, carried, message.parts
-                )
-        self._driver.freezer.update(len(self._state.graph.tasks), len(calls))
+            with self._attached.submitting(message):
+                self._submit(message, function, options)
+        self._driver.freezer.update(len(self._state.graph.tasks), len(message.calls))
+
+    def _submit(self, message: Submit, function: Function, options: Options) -> None:
+        state, client, recorder = self._state, self._client, self._recorder
+        kind, calls, carried, parts = message.kind, message.calls, message.carried, message.parts
+        if message.digest == ACTOR_DIGEST:
+            state.submit_actors(client, function, kind, options, calls, carried, parts)
+        elif recorder is None:
+            state.submit(client, function, kind, options, calls, carried, parts)
+        else:
+            for chosen, some in recorder.sift(client, options, calls):
+                if message.is_kept and self._attached is not None:
+                    some = self._attached.sift(chosen.lineage, some)
+                state.submit(client, function, kind, chosen, some, carried, parts)
 
     def _lineage(self, sent: Lineage) -> Lineage:
         if sent.packages is None:
@@ -198,18 +227,6 @@ class ClientSession:
         except OSError as error:
             return (FAILED, Failure("OSError", str(error)))
         return (STORED, name, nbytes, b"")
-
-
-@functools.lru_cache(maxsize=1024)
-def _options(fields: tuple[Any, ...], lineage: Lineage) -> Options:
-    """Tasks with equal options share one object."""
-    if not fields:
-        return Options(lineage=lineage)
-    priority, retries, is_program, *where = fields
-    constraint = Constraint(*where)
-    return Options(
-        priority, retries, ANYWHERE if constraint == ANYWHERE else constraint, is_program, lineage
-    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, assert_never
 from tidemill.model.errors import Refused
 from tidemill.model.keys import Key
 from tidemill.protocol.connections import questions as asks
+from tidemill.protocol.connections.campaign import CAMPAIGN
 from tidemill.protocol.connections.client import Answer, Refusal
 from tidemill.protocol.connections.coordination import COORDINATION
 from tidemill.protocol.connections.questions import QUESTIONS, AnyQuestion, WorkerNames
@@ -23,6 +24,7 @@ from tidemill.scheduler.reporting import reports
 from tidemill.scheduler.reporting.explanations import explain_cluster, explain_task
 
 if TYPE_CHECKING:
+    from tidemill.scheduler.keeping.service import KeepingService
     from tidemill.scheduler.recording.recorder import Recorder
     from tidemill.scheduler.sessions.coordination import CoordinationHandler
 
@@ -31,6 +33,7 @@ class Owner(Protocol):
     """What a client's session needs of the scheduler that has admitted it."""
 
     _recorder: "Recorder | None"
+    _keeping: "KeepingService | None"
     _plugins: SchedulerPlugins
 
     def _identity(self) -> dict[str, Any]: ...
@@ -56,6 +59,8 @@ class QuestionHandler:
         try:
             if raw and raw[0] in COORDINATION.classes:
                 answer = self._coordinator().answer_to(COORDINATION.parse(raw))
+            elif raw and raw[0] in CAMPAIGN.classes:
+                answer = self._keeping().answer_to(CAMPAIGN.parse(raw))
             else:
                 answer = self._answer_to(QUESTIONS.parse(raw))
         except Refused as refusal:
@@ -81,6 +86,12 @@ class QuestionHandler:
         if self._coordination is not None:
             self._coordination.close()
 
+    def _keeping(self) -> "KeepingService":
+        if self._owner._keeping is None:
+            fix = "Start one with Campaign(folder).start(), and attach with Client(folder)."
+            raise Refused(RuntimeError, f"This cluster is no campaign, so it keeps no tasks. {fix}")
+        return self._owner._keeping
+
     def _coordinator(self) -> "CoordinationHandler":
         if self._coordination is None:  # Most clients never need it.
             from tidemill.scheduler.sessions.coordination import CoordinationHandler
@@ -99,6 +110,8 @@ class QuestionHandler:
             case asks.Abandon(keys):
                 state.abandon(self._client, keys)
             case asks.Retry(keys):
+                if self._owner._keeping is not None:
+                    self._owner._keeping.retry(keys)
                 state.retry(keys)
             case asks.CarryInResult(worker, run, keys):
                 state.carry_in_result(worker, run, keys)

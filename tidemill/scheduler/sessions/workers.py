@@ -1,9 +1,10 @@
 """The scheduler's side of its connections with supervisors and with workers' slots."""
 
+import functools
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any, assert_never
+from typing import TYPE_CHECKING, Any, assert_never
 
 from tidemill.protocol.connections import slot as slot_messages
 from tidemill.protocol.connections.control import (
@@ -14,7 +15,7 @@ from tidemill.protocol.connections.control import (
     RelayedResults,
     Reloaded,
 )
-from tidemill.protocol.connections.hello import NodeHello
+from tidemill.protocol.connections.hello import Claim, NodeHello, SlotHello
 from tidemill.protocol.connections.node import (
     FROM_NODE,
     BlobCopied,
@@ -24,6 +25,7 @@ from tidemill.protocol.connections.node import (
     Leave,
     NodePrinted,
     NodeWelcome,
+    NoticeGiven,
     OutputLeftOut,
     Overran,
     Paused,
@@ -37,15 +39,18 @@ from tidemill.protocol.connections.node import (
     WorkerUnreachable,
 )
 from tidemill.protocol.connections.slot import FROM_SLOT, FromSlot, Seceded, Skipped
-from tidemill.protocol.messages import Outcome, WorkerInfo
+from tidemill.protocol.messages import GENERATION, Outcome, WorkerInfo
 from tidemill.protocol.versions import describe_differences
 from tidemill.protocol.wire.channel import Channel
 from tidemill.protocol.wire.framing import decode_records
 from tidemill.scheduler.core.entities import Slot, WorkerState
-from tidemill.scheduler.core.expiry import cut_off
+from tidemill.scheduler.core.expiry import cut_off, notice_given
 from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.port import ImportsTimed, NodeJoined, NodeLeft
 from tidemill.scheduler.reporting.explanations import explain_reloading
+
+if TYPE_CHECKING:
+    from tidemill.scheduler.keeping.recovery import Arrival, Recovery
 
 # How long a dead worker's sockets may stay open, with results still in them.
 _LAST_RESULTS_SECONDS = 1.0
@@ -53,15 +58,29 @@ _LAST_RESULTS_SECONDS = 1.0
 
 class SlotSession:
     def __init__(
-        self, driver: SchedulerDriver, channel: Channel, node: "NodeSession", address: str
+        self,
+        driver: SchedulerDriver,
+        channel: Channel,
+        node: "NodeSession",
+        address: str,
+        claim: Claim | None,
     ) -> None:
         self._driver = driver
         self._node = node
         self._address = address
         self.channel = channel
         self.slot: Slot | None = None
+        self.claim = claim
+        self.early: list[Any] = []  # From one that has come back in the middle of a run.
 
     def received(self, messages: Sequence[Any]) -> None:
+        if self.slot is None:
+            self.early += messages
+        else:
+            self.take(messages)
+            self._driver.settle()
+
+    def take(self, messages: Sequence[Any]) -> None:
         state, slot = self._driver.state, self.slot
         assert slot is not None
         for raw in messages:
@@ -70,7 +89,6 @@ class SlotSession:
                     state.runs.results(slot, decode_records(n_records, records))
                 case _:
                     self._take_back(slot, FROM_SLOT.parse(raw))
-        self._driver.settle()
 
     def _take_back(self, slot: Slot, message: FromSlot) -> None:
         match message:
@@ -86,25 +104,56 @@ class SlotSession:
 
 
 class NodeSession:
-    def __init__(self, driver: SchedulerDriver, channel: Channel, hello: NodeHello) -> None:
+    def __init__(
+        self,
+        driver: SchedulerDriver,
+        channel: Channel,
+        hello: NodeHello,
+        recovery: "Recovery | None",
+    ) -> None:
+        self._recovery = recovery
         self._driver = driver
         self._channel = channel
         self._arriving: dict[str, dict[int, SlotSession]] = {}
         self._exit_reports: dict[str, Exited] = {}
         self.node = driver.state.add_node(hello.source, hello.is_persistent, hello.job)
+        self.node.grace = hello.grace
         driver.channels[self.node] = channel
         driver.silence[self.node] = 0.0
-        channel.send(NodeWelcome(driver.heartbeat, driver.state.replicas.spill.source.address))
+        last_epoch = (driver.state.generation + 1) * GENERATION - 1
+        store = driver.state.replicas.spill.source.address
+        channel.send(NodeWelcome(driver.heartbeat, store, last_epoch))
+        if recovery is not None:
+            recovery.node_joined(self.node, hello.comeback, time.monotonic())
         driver.emit(NodeJoined(self.node))
 
-    def admit_slot(self, channel: Channel, info: WorkerInfo, index: int) -> SlotSession:
+    def admit_slot(self, channel: Channel, hello: SlotHello) -> SlotSession:
         """A worker joins once all of its slots have connected."""
-        session = SlotSession(self._driver, channel, self, info.address)
+        info, recovery = hello.worker, self._recovery
+        session = SlotSession(self._driver, channel, self, info.address, hello.claim)
         sessions = self._arriving.setdefault(info.address, {})
-        sessions[index] = session
-        if len(sessions) == info.nthreads:
-            self._join(info, self._arriving.pop(info.address))
+        sessions[hello.slot] = session
+        if len(sessions) < info.nthreads:
+            return session
+        if recovery is not None and recovery.expects(self.node, info.address):
+            recovery.worker_back(self.node, self._arrival(info, sessions), time.monotonic())
+        elif worker := self._join(info):
+            self._driver.setups.catch_up(worker)
+        self._driver.settle()
         return session
+
+    def _arrival(self, info: WorkerInfo, sessions: dict[int, SlotSession]) -> "Arrival":
+        from tidemill.scheduler.keeping.recovery import Arrival
+
+        def carry_on() -> None:
+            for session in sessions.values():
+                session.take(session.early)
+            self._driver.setups.catch_up(
+                self._driver.state.roster.workers[info.address], is_back=True
+            )
+
+        claims = [sessions[index].claim for index in range(info.nthreads)]
+        return Arrival(info, claims, functools.partial(self._join, info), carry_on)
 
     def slot_closed(self, address: str, slot: Slot | None) -> None:
         self._arriving.pop(address, None)
@@ -129,6 +178,8 @@ class NodeSession:
         for sessions in list(self._arriving.values()):
             for session in sessions.values():
                 session.channel.abort()
+        if self._recovery is not None:
+            self._recovery.node_left(self.node)
         if not driver.closing:
             for worker in list(self.node.workers):
                 self._handle_exit(worker)
@@ -157,6 +208,8 @@ class NodeSession:
             case _:
                 if worker := driver.state.roster.workers.get(message.worker):
                     self._handle_report(worker, message)
+                elif isinstance(message, Exited) and self._recovery is not None:
+                    self._recovery.worker_exited(self.node, message.worker, time.monotonic())
 
     def _handle_report(self, worker: WorkerState, report: WorkerReport) -> None:
         state = self._driver.state
@@ -168,6 +221,8 @@ class NodeSession:
                 state.runs.stalled(worker.slots[slot], epoch, run, started)
             case Overran(_, slot, run):
                 state.runs.overran(worker.slots[slot], run)
+            case NoticeGiven(_, slot, run):
+                notice_given(state, worker.slots[slot], run)
             case Paused(_, is_paused):
                 state.pause(worker, is_paused)
             case Doomed():
@@ -187,22 +242,23 @@ class NodeSession:
             case _:
                 assert_never(report)
 
-    def _join(self, info: WorkerInfo, sessions: dict[int, SlotSession]) -> None:
+    def _join(self, info: WorkerInfo) -> WorkerState | None:
         driver = self._driver
+        if (sessions := self._arriving.pop(info.address, None)) is None:  # It has gone again.
+            return None
         if namesake := driver.state.roster.by_name.get(info.name):
             self._handle_exit(namesake)
         if info.name in driver.state.roster.by_name:
             reason = f"the name {info.name!r} is taken by another worker. Choose another name"
             self._channel.send(WorkerRefused(info.address, reason))
-            return
+            return None
         self._compare_hash_seed(info.hash_seed)
         worker = driver.state.add_worker(info)
         for index, session in sessions.items():
             session.slot = worker.slots[index]
             driver.channels[worker.slots[index]] = session.channel
         self._channel.send(WorkerAdmitted(info.address))
-        driver.setups.catch_up(worker)
-        driver.settle()
+        return worker
 
     def _compare_hash_seed(self, seed: str) -> None:
         driver = self._driver

@@ -25,6 +25,7 @@ from tidemill.protocol.connections.control import (
     FromWorker,
     InterruptRun,
     PackActor,
+    Rejoin,
     RequestDone,
     ToWorker,
 )
@@ -43,6 +44,7 @@ from tidemill.worker.task.context import TaskPlace, WorkerContext, current
 from tidemill.worker.task.setup.calls import make_call
 
 if TYPE_CHECKING:
+    from tidemill.worker.executor.reunion import Reunion
     from tidemill.worker.sidecar.sidecars import Sidecars
     from tidemill.worker.task.actors import ActorHost
 
@@ -80,6 +82,7 @@ class WorkerRunner:
         self.context = WorkerContext(assignment, is_a_process, self.tell_supervisor)
         self._cells = cells
         self._channels: list[BlockingChannel] = []
+        self._reunion: Reunion | None = None
         self._threads: set[threading.Thread] = set()
         self._replies: dict[int, queue.SimpleQueue[Fetched]] = {}
 
@@ -132,11 +135,23 @@ class WorkerRunner:
                 self._actor_host().take(message)
             case InterruptRun(slot, run):
                 self._slots[slot].interrupt(run)
+            case Rejoin(address):
+                self._rejoin(address)
             case CallInWorker(_, call, pickled):
                 self._calls.add(call)
                 self.start_thread(functools.partial(self._call, call, pickled), "call")
             case _:
                 assert_never(message)
+
+    def _rejoin(self, address: str) -> None:
+        """The new scheduler knows nothing of what is kept here."""
+        assert self._reunion is not None
+        self.context._scheduler_address = address
+        self.context._values.forget_all()
+        if actors := self._actors:
+            self._actors = None
+            actors.close()
+        self.start_thread(self._reunion.with_scheduler_at(address), "rejoin")
 
     def _actor_host(self) -> "ActorHost":
         from tidemill.worker.task.actors import ActorHost  # Most workers never need it.
@@ -220,12 +235,19 @@ class WorkerRunner:
         return True
 
     def _open_slots(self) -> None:
-        info, scheduler, credentials, _, timeout, _ = self._assignment
+        info, scheduler, credentials, _, timeout, settings = self._assignment
+        if settings.campaign:
+            from tidemill.worker.executor.reunion import Reunion
+
+            self._reunion = Reunion(self, self._assignment)
         for index, cell in enumerate(self._cells):
             channel = BlockingChannel.connect(scheduler, credentials, timeout)
             self._channels.append(channel)
-            channel.send(SlotHello(info._replace(pid=os.getpid()), index))
-            self._slots.append(SlotRunner(self, index, channel, cell))
+            channel.send(SlotHello(info._replace(pid=os.getpid()), index, None))
+            if self._reunion is None:
+                self._slots.append(SlotRunner(self, index, channel, cell))
+            else:
+                self._slots.append(self._reunion.add_slot(channel, cell))
             self._slots[-1].start()
         self.context._slot = self._slots[0]
 
@@ -257,6 +279,8 @@ class WorkerRunner:
         self.stopping, self.takes_tasks = True, False
         self._slots.clear()  # They refer to us, and the cycle would keep the cells mapped.
         self.context._slot = None
+        if self._reunion is not None:
+            self._reunion.close()
         for channel in (*self._channels, self._control):
             channel.close()
         for cell in self._cells:

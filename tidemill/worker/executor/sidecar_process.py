@@ -33,7 +33,7 @@ from tidemill.protocol.connections.sidecar import (
 from tidemill.protocol.messages import Fetched, Grant, Wanted
 from tidemill.worker.executor.calling import TaskCaller
 from tidemill.worker.executor.process import exit_after, prepare_process
-from tidemill.worker.shared.cells import CHILD, MARKER
+from tidemill.worker.shared.cells import MARKER, WORDS
 from tidemill.worker.sidecar import randomness, replica
 from tidemill.worker.sidecar.link import EXIT_CODE, SidecarLink
 from tidemill.worker.task import execution, import_gate, signals, streams, threads
@@ -126,8 +126,9 @@ class _StandIn:
     def __init__(self, assignment: Assignment, setup: WorkerSetup) -> None:
         self.context: Any = replica.WorkerReplica(assignment)
         self.tell_supervisor = self.context._tell_supervisor
-        self.words = memoryview(bytearray(8 * (CHILD + 1))).cast("q")
+        self.words = memoryview(bytearray(8 * WORDS)).cast("q")
         self.marker: dict[str, str] = {}
+        self.labels: dict[int, tuple[int, int]] = {}
         self.owner: TaskThread | None = None
         self._link: SidecarLink | None = None
         self._levels = {"": 30}  # As Python starts: warnings and above.

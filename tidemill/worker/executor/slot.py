@@ -19,6 +19,7 @@ from tidemill.protocol.connections.slot import (
     ForgetFunction,
     FromSlot,
     GrantRun,
+    LabelRuns,
     LearnFunction,
     Leeway,
     Results,
@@ -39,8 +40,7 @@ from tidemill.protocol.messages import (
     Outcome,
 )
 from tidemill.protocol.storage.blobs import blob_path
-from tidemill.protocol.wire.blocking import BlockingChannel
-from tidemill.protocol.wire.framing import new_packer
+from tidemill.protocol.wire.framing import Sendable, new_packer
 from tidemill.worker.executor import calling
 from tidemill.worker.executor.calling import BRIEF_SECONDS
 from tidemill.worker.executor.main_thread import MainThread
@@ -93,10 +93,16 @@ class SlotHost(calling.CallerHost, Protocol):
     def ask_to_be_replaced(self) -> None: ...
 
 
+class SlotChannel(Protocol):
+    def send(self, *messages: Sendable) -> None: ...
+
+    def receive(self) -> list[object]: ...
+
+    def close(self) -> None: ...
+
+
 class SlotRunner:
-    def __init__(
-        self, host: SlotHost, index: int, channel: BlockingChannel, cell: SlotCell
-    ) -> None:
+    def __init__(self, host: SlotHost, index: int, channel: SlotChannel, cell: SlotCell) -> None:
         self._host = host
         self._index = index
         self._channel = channel
@@ -110,6 +116,7 @@ class SlotRunner:
         self.caller = calling.TaskCaller(host, cell.words, is_lasting=True)
         self.owner: TaskThread | None = None
         self.words = cell.words
+        self.labels: dict[int, tuple[int, int]] = {}
         self.marker = {MARKER: marker_of(host.context.address, index)}
 
     @property
@@ -207,6 +214,8 @@ class SlotRunner:
         match message:
             case GrantRun(run, grant):
                 self.caller.granted = (run, grant)
+            case LabelRuns(labels):
+                self.labels = {run: (task, attempt) for run, task, attempt in labels}
             case LearnFunction(function_id, pickled, is_stateless):
                 self.caller.learn(function_id, pickled, is_stateless)
             case ForgetFunction(function_id):
@@ -231,7 +240,7 @@ class SlotRunner:
         if words[DOZING]:
             words[DOZING] = 0
             host.tell_supervisor(Active())
-        run_task, is_seceding = self.caller.run, self._seceding.locked
+        run_task, is_seceding = self._task_runner(), self._seceding.locked
         last: list[FromSlot] = []
         outcome: Outcome = NOT_READY
         seconds, passer = 0.0, 0  # That run is reported once it is sure that the next will start.
@@ -269,6 +278,9 @@ class SlotRunner:
         words[RUN] = 0
         self._send(*last)
         self._check_streams()  # After a brief task, this need not hold up its result.
+
+    def _task_runner(self) -> Callable[..., tuple[float, Outcome]]:
+        return self.caller.run
 
     def _record(self, run: int, seconds: float, outcome: Outcome) -> None:
         words, record = self.words, self._pack((run, seconds, outcome))

@@ -72,10 +72,12 @@ def _staged(files: Sequence[File], kwargs: Any) -> Iterator[None]:
                     if not file.output:
                         stager.fetch(name, file, path)
                 file._copy = paths[file]
+            outputs = {f.location: (paths[f], f.location) for f in files if f.output}
+            stager.check(outputs)
             yield
             if current.slot.is_stopping(current.thread):
                 raise execution.Evicted
-            stager.publish({f.location: (paths[f], f.location) for f in files if f.output})
+            stager.publish(outputs)
     finally:
         remove(directory)
 

@@ -16,6 +16,7 @@ from tidemill.worker.shared.environment import HASH_SEED, with_hash_seed
 from tidemill.worker.task.context import WorkerContext
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_ENCLOSING_ID", "FLUX_JOB_ID", "JOB_ID")
 _numbers = itertools.count()
 
 
@@ -33,6 +34,23 @@ def new_directory(worker: WorkerContext, grant: Grant | None) -> str:
     except FileExistsError:  # Kept after a failure, by an earlier process with this id.
         return new_directory(worker, grant)
     return path
+
+
+def lasting_directory(worker: WorkerContext, name: str) -> str:
+    """The same for every attempt, on whichever node of the cluster."""
+    path = os.path.join(worker._job_folder or worker.local_directory, f"task-{name}")
+    with writing_in(os.path.dirname(path)):
+        restore_folder(os.path.dirname(path))
+        os.makedirs(path, exist_ok=True)
+    return path
+
+
+@functools.cache
+def job_id() -> str | None:
+    """As the batch system lists it."""
+    if "SLURM_ARRAY_JOB_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ.get('SLURM_ARRAY_TASK_ID')}"
+    return next(filter(None, map(os.environ.get, _JOB_IDS)), None)
 
 
 def is_out_of_space(error: BaseException) -> bool:

@@ -26,14 +26,19 @@ DEADLINE: Final = 7  # When the run's walltime is up, in monotonic nanoseconds; 
 THREAD: Final = 8  # The kernel's id of the slot's thread.
 CHILD: Final = 9  # The process that does the run's work, if another does.
 PATIENCE: Final = 10  # The nanoseconds that a run of this batch may take before it is overdue.
+SIGNAL: Final = 11  # While a command runs: the signal that tells it of its job's end.
+NOTICE: Final = 12  # And the nanoseconds that it has asked for then; or NOT_RESTARTABLE.
+PEAK: Final = 13  # The most bytes that the run has been seen to use.
+WORDS: Final = 16
 
+NOT_RESTARTABLE: Final = -1
 PARKED: Final = -1  # The run has ended, and waits for the supervisor to end what it started.
 # The variable by which the processes that a slot has started are known, wherever they have gone.
 MARKER: Final = "TIDEMILL_SLOT"
 SIDECAR: Final = "sidecar"  # Its value in a process that runs the tasks of any slot.
 
 ONE_RECORD: Final = 1 << 32
-_HEAD_BYTES = 128
+_HEAD_BYTES = 8 * WORDS
 # Records are sent once they fill this much, so the largest ordinary one always has room.
 SEND_FROM_BYTES: Final = 64 * 1024
 RECORDS_BYTES: Final = SEND_FROM_BYTES + 2 * INLINE_LIMIT

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from tidemill.config.units import format_size
 from tidemill.protocol.connections.launch import WorkerSettings
 from tidemill.protocol.connections.node import Paused
-from tidemill.worker.shared.cells import EPOCH, THREAD
+from tidemill.worker.shared.cells import CHILD, EPOCH, PEAK, RUN, SIGNAL, THREAD
 from tidemill.worker.supervisor.pressure import Measure, Remedy, remedies
 from tidemill.worker.supervisor.usage import has_lost_thread, is_stopped, own_memory
 from tidemill.worker.supervisor.worker_handle import WorkerHandle
@@ -42,6 +42,8 @@ class HealthCheck:
             self._looked = now
             self._end_frozen(workers, now)
             self._relieve(workers)
+            for worker in workers:
+                _note_peaks(worker)
             if now - self._threads_seen > _THREADS_LOOK_SECONDS:
                 self._threads_seen = now
                 self._end_maimed(workers)
@@ -94,3 +96,13 @@ class HealthCheck:
         return Measure(
             worker.memory, info.memory_limit, node_limit, worker.is_busy, has_worked, has_rested
         )
+
+
+def _note_peaks(worker: WorkerHandle) -> None:
+    """A command is measured by itself. A function cannot be told from its worker."""
+    for words in (watch.cell.words for watch in worker.watches):
+        if run := words[RUN]:
+            child, memory = words[CHILD], 0 if words[SIGNAL] else worker.memory
+            memory = own_memory(child, exact=False) if child else memory
+            if words[RUN] == run:
+                words[PEAK] = max(words[PEAK], memory)

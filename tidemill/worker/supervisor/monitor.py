@@ -15,12 +15,8 @@ _BRISK_USAGE_SECONDS = 0.2
 
 
 class Monitor:
-    def __init__(
-        self,
-        workers: Collection[WorkerHandle],
-        on_overrun: Callable[[WorkerHandle, int, int], None],
-    ) -> None:
-        self._on_overrun = on_overrun
+    def __init__(self, workers: Collection[WorkerHandle], on_look: Callable[[], None]) -> None:
+        self._on_look = on_look
         self._workers = workers
         self._awake = asyncio.Event()
         self._idle_looks = 0
@@ -39,7 +35,7 @@ class Monitor:
         await asyncio.sleep(_LOOK_SECONDS)
         watches = [watch for worker in self._workers for watch in worker.watches]
         self._idle_looks = 0 if any(each.busy for each in watches) else self._idle_looks + 1
-        self._enforce_walltimes()
+        self._on_look()
         if overdue := [watch for watch in watches if watch.look()]:
             await asyncio.sleep(_REVOKE_SECONDS)
             scheduler.send(*(message for watch in overdue for message in watch.report()))
@@ -61,12 +57,6 @@ class Monitor:
         ):
             self._silent = 0.0
             scheduler.send(Usage(self._samples()))
-
-    def _enforce_walltimes(self) -> None:
-        for worker in self._workers:
-            for index, watch in enumerate(worker.watches):
-                if run := watch.overrun():
-                    self._on_overrun(worker, index, run)
 
     def _samples(self) -> list[UsageSample]:
         pids = {worker.launched.pid for worker in self._workers}

@@ -16,6 +16,7 @@ from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 _SETTLE_SECONDS = 0.002
 _LOOK_SECONDS = 0.03
+_PAUSE_PER_WAITED = 0.02  # A checkpoint may take minutes, and each look is at every process.
 # How long an interrupted thread may take to unwind before its worker is given up.
 _UNWIND_SECONDS = 0.5
 
@@ -24,6 +25,7 @@ async def stop_run(
     worker: WorkerHandle,
     index: int,
     run: int,
+    first_signal: int,
     grace: float,
     may_kill: bool,
     tell: Callable[[Doomed], None],
@@ -38,14 +40,15 @@ async def stop_run(
         await asyncio.sleep(_SETTLE_SECONDS)
         if words[RUN] == run and not worker.launched.ended.done():
             worker.control.send(InterruptRun(index, run))
-            await _end_processes(worker, index, grace)
+            await _end_processes(worker, index, first_signal, grace)
             await _await_thread(worker, index, run, may_kill, tell)
     finally:
         words[STOP] = 0
 
 
-async def _end_processes(worker: WorkerHandle, index: int, grace: float) -> None:
-    deadline, signalled = time.monotonic() + grace, set[psutil.Process]()
+async def _end_processes(worker: WorkerHandle, index: int, first_signal: int, grace: float) -> None:
+    began = time.monotonic()
+    deadline, signalled = began + grace, set[psutil.Process]()
     processes = worker.processes_of(index)
     processes.is_alone = worker.launched.is_a_process
     while True:
@@ -57,9 +60,10 @@ async def _end_processes(worker: WorkerHandle, index: int, grace: float) -> None
         # Parents come first: a shell that saw its child end would go on without running its trap.
         for process in sorted(alive, key=_birth) if is_late or not signalled else ():
             with contextlib.suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL if is_late else signal.SIGTERM)
+                process.send_signal(signal.SIGKILL if is_late else first_signal)
         signalled |= alive
-        await asyncio.sleep(_LOOK_SECONDS)
+        pause = min(max(_LOOK_SECONDS, _PAUSE_PER_WAITED * (time.monotonic() - began)), 1.0)
+        await asyncio.sleep(min(pause, max(_LOOK_SECONDS, deadline - time.monotonic())))
 
 
 def _birth(process: psutil.Process) -> tuple[float, int]:

@@ -7,9 +7,11 @@ import logging
 import os
 import shutil
 import socket
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, assert_never
 
+from tidemill.config.units import format_duration
 from tidemill.model.shape import WorkerShape
 from tidemill.protocol.connections.control import (
     Active,
@@ -23,15 +25,15 @@ from tidemill.protocol.connections.control import (
     FlushOutput,
     ForgetValues,
     Imported,
-    InterruptRun,
     Logged,
     PackActor,
+    Rejoin,
     RelayedResults,
     Reloaded,
     RequestDone,
     WorkerRequest,
 )
-from tidemill.protocol.connections.hello import Goodbye, NodeHello
+from tidemill.protocol.connections.hello import Comeback, Goodbye, NodeHello
 from tidemill.protocol.connections.launch import Assignment, ProcessEnvironment, WorkerSettings
 from tidemill.protocol.connections.node import (
     TO_NODE,
@@ -41,10 +43,10 @@ from tidemill.protocol.connections.node import (
     DeleteBlobs,
     Exited,
     FetchAhead,
+    JobEnds,
     Leave,
     NodePrinted,
     NodeWelcome,
-    Overran,
     RecallRuns,
     RestartWorker,
     SpillBlobs,
@@ -63,24 +65,27 @@ from tidemill.protocol.storage.store import Store
 from tidemill.protocol.versions import installed_versions
 from tidemill.protocol.wire import open_files
 from tidemill.protocol.wire.channel import SocketChannel
+from tidemill.protocol.wire.framing import Sendable
 from tidemill.protocol.wire.network import Listener
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.background import Background
 from tidemill.runtime.devices import visible_devices
 from tidemill.runtime.scratch import restore_folder
-from tidemill.worker.shared.cells import RUN, create_cells_file, map_cells
+from tidemill.worker.shared.cells import EPOCH, create_cells_file, map_cells
 from tidemill.worker.shared.environment import hash_seed_of
 from tidemill.worker.supervisor.health import HealthCheck
 from tidemill.worker.supervisor.launchers import Launcher, LaunchOrder, ProcessLauncher
 from tidemill.worker.supervisor.monitor import Monitor
 from tidemill.worker.supervisor.relay import Relay
+from tidemill.worker.supervisor.stopper import Stopper
 from tidemill.worker.supervisor.stored import StoreWatch
+from tidemill.worker.supervisor.uplink import Patience, Uplink
 from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 logger = logging.getLogger("tidemill.worker")
 
-_UNREACHABLE_SECONDS = 300.0
 _FROZEN_SECONDS = 10.0
+_REVOKE_SECONDS = 0.05  # For a bar on runs to be seen in the workers.
 _HEARTBEATS_IN_TTL = 4
 _FOLDER_CHECK_SECONDS = 0.5
 _SPARE_SHARE = 0.1  # Of the workers' memory.
@@ -99,7 +104,6 @@ class Supervisor:
         ports: Sequence[int] = (),
         persistent: bool = False,
         has_own_log: bool = True,
-        job: str = "",
     ) -> None:
         self._launcher = launcher
         self._rendezvous = rendezvous
@@ -110,11 +114,16 @@ class Supervisor:
         self._ports = ports
         self._persistent = persistent
         self._has_own_log = has_own_log
-        self._job = job
         self._background = Background(logger)
         self._numbers = itertools.count()
         self._workers: dict[str, WorkerHandle] = {}
-        self._monitor = Monitor(self._workers.values(), self._on_overrun)
+        self._stopper = Stopper(
+            self._workers.values(), worker_settings.grace, self._background, self._tell
+        )
+        self._monitor = Monitor(self._workers.values(), self._stopper.look)
+        self._last_epoch = self._outages = 0
+        self._joined_at = 0.0
+        self._is_leaving = self._is_closing = False
         self._heartbeat = 1.0
         self._welcomed = asyncio.Event()
         self._cleanups: list[Callable[[], Any]] = []
@@ -122,10 +131,12 @@ class Supervisor:
         self.said_goodbye = False
 
     async def start(self) -> None:
-        self._scheduler = await self._rendezvous.connect(self._timeout)
+        self._scheduler = Uplink(self._rendezvous, self)
+        if not self._worker_settings.campaign:
+            await self._scheduler.connect(self._timeout)
+        elif not await self._scheduler.find_campaign(self._patience()):
+            raise TimeoutError(self._waited_in_vain)
         self._cleanups.append(self._hang_up)
-        self._scheduler.attach(self)
-        self._scheduler.give_up_after(_UNREACHABLE_SECONDS)
         self._relay = Relay(self._scheduler, self._worker_settings.output_rate)
         assert self._rendezvous.credentials is not None
         self._credentials = self._rendezvous.credentials
@@ -137,14 +148,17 @@ class Supervisor:
         # Peers can probably reach the interface by which we reach the scheduler.
         await listener.start_on_any(self._host or self._scheduler.local_host, self._ports)
         self.address = listener.address
-        self._scheduler.send(
-            NodeHello(self._store.source(self.address), self._persistent, self._job)
-        )
+        self._greet(None)
+        self._joined_at = time.monotonic()
+        if self._outages:  # Its scheduler has died meanwhile.
+            self._background.spawn(self._outlive_scheduler())
         await self._welcomed.wait()
         scheduler, repeat, monitor = self._scheduler, self._background.repeat, self._monitor
         repeat(lambda: monitor.look_at_slots(scheduler))
         repeat(lambda: monitor.report_usage(scheduler, self._heartbeat, self._persistent))
         repeat(self._keep_folder)
+        if self._worker_settings.campaign:
+            repeat(scheduler.look_for_successor)
         if is_in_memory(folder := self._store.folder):
             pause_at, workers = self._worker_settings.pause_at, self._workers.values()
             repeat(StoreWatch(folder, workers, pause_at, scheduler.send, self._warn).look)
@@ -159,6 +173,18 @@ class Supervisor:
         self, name: Any, shape: WorkerShape, environment: ProcessEnvironment | None = None
     ) -> WorkerHandle:
         """Start a worker, and return once it has joined the scheduler."""
+        while True:
+            await self._welcomed.wait()
+            outages = self._outages
+            try:
+                return await self._add_worker(name, shape, environment)
+            except RuntimeError:
+                if outages == self._outages or self.scheduler_gone.is_set():
+                    raise
+
+    async def _add_worker(
+        self, name: Any, shape: WorkerShape, environment: ProcessEnvironment | None
+    ) -> WorkerHandle:
         worker = await self._launch(name, shape, environment)
         joining = asyncio.ensure_future(worker.joined.wait())
         either: list[asyncio.Future[Any]] = [joining, worker.launched.ended]
@@ -183,6 +209,7 @@ class Supervisor:
 
     async def leave(self, *, finish_tasks: bool) -> None:
         """Retire all workers, so that the results stored here are handed over first."""
+        self._is_leaving = True
         if self._workers:
             self._scheduler.send(Leave(finish_tasks))
             for worker in self._workers.values():
@@ -200,6 +227,7 @@ class Supervisor:
             worker.note_strays()
 
     async def close(self) -> None:
+        self._is_closing = True
         for worker in self._workers.values():
             worker.stop()
         if self._workers:
@@ -211,10 +239,14 @@ class Supervisor:
     def received(self, messages: Sequence[object]) -> None:
         for message in map(TO_NODE.parse, messages):
             match message:
-                case NodeWelcome(heartbeat, store):
-                    self._heartbeat = heartbeat
+                case NodeWelcome(heartbeat, store, last_epoch):
+                    self._heartbeat, self._last_epoch = heartbeat, last_epoch
                     self._store.aliases[store] = self._rendezvous.address
+                    for worker in self._returning():
+                        worker.control.send(Rejoin(self._rendezvous.address))
                     self._welcomed.set()
+                case JobEnds():
+                    self._stopper.job_ends(message)
                 case Goodbye():
                     self.said_goodbye = True
                 case DeleteBlobs(names):
@@ -230,20 +262,76 @@ class Supervisor:
                     # It ended so soon that our report came before its greeting.
                     self._scheduler.send(Exited(address, Death(""), ()))
                 case _:
-                    if worker := self._workers.get(message.worker):
-                        self._instruct(worker, message)
+                    if named := self._workers.get(message.worker):
+                        self._instruct(named, message)
 
     def disconnected(self) -> None:
+        if self.said_goodbye or self._is_closing or not self._worker_settings.campaign:
+            self._give_up("" if self.said_goodbye else "lost its connection with the scheduler")
+            return
+        self._outages += 1
+        self._welcomed.clear()
+        for worker in self._workers.values():
+            for watch in worker.watches:
+                watch.recall(self._last_epoch)
+            if any(watch.cell.words[EPOCH] for watch in worker.watches):
+                worker.joined.set()
+            elif not worker.joined.is_set():
+                worker.replace()
+        if self._joined_at:
+            self._background.spawn(self._outlive_scheduler())
+
+    def _give_up(self, fault: str) -> None:
         self.scheduler_gone.set()
         self._welcomed.set()
         for worker in self._workers.values():
-            worker.stop("" if self.said_goodbye else "lost its connection with the scheduler")
+            worker.stop(fault)
+
+    def _greet(self, comeback: Comeback | None) -> None:
+        settings, source = self._worker_settings, self._store.source(self.address)
+        self._tell(NodeHello(source, self._persistent, settings.job, settings.grace, comeback))
+
+    def _tell(self, message: Sendable) -> None:
+        self._scheduler.send(message)
+
+    async def _outlive_scheduler(self) -> None:
+        logger.warning(
+            "The scheduler has gone. Running tasks are finished, and it is then awaited for %s.",
+            format_duration(self._timeout),
+        )
+        await asyncio.sleep(_REVOKE_SECONDS)
+        if not await self._scheduler.find_campaign(self._patience()):
+            self._give_up(f"lost its scheduler. {self._waited_in_vain}")
+            return
+        logger.info("The scheduler is back, at %s.", self._rendezvous.address)
+        self._restore_folder()
+        workers = [each.info.address for each in self._returning()]
+        blobs = [name for name in os.listdir(self._store.folder) if name.isalnum()]
+        self._greet(Comeback(time.monotonic() - self._joined_at, workers, blobs))
+
+    def _returning(self) -> list[WorkerHandle]:
+        return [w for w in self._workers.values() if w.joined.is_set() and w.control.is_open]
+
+    def _patience(self) -> Patience:
+        return Patience(
+            self._timeout,
+            lambda: any(worker.is_busy for worker in self._workers.values()),
+            lambda: 0.0 if self._is_leaving else self._stopper.kill_at,
+        )
+
+    @property
+    def _waited_in_vain(self) -> str:
+        return f"No scheduler came for {self._worker_settings.campaign}"
 
     def _instruct(self, worker: WorkerHandle, order: WorkerOrder) -> None:
         match order:
             case WorkerAdmitted():
                 worker.joined.set()
                 self._size_spares()
+                if self._outages:
+                    self._tell(worker.pause_report())
+                    if self._is_leaving:
+                        self._tell(Leave(True))
             case WorkerRefused(_, reason):
                 worker.stop(f"was refused: {reason}")
             case WorkerUnreachable():  # It is probably dying, and its exit status will say why.
@@ -260,8 +348,8 @@ class Supervisor:
                 worker.control.send(order)
             case RecallRuns(_, slot, epoch):
                 worker.watches[slot].recall(epoch)
-            case StopRun(_, slot, run, grace, may_kill):
-                self._stop_run(worker, slot, run, grace, may_kill)
+            case StopRun():
+                self._stopper.obey(worker, order)
             case _:
                 assert_never(order)
 
@@ -297,21 +385,6 @@ class Supervisor:
     def _on_output(self, stream: int, data: bytes) -> bool:
         # A node's own log or terminal gets everything.
         return self._relay.send(stream, data) and not self._has_own_log
-
-    def _stop_run(
-        self, worker: WorkerHandle, index: int, run: int, grace: float, may_kill: bool
-    ) -> None:
-        from tidemill.worker.supervisor.stopping import stop_run  # psutil is slow to import.
-
-        if worker.watches and worker.watches[index].cell.words[RUN] != run:
-            worker.control.send(InterruptRun(index, run))  # It may be waiting, outside its slot.
-            return
-        grace = min(grace, self._worker_settings.grace)
-        self._background.spawn(stop_run(worker, index, run, grace, may_kill, self._scheduler.send))
-
-    def _on_overrun(self, worker: WorkerHandle, index: int, run: int) -> None:
-        self._scheduler.send(Overran(worker.info.address, index, run))
-        self._stop_run(worker, index, run, self._worker_settings.grace, may_kill=True)
 
     async def _launch(
         self, name: Any, shape: WorkerShape, environment: ProcessEnvironment | None
@@ -411,5 +484,4 @@ class Supervisor:
 
     async def _hang_up(self) -> None:
         self._relay.report()
-        self._scheduler.abort()
-        await self._scheduler.ended
+        await self._scheduler.hang_up()

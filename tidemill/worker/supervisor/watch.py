@@ -2,15 +2,19 @@
 
 from time import monotonic_ns
 
+from tidemill.model.notice import notice_for
 from tidemill.protocol.connections.control import RelayedResults
 from tidemill.protocol.connections.node import Stalled
 from tidemill.worker.shared.cells import (
     DEADLINE,
     DOZING,
     EPOCH,
+    NOT_RESTARTABLE,
+    NOTICE,
     PATIENCE,
     REVOKED,
     RUN,
+    SIGNAL,
     STARTED,
     STOP,
     SlotCell,
@@ -42,6 +46,18 @@ class SlotWatch:
         run, deadline = words[RUN], words[DEADLINE]
         is_late = 0 < deadline <= monotonic_ns() and words[RUN] == run and not words[STOP]
         return run if is_late else 0
+
+    def notice(self, grace: float, life: float) -> float:
+        """The seconds that its command is to have, if it is to go on in another job."""
+        asked = self.cell.words[NOTICE] if self.cell.words[SIGNAL] else NOT_RESTARTABLE
+        return notice_for(None if asked == NOT_RESTARTABLE else asked / 1e9, grace, life)
+
+    def due_for_notice(self, seconds_left: float, grace: float, life: float) -> int:
+        """The run of a command whose job is about to end, unless that is being stopped already."""
+        words = self.cell.words
+        run = words[RUN]
+        is_due = words[SIGNAL] and seconds_left <= self.notice(grace, life)
+        return run if is_due and words[RUN] == run and not words[STOP] else 0
 
     def look(self) -> bool:
         """If the last look saw the same run, bar later ones. Then ``report`` must follow."""

@@ -20,10 +20,12 @@ class TaskThread:
         "calling",
         "child",
         "classes",
+        "exit_status",
         "grant",
         "ident",
         "is_shielded",
         "leave_seat",
+        "logs",
         "outside",
         "slot",
         "waits",
@@ -38,6 +40,8 @@ class TaskThread:
         self.is_shielded = False  # It must not be interrupted just now.
         self.outside = 0  # Its run, once that has given up the slot.
         self.child = 0  # The process that runs the task's code instead, if there is one.
+        self.exit_status: int | None = None  # Of the last such process.
+        self.logs: list[str | None] = [None, None]  # Where its stdout and stderr went.
         self.leave_seat: Callable[[], None] | None = None  # If it has rejoined since it left.
         self.waits = (0, 0.0, 0.0)  # A run, since when it has mostly waited, and for how long.
 
@@ -47,6 +51,7 @@ class RunningSlot(Protocol):
 
     words: memoryview
     marker: dict[str, str]
+    labels: dict[int, tuple[int, int]]  # By run: its task's number in the journal, and its attempt.
     owner: TaskThread | None  # The thread that serves it now.
 
     @property
@@ -96,7 +101,7 @@ class WorkerContext:
         is_a_process: bool,
         tell_supervisor: Callable[[FromWorker], None],
     ) -> None:
-        info, scheduler, credentials, folder, _, worker_settings = assignment
+        info, scheduler, credentials, folder, timeout, worker_settings = assignment
         self.name = self.id = info.name
         self.address = info.address
         self.nthreads = info.nthreads
@@ -109,12 +114,15 @@ class WorkerContext:
         self._is_a_process = is_a_process
         self._is_at_home = worker_settings.is_at_home
         self._job_folder = worker_settings.job_folder
+        self._campaign = worker_settings.campaign
+        self._scheduler_wait = timeout if worker_settings.campaign else 0.0
         self._mpi_launcher = worker_settings.mpi_launcher
         self._shared_folders: dict[str, bool] = {}  # Whether the scheduler has the same ones.
         self._classes = ClassCache()
         self._values = KeptValues(info.memory_limit)
         self._shares_inputs = info.shares_inputs
         self._client: Any = None  # Shared by the tasks that call ``get_client``.
+        self._client_uses = 0
         self._client_lock = threading.Lock()
         self._slot: RunningSlot | None = None  # Given up for threads that no task started.
         self._loop: Any = None  # Runs every coroutine, once there has been one.
@@ -241,6 +249,11 @@ class _Current(threading.local):
     def grant(self) -> Grant | None:
         thread = self.place.thread
         return None if thread is None else thread.grant
+
+    @property
+    def label(self) -> tuple[int, int]:
+        """The task's number in the journal, or zero, and which of its attempts this is."""
+        return self.slot.labels.get(self.thread.calling, (0, 1))
 
     @property
     def secede(self) -> Callable[[bool], None] | None:

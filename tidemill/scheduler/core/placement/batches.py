@@ -6,11 +6,13 @@ from typing import TypeAlias
 from tidemill.protocol.connections.slot import (
     RUN_TASKS,
     ForgetFunction,
+    LabelRuns,
     LearnFunction,
     Leeway,
     RunSpec,
 )
 from tidemill.protocol.messages import INLINE_LIMIT
+from tidemill.scheduler.core.attempts import Attempts
 from tidemill.scheduler.core.durations import STORED_BYTES_PER_SECOND
 from tidemill.scheduler.core.entities import (
     PROCESSING,
@@ -59,6 +61,7 @@ class Batcher:
         self.usual_seconds = 0.0
         self.inline_limit = INLINE_LIMIT
         self.last_run = 0
+        self.attempts = Attempts()
 
     def set_saturation(self, saturation: float) -> None:
         ahead = max(0.0, saturation - 1) * _SECONDS_PER_SATURATION
@@ -130,6 +133,8 @@ class Batcher:
         )
         worker.live_runs += len(batch)
         worker.runs_started += len(batch)
+        if self.attempts.are_counted and (labels := self.attempts.labels(slot, batch)):
+            self._outbox.append((slot, LabelRuns(labels)))
         self._outbox.append((slot, (RUN_TASKS, slot.epoch, self.inline_limit, batch, leeway)))
         while len(slot.functions) > _FUNCTIONS_PER_SLOT:
             self._outbox.append((slot, ForgetFunction(slot.functions.popitem(last=False)[0])))

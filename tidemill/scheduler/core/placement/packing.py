@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tidemill.model.resources import (
     ALONE,
     ALONE_ON_NODE,
-    MARKS,
+    NOT_USED_UP,
     PER_RANK,
     SLACK,
     Needs,
@@ -88,6 +88,23 @@ class Packing:
                 self._borrow(holding, worker)
         return holding
 
+    def take_again(self, run: int, needs: Needs, lead: Slot, grant: Grant) -> None:
+        """For a run that an earlier scheduler granted these very cores and devices."""
+        home, each = lead.worker.node, per_rank(needs)
+        holding = self.holdings[run] = Holding(needs, lead)
+        self._claim(holding, +1)
+        nodes = {node.source.host: node for node in (*self._roster.companions(home), home)}
+        for share in (share for share in grant.shares if share.host in nodes):
+            holding.shares[node := nodes[share.host]] = share
+            for _ in range(min(node.idle_slots, len(share.cores) - (node is home))):
+                nearby = node is home and lead.worker.idle
+                self._borrow(holding, lead.worker if nearby else _most_used(node.available))
+            node.cores.update(share.cores)
+            for device in itertools.chain.from_iterable(share.devices):
+                node.device_load[device] = node.device_load.get(device, 0) + min(1.0, each["gpus"])
+            for name, amount in each.items():
+                node.used[name] = node.used.get(name, 0) + share.ranks * amount
+
     def _borrow(self, holding: Holding, worker: WorkerState) -> None:
         slot = self._roster.take_slot(worker)
         slot.is_lent = True
@@ -164,7 +181,7 @@ class Packing:
     def _claim(self, holding: Holding, sign: int) -> None:
         worker = holding.lead.worker
         for name, amount in holding.needs:
-            if name not in ("walltime", "cores", "ranks", *MARKS):
+            if name not in NOT_USED_UP:
                 worker.unclaimed[name] -= sign * amount
         self._roster.freed[worker] = None
 

@@ -1,6 +1,7 @@
 """Which ready task goes to which slot, and how many at a time. No I/O."""
 
 import itertools
+import math
 from collections import OrderedDict
 
 from tidemill.model.resources import ALONE, fits, ranks_of
@@ -9,6 +10,7 @@ from tidemill.protocol.connections.slot import GrantRun
 from tidemill.scheduler.core.deadlines import Deadlines
 from tidemill.scheduler.core.entities import (
     ANYWHERE,
+    PROCESSING,
     QUEUED,
     WAITING,
     Constraint,
@@ -126,6 +128,17 @@ class Placement:
                 self.retiring_changed[worker] = None
         if self._pinned and (own := self._pinned.pop(task, None)):
             _restrict(task, own.workers, loose=own.loose)
+
+    def seat(self, slot: Slot, run: int, task: Task) -> None:
+        """Put a run in the slot that is at it already, and that does not accept tasks yet."""
+        if task.state is QUEUED:
+            self.withdraw(task)
+        if task.state is WAITING:
+            task.state, task.run, task.slot = PROCESSING, run, slot
+            slot.worker.live_runs += 1
+            if not task.missing:
+                self._stages.count(task.stage, +1)
+        slot.runs[run], slot.counted, slot.stalled, slot.pace = task, run, True, math.inf
 
     def avoid(self, task: Task, worker: WorkerState) -> None:
         """Have a waiting task's next run be elsewhere, if another worker could take it."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from tidemill.protocol.storage.filesystem import (
     FileSystem,
     LocalFiles,
     RemoteFiles,
+    SchedulerGone,
     copy_tree,
     remove,
 )
@@ -22,9 +24,11 @@ from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.worker.programs.staging import urls
 from tidemill.worker.programs.staging.cache import cached
 from tidemill.worker.programs.workspace import writing_in
-from tidemill.worker.task.context import WorkerContext
+from tidemill.worker.task.context import WorkerContext, get_worker
+from tidemill.worker.task.execution import Evicted
 
 _CONNECT_SECONDS = 60.0
+_RETRY_SECONDS = 0.5
 
 
 class Stager:
@@ -35,9 +39,11 @@ class Stager:
         self._cache = os.path.join(worker.local_directory, "_inputs")
 
     def close(self) -> None:
+        """It can be used again."""
         self._here.close()
         if self._remote is not None:
             self._remote.close()
+            self._remote = None
 
     def fetch(self, name: str, source: Any, path: str) -> None:
         """Put a copy of its own at ``path``, so that the task may change it."""
@@ -58,6 +64,40 @@ class Stager:
             else:
                 self._fetch_from_home(location, path)
 
+    def check(self, outputs: Mapping[str, tuple[str, str]]) -> None:
+        """Find out now what would keep ``publish`` from working, and not after hours of work."""
+        for name, (path, destination) in outputs.items():
+            with _explained(_publishing(name, destination)):
+                if is_url(destination):
+                    urls.check(destination)
+                    continue
+                system = self._here if self.shares(destination) else self._home()
+                if system is self._here and os.path.realpath(path) == os.path.realpath(destination):
+                    continue
+                draft = system.draft_for(destination, None)
+                if os.path.basename(draft).startswith(".tidemill-"):  # Else it is a device.
+                    system.write(draft, [], 0o600)
+        self.close()
+
+    def move_aside(self, log: str, to: str) -> None:
+        """If it is there."""
+        if self.shares(log):
+            if os.path.isfile(log):
+                with _explained(f"keep the earlier log as {to}"):
+                    os.replace(log, to)
+            return
+        copy = os.path.join(self._worker.local_directory, f"log-{os.urandom(8).hex()}")
+        try:
+            if is_url(log):
+                urls.download(log, copy)
+            else:
+                copy_tree(self._home(), log, self._home().listing(log), self._here, copy)
+            self.publish({"log": (copy, to)})
+        except Exception:  # It was never sent, or this place cannot be read.
+            self.close()
+        finally:
+            remove(copy)
+
     def publish(self, outputs: Mapping[str, tuple[str, str]]) -> None:
         """Each has its path here and its destination. No path appears until all are copied."""
         if missing := [name for name, (path, _) in outputs.items() if not os.path.exists(path)]:
@@ -65,9 +105,7 @@ class Stager:
             raise StagingError(f"The task did not write its output {names}.")
         drafts = []
         for name, (path, destination) in outputs.items():
-            # A function's output is named by its place.
-            what, where = urls.without_secrets(name), urls.without_secrets(destination)
-            doing = f"publish the output {what!r} to {where}"
+            doing = _publishing(name, destination)
             with _explained(doing):
                 if is_url(destination):
                     urls.upload(path, destination)
@@ -151,11 +189,28 @@ class Stager:
 
     def _home(self) -> FileSystem:
         if self._remote is None:
-            address, credentials = self._worker._scheduler_address, self._worker._credentials
-            self._remote = RemoteFiles(
-                BlockingChannel.connect(address, credentials, _CONNECT_SECONDS)
-            )
+            self._remote = RemoteFiles(self._connect())
         return self._remote
+
+    def _connect(self) -> BlockingChannel:
+        """A campaign's scheduler may come back."""
+        worker = self._worker
+        deadline = time.monotonic() + worker._scheduler_wait
+        while True:
+            try:
+                return BlockingChannel.connect(
+                    worker._scheduler_address, worker._credentials, _CONNECT_SECONDS
+                )
+            except OSError as error:
+                if time.monotonic() > deadline:
+                    raise SchedulerGone(f"The scheduler cannot be reached: {error}") from None
+            time.sleep(_RETRY_SECONDS)
+
+
+def _publishing(name: str, destination: str) -> str:
+    """A function's output is named by its place."""
+    what, where = urls.without_secrets(name), urls.without_secrets(destination)
+    return f"publish the output {what!r} to {where}"
 
 
 def _locate(name: str, source: Any) -> str:
@@ -194,6 +249,8 @@ def _explained(doing: str) -> Iterator[None]:
     except StagingError:
         raise
     except Exception as error:
+        if isinstance(error, SchedulerGone) and get_worker()._campaign:
+            raise Evicted from None  # That is no fault of the task's, so it runs again.
         if callable(close := getattr(error, "close", None)):  # An HTTP error is also a response.
             close()
         cause = " ".join(map(without_credentials, summarize(error).split(" ")))

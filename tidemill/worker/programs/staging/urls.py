@@ -43,6 +43,12 @@ def upload(path: str, url: str) -> None:
         web.ask("PUT", url, file, headers).close()
 
 
+def check(url: str) -> None:
+    """Raises if nothing here can write to such a URL."""
+    if not _is_http(url):
+        _fsspec(url)
+
+
 def without_secrets(location: str) -> str:
     return without_credentials(location).partition("?")[0] if "://" in location else location
 

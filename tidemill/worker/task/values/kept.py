@@ -48,6 +48,11 @@ class KeptValues:
             gone = [(self._entries.pop(n, None), self.held.pop(n, None)) for n in names]
         del gone  # Only now, since their finalisers are the user's code.
 
+    def forget_all(self) -> None:
+        with self._lock:
+            names = [*self._entries, *self.held]
+        self.forget(names)
+
     def _entry(self, name: Hashable, nbytes: int) -> _Entry:
         entries, gone = self._entries, []
         with self._lock:

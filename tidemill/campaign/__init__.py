@@ -1,0 +1,1 @@
+"""Clusters that run detached, with their state in one folder."""
