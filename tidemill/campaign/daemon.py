@@ -124,16 +124,15 @@ async def _serve(operator: Operator) -> None:
 @contextlib.contextmanager
 def _collecting_warnings() -> Iterator[list[str]]:
     remarks = list[str]()
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: remarks.append(str(message))
+    with warnings.catch_warnings(record=True) as caught:
         yield remarks
+    remarks[:0] = [str(each.message) for each in caught]
 
 
 def _log_to(path: Path) -> None:
     with open(path, "ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    logging.raiseExceptions = False  # The disk may be full.
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
 

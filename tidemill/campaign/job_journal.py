@@ -45,7 +45,7 @@ class JobJournal:
                 self._written[token] = (job, facts, details)
                 self._put(job, False, now, unix_time)
         if self._is_behind:
-            self._journal.commit(sync=True)
+            self._journal.commit_jobs()
             self._is_behind = False
 
     def _put(self, job: Job, has_ended: bool, now: float, unix_time: float) -> None:

@@ -321,7 +321,7 @@ class SpecCluster(Cluster):
         names = (f"{name}-{number}" for number in itertools.count())
 
         def new_job() -> dict[Hashable, Spec]:
-            return {next(each for each in names if each not in self.worker_spec): template}
+            return {next(filter(self._provisioner.plan.is_free, names)): template}
 
         return self._request(AddPool(view, template, new_job, PoolScaler(planner, view, settings)))
 

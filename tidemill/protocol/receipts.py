@@ -60,6 +60,12 @@ class ReceiptWriter:
                 if self._file is not None:
                     os.fsync(self._file)
 
+    def close(self) -> None:
+        with self._lock:
+            if self._file is not None:
+                os.close(self._file)
+                self._file, self._part = None, self._part + 1
+
     def _write(self, may_begin_part: bool) -> None:
         with contextlib.suppress(OSError):
             while self._unwritten:
@@ -109,6 +115,10 @@ class ReceiptSweeper:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._complete: set[str] = set()
+
+    def clear(self) -> None:
+        for _ in range(2):
+            self.sweep(set())
 
     def sweep(self, in_use: set[str]) -> None:
         """``in_use`` has the stems of the workers that are there."""

@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
 from tidemill.model.keys import Key
 from tidemill.model.resources import Offer
@@ -27,7 +28,7 @@ from tidemill.scheduler.core.invariants import validate
 from tidemill.scheduler.core.state import Rules, SchedulerState
 from tidemill.scheduler.port import DemandChanged, NodeJoined, NodeLeft, SchedulerEvent
 from tidemill.simulation.clock import Clock, Link
-from tidemill.simulation.workers import Result, SimulatedSlot
+from tidemill.simulation.workers import Report, Result, SimulatedSlot
 
 _PLAIN = Options()
 
@@ -65,6 +66,7 @@ class SimulatedCluster:
         self._numbers = itertools.count()
         self._infos: dict[WorkerState, WorkerInfo] = {}
         self._slots: dict[Slot, SimulatedSlot] = {}
+        self._played: dict[SimulatedSlot, Slot] = {}
         self._links = {spill.address: (self.new_link(), self.new_link())}
 
     def submit(self, calls: Sequence[Call], kind: str = "task", options: Options = _PLAIN) -> None:
@@ -207,6 +209,17 @@ class SimulatedCluster:
 
         link.send(arrive)
 
+    def report(
+        self, simulated: SimulatedSlot, link: Link, report: Report, details: Sequence[Any]
+    ) -> None:
+        slot = self._played[simulated]
+
+        def arrive() -> None:
+            if slot.worker.address in self.state.roster.workers:
+                getattr(self.state.runs, report)(slot, *details)
+
+        self.tell_scheduler(link, arrive)
+
     def pull(self, address: str, name: str, sources: Sequence[Source], told: bool = False) -> bool:
         """Get a blob into a node's store. The scheduler hears of a new or an ordered copy."""
         store, spill = self.stores[address], self.state.replicas.spill
@@ -227,7 +240,8 @@ class SimulatedCluster:
         self._infos[worker] = info
         held: dict[str, bytes] = {}
         for slot in worker.slots:
-            self._slots[slot] = SimulatedSlot(self, slot, self._links[info.node][0], held)
+            self._slots[slot] = SimulatedSlot(self, info.node, self._links[info.node][0], held)
+            self._played[self._slots[slot]] = slot
         return worker
 
     def _obey(self, node: Node, order: ToNode) -> None:

@@ -12,7 +12,7 @@ from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.cluster.core import events
 from tidemill.cluster.core.job_table import UNLIMITED, Cancel, JobTable, Poll, Submit, Traits
-from tidemill.cluster.core.plan import JobShape, Spec
+from tidemill.cluster.core.plan import JobShape, Plan, Spec
 from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.scheduler import port
 from tidemill.scheduler.core.expiry import expire_nodes
@@ -47,7 +47,13 @@ class Site:
         for name, partition in partitions.items():
             self._add_pool(name, partition)
         cluster.on_event, cluster.on_settled = self._on_scheduler_event, self._on_settled
+        self.begin()
+
+    def begin(self) -> None:
         self.handle(events.Started(self._clock.now))
+
+    def decide(self, event: events.Event) -> list[events.Instruction]:
+        return self.provisioner.handle(event, self._clock.now)
 
     def handle(self, event: events.Event) -> None:
         self._events.append(event)
@@ -58,7 +64,7 @@ class Site:
             event = self._events.popleft()
             if not isinstance(event, (events.Tick, events.Polled)):
                 self._stir()
-            if instructions := self.provisioner.handle(event, self._clock.now):
+            if instructions := self.decide(event):
                 for instruction in instructions:
                     self._carry_out(instruction)
                 self.cluster.settle()
@@ -84,7 +90,7 @@ class Site:
         pool.arrivals.usual_wait = 0.0 if partition.is_local else _TRAITS.least_wait
         group = [f"-{number}" for number in range(partition.cores)]
         template = {"pool": name, "partition": partition, "group": group}
-        new_job = functools.partial(next, _jobs_like(template))
+        new_job = functools.partial(next, _jobs_like(template, self.provisioner.plan))
         self.scalers[name] = self.rule.scaler(
             self.planner, pool, partition.cores * partition.most_jobs
         )
@@ -189,5 +195,6 @@ def _describe(spec: Spec) -> JobShape:
     return JobShape(shape, partition.cores, partition.walltime)
 
 
-def _jobs_like(template: Spec) -> Iterator[dict[Hashable, Spec]]:
-    return ({f"{template['pool']}-{number}": template} for number in itertools.count())
+def _jobs_like(template: Spec, plan: Plan) -> Iterator[dict[Hashable, Spec]]:
+    names = (f"{template['pool']}-{number}" for number in itertools.count())
+    return ({name: template} for name in names if plan.is_free(name))

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from tidemill.protocol.connections import slot as slot_messages
 from tidemill.protocol.connections.slot import Leeway, RunRecord, RunSpec
@@ -17,12 +17,12 @@ from tidemill.protocol.messages import (
     Failure,
     Outcome,
 )
-from tidemill.scheduler.core.entities import Slot
-from tidemill.scheduler.core.state import SchedulerState
 from tidemill.simulation.clock import Clock, Link
 
 _OVERDUE_SECONDS = 0.03
 _BATCH_SECONDS = 0.025
+
+Report: TypeAlias = Literal["results", "skipped", "stalled"]  # Each is a method of ``Runs``.
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,23 @@ class Result:
 
 class World(Protocol):
     clock: Clock
-    state: SchedulerState
     stores: dict[str, dict[str, bytes]]  # The files of each live node, by its address.
     compute: Callable[[bytes, list[bytes]], Result]
 
     def new_link(self) -> Link: ...
 
-    def tell_scheduler(self, link: Link, event: Callable[[], object]) -> None: ...
+    def report(
+        self, slot: "SimulatedSlot", link: Link, report: Report, details: Sequence[Any]
+    ) -> None: ...
 
     def pull(self, address: str, name: str, sources: Sequence[Any]) -> bool: ...
 
 
 class SimulatedSlot:
-    def __init__(self, world: World, slot: Slot, supervisor: Link, held: dict[str, bytes]) -> None:
+    def __init__(self, world: World, node: str, supervisor: Link, held: dict[str, bytes]) -> None:
         self.held = held  # Its worker's results that cannot be pickled.
         self._world = world
-        self._slot = slot
-        self._address = slot.worker.node.source.address
+        self._address = node
         self._supervisor = supervisor
         self.up, self.down = world.new_link(), world.new_link()
         self.alive = True
@@ -95,7 +95,7 @@ class SimulatedSlot:
             self.unsent = []
             if batch:
                 self._void = epoch
-                self._tell(self.up, world.state.runs.skipped, epoch, batch[0][0])
+                self._tell(self.up, "skipped", epoch, batch[0][0])
             self._next_batch()
             return
         run, _, payload, references, may_pass = batch.popleft()
@@ -108,7 +108,7 @@ class SimulatedSlot:
                 outcome = NOT_READY if is_interrupted else conclude(may_pass and goes_on)
                 if is_interrupted:
                     self._previous = None
-                self.unsent.append((run, seconds, outcome))
+                self._record(run, seconds, outcome)
                 self._next_task(epoch, limit, batch, deadline)
 
         self._finish = finish
@@ -152,19 +152,18 @@ class SimulatedSlot:
 
         return result.seconds, conclude
 
+    def _record(self, run: int, seconds: float, outcome: Outcome) -> None:
+        self.unsent.append((run, seconds, outcome))
+
     def _report_stall(self, epoch: int, run: int, started: float) -> None:
         if self.alive:
             self.recall(epoch)
             self._send_unsent(self._supervisor)
-            self._tell(self._supervisor, self._world.state.runs.stalled, epoch, run, started)
+            self._tell(self._supervisor, "stalled", epoch, run, started)
 
     def _send_unsent(self, link: Link) -> None:
         if self.unsent:
-            self._tell(link, self._world.state.runs.results, list(self.unsent))
+            self._tell(link, "results", list(self.unsent))
 
-    def _tell(self, link: Link, event: Callable[..., None], *details: Any) -> None:
-        def arrive() -> None:
-            if self._slot.worker.address in self._world.state.roster.workers:
-                event(self._slot, *details)
-
-        self._world.tell_scheduler(link, arrive)
+    def _tell(self, link: Link, report: Report, *details: Any) -> None:
+        self._world.report(self, link, report, details)

@@ -164,8 +164,8 @@ def test_a_directory_that_cannot_be_trusted_or_is_taken_is_refused(tmp_path):
         LocalCluster(**options)
     folder.chmod(0o700)
     with contextlib.closing(sqlite3.connect(folder / "results.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(RuntimeError, match=r"has format 2.*Upgrade"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(RuntimeError, match=r"has format 3.*Upgrade"):
         LocalCluster(**options)
 
 

@@ -90,10 +90,14 @@ def test_a_failed_copy_fails_the_task_after_its_retries_and_publishes_nothing(
     (home / "old").write_text("old")
     log = tmp_path / "log"
     outputs = {"a": home / "old", "b": home / "blocked" / "b"}
-    failing = client.shell(f"echo ran >> {log}; echo new | tee a > b", outputs=outputs, retries=1)
-    with pytest.raises(StagingError, match=r"publish the output 'b'|make the folder"):
+    with pytest.raises(StagingError, match="blocked"):
+        client.shell(f"echo early >> {log}", outputs=outputs).result()
+    late, outputs["b"] = home / "late", home / "late" / "b"
+    block = f"echo ran >> {log}; echo new | tee a > b; rm -rf {late}; touch {late}"
+    failing = client.shell(block, outputs=outputs, retries=1)
+    with pytest.raises(StagingError, match="late"):
         client.shell(f"echo dependant >> {log}", after=[failing]).result()
-    assert (notes(log), (home / "old").read_text()) == (["ran", "ran"], "old")
+    assert (notes(log), (home / "old").read_text()) == (["ran"], "old")
     for options, message in [
         ({"outputs": {"a": home / "a"}}, "did not write its output 'a'"),
         ({"inputs": {"a": home / "absent"}}, "input 'a'.*No such file"),

@@ -111,7 +111,10 @@ class Outbox:
             if header is not open_header and header != open_header:
                 self._define(header, messages)
                 open_header, open_calls = header, []
-                messages.append(Submit(*header[:3], *header[4:], open_calls))
+                digest, kind, options, _, lineage, carried, parts, is_kept = header
+                messages.append(
+                    Submit(digest, kind, options, lineage, carried, parts, is_kept, open_calls)
+                )
             open_calls += content
             room -= len(content)
         return messages, None

@@ -396,7 +396,7 @@ class BatchCluster(SpecCluster):
         """Return ``{name: specification}`` for one more job of the main pool."""
         assert self.new_spec is not None
         names = (f"default-{number}" for number in self._job_numbers)
-        return {next(name for name in names if name not in self.worker_spec): self.new_spec}
+        return {next(filter(self._provisioner.plan.is_free, names)): self.new_spec}
 
     def __repr__(self) -> str:
         seats = self.workers.values() if self._backend_calls else ()

@@ -85,6 +85,7 @@ def adopt(
         elif job.spent:
             job.cancel_at = now
         table.jobs[job.token] = job
+        plan.adopted.add(each.seat)
         table.pools[pool].has_been_accepted |= each.id is not None
         if not job.spent and each.seat not in plan.seats:
             plan.add(each.seat, spec)

@@ -47,6 +47,7 @@ class Plan:
         self.seats: dict[Hashable, Seat] = {}
         self.workers = {MAIN: set[Hashable]()}  # Of each pool.
         self.seat_of: dict[Hashable, Seat] = {}  # Each worker's.
+        self.adopted: set[Hashable] = set()  # The names of an earlier scheduler's jobs.
         self.version = 0
         self._describe = describe
         self._indexed: dict[Hashable, Spec] = {}
@@ -60,6 +61,9 @@ class Plan:
         specs, indexed = specs.copy(), self._indexed.copy()  # Any thread may ask.
         is_same = map(operator.is_, specs.values(), map(indexed.get, specs))
         return len(specs) == len(indexed) and all(is_same)
+
+    def is_free(self, name: Hashable) -> bool:
+        return name not in self.specs and name not in self.adopted
 
     def shape_of(self, spec: Spec) -> JobShape:
         if id(spec) not in self._shapes:

@@ -29,6 +29,7 @@ class Supply:
     def __init__(self) -> None:
         # What a worker of each pool offers, or None where workers are started by hand.
         self.offers: Sequence[Offer] | None = None
+        self.has_provider = False  # If that is None, it is yet to be set.
         # What batch pools' options promised. Their jobs may have turned out to have less.
         self.hoped_for: Sequence[Offer] = ()
         # Why the cluster has given up starting workers, if it has.
@@ -59,6 +60,8 @@ class Supply:
     def notice(self, task: Task, roster: Roster) -> str:
         """Why a queued task waits for a worker that nobody will start, unless that was said."""
         constraint = task.options.constraint
+        if self.offers is None and self.has_provider:
+            return ""
         if self.offers is not None and not constraint.workers and not self.refusal(task, roster):
             return ""
         reason = reason_to_wait(constraint, roster)

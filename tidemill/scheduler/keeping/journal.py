@@ -76,24 +76,12 @@ class Journal:
 
         ``more`` is committed too, or else forgotten.
         """
-        sync = sync and (bool(more) or not self._is_durable or any(self._changes.values()))
-        if not (sync or more or any(self._changes.values())):
-            return
-        connection = self._connection
-        with self._explaining():
-            connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            with connection:
-                connection.execute("BEGIN")
-                for change, rows in self._changes.items():
-                    if rows:
-                        connection.executemany(change, rows)
-                for change in schema.CHANGES if more else ():
-                    connection.executemany(change, (more or {}).get(change, ()))
-                if sync:  # A transaction that changes nothing syncs nothing.
-                    connection.execute(schema.PUT_NOTE, ("synced", schema.pack(os.urandom(4))))
-        self._is_durable = sync
-        for rows in self._changes.values():
-            rows.clear()
+        if more or any(self._changes.values()) or (sync and not self._is_durable):
+            self._write(self._changes, more, sync)
+
+    def commit_jobs(self) -> None:
+        """Durably, and without what waits to be said of tasks, which may be only half of it."""
+        self._write({schema.PUT_JOB: self._changes[schema.PUT_JOB]}, None, True)
 
     def checkpoint(self) -> None:
         """Move the log's entries into the database itself."""
@@ -133,6 +121,25 @@ class Journal:
         if forget:
             self.put_note(_REMARKS, ())
         return list(self.note(_REMARKS, ()))
+
+    def _write(
+        self, changes: dict[str, list[Row]], more: Mapping[str, Iterable[Row]] | None, sync: bool
+    ) -> None:
+        connection = self._connection
+        with self._explaining():
+            connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            with connection:
+                connection.execute("BEGIN")
+                for change, rows in changes.items():
+                    if rows:
+                        connection.executemany(change, rows)
+                for change in schema.CHANGES if more else ():
+                    connection.executemany(change, (more or {}).get(change, ()))
+                if sync:  # A transaction that changes nothing syncs nothing.
+                    connection.execute(schema.PUT_NOTE, ("synced", schema.pack(os.urandom(4))))
+        self._is_durable = sync
+        for rows in changes.values():
+            rows.clear()
 
     def _open(self, wait: float) -> None:
         entries = _entries_in(_log_of(self.path))

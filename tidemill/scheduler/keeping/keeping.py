@@ -36,6 +36,7 @@ class Keeping:
         receipts = os.path.join(journal.path.parent, campaigns.RECEIPTS)
         os.makedirs(receipts, exist_ok=True)
         state.begin_generation(generation)
+        state.supply.has_provider = True
         self.attempts = AttemptLog(journal, unix_time)
         state.runs.attempts.watch(self.attempts)
         self.kept = KeptTasks(state, journal, self.attempts)
@@ -57,3 +58,6 @@ class Keeping:
         self.attempts.paused.clear()
         self.kept.commit()
         self.kept.mark_all_waiting()
+        self.kept.commit(sync=True)
+        if self.recovery.is_over:
+            self._sweeper.clear()

@@ -127,6 +127,7 @@ class KeptTasks:
     ) -> None:
         """See ``Journal.commit``. Settle afterwards."""
         attempts = self._attempts
+        self.hear(self._graph.news.pop(self.holder, ()))  # An attempt is saved with what it led to.
         for task in attempts.paused:
             if task in self.numbers and task not in self.large:
                 is_running = task.state is PROCESSING and task.run in task.kind.started

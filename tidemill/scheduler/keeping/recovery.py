@@ -193,14 +193,19 @@ class Recovery:
             if is_back or run > first_run or (outcome is not None and run in (claimed or ())):
                 continue
             is_open = attempt[:2] in attempts.open.get(author.address, ())
-            if not is_open and (attempt.task not in self._tasks or self._has_ended(attempt)):
+            is_stored = isinstance(outcome, tuple) and outcome[0] == STORED
+            # The journal has an attempt's end before it has a large value.
+            if not is_open and (
+                attempt.task not in self._tasks or (not is_stored and self._has_ended(attempt))
+            ):
                 continue
             absent = self._absent.setdefault(author.address, _Absent(author))
             if task := self._idle_task(attempt.task):
                 task.attempts = max(task.attempts, attempt.number)
             if outcome is None:
                 attempts.put(author, attempt, campaigns.RUNNING)
-            elif not isinstance(outcome, bytes) and outcome[0] == STORED:
+            elif is_stored:
+                attempts.conclude(author, attempt, outcome)
                 absent.stored.append(receipt)
             else:
                 self._conclude(absent, receipt, None)
@@ -292,7 +297,8 @@ class Recovery:
 
     def _reserve(self, absent: _Absent) -> None:
         """Keep the tasks that it was at from any other worker."""
-        for number, _ in sorted(self._attempts.open.get(absent.author.address, ())):
+        begun = [number for number, _ in self._attempts.open.get(absent.author.address, ())]
+        for number in sorted({*begun, *(each.attempt.task for each in absent.stored)}):
             task = self._idle_task(number)
             if task and not any(task in each.reserved for each in self._absent.values()):
                 absent.reserved[task] = task.options.constraint

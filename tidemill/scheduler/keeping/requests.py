@@ -101,7 +101,6 @@ class Requests:
         state, kept = self._state, self._kept
         before = self._listing.counts(Selection())[campaigns.CANCELLED]
         state.cancel(kept.holder, keys, True, _BY_REQUEST)
-        kept.hear(state.graph.news.pop(kept.holder, ()))
         kept.commit(sync=True)
         return self._listing.counts(Selection())[campaigns.CANCELLED] - before
 
@@ -186,11 +185,12 @@ class Requests:
     ) -> list[TaskRow]:
         rows: list[TaskRow] = []
 
-        def add(key: str | None, batch: int, inputs: list[int], *call: Any) -> int:
-            number, packed = self._kept.last_number + len(rows) + 1, inputs and schema.pack(inputs)
-            title = (schema.to_cell(key), name if key else campaigns.BARRIER)
+        def add(key: str | None, batch: int, inputs: list[int], text: Any, payload: bytes) -> int:
+            number = self._kept.last_number + len(rows) + 1
+            title = (number, schema.to_cell(key), name if key else campaigns.BARRIER)
             standing = (campaigns.WAITING, bool(key), 0, 0)
-            rows.append(TaskRow(number, *title, *standing, batch, b"", packed or None, None, *call))
+            packed = schema.pack(inputs) if inputs else None
+            rows.append(TaskRow(*title, *standing, batch, b"", packed, None, text, payload))
             return number
 
         shared = self._unfinished(after)

@@ -45,6 +45,7 @@ class Reunion:
         self._latest = None
         for _, channel in self._slots:
             channel.close()
+        self._receipts.close()
 
     def _join(self, address: str, token: object) -> None:
         while self._latest is token:
