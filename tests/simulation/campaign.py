@@ -108,7 +108,8 @@ class Machine:
         now, self.scheduler = self.world.clock.now, scheduler
         comeback = None
         if self.workers:
-            comeback = Comeback(now - self.joined_at, list(self.workers), list(self.store))
+            runs = [each.running for each in self.workers.values()]
+            comeback = Comeback(now - self.joined_at, list(self.workers), runs, list(self.store))
         scheduler.machines.append(self)
         scheduler.hear(self.up, lambda: scheduler.welcome(self, comeback))
 

@@ -13,6 +13,7 @@ class Comeback(NamedTuple):
 
     age: float  # Seconds since it first joined.
     workers: Sequence[str]
+    runs: Sequence[int]  # Those that may yet add to its blobs.
     blobs: Sequence[str]
 
 

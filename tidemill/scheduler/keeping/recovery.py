@@ -38,6 +38,7 @@ _GATHER_SECONDS = 10.0
 _RUNNING = "SELECT job, address, worker, host, task, number FROM attempts WHERE state = 'running'"
 _ENDED = "SELECT 1 FROM attempts WHERE task = ? AND number = ? AND state != 'running'"
 _JOB_ENDED = "Its job ended while the scheduler was away."
+_NOTHING = Comeback(0.0, (), (), ())
 
 
 class Arrival(NamedTuple):
@@ -89,7 +90,7 @@ class Recovery:
         self._absent: dict[str, _Absent] = {}
         self._gatherings: dict[str, _Gathering] = {}
         self._stragglers: dict[str, Node] = {}  # Workers that are late, though their node is back.
-        self._blobs: dict[Node, set[str]] = {}  # Those on such nodes that no task has claimed.
+        self._brought: dict[Node, Comeback] = {}  # Until all its workers are back.
         self._hold_ends = math.inf
 
     @property
@@ -129,10 +130,10 @@ class Recovery:
     def node_joined(self, node: Node, comeback: Comeback | None, now: float) -> None:
         if comeback is not None:
             node.joined = now - comeback.age
-            self._blobs[node] = set(comeback.blobs)
+            self._brought[node] = comeback
         if comeback is not None or node.job in self.awaited:
             gathering = self._gatherings.setdefault(node.job, _Gathering(now))
-            gathering.nodes[node] = comeback or Comeback(0.0, (), ())
+            gathering.nodes[node] = comeback or _NOTHING
             if gathering.is_complete:
                 self._admit(node.job, now)
 
@@ -167,10 +168,10 @@ class Recovery:
             self._tidy(node)
 
     def node_left(self, node: Node) -> None:
-        self._blobs.pop(node, None)
+        self._brought.pop(node, None)
         self._stragglers = {k: home for k, home in self._stragglers.items() if home is not node}
         if gathering := self._gatherings.get(node.job):
-            for address in gathering.nodes.pop(node, Comeback(0.0, (), ())).workers:
+            for address in gathering.nodes.pop(node, _NOTHING).workers:
                 gathering.arrivals.pop(address, None)
             if not gathering.nodes:
                 del self._gatherings[node.job]
@@ -279,7 +280,8 @@ class Recovery:
             elif address.startswith(f"{node.source.address}/"):
                 self._settle_up(address, node, "Its worker died while the scheduler was away.")
         if node not in self._stragglers.values():
-            for name in sorted(self._blobs.pop(node, set()) - node.blobs.keys() - node.incoming):
+            brought = set(self._brought.pop(node, _NOTHING).blobs)
+            for name in sorted(brought - node.blobs.keys() - node.incoming):
                 self._state.replicas.delete_file(node, name)
 
     def _settle_up(
@@ -287,9 +289,11 @@ class Recovery:
     ) -> None:
         if (absent := self._absent.pop(address, None)) is None:
             return
+        brought = self._brought.get(node, _NOTHING) if node else _NOTHING
+        blobs = set(brought.blobs if absent.stored else ())
         for receipt in absent.stored:
             assert isinstance(receipt.outcome, tuple)
-            if node is not None and receipt.outcome[1] in self._blobs.get(node, ()):
+            if receipt.outcome[1] in blobs or receipt.run in brought.runs:
                 self._conclude(absent, receipt, node)
         for task in list(absent.reserved):
             self._release(absent, task)

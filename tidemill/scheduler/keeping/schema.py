@@ -41,7 +41,7 @@ CREATE TABLE counts (
     name TEXT, state TEXT, is_listed INTEGER, count INTEGER, PRIMARY KEY (name, state, is_listed)
 ) WITHOUT ROWID;
 CREATE TRIGGER take_key BEFORE INSERT ON tasks BEGIN
-    UPDATE tasks SET key = NULL, is_listed = 0 WHERE key = new.key;
+    UPDATE tasks SET key = NULL, is_listed = 0 WHERE key = new.key AND id != new.id;
 END;
 CREATE TRIGGER count_new AFTER INSERT ON tasks BEGIN
     INSERT INTO counts VALUES (new.name, new.state, new.is_listed, 1)

@@ -71,7 +71,7 @@ from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.background import Background
 from tidemill.runtime.devices import visible_devices
 from tidemill.runtime.scratch import restore_folder
-from tidemill.worker.shared.cells import EPOCH, create_cells_file, map_cells
+from tidemill.worker.shared.cells import EPOCH, RUN, create_cells_file, map_cells
 from tidemill.worker.shared.environment import hash_seed_of
 from tidemill.worker.supervisor.health import HealthCheck
 from tidemill.worker.supervisor.launchers import Launcher, LaunchOrder, ProcessLauncher
@@ -306,8 +306,9 @@ class Supervisor:
         logger.info("The scheduler is back, at %s.", self._rendezvous.address)
         self._restore_folder()
         workers = [each.info.address for each in self._returning()]
+        runs = [watch.cell.words[RUN] for each in self._returning() for watch in each.watches]
         blobs = [name for name in os.listdir(self._store.folder) if name.isalnum()]
-        self._greet(Comeback(time.monotonic() - self._joined_at, workers, blobs))
+        self._greet(Comeback(time.monotonic() - self._joined_at, workers, runs, blobs))
 
     def _returning(self) -> list[WorkerHandle]:
         return [w for w in self._workers.values() if w.joined.is_set() and w.control.is_open]
