@@ -5,7 +5,7 @@ PYTHON ?= python3
 .PHONY: test-slurm-long test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: test-parity test-ecosystem test-ecosystem-light
-.PHONY: bench-data bench-data-limits bench-data-slurm
+.PHONY: bench-data bench-data-limits bench-data-slurm bench-campaign chaos-campaign
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: compiled
@@ -124,6 +124,9 @@ bench-data-slurm: .venv-bench/.bench bytecode
 bench-commands: .venv/.core
 	.venv/bin/python -m benchmarks.features.commands
 
+bench-campaign: .venv-bench/.bench bytecode
+	.venv-bench/bin/python -m benchmarks.features.campaign
+
 bench-dashboard: .venv/.dev
 	.venv/bin/python -m benchmarks.features.dashboard $(ARGS)
 
@@ -138,6 +141,9 @@ soak: .venv/.core
 
 chaos: .venv/.dev
 	.venv/bin/python -m tests.simulation.chaos $(or $(ARGS),0 20000)
+
+chaos-campaign: .venv/.dev
+	.venv/bin/python -m tests.simulation.campaign_chaos $(or $(ARGS),0 5000)
 
 programs: compiled
 	.venv/bin/python -m tests.generated $(or $(ARGS),0 300)

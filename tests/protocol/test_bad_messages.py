@@ -45,7 +45,7 @@ async def running():
         ([ClientHello(), Ask(0, UNKNOWN)], f"A client {NAMED}"),
         ([ClientHello(), Ask(0, ("Retry", 5))], "A client sent a malformed Retry"),
         (
-            [NodeHello(Source("tcp://127.0.0.1:1", "", ""), False, "", 0, None), UNKNOWN],
+            [NodeHello(Source("tcp://127.0.0.1:1", "", ""), False, "", 0, 0, None), UNKNOWN],
             f"A node {NAMED}",
         ),
     ],

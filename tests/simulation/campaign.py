@@ -89,7 +89,8 @@ class Machine:
         self.store = world.stores[self.source.address] = {}
         self.up, self.down = world.new_link(), world.new_link()
         self.workers, self.scheduler, self.node = {}, None, None
-        self.joined_at, self.idle_since, self.is_alive = None, world.clock.now, True
+        self.born = self.idle_since = world.clock.now
+        self.is_alive, self.has_started = True, False
 
     def look(self):
         world = self.world
@@ -105,20 +106,19 @@ class Machine:
             world.clock.after(world.chance.choice([1, 3, 5, 70]), self.look)
 
     def connect(self, scheduler):
-        now, self.scheduler = self.world.clock.now, scheduler
-        comeback = None
+        age, self.scheduler, comeback = self.world.clock.now - self.born, scheduler, None
         if self.workers:
             runs = [each.running for each in self.workers.values()]
-            comeback = Comeback(now - self.joined_at, list(self.workers), runs, list(self.store))
+            comeback = Comeback(list(self.workers), runs, list(self.store))
         scheduler.machines.append(self)
-        scheduler.hear(self.up, lambda: scheduler.welcome(self, comeback))
+        scheduler.hear(self.up, lambda: scheduler.welcome(self, age, comeback))
 
     def welcomed(self, scheduler):
         world = self.world
         if scheduler is not self.scheduler or not self.is_alive:
             return
-        if self.joined_at is None:
-            self.joined_at = world.clock.now
+        if not self.has_started:
+            self.has_started = True
             for index, name in enumerate(self.allocation.job.seat.workers):
                 worker = Worker(self, f"{self.source.address}/{index}", name)
                 self.workers[worker.info.address] = worker
@@ -396,11 +396,11 @@ class Scheduler:
     def node_of(self, machine):
         return next((node for node, each in self.nodes.items() if each is machine), None)
 
-    def welcome(self, machine, comeback):
+    def welcome(self, machine, age, comeback):
         node = self.state.add_node(machine.source, False, machine.token)
         self.nodes[node] = machine
         machine.down.send(lambda: machine.welcomed(self))
-        self.keeping.recovery.node_joined(node, comeback, self.now)
+        self.keeping.recovery.node_joined(node, age, comeback, self.now)
         self.on_event(port.NodeJoined(node))
 
     def hang_up(self, node):

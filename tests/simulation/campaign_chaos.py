@@ -207,13 +207,12 @@ class CampaignChaos:
         jobs, scheduler = self.world.jobs, self.world.scheduler
         tokens = [each.job.token for each in jobs.history]
         assert len(set(tokens)) == len(tokens), "A job was submitted twice."
-        if self.is_calm:
-            at_work = [each for each in jobs.alive.values() if not each.node or each.node.workers]
-            assert len(at_work) <= MOST_JOBS, "There are too many jobs."
         if self.is_calm and scheduler:
             scheduler.site.provisioner.validate()
             known = scheduler.site.provisioner.table.jobs
             assert all(each.job.token in known for each in jobs.alive.values()), "A job is lost."
+            staying = [each for each in jobs.alive.values() if not known[each.job.token].spent]
+            assert len(staying) <= MOST_JOBS, "There are too many jobs."
 
     def check_attempts(self, task):
         """The journal has every start, and how it ended."""

@@ -33,7 +33,7 @@ def test_a_seed_replays_exactly_in_another_process():
     assert "10 of 10" in runs[0].stdout
 
 
-@pytest.mark.parametrize("seed", [*range(40), 91, 463])
+@pytest.mark.parametrize("seed", [*range(40), 91, 463, 3007])
 def test_a_campaign_loses_and_repeats_nothing_when_its_scheduler_is_killed(seed):
     campaign_chaos.play(seed)
 

@@ -73,8 +73,8 @@ class Slurm:
         self._monkeypatch.setenv("PATH", str(self._tools), prepend=":")
         return self
 
-    def run(self, *command):
-        return subprocess.check_output(list(map(str, command)), text=True, timeout=100)
+    def run(self, *command, timeout=100):
+        return subprocess.check_output(list(map(str, command)), text=True, timeout=timeout)
 
     def real(self, command):
         """The path of one of Slurm's commands, whether or not it is wrapped."""

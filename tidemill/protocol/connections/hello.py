@@ -11,7 +11,6 @@ from tidemill.protocol.vocabulary import Message, Vocabulary
 class Comeback(NamedTuple):
     """What a node brings from a campaign's earlier scheduler."""
 
-    age: float  # Seconds since it first joined.
     workers: Sequence[str]
     runs: Sequence[int]  # Those that may yet add to its blobs.
     blobs: Sequence[str]
@@ -36,6 +35,7 @@ class NodeHello(Message):
     is_persistent: bool  # It stays when its last worker has gone.
     job: str  # The token of its batch job, if it has one.
     grace: float
+    age: float  # In a campaign, for how many seconds it has served or awaited a scheduler.
     comeback: Comeback | None
 
 

@@ -38,7 +38,7 @@ _GATHER_SECONDS = 10.0
 _RUNNING = "SELECT job, address, worker, host, task, number FROM attempts WHERE state = 'running'"
 _ENDED = "SELECT 1 FROM attempts WHERE task = ? AND number = ? AND state != 'running'"
 _JOB_ENDED = "Its job ended while the scheduler was away."
-_NOTHING = Comeback(0.0, (), (), ())
+_NOTHING = Comeback((), (), ())
 
 
 class Arrival(NamedTuple):
@@ -127,9 +127,9 @@ class Recovery:
         if self.is_over and _HOLD not in self._state.holds:
             vars(self).pop("_tasks", None)
 
-    def node_joined(self, node: Node, comeback: Comeback | None, now: float) -> None:
+    def node_joined(self, node: Node, age: float, comeback: Comeback | None, now: float) -> None:
+        node.joined = now - age  # Or what is left of its job would be taken for a whole one.
         if comeback is not None:
-            node.joined = now - comeback.age
             self._brought[node] = comeback
         if comeback is not None or node.job in self.awaited:
             gathering = self._gatherings.setdefault(node.job, _Gathering(now))

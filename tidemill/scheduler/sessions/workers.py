@@ -124,7 +124,7 @@ class NodeSession:
         store = driver.state.replicas.spill.source.address
         channel.send(NodeWelcome(driver.heartbeat, store, last_epoch))
         if recovery is not None:
-            recovery.node_joined(self.node, hello.comeback, time.monotonic())
+            recovery.node_joined(self.node, hello.age, hello.comeback, time.monotonic())
         driver.emit(NodeJoined(self.node))
 
     def admit_slot(self, channel: Channel, hello: SlotHello) -> SlotSession:

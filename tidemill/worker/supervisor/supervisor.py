@@ -122,7 +122,7 @@ class Supervisor:
         )
         self._monitor = Monitor(self._workers.values(), self._stopper.look)
         self._last_epoch = self._outages = 0
-        self._joined_at = 0.0
+        self._born, self._has_greeted = time.monotonic(), False
         self._is_leaving = self._is_closing = False
         self._heartbeat = 1.0
         self._welcomed = asyncio.Event()
@@ -149,7 +149,7 @@ class Supervisor:
         await listener.start_on_any(self._host or self._scheduler.local_host, self._ports)
         self.address = listener.address
         self._greet(None)
-        self._joined_at = time.monotonic()
+        self._has_greeted = True
         if self._outages:  # Its scheduler has died meanwhile.
             self._background.spawn(self._outlive_scheduler())
         await self._welcomed.wait()
@@ -278,7 +278,7 @@ class Supervisor:
                 worker.joined.set()
             elif not worker.joined.is_set():
                 worker.replace()
-        if self._joined_at:
+        if self._has_greeted:
             self._background.spawn(self._outlive_scheduler())
 
     def _give_up(self, fault: str) -> None:
@@ -289,7 +289,8 @@ class Supervisor:
 
     def _greet(self, comeback: Comeback | None) -> None:
         settings, source = self._worker_settings, self._store.source(self.address)
-        self._tell(NodeHello(source, self._persistent, settings.job, settings.grace, comeback))
+        age = time.monotonic() - self._born if settings.campaign else 0.0
+        self._tell(NodeHello(source, self._persistent, settings.job, settings.grace, age, comeback))
 
     def _tell(self, message: Sendable) -> None:
         self._scheduler.send(message)
@@ -308,7 +309,7 @@ class Supervisor:
         workers = [each.info.address for each in self._returning()]
         runs = [watch.cell.words[RUN] for each in self._returning() for watch in each.watches]
         blobs = [name for name in os.listdir(self._store.folder) if name.isalnum()]
-        self._greet(Comeback(time.monotonic() - self._joined_at, workers, runs, blobs))
+        self._greet(Comeback(workers, runs, blobs))
 
     def _returning(self) -> list[WorkerHandle]:
         return [w for w in self._workers.values() if w.joined.is_set() and w.control.is_open]
