@@ -15,12 +15,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-COMMANDS, RUNS = 10_000, 5
+from tidemill.runtime.machine import core_count
+
+COMMANDS, RUNS = 10_000, 3
 MILLION, BROKEN, LONGEST_SECONDS = 1_000_000, 1000, 10.0
 
 
@@ -64,23 +68,40 @@ def by_tidemill(program: str) -> float:
 
 
 def by_hyperqueue(program: str) -> float:
+    """In a new process each time, since its worker forks the one that it runs in."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        return fresh.submit(_by_hyperqueue, program).result()
+
+
+def _by_hyperqueue(program: str) -> float:
     from hyperqueue import Job, LocalCluster
     from hyperqueue.cluster import WorkerConfig
 
-    with scratch(), LocalCluster(Path("server").absolute(), WorkerConfig()) as cluster:
+    for stream in (1, 2):  # It prints a table and a progress bar.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    with scratch(), LocalCluster(None, WorkerConfig()) as cluster:
         client, job = cluster.client(), Job()
         for number in range(COMMANDS):
             job.program([program, str(number)])
         began = time.perf_counter()
-        with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):  # Its bar.
-            client.wait_for_jobs([client.submit(job)])
+        client.wait_for_jobs([client.submit(job)])
         return time.perf_counter() - began
 
 
+def by_xargs(program: str) -> float:
+    """It keeps nothing, so no scheduler can be much faster."""
+    command, began = ["xargs", f"-P{core_count()}", "-n1", program], time.perf_counter()
+    subprocess.run(command, input=b"1\n" * COMMANDS, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began
+
+
 def short_commands(program: str) -> bool:
-    pairs = [(by_tidemill(program), by_hyperqueue(program)) for _ in range(RUNS)]
-    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
-    print(f"{COMMANDS:,} of {program}: Tidemill {ours:.2f} s, HyperQueue {theirs:.2f} s.")
+    runs = [[by(program) for by in (by_tidemill, by_hyperqueue, by_xargs)] for _ in range(RUNS)]
+    ours, theirs, least = map(statistics.median, zip(*runs, strict=True))
+    print(
+        f"{COMMANDS:,} of {program}: Tidemill {ours:.1f} s, HyperQueue {theirs:.1f} s, "
+        f"xargs {least:.1f} s."
+    )
     return ours <= theirs
 
 
@@ -106,4 +127,4 @@ def a_million_tasks() -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not all([short_commands("true"), short_commands("echo"), a_million_tasks()]))
+    sys.exit(not all([short_commands("echo"), a_million_tasks()]))

@@ -128,6 +128,17 @@ def test_a_restartable_command_saves_its_state_when_the_campaign_stops(camp, tmp
     assert camp.attempts("md-1") == ["stopped", "finished"]
 
 
+@long
+def test_jobs_that_cannot_start_fail_the_tasks_until_they_are_retried(unstarted, tmp_path):
+    unstarted.run("start", "--cores", 1, "--prologue", "ls mended || exit 1")
+    unstarted.run("submit", "--", "true")
+    unstarted.run("wait", status=1)
+    assert "No such file" in unstarted.json("tasks")[0]["error"]
+    (tmp_path / "mended").touch()
+    unstarted.run("retry", "--failed")
+    unstarted.run("wait")
+
+
 def test_a_folder_that_is_no_campaign_is_left_alone(unstarted):
     assert "There is no campaign" in unstarted.run("tasks", status=1)
     unstarted.folder.mkdir()

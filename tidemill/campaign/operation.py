@@ -16,7 +16,7 @@ from tidemill.campaign.job_journal import JobJournal
 from tidemill.campaign.local_jobs import LocalJobs
 from tidemill.campaign.settings import KINDS, LOCAL, MAIN_POOL, CampaignSettings
 from tidemill.cluster.batch.cluster import BatchCluster
-from tidemill.cluster.core.events import Refresh, Suspend
+from tidemill.cluster.core.events import Refresh, Revive, Suspend
 from tidemill.cluster.core.job_status import JobDeferred
 from tidemill.cluster.specs import shape_of
 from tidemill.config.settings import load
@@ -83,6 +83,9 @@ class Operator:
 
     def has_job(self, token: str) -> bool:
         return token in self._provisioner.table.jobs
+
+    def revive_pools(self) -> None:
+        self._driver.handle(Revive())
 
     def carry_out(self, order: Order) -> object:
         try:

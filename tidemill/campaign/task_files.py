@@ -17,7 +17,7 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,\d+([eE][-+]?\d+)?")
-_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\u200b-\u200d\u2028\u2029\u2060\ufeff]")
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\u200b\u2028\u2029\u2060\ufeff]")
 # A word processor puts these in place of what was typed. In quotes they are the user's own text.
 _TYPOGRAPHY = re.compile("[\u2018\u2019\u201c\u201d\u00a0\u202f]|(?<!\\S)[\u2013\u2014\u2212]")
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?<!\S)#.*""")

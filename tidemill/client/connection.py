@@ -47,6 +47,7 @@ class Connection:
         self.cluster: Cluster | None = target if isinstance(target, Cluster) else None
         self.attached: AttachedSession | None = None
         self._rendezvous: Rendezvous | None
+        self._bare_word = target if isinstance(target, str) and ":" not in target else ""
         if names_a_folder(target):
             from tidemill.campaign.folder import Folder
             from tidemill.client.session import attached
@@ -115,7 +116,14 @@ class Connection:
                 rendezvous = Rendezvous(scheduler._own_address, None, scheduler._credentials)
         assert rendezvous is not None
         if self.attached is None:
-            socket_channel = await rendezvous.connect(self.timeout)
+            try:
+                socket_channel = await rendezvous.connect(self.timeout)
+            except TimeoutError as error:
+                if self._bare_word:
+                    error.add_note(
+                        f"Nor is there a campaign in {os.path.abspath(self._bare_word)}."
+                    )
+                raise
         else:
             socket_channel = await self._find_campaign(self.attached.folder, rendezvous)
         assert rendezvous.credentials is not None

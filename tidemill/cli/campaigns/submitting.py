@@ -306,7 +306,7 @@ def _by_content(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
     seen = Counter[str]()
     for line in lines:
         seen[line] += 1
-        yield xxh3_64_hexdigest(os.fsencode(f"{seen[line]} {line}")), line
+        yield xxh3_64_hexdigest(f"{seen[line]} {line}".encode()), line
 
 
 def _name_of_file(path: str) -> str:

@@ -66,8 +66,13 @@ class Suspend(NamedTuple):
     is_on: bool
 
 
+class Revive:
+    """Give the pools that have stopped another chance."""
+
+
 UserEvent: TypeAlias = (
     Adopt
+    | Revive
     | Suspend
     | AddPool
     | Scale

@@ -28,6 +28,7 @@ from tidemill.cluster.core.events import (
     Refresh,
     Release,
     ReplacePlan,
+    Revive,
     Scale,
     Started,
     Survey,
@@ -204,6 +205,8 @@ class Provisioner:
             case Adopt():
                 templates = {k: v.template for k, v in self.pools.added.items() if v.template}
                 adopt(event, self.table, self.plan, self.planner, templates, now)
+            case Revive():
+                self.table.revive(list(self.table.pools))
             case Suspend(is_on):
                 self.table.is_suspended = is_on
             case Refresh():

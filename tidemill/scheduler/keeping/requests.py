@@ -187,10 +187,9 @@ class Requests:
 
         def add(key: str | None, batch: int, inputs: list[int], text: Any, payload: bytes) -> int:
             number = self._kept.last_number + len(rows) + 1
-            title = (number, schema.to_cell(key), name if key else campaigns.BARRIER)
-            standing = (campaigns.WAITING, bool(key), 0, 0)
-            packed = schema.pack(inputs) if inputs else None
-            rows.append(TaskRow(*title, *standing, batch, b"", packed, None, text, payload))
+            title, cell = name if key else campaigns.BARRIER, schema.to_cell(key)
+            call = (batch, b"", schema.pack(inputs) if inputs else None, None, text, payload)
+            rows.append(TaskRow(number, cell, title, campaigns.WAITING, bool(key), 0, 0, *call))
             return number
 
         shared = self._unfinished(after)

@@ -47,6 +47,9 @@ class Operator(Protocol):
 
     def has_job(self, token: str) -> bool: ...
 
+    def revive_pools(self) -> None:
+        """Whoever brings more work may have mended what made their jobs fail."""
+
     def carry_out(self, order: Order) -> object: ...
 
     def describe(self) -> dict[str, Any]:
@@ -77,7 +80,7 @@ class KeepingService:
         self._identity, self._journal = identity, operator.journal
         self._keeping = Keeping(driver.state, self._journal, operator.generation, _unix_time)
         self.kept, self.requests = self._keeping.kept, self._keeping.requests
-        self.recovery = self._keeping.recovery
+        self.recovery, self.revive_pools = self._keeping.recovery, operator.revive_pools
         self._listing = Listing(self._journal)
         self.marks: dict[bytes, int] = dict(self._journal.note("clients", ()))
         self._setups: dict[str, bytes] = dict(self._journal.note("setups", ()))
@@ -144,10 +147,12 @@ class KeepingService:
                 self._is_due.set()
                 return self._saved_or_refused()
             case asks.AddCommands():
+                self.revive_pools()
                 added = self.requests.add_commands(question, options_from(question.options))
                 self._driver.freezer.update(len(self._state.graph.tasks), added["added"])
                 return added
             case asks.RetryTasks(selection):
+                self.revive_pools()
                 return self.requests.retry(selection)
             case asks.CancelTasks(selection):
                 self._catch_up()

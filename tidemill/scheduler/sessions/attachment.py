@@ -34,6 +34,7 @@ class AttachedClient:
         match message:
             case Attach(client):
                 self._id = client
+                self._keeping.revive_pools()
                 self._channel.send(Attached(self._keeping.marks.get(client, 0)))
             case Mark(number):
                 saved = self._keeping.mark(self._id, number)
