@@ -1,5 +1,6 @@
 import asyncio
 import logging
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -43,8 +44,48 @@ def test_a_later_client_collects_what_an_earlier_one_left(camp, tmp_path, gate):
         (broken,) = client.find(state="failed")
         assert isinstance(broken.exception(), ZeroDivisionError)
         assert client.find(key="absent") == []
+    with Client("camp") as client:
+        assert Counter(each.status for each in client.find()) == {"finished": 7, "error": 1}
         client.cluster.adapt(maximum_jobs=0)
     assert "ZeroDivisionError" in camp.run("log", "broken")
+
+
+MODEL = """
+    from tidemill import get_client
+
+    def version(how):
+        from parts import VERSION
+
+        return get_client().submit(version, "").result() if how == "nested" else VERSION
+"""
+SUBMIT = """
+    import sys, model
+    from tidemill import Client
+
+    with Client(sys.argv[1]) as client:
+        for how, resources in [("", None), ("nested", None), ("apart", {"cores": 2})]:
+            client.submit(model.version, how, resources=resources)
+"""
+
+
+@long
+@pytest.mark.parametrize("processes", [1, 2])
+def test_each_task_runs_with_the_modules_that_it_was_submitted_with(unstarted, tmp_path, processes):
+    def submit(project, version):
+        (folder := tmp_path / project).mkdir(exist_ok=True)
+        write_script(folder, f"VERSION = {version}", "parts.py")
+        write_script(folder, MODEL, "model.py")
+        done = run_python("-B", write_script(folder, SUBMIT), unstarted.folder)
+        assert done.returncode == 0, done.stderr
+
+    campaign = unstarted.campaign.start(cores=2, processes=processes, maximum_jobs=0)
+    for project, version in [("a", 1), ("a", 2), ("b", 3)]:
+        submit(project, version)
+    campaign.adapt(minimum_jobs=1, maximum_jobs=1)
+    unstarted.run("wait")
+    submit("b", 4)
+    with Client(campaign) as client:
+        assert client.gather(client.find()) == sorted([1, 2, 3, 4] * 3)
 
 
 @long

@@ -58,6 +58,9 @@ def test_values_stay_single_words(camp, tmp_path):
         ["printf [%s] '{}'"],
         ['printf %s "$(printf [%s] {})"'],
         ["sh", "-c", "printf [%s] {}"],
+        ["bash", "-c", "--", "printf [%s] {}"],
+        ["# it's a comment\nprintf [%s] {}"],
+        ["""sh -c 'printf [%s] "$1"' sh {}"""],
     ]
     for form in forms:
         camp.run("submit", "--each-line", "values", "--", *form)
@@ -77,6 +80,8 @@ def test_commands_run_where_they_were_submitted_with_what_they_ask_for(camp, tmp
     camp.run("submit", "--array", "1-2", "--after", "solve-{}", "--", "cp b.out {}.copy || true")
     camp.run("submit", "--name", "slow", "--walltime", "0.2s", "--", "sleep", 60)
     assert "Nothing was submitted" in camp.run("submit", "--cores", 3, "--", "true", status=2)
+    clash = ["--csv", "cases.csv", "--stdout", "same", "--", "echo {case}"]
+    assert "would write over" in camp.run("submit", *clash, status=2)
     assert "No task has" in camp.run("submit", "--after", "typo", "--", "true", status=2)
     assert camp.json("wait", status=1)["failed"] == 1
     assert [Path(name).read_text() for name in ("a.out", "2.copy")] == ["0.5 2\n", "0.8 2\n"]
@@ -85,13 +90,15 @@ def test_commands_run_where_they_were_submitted_with_what_they_ask_for(camp, tmp
 
 @long
 def test_cancelling_stops_a_command_and_its_dependants_until_they_are_retried(camp, gate):
-    camp.run("submit", "--name", "first", "--", f"echo begun; {held(gate)}")
+    tidy = "trap 'sleep 1; touch tidied; exit 1' TERM"
+    camp.run("submit", "--name", "first", "--", f"{tidy}; echo begun; {held(gate)}")
     camp.run("submit", "--name", "second", "--after", "first", "--", "true")
     camp.until(running=1)
     wait_until(lambda: "begun" in camp.run("log", "first", "--stdout"), pause=0.02)
     camp.run("wait", "--timeout", "0.05s", status=3)
     assert camp.json("cancel", "first") == {"cancelled": 2}
     wait_until(lambda: camp.attempts("first") == ["stopped"], pause=0.02)
+    assert Path("tidied").exists()
     gate.touch()
     camp.run("retry", "first")
     assert camp.json("wait")["finished"] == 2
@@ -173,6 +180,9 @@ def test_run_carries_on_where_it_left_off(run_file, tmp_path):
     assert second.returncode == 0 and json.loads(second.stdout)["finished"] == 4
     assert sorted(notes(tmp_path / "log")) == list("aabc")
     assert run_file.json("status")["state"] == "stopped"
+    (tmp_path / "other").mkdir()
+    run_python("-m", "tidemill", "run", "../jobs.txt", cwd="other")
+    assert sorted(notes(tmp_path / "other" / "log")) == list("aac")
 
 
 @long

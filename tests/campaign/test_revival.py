@@ -98,6 +98,37 @@ def test_stopping_a_dead_campaign_ends_the_jobs_that_it_left(camp):
 
 
 @long
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_campaign_whose_folder_goes_ends_itself_and_spares_its_successor(camp, is_moved):
+    submit_held(camp, 3)
+    wait_until(lambda: len(starts()) == 2)
+    processes, moved = [job_of(camp), psutil.Process(camp.json("status")["pid"])], Path("moved")
+    camp.folder.rename(moved) if is_moved else shutil.rmtree(camp.folder)
+    camp.run("start", "--cores", 1)
+    camp.run("submit", "--", held("gate-1"))
+    wait_until(lambda: not any(map(is_running, processes)))
+    release(1, 2, 3)
+    camp.run("wait")
+    assert camp.attempts(1) == ["finished"]
+    if is_moved:
+        camp.close()
+        camp.__init__(moved.absolute())
+        assert "was moved while it ran" in camp.run("start")
+        assert camp.json("wait")["finished"] == 3
+
+
+@long
+def test_a_frozen_scheduler_is_given_up_in_the_time_that_was_asked(camp):
+    scheduler = psutil.Process(camp.json("status")["pid"])
+    scheduler.suspend()
+    try:
+        assert "does not answer" in camp.run("status", "--timeout", "0.2s", status=1)
+        assert "does not answer" in camp.run("wait", "--timeout", "0.2s", status=3)
+    finally:
+        scheduler.resume()
+
+
+@long
 @pytest.mark.parametrize("harm", ["cut", "zeros", "garbage"])
 def test_a_torn_journal_loses_nothing_and_says_so(camp, harm):
     submit_held(camp, 6)

@@ -76,6 +76,21 @@ def test_a_command_that_would_be_misread_is_refused_with_its_line(saved, line):
         task_files.read_commands(saved(f"true\n{line}\n"))
 
 
+def test_a_backslash_in_a_comment_continues_nothing(saved):
+    assert len(task_files.read_commands(saved("echo 1 # C:\\data\\\necho 2\n"))) == 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["cat <<E\n{}\nE", 'echo "`echo {}`"', "sh -c 'echo {}'", 'cd . && bash -c "x $(y {})"'],
+)
+def test_a_value_is_refused_where_no_quoting_would_keep_it_whole(line):
+    template = CommandTemplate([line], [""])
+    assert template.fill({"": "a.txt"}).line == line.replace("{}", "a.txt")
+    with pytest.raises(ValueError, match="could be taken apart"):
+        template.fill({"": "a; b"})
+
+
 def test_braces_that_are_no_placeholder_stay():
     template = CommandTemplate(["awk", "{print $1}", "${x}", "{{x}}", "{x}.txt"], ["x"])
     assert template.fill({"x": "a b"}).line == ("awk", "{print $1}", "${x}", "{x}", "a b.txt")

@@ -23,6 +23,8 @@ from tidemill.scheduler.recording.run_directory import FolderInUse, RunDirectory
 
 logger = logging.getLogger("tidemill.cluster")
 
+_LOOK_SECONDS, _MISSES = 0.2, 5
+
 
 def main() -> NoReturn:
     request = json.load(sys.stdin)
@@ -58,7 +60,7 @@ async def _run(request: dict[str, Any], starter: TextIO) -> None:
         for remark in remarks:
             operator.cluster._scheduler._driver.record(None, remark, logging.WARNING)
         _report(starter, {"remarks": remarks})
-        await _serve(operator)
+        await _serve(operator, folder)
         journal.close()
     os._exit(0)  # Closing a cluster that has not started would cancel the jobs that it adopted.
 
@@ -99,7 +101,7 @@ def _check_vacant(path: Path) -> None:
         raise ValueError(f"{path} holds other files. Name a new or empty folder for the campaign.")
 
 
-async def _serve(operator: Operator) -> None:
+async def _serve(operator: Operator, folder: Folder) -> None:
     loop, scheduler = asyncio.get_running_loop(), operator.cluster._scheduler
 
     def leave() -> None:
@@ -113,12 +115,27 @@ async def _serve(operator: Operator) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, leave)
     signal.signal(signal.SIGHUP, lambda *_: None)
-    either = [
-        asyncio.ensure_future(each) for each in (operator.must_stop.wait(), scheduler.finished())
-    ]
-    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    lost = asyncio.ensure_future(_until_gone(folder.path / "lock"))
+    ends = map(asyncio.ensure_future, (operator.must_stop.wait(), scheduler.finished()))
+    await asyncio.wait([lost, *ends], return_when=asyncio.FIRST_COMPLETED)
+    if lost.done():
+        logger.error("%s has been deleted or moved, so its jobs are cancelled.", folder)
+        await operator.abandon()
+        return
+    lost.cancel()
     await operator.stop()
     logger.info("The campaign has stopped.")
+
+
+async def _until_gone(path: Path) -> None:
+    """Or until another file has its place. A file system that only fails to answer is awaited."""
+    inode, misses = path.stat().st_ino, 0
+    while misses < _MISSES:
+        await asyncio.sleep(_LOOK_SECONDS)
+        try:
+            misses = 0 if path.stat().st_ino == inode else _MISSES
+        except OSError as error:
+            misses += isinstance(error, FileNotFoundError)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from tidemill.protocol.connections.questions import Question
 logger = logging.getLogger("tidemill.cluster")
 T = TypeVar("T")
 
-CONNECT_SECONDS = 60.0
+_CONNECT_SECONDS = 60.0
 _LOOK_SECONDS = 0.02
 _PAGE = 5000
 _ONLY_WHILE_RUNNING: dict[str, Any] = {
@@ -55,7 +55,7 @@ class Campaign(os.PathLike[str]):
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._folder = Folder(folder)
+        self._folder, self._timeout = Folder(folder), _CONNECT_SECONDS
 
     @property
     def folder(self) -> Path:
@@ -132,8 +132,7 @@ class Campaign(os.PathLike[str]):
 
     def status(self) -> dict[str, Any]:
         """Return what ``tidemill status --json`` prints, whether or not it is running."""
-        with line_to(self._folder, CONNECT_SECONDS, or_journal=True) as line:
-            status = line.ask(asks.CampaignStatus())
+        status = self._inquire(asks.CampaignStatus())
         was_stopped, jobs = status.pop("was_stopped"), status.pop("unended_jobs")
         if "state" not in status:
             why = "It has been stopped." if was_stopped else "Its scheduler has died."
@@ -191,7 +190,7 @@ class Campaign(os.PathLike[str]):
         """Whether this call has started it, and what the user should be told."""
         folder, options = self._folder, as_plain(options)
         folder.check_owner()
-        deadline = time.monotonic() + CONNECT_SECONDS
+        deadline = time.monotonic() + self._timeout
         while folder.is_in_use() or (remarks := launch(folder, cluster, options)) is None:
             with contextlib.suppress(NotRunning, FileNotFoundError):
                 if self._ask(asks.CampaignStatus())["state"] == "running":
@@ -211,15 +210,21 @@ class Campaign(os.PathLike[str]):
             )
 
     def _ask(self, question: Question[T]) -> T:
-        with line_to(self._folder, CONNECT_SECONDS) as line:
+        with line_to(self._folder, self._timeout) as line:
+            return line.ask(question)
+
+    def _inquire(self, question: Question[T]) -> T:
+        """Of the journal, if there is no scheduler or it goes away meanwhile."""
+        with contextlib.suppress(NotRunning), line_to(self._folder, self._timeout, True) as line:
+            return line.ask(question)
+        with line_to(self._folder, self._timeout, True) as line:
             return line.ask(question)
 
     def _tasks(self, selection: Selection) -> Iterator[dict[str, Any]]:
         """Each page is asked for anew, since a reader of the journal keeps a scheduler out."""
         last, page = 0, _PAGE
         while page == _PAGE:
-            with line_to(self._folder, CONNECT_SECONDS, or_journal=True) as line:
-                tasks = line.ask(asks.ListTasks(selection, last, _PAGE))
+            tasks = self._inquire(asks.ListTasks(selection, last, _PAGE))
             for task in tasks:
                 last, task["attempts"] = task["id"], list(task["attempts"])
                 for attempt in task["attempts"]:
@@ -244,8 +249,7 @@ class Campaign(os.PathLike[str]):
         return earlier if os.path.exists(earlier := campaigns.earlier_log(place, number)) else place
 
     def _counts(self, selection: Selection) -> dict[str, int]:
-        with line_to(self._folder, CONNECT_SECONDS, or_journal=True) as line:
-            return line.ask(asks.CountTasks(selection))
+        return self._inquire(asks.CountTasks(selection))
 
 
 def _with_lists(status: dict[str, Any]) -> dict[str, Any]:

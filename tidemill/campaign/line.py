@@ -62,7 +62,7 @@ class _ToJournal:
 
 
 @contextlib.contextmanager
-def line_to(folder: Folder, timeout: float, *, or_journal: bool = False) -> Iterator[Line]:
+def line_to(folder: Folder, timeout: float, or_journal: bool = False) -> Iterator[Line]:
     """To its scheduler. ``or_journal`` is for an ``Inquiry``, which needs none."""
     from tidemill.scheduler.keeping.journal import JournalBusy
 
@@ -71,7 +71,7 @@ def line_to(folder: Folder, timeout: float, *, or_journal: bool = False) -> Iter
     with contextlib.ExitStack() as stack:
         line: Any = None
         while line is None:
-            if folder.is_in_use() and (channel := _connect(folder)):
+            if folder.is_in_use() and (channel := _connect(folder, timeout)):
                 stack.callback(channel.close)
                 line = _ToScheduler(folder, channel)
             elif or_journal:
@@ -89,10 +89,10 @@ def _may_read(folder: Folder, deadline: float) -> bool:
     return not folder.is_in_use() or time.monotonic() > deadline
 
 
-def _connect(folder: Folder) -> BlockingChannel | None:
+def _connect(folder: Folder, timeout: float) -> BlockingChannel | None:
     with contextlib.suppress(OSError, ValueError):
         addresses, credentials = read_connection_file(folder.connection_file)
         for address in addresses:
             with contextlib.suppress(OSError):
-                return BlockingChannel.connect(address, credentials, _ANSWER_SECONDS)
+                return BlockingChannel.connect(address, credentials, min(timeout, _ANSWER_SECONDS))
     return None

@@ -48,6 +48,7 @@ _DEFAULT_TTL_SECONDS = 300.0
 class Operator:
     def __init__(self, directory: RunDirectory, settings: CampaignSettings) -> None:
         """This checks the settings, and writes nothing that would make the folder a campaign's."""
+        _check_bounds(settings.adapt)
         self._directory, self._folder, self.settings = directory, directory.path, settings
         self.cluster = cluster = self._build()
         self._provisioner, self._driver = cluster._provisioner, cluster._provisioning
@@ -141,6 +142,17 @@ class Operator:
             self.journal.put_note("is_running", False)
             self.journal.commit(sync=True)
 
+    async def abandon(self) -> None:
+        """Its folder is gone. Another campaign may be there now, so only what is known is ended."""
+        scheduler = self.cluster._scheduler
+        scheduler._state.holds.add("stopping")
+        self._provisioner.table.may_have_strays = False
+        await self._driver.close()
+        with contextlib.suppress(OSError):
+            self.journal.remark("Its folder was moved while it ran, so its jobs were cancelled.")
+            if scheduler._keeping is not None:
+                scheduler._keeping.commit()
+
     def _build(self) -> BatchCluster:
         settings, folder = self.settings, self._folder
         options: dict[str, Any] = {"death_timeout": settings.patience, **settings.options}
@@ -173,6 +185,7 @@ class Operator:
         if name not in pools:
             raise ValueError(f"There is no pool {name!r}. There is {', '.join(map(repr, pools))}.")
         changed = self.settings.adapted(name, options)
+        _check_bounds(changed.adapt if name == MAIN_POOL else changed.pools[name])
         if name == MAIN_POOL:
             self._adapt(changed)
         else:
@@ -218,6 +231,13 @@ class Operator:
         except OSError as error:
             if must:
                 raise JobDeferred(str(error)) from None
+
+
+def _check_bounds(options: dict[str, Any]) -> None:
+    """A cluster would say it in workers."""
+    least, most = options.get("minimum_jobs", 0), options.get("maximum_jobs", math.inf)
+    if least > most:
+        raise ValueError(f"The minimum of {least} jobs is above the maximum of {most}. Widen them.")
 
 
 def _of_jobs(settings: CampaignSettings) -> dict[str, Any]:

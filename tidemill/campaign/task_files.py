@@ -61,7 +61,7 @@ def read_commands(path: str) -> list[str]:
         if not begun and (not text or text.startswith("#")):
             continue
         first = first if begun else number
-        if (len(text) - len(text.rstrip("\\"))) % 2:
+        if (len(text) - len(text.rstrip("\\"))) % 2 and not _ends_in_comment(begun + text):
             begun += text[:-1].rstrip() + " "
             continue
         commands.append((begun + text).strip())
@@ -199,6 +199,10 @@ def _check_command(line: str, where: str) -> None:
             raise ValueError(
                 f"{where}: bash cannot read it ({complaint}). Put each command on one line."
             )
+
+
+def _ends_in_comment(line: str) -> bool:
+    return any(found[0].startswith("#") for found in _QUOTED.finditer(line))
 
 
 def _is_closed(bare: str) -> bool:

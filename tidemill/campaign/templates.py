@@ -12,7 +12,11 @@ from tidemill.config.text import quote
 _BRACES = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([^{}]*)\}")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _SHELL_SYNTAX = re.compile(r"[\s|&;<>()`$]")
-_QUOTING = re.compile(r"""\\.|\$\(|["'()]""", re.DOTALL)
+_QUOTING = re.compile(r"""\\.|\$\(|["'()]|(?<![^\s;])#|`|(?<!<)<<(?!<)""", re.DOTALL)
+_BEFORE_A_SCRIPT = re.compile(
+    rf"\b(?:(?:{'|'.join(_SHELLS)})\b[^;&|]*\s-[a-z]*c[a-z]*|eval)[\s-]+$"
+)
+_OUT_OF_REACH = "?"  # In place of a quotation mark, where no quoting is sure to hold.
 _VARIABLE = "TIDEMILL_VALUE_"
 _IN_QUOTES = {"": '"${{{}}}"', '"': "${{{}}}", "'": "'\"${{{}}}\"'"}
 
@@ -70,6 +74,12 @@ class CommandTemplate:
             def safely(place: int) -> str:
                 if shlex.quote(each[place]) == each[place]:
                     return each[place]
+                if self._quotes[place] == _OUT_OF_REACH:
+                    raise ValueError(
+                        f"The value {quote(each[place])} could be taken apart in a here-document, "
+                        "in backticks or by a second shell. Pass it as in --env VALUE={}, and "
+                        'write "$VALUE" there.'
+                    )
                 variables[name := f"{_VARIABLE}{place + 1}"] = each[place]
                 return _IN_QUOTES[self._quotes[place]].format(name)
 
@@ -100,7 +110,7 @@ def _place_of_script(words: Sequence[str]) -> int | None:
     is_in_shell = False
     for place, word in enumerate(words[:-1]):
         if is_in_shell and re.fullmatch(r"-[a-z]*c[a-z]*", word):
-            return place + 1
+            return place + 1 + (words[place + 1] == "--" and place + 2 < len(words))
         is_in_shell |= os.path.basename(word) in _SHELLS
     return None
 
@@ -108,18 +118,30 @@ def _place_of_script(words: Sequence[str]) -> int | None:
 def _open_quotes(texts: Sequence[str]) -> list[str]:
     """The quotation mark, if any, inside which each place between these texts lies."""
     stack, quotes = [""], []  # Each command substitution begins afresh.
+    script_depth, is_lost = 0, False  # That of a quoted script for another shell.
     for text in texts[:-1]:
         at = 0
-        while found := (re.compile("'") if stack[-1] == "'" else _QUOTING).search(text, at):
-            mark, at = found[0], found.end()
-            if mark == "$(" or (mark == "(" and not stack[-1]):
+        while found := _ends_of(stack[-1]).search(text, at):
+            mark, at, inside = found[0], found.end(), stack[-1]
+            if mark == "`" or (mark == "<<" and not inside):
+                is_lost = True
+            elif mark == "$(" or (mark == "(" and not inside):
                 stack.append("")
-            elif mark == ")" and not stack[-1] and stack[1:]:
+            elif mark == ")" and not inside and stack[1:]:
                 stack.pop()
-            elif mark in ("'", '"') and stack[-1] in ("", mark):
-                stack[-1] = "" if stack[-1] else mark
-        quotes.append(stack[-1])
+            elif mark in ("'", '"', "#") and not inside:
+                stack[-1] = mark
+                if not script_depth and _BEFORE_A_SCRIPT.search(text, 0, found.start()):
+                    script_depth = len(stack)
+            elif mark in (inside, "\n"):
+                stack[-1], script_depth = "", script_depth * (script_depth != len(stack))
+        is_in_reach = not (is_lost or script_depth)
+        quotes.append(stack[-1].strip("#") if is_in_reach else _OUT_OF_REACH)
     return quotes
+
+
+def _ends_of(inside: str) -> re.Pattern[str]:
+    return re.compile({"'": "'", "#": "\n"}.get(inside, _QUOTING))
 
 
 def _quoted(value: str, inside: str) -> str:

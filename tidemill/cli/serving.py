@@ -16,6 +16,8 @@ def one_line_errors() -> Iterator[None]:
         yield
     except (ValueError, TypeError, NotImplementedError) as error:
         raise BadInput(str(error)) from None
+    except BrokenPipeError:  # As in ``| head``. Click ends quietly.
+        raise
     except (OSError, RuntimeError) as error:
         raise click.ClickException(str(error)) from None
 

@@ -11,6 +11,7 @@ import click
 from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
 from tidemill.config.text import printable
+from tidemill.config.units import parse_duration
 from tidemill.model.campaigns import names_a_folder
 from tidemill.model.keys import Key, check_key
 from tidemill.protocol.connections.questions import ClusterStatus, ExplainTask
@@ -68,7 +69,7 @@ def command(
             "Give the scheduler's ADDRESS, a campaign's folder, or --scheduler-file."
         )
     if _is_a_folder(address) and task is None:
-        _show_campaign(str(address), as_json)
+        _show_campaign(str(address), timeout, as_json)
         return
     from tidemill.client.client import Client  # It is slow to import.
 
@@ -90,12 +91,14 @@ def _is_a_folder(address: str | None) -> bool:
     return bool(address) and (names_a_folder(address) or os.path.isdir(str(address)))
 
 
-def _show_campaign(folder: str, as_json: bool) -> None:
+def _show_campaign(folder: str, timeout: str, as_json: bool) -> None:
     from tidemill.campaign.handle import Campaign
     from tidemill.cli.campaigns import common, watching
 
     with one_line_errors():
-        status = (campaign := Campaign(folder)).status()
+        campaign = Campaign(folder)
+        campaign._timeout = parse_duration(timeout)
+        status = campaign.status()
     common.report(as_json, status, watching.describe_status(campaign, status))
 
 

@@ -7,7 +7,7 @@ from tidemill.client.base import ClientBase
 from tidemill.client.future import Future
 from tidemill.model.campaigns import states_named
 from tidemill.model.keys import Key, check_key
-from tidemill.protocol.connections.campaign import FindKeys, Selection
+from tidemill.protocol.connections.campaign import CountTasks, FindKeys, Selection
 
 
 class CampaignMethods(ClientBase):
@@ -55,9 +55,14 @@ class CampaignMethods(ClientBase):
         if key == []:
             names = [""]  # No task has it.
 
-        def futures(found: Sequence[tuple[Key, bytes]]) -> list[Future]:
-            client, want = self._submitter.client, self._session.want
-            return [Future(each, client, want(each, origin)) for each, origin in found]
+        answer = self._ask(FindKeys(Selection((), keys, names, states_named(state))))
+        waiter, client, want = self._waiter(None), self._submitter.client, self._session.want
 
-        selection = Selection((), keys, names, states_named(state))
-        return self._reply(self._ask(FindKeys(selection)), None, futures)
+        async def futures() -> list[Future]:
+            found = await waiter.answer(answer, "the scheduler")
+            made = [Future(each, client, want(each, origin)) for each, origin in found]
+            # Their outcomes come before this answer, so that each has its true status.
+            await waiter.answer(self._ask(CountTasks(Selection())), "the scheduler")
+            return made
+
+        return waiter.run(futures())

@@ -78,6 +78,10 @@ def _client_of(worker: WorkerContext, timeout: Any) -> Client:
             rendezvous = Rendezvous(worker._scheduler_address, credentials=worker._credentials)
             client = _TaskClient(rendezvous, timeout=timeout, set_as_default=False)
             client._session.is_nested = True
+            if worker._campaign:
+                from tidemill.worker.task.setup.snapshots import finder
+
+                client._session.snapshot = lambda: finder.snapshot
             client._session.outbox.send(Nested())
             client._ensure_started()
             client._asynchronous = True  # For ``async def`` tasks; others have no running loop.

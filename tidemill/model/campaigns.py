@@ -3,6 +3,7 @@
 docs/reference/run-directory.md has the format.
 """
 
+import contextlib
 import os
 from collections.abc import Iterable
 from typing import Final
@@ -15,6 +16,7 @@ CONNECTION_FILE: Final = f"{JOBS}/scheduler.json"
 JOB_LOGS: Final = "logs/jobs"
 RECEIPTS: Final = "receipts"
 STORE: Final = "store"
+SNAPSHOTS: Final = "modules"
 
 WAITING: Final = "waiting"
 RUNNING: Final = "running"
@@ -59,3 +61,10 @@ def log_name(task: int, attempt: int, stream: int) -> str:
 def earlier_log(path: str, attempt: int) -> str:
     """Where a log that the user has placed is moved to, when its command runs again."""
     return f"{path}.attempt-{attempt}"
+
+
+def make_log_folder(log: str) -> None:
+    """But not the campaign's own, if that has been deleted or moved."""
+    for folder in (os.path.dirname(os.path.dirname(log)), os.path.dirname(log)):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder)

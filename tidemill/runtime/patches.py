@@ -10,11 +10,13 @@ PATCHES: dict[tuple[str, ...], str] = {
     ("sys:meta_path",): (
         "An import hook adapts joblib, dask and xarray once the user imports them, so that "
         "Tidemill need not load them. In a task's own process it also restores module variables. "
-        "With tidemill.compat, another answers for distributed and dask_jobqueue."
+        "With tidemill.compat, another answers for distributed and dask_jobqueue. In a campaign's "
+        "workers, another gives the user's own modules as they were submitted."
     ),
     ("sys:modules",): (
         "Stored pickles name public objects by modules that have since moved, and "
-        "tidemill.compat takes the place of distributed."
+        "tidemill.compat takes the place of distributed. A campaign's task in a sidecar "
+        "drops other versions of the user's own modules."
     ),
     (
         "cloudpickle.cloudpickle:_DYNAMIC_CLASS_TRACKER_BY_CLASS",

@@ -12,6 +12,8 @@ from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
 from tidemill.protocol.connections.campaign import AdaptPool
 
+_LIST_SECONDS = 5.0  # One campaign that does not answer must not hold up the others.
+
 
 @click.command("start", cls=Command)
 @common.folder_argument
@@ -93,7 +95,8 @@ def adapt(campaign: Campaign, pool: str | None, as_json: bool, **bounds: Any) ->
 @common.folder_argument
 @click.argument("name")
 @common.job_options
-def add_pool(campaign: Campaign, name: str, **flags: Any) -> None:
+@common.json_option
+def add_pool(campaign: Campaign, name: str, as_json: bool, **flags: Any) -> None:
     """Give a campaign another kind of job.
 
     FOLDER is the campaign's, and NAME is the new pool's. It keeps the campaign's value of any
@@ -106,6 +109,7 @@ def add_pool(campaign: Campaign, name: str, **flags: Any) -> None:
     """
     with one_line_errors():
         campaign.add_pool(name, **common.python_options(flags))
+    common.report(as_json, {"pool": name}, f"The campaign has the pool {name!r}.")
 
 
 @click.command("list", cls=Command)
@@ -122,7 +126,9 @@ def list_(as_json: bool) -> None:
     rows, lines = [], []
     for folder in known_folders():
         try:
-            status = Campaign(folder.path).status()
+            campaign = Campaign(folder.path)
+            campaign._timeout = _LIST_SECONDS
+            status = campaign.status()
             facts = {name: status[name] for name in ("state", "pid", "host", "tasks")}
             detail = common.describe_counts(status["tasks"])
         except (OSError, RuntimeError) as error:

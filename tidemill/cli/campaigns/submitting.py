@@ -13,6 +13,7 @@ import click
 from xxhash import xxh3_64_hexdigest
 
 from tidemill.campaign import task_files
+from tidemill.campaign.folder import NotRunning
 from tidemill.campaign.handle import Campaign
 from tidemill.campaign.templates import CommandTemplate, Filled, Template, check_names
 from tidemill.cli.campaigns import common, watching
@@ -20,6 +21,7 @@ from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
 from tidemill.client.submission.commands import check_line, check_restart, name_of_program
 from tidemill.client.submission.options import task_options
+from tidemill.model.campaigns import UNFINISHED
 from tidemill.model.commands import Command as Fields
 from tidemill.model.files import location_of
 from tidemill.model.resources import in_pool
@@ -199,34 +201,51 @@ def run(file: str, folder: str | None, cluster: str | None, as_json: bool, **fla
     needs = {each: flags.pop(f"task_{each}") for each in ("cores", "memory")}
     with one_line_errors():
         maker = _Maker({**needs, "retries": flags.pop("retries")})
-        request = maker.request(
-            name, "match", maker.of_lines(_by_content(task_files.read_commands(file)))
-        )
-        for remark in campaign._start(cluster, common.python_options(flags))[1]:
-            common.say(remark, err=True)
-        ours = Selection(names=[name])
+        lines = _by_content(task_files.read_commands(file), os.path.relpath(".", campaign.folder))
+        request, ours = maker.request(name, "match", maker.of_lines(lines)), Selection(names=[name])
         try:
-            campaign._ask(request)
-            counts = watching.wait_for(campaign, ours, None)
-        except (KeyboardInterrupt, ValueError):
-            _stop_unless_shared(campaign, ours)
+            _start_with(request, campaign, cluster, common.python_options(flags))
+            counts = watching.wait_for(campaign, ours)
+        except KeyboardInterrupt:
+            if campaign._folder.exists():
+                _stop_unless_shared(campaign, ours)
             raise
         _stop_unless_shared(campaign, ours)
         failed = campaign._tasks(ours._replace(states=["failed"]))
-        lines = [
+        report = [
             watching.describe_task(task)
             for task, _ in zip(failed, range(_FAILURES_SHOWN), strict=False)
         ]
-    if lines:
-        lines.append(f"See why with: tidemill log {watching.as_typed(campaign)} ID")
+    if report:
+        report.append(f"See why with: tidemill log {watching.as_typed(campaign)} ID")
     summary = f"Tasks: {common.describe_counts(counts)}"
-    common.report(as_json, {"folder": str(campaign.folder), **counts}, "\n".join([summary, *lines]))
+    common.report(
+        as_json, {"folder": str(campaign.folder), **counts}, "\n".join([summary, *report])
+    )
     sys.exit(counts["finished"] < counts["total"])
+
+
+def _start_with(
+    request: AddCommands, campaign: Campaign, cluster: str | None, options: dict[str, Any]
+) -> None:
+    for is_last_try in (False, True):  # Another run may be just stopping it.
+        for remark in campaign._start(cluster, options)[1]:
+            common.say(remark, err=True)
+        try:
+            campaign._ask(request)
+            return
+        except NotRunning:
+            if is_last_try:
+                raise
+        except ValueError:
+            if not any(map(campaign._counts(Selection()).get, UNFINISHED)):
+                campaign.stop()
+            raise
 
 
 def _stop_unless_shared(campaign: Campaign, ours: Selection) -> None:
     every, own = (campaign._counts(each) for each in (Selection(), ours))
-    if all(every[state] == own[state] for state in ("waiting", "running")):
+    if all(every[state] == own[state] for state in UNFINISHED):
         campaign.stop()
 
 
@@ -238,6 +257,8 @@ class _Maker:
         signal, notice = check_restart(bool(get("restartable")), get("signal"), get("notice"))
         needs: dict[str, Any] = parse_resource_pairs(",".join(get("resources", ()))) or {}
         needs |= {name: get(name) for name in _NEEDS if get(name) is not None}
+        if str(get("memory")).isdigit():
+            raise ValueError(f"Give the memory with a unit, as in {get('memory')}GB.")
         resources, asked = in_pool(needs, get("pool")), notice if signal else None
         self._options = task_options(
             get("priority"), get("retries"), resources, None, False, True, asked
@@ -247,6 +268,7 @@ class _Maker:
         self._env_texts = dict(map(_variable, get("env", ())))
         self._log_texts = [get(each) and location_of(get(each)) for each in ("stdout", "stderr")]
         self.texts = [*self._env_texts.values(), *filter(None, self._log_texts), *get("after", ())]
+        self._written: set[str] = set()
         self.use_names(())
 
     def use_names(self, names: Sequence[str]) -> set[str]:
@@ -260,6 +282,14 @@ class _Maker:
     def command(self, suffix: str, filled: Filled, values: Mapping[str, str]) -> NewCommand:
         env = {**{name: each.fill(values) for name, each in self._env.items()}, **filled.variables}
         stdout, stderr = (each.fill(values) if each else None for each in self._logs)
+        for log in {stdout, stderr}:
+            if log in self._written:
+                raise ValueError(
+                    f"Several tasks would write over {log}. Put a placeholder in it that tells "
+                    "them apart."
+                )
+            if log and not log.startswith("/dev/"):
+                self._written.add(log)
         fields = (filled.line, {}, {}, stdout, stderr, env, *self._common[6 : self._length])
         after = [each.fill(values) for each in self._after if each.names]
         return suffix, filled.text[:_LONGEST_TEXT], pickle.dumps((fields, None), PROTOCOL), after
@@ -271,11 +301,6 @@ class _Maker:
         ]
 
     def request(self, name: str, if_named: str, commands: list[NewCommand]) -> AddCommands:
-        for log in filter(None, self._logs) if len(commands) > 1 else ():
-            if not log.names and not log.texts[0].startswith("/dev/"):
-                raise ValueError(
-                    f"Every task would write over {log.texts[0]}. Put a placeholder in it."
-                )
         after = [each.texts[0] for each in self._after if not each.names]
         return AddCommands(
             name, if_named, pickle.dumps(run_command), self._options, after, commands
@@ -301,12 +326,12 @@ def _from_template(words: Sequence[str], maker: _Maker) -> list[NewCommand]:
     return [maker.command(str(suffix), template.fill(values), values) for suffix, values in rows]
 
 
-def _by_content(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """So that a line is known again after others have been added or moved."""
+def _by_content(lines: Iterable[str], where: str) -> Iterator[tuple[str, str]]:
+    """So that a line is known again after others have been added or moved, but not elsewhere."""
     seen = Counter[str]()
     for line in lines:
         seen[line] += 1
-        yield xxh3_64_hexdigest(f"{seen[line]} {line}".encode()), line
+        yield xxh3_64_hexdigest(f"{where!a} {seen[line]} {line}".encode()), line
 
 
 def _name_of_file(path: str) -> str:

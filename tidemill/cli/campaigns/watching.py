@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import shlex
 import shutil
@@ -15,7 +16,7 @@ from typing import Any
 import click
 
 from tidemill.campaign.folder import NotRunning
-from tidemill.campaign.handle import CONNECT_SECONDS, Campaign
+from tidemill.campaign.handle import Campaign
 from tidemill.campaign.line import line_to
 from tidemill.cli.campaigns import common
 from tidemill.cli.help_text import Command
@@ -29,6 +30,7 @@ from tidemill.protocol.connections.campaign import CampaignStatus, CountTasks, S
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_WAITED = 0.02, 1.0, 0.01
 _EXPLAIN_AFTER_SECONDS = 30.0
+_LEAST_CONNECT_SECONDS = 2.0
 _NAMES_SHOWN = 10
 _NOT_ENDED = 3  # The exit status.
 _STREAMS = ("stdout", "stderr")
@@ -125,18 +127,24 @@ def wait(campaign: Campaign, words: Sequence[str], timeout: str | None, as_json:
         tidemill wait camp --timeout 2h
     """
     with one_line_errors():
-        counts = wait_for(campaign, Selection(words), parse_duration(timeout) if timeout else None)
+        seconds = parse_duration(timeout) if timeout else math.inf
+        campaign._timeout = min(campaign._timeout, max(seconds, _LEAST_CONNECT_SECONDS))
+        try:
+            counts = wait_for(campaign, Selection(words), seconds)
+        except ConnectionError as error:
+            common.say(f"Error: {error}", err=True)
+            sys.exit(_NOT_ENDED)
     common.report(as_json, counts, f"Tasks: {common.describe_counts(counts)}")
     sys.exit(_NOT_ENDED if _unfinished(counts) else int(counts["failed"] > 0))
 
 
-def wait_for(campaign: Campaign, selection: Selection, timeout: float | None) -> dict[str, int]:
+def wait_for(campaign: Campaign, selection: Selection, timeout: float = math.inf) -> dict[str, int]:
     """A scheduler that dies meanwhile is awaited, as its workers await it."""
     folder, began = campaign._folder, time.monotonic()
-    deadline, awaited_until = began + (float("inf") if timeout is None else timeout), 0.0
+    deadline, awaited_until = began + timeout, 0.0
     with _progress_bar() as show:
         while True:
-            with contextlib.suppress(NotRunning), line_to(folder, CONNECT_SECONDS) as line:
+            with contextlib.suppress(NotRunning), line_to(folder, campaign._timeout) as line:
                 awaited_until, quiet_since, ended = -1.0, time.monotonic(), -1
                 while True:
                     show(counts := line.ask(CountTasks(selection)))
@@ -146,7 +154,7 @@ def wait_for(campaign: Campaign, selection: Selection, timeout: float | None) ->
                         quiet_since, ended = now, _unfinished(counts)
                     elif now > quiet_since + _EXPLAIN_AFTER_SECONDS:
                         common.say(line.ask(CampaignStatus())["explanation"], err=True)
-                        quiet_since = float("inf")
+                        quiet_since = math.inf
                     pause = max(_FIRST_PAUSE_SECONDS, _PAUSE_PER_WAITED * (now - began))
                     time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
             if awaited_until <= 0:

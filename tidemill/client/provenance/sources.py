@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from importlib import machinery
+from types import ModuleType
 from typing import NamedTuple
 
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
@@ -35,6 +36,7 @@ class _Source(NamedTuple):
     digest: bytes
     imports: list[str]
     mentions_futures: bool = False
+    file: tuple[str, bytes] | None = None  # Its path and content, if it is Python text.
 
 
 class Sources:
@@ -62,6 +64,19 @@ class Sources:
         """The top-level modules that these reach by imports, other than the user's own."""
         self._follow_path()
         return {name for name in self._reach(names) if "." not in name and not self._spec(name)}
+
+    def own_modules(self) -> dict[str, tuple[str, bytes]]:
+        """The path and text of each that has been imported or read, or that those reach."""
+        self._follow_path()
+        loaded = (
+            name
+            for name, module in list(sys.modules.items())
+            if isinstance(module, ModuleType)
+            and isinstance(file := vars(module).get("__file__"), str)
+            and not is_installed_at(file)
+        )
+        found = self._reach([*loaded, *(name for name, each in self._sources.items() if each.file)])
+        return {name: each.file for name, each in found.items() if each.file}
 
     def mention_futures(self, names: Iterable[str]) -> bool:
         return any(each.mentions_futures for each in self._reach(names).values())
@@ -100,7 +115,11 @@ class Sources:
                 content = b""
             text = content.decode(errors="replace") if spec.origin.endswith(".py") else ""
             imports = list(_imports(text, spec.parent or ""))
-            source = _Source(xxh3_128_digest(content), imports, bool(_FUTURES.search(text)))
+            is_plain = type(spec.loader) is machinery.SourceFileLoader and os.path.isfile(
+                spec.origin
+            )
+            kept = (os.path.abspath(spec.origin), content) if is_plain else None
+            source = _Source(xxh3_128_digest(content), imports, bool(_FUTURES.search(text)), kept)
         self._sources[name] = source
         return source
 

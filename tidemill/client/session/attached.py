@@ -9,11 +9,13 @@ import time
 from typing import Any
 
 from tidemill.campaign.folder import Folder
+from tidemill.client.provenance.snapshots import Snapshots
 from tidemill.client.session.lasting_outbox import LastingOutbox
 from tidemill.client.session.outbox import CALLS_PER_TURN
 from tidemill.client.session.session import SCHEDULER_CLOSED, Session
 from tidemill.client.session.states import LOCK
 from tidemill.config.units import format_duration
+from tidemill.model.campaigns import SNAPSHOTS
 from tidemill.protocol.connections import campaign, questions
 from tidemill.protocol.connections.client import Ask, Attach, Attached, Saved, StartBatch, Want
 from tidemill.protocol.connections.hello import ClientHello
@@ -42,6 +44,7 @@ class AttachedSession(Session):
         super().__init__(temporary_directory)
         self.folder, self.keeps, self._silence = folder, keeps, silence
         self.rendezvous = Rendezvous("", folder.connection_file)
+        self.snapshot = Snapshots(folder.path / SNAPSHOTS).latest
         self._id = os.urandom(12)
         self._questions: dict[int, Question[Any]] = {}
         self._lost_at: float | None = None

@@ -9,7 +9,7 @@ import os
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, assert_never
 
 from tidemill.client.provenance.provenance import sources
@@ -88,6 +88,7 @@ class Session:
         self._sources_told = len(sources.read)
         self.has_deadlines = False
         self.is_nested = False  # It belongs to a task.
+        self.snapshot: Callable[[], str] | None = None  # Of the modules that its tasks run with.
         self._levels: dict[str, int] = {}
         self._levels_due, self._root_level = 0.0, logging.WARNING
         self._batch = self._wants_sent = self._wants_heard = 0

@@ -85,5 +85,9 @@ def needs_in_options(options: tuple[Any, ...]) -> Needs:
     return needs
 
 
+def is_program(options: tuple[Any, ...]) -> bool:
+    return bool(options and options[2])
+
+
 def ranks_in_options(options: tuple[Any, ...]) -> int:
     return ranks_of(options[3])

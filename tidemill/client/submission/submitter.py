@@ -28,6 +28,7 @@ from tidemill.client.submission.calls import Calls, fingerprint_of
 from tidemill.client.submission.commands import NewCommand
 from tidemill.client.submission.deadlines import deadline_in_force, with_deadline
 from tidemill.client.submission.hidden_futures import HiddenFutures
+from tidemill.client.submission.options import is_program
 from tidemill.client.submission.packing import ClientPickler, Intact, Packed, pack, plain_pickler
 from tidemill.model.commands import shown
 from tidemill.model.files import file_tracker
@@ -101,6 +102,8 @@ class Submitter:
         calls = Calls(
             function, self.callees.get(function, for_one_call=True), kwargs, pure, options
         )
+        if self._session.is_nested:
+            self._tell_versions_apart(calls)
         header, prefix = calls.callee.header, kind or calls.callee.name
         if key is not None:
             key = check_key(key)
@@ -168,6 +171,8 @@ class Submitter:
         options: tuple[Any, ...],
     ) -> list[Future]:
         calls = Calls(function, self.callees.get(function), kwargs, pure, options)
+        if self._session.is_nested:
+            self._tell_versions_apart(calls)
         keys: Iterable[Key | None] = itertools.repeat(None)
         prefix = kind = calls.callee.name
         if isinstance(key, str):
@@ -211,6 +216,11 @@ class Submitter:
         lineage = self._lineage(origin, known.modules) if known else Lineage(origin)
         sharing = SHARED if shared else ORDINARY
         return self._kept(self.provide(key, packed, lineage, pickled_type(value), workers, sharing))
+
+    def _tell_versions_apart(self, calls: Calls) -> None:
+        """Fingerprints go by the files on disk, and a campaign's task may have other versions."""
+        if self._session.snapshot is not None:
+            calls.digest += os.fsencode(self._session.snapshot())
 
     def _kept(self, future: Future, keep: bool = True) -> Future:
         if keep and self._session.keeps:
@@ -342,6 +352,8 @@ class Submitter:
 
     def _register(self, header: Header, calls: Sequence[Call]) -> list[Future]:
         session, client = self._session, self.client
+        if session.snapshot is not None and not is_program(header.options):
+            header = _with_snapshot(header, session.snapshot())
         with LOCK:
             if session.ended:
                 session.check_not_ended()
@@ -455,3 +467,13 @@ class Submitter:
 
     def _unique(self) -> str:
         return f"{next(self._serials):032x}"
+
+
+def _with_snapshot(header: Header, snapshot: str) -> Header:
+    if not snapshot:
+        return header
+    from tidemill.worker.task.setup.snapshots import pinned
+
+    pickled, is_stateless = header.definition
+    definition = (pinned(snapshot, pickled), is_stateless)
+    return header._replace(digest=header.digest + os.fsencode(snapshot), definition=definition)

@@ -13,8 +13,9 @@ class WorkerSetup(NamedTuple):
     """What a new sidecar repeats, so as to be like its worker."""
 
     calls: list[bytes]
-    # For each of the user's modules: what changes if it is reloaded, and its pickled variables.
-    modules: dict[str, tuple[int, dict[str, bytes]]]
+    # For each of the user's modules: what changes if it is reloaded, its version in a campaign,
+    # and its pickled variables.
+    modules: dict[str, tuple[int, int, dict[str, bytes]]]
     class_attributes: dict[bytes, dict[str, bytes]]  # What such calls have added, by class.
 
 

@@ -92,7 +92,7 @@ class Retirements:
         return []
 
     def _advance(self, retirement: Retirement) -> bool:
-        if retirement.copies or any(worker.is_busy for worker in retirement.workers):
+        if retirement.copies or any(map(_is_at_work, retirement.workers)):
             return False
         if not self._actors.hand_over(retirement.workers):
             return False
@@ -166,3 +166,9 @@ class Retirements:
         worker.retiring = retiring
         worker.node.staying += -1 if retiring else 1
         self._placement.set_accepting(worker, worker.may_accept)
+
+
+def _is_at_work(worker: WorkerState) -> bool:
+    """A command that was cancelled still has its grace period."""
+    stopping = (slot.runs.get(run) for slot in worker.slots for run in slot.stops)
+    return worker.is_busy or any(task and task.options.is_program for task in stopping)

@@ -14,7 +14,7 @@ from tidemill.scheduler.keeping.journal import Journal
 _LONGEST_ERROR = 1000
 _WHY_STOPPED = {
     interruptions.CANCELLED: "It was cancelled.",
-    interruptions.EVICTED: "Its job was about to end.",
+    interruptions.EVICTED: "Its job was about to end, or the campaign was stopped.",
     interruptions.OVERRAN: "Its walltime was up.",
     "": "Its job was signalled, or an input was not there.",
 }

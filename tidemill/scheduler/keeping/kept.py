@@ -309,7 +309,8 @@ class KeptTasks:
                 cause = further
             return "never ran, since an input failed", f"It never ran, since {cause.key!r} failed."
         error = error_of(failure)
-        words = re.sub(r"'[^']*'|\d+", "...", error.partition("\n")[0])[:_LONGEST_CAUSE]
+        first = re.split(r"\n|\. ", error, maxsplit=1)[0]
+        words = re.sub(r"'[^']*'|\d[\d.,]*\b", "...", first)[:_LONGEST_CAUSE]
         return self._attempts.exits.get(self.numbers[task]) or words, error
 
     def _end(

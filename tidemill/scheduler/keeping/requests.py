@@ -170,15 +170,15 @@ class Requests:
         ours = {key: row for key, row in taken.items() if row[3] == name}
         self._cancel([key for key in ours if key not in commands])
         again = [
-            n for key, (n, state, *_) in ours.items() if key in commands and state in _TO_RETRY
+            (batch, commands[key][2], number)
+            for key, (number, state, *_) in ours.items()
+            if key in commands and state in _TO_RETRY
         ]
         listed = [
             (key in commands, n) for key, (n, _, was, _) in ours.items() if was != (key in commands)
         ]
-        self._kept.commit(
-            {schema.SET_LISTED: listed, schema.SET_BATCH: [(batch, n) for n in again]}
-        )
-        self._retry(again)
+        self._kept.commit({schema.SET_LISTED: listed, schema.SET_CALL: again})
+        self._retry([number for *_, number in again])
 
     def _rows_for(
         self, name: str, batch: int, commands: dict[str, NewCommand], after: Sequence[str]

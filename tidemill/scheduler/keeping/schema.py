@@ -61,7 +61,7 @@ ADD_BATCH: Final = "INSERT OR IGNORE INTO batches VALUES (?,?,?)"
 ADD_TASK: Final = "INSERT INTO tasks VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)"
 ADD_EDGE: Final = "INSERT OR IGNORE INTO edges VALUES (?,?)"
 SET_LISTED: Final = "UPDATE tasks SET is_listed = ? WHERE id = ? AND key IS NOT NULL"
-SET_BATCH: Final = "UPDATE tasks SET batch = ? WHERE id = ?"
+SET_CALL: Final = "UPDATE tasks SET batch = ?, payload = ? WHERE id = ?"
 SET_STATE: Final = (
     "UPDATE tasks SET state = ?, attempts = max(attempts, ?), retried = ? WHERE id = ?"
 )
@@ -75,7 +75,7 @@ PUT_KIND: Final = "REPLACE INTO kinds VALUES (?,?,?,?)"
 PUT_JOB: Final = "REPLACE INTO jobs VALUES (?,?,?,?,?,?)"
 # A commit makes its changes in this order.
 CHANGES: Final = (
-    *(PUT_NOTE, ADD_FUNCTION, ADD_BATCH, ADD_TASK, ADD_EDGE, SET_LISTED, SET_BATCH, SET_STATE),
+    *(PUT_NOTE, ADD_FUNCTION, ADD_BATCH, ADD_TASK, ADD_EDGE, SET_LISTED, SET_CALL, SET_STATE),
     *(PUT_OUTCOME, PUT_ATTEMPT, END_ATTEMPT, PUT_KIND, PUT_JOB),
 )
 

@@ -20,6 +20,7 @@ from tidemill.protocol.messages import (
     Fetched,
     Grant,
     Outcome,
+    Share,
     Wanted,
 )
 from tidemill.protocol.pickling import PROTOCOL, SCALARS
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 # A call this short cannot have forked or opened a file, and is not worth a system call.
 BRIEF_SECONDS = 5e-6
 _NOTABLE_NANOSECONDS = int(NOTABLE_SECONDS * 1e9)
+_ONE_CORE = Grant(1, 0, 0.0, [Share("", 1, 1, (), [()])])
 
 
 class CallerHost(Protocol):
@@ -107,6 +109,10 @@ class TaskCaller:
             if me.classes.is_used:
                 again = functools.partial(self._load_again, me, function_id, payload, inputs)
                 function, args, kwargs = me.classes.settle((function, args, kwargs), again)
+        except execution.NeedsOwnProcess:
+            sidecars, details = self._host.sidecars(), self._pickled_functions[function_id]
+            assert sidecars is not None
+            return sidecars.run(me, run, grant or _ONE_CORE, details, payload, inputs, limit)
         except execution.Aborted as aborted:
             if getpid() != self._pid:
                 forks.exit_child(aborted.__context__)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tidemill.model.campaigns import log_name
+from tidemill.model.campaigns import log_name, make_log_folder
 from tidemill.protocol.connections.hello import Claim, SlotHello
 from tidemill.protocol.messages import (
     ATTEMPTED,
@@ -126,7 +126,7 @@ class LastingSlot(SlotRunner):
         name = log_name(attempt.task, attempt.number, 1)
         path = os.path.join(self._host.context._campaign, name)
         with contextlib.suppress(OSError):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            make_log_folder(path)
             with open(path, "a", errors="backslashreplace") as log:
                 log.write(failure.traceback or f"{failure.message}\n")
             return name

@@ -15,6 +15,7 @@ from tidemill.protocol.wire.blocking import BlockingChannel
 from tidemill.worker.executor.lasting import LastingChannel, LastingSlot
 from tidemill.worker.executor.slot import SlotHost
 from tidemill.worker.shared.cells import SlotCell
+from tidemill.worker.task.setup import snapshots
 
 _CONNECT_SECONDS, _RETRY_SECONDS = 20.0, 1.0
 
@@ -28,6 +29,7 @@ class Reunion:
         self._receipts = ReceiptWriter(os.path.join(settings.campaign, RECEIPTS), author)
         self._slots: list[tuple[LastingSlot, LastingChannel]] = []
         self._turn = threading.Lock()
+        snapshots.finder.is_shared = True
         self._latest: object = None
 
     def add_slot(self, first: BlockingChannel, cell: SlotCell) -> LastingSlot:

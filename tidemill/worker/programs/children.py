@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tidemill.model.campaigns import log_name
+from tidemill.model.campaigns import log_name, make_log_folder
 from tidemill.worker.shared.cells import CHILD, PEAK, STOP
 from tidemill.worker.task.context import RunningSlot, TaskThread, current, get_worker
 from tidemill.worker.task.execution import Evicted
@@ -61,7 +61,7 @@ class _Stream:
         try:
             return os.open(path, flags | os.O_CREAT, 0o666)
         except FileNotFoundError:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            make_log_folder(path)
             return os.open(path, flags | os.O_CREAT, 0o666)
 
 

@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from tidemill.model.campaigns import earlier_log
@@ -202,6 +203,8 @@ def _run(
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
         current.thread.exit_status = code
         problem = f"{error.filename or argv[0]}: {error.strerror}"  # It may be the launcher.
+        if code == _NOT_FOUND and "/" in argv[0] and os.path.isfile(Path(directory, argv[0])):
+            problem += ". Check the interpreter in its first line, and for Windows line ends."
         raise CommandFailed(shown(line), code, "", problem) from None
 
 

@@ -20,6 +20,7 @@ from tidemill.worker.sidecar import randomness
 from tidemill.worker.task.context import WorkerContext, get_worker
 from tidemill.worker.task.setup import plugins
 from tidemill.worker.task.setup.calls import make_call
+from tidemill.worker.task.setup.snapshots import version_of
 
 # A sidecar that has made its own value of an attribute is not sent a larger one for each task.
 _WORTH_COPYING_BYTES = 2**20
@@ -30,7 +31,7 @@ _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType)
 
 def setup_of(worker: WorkerContext) -> WorkerSetup:
     modules = {
-        name: (id(names.get("__spec__")), _pickled_variables(names))
+        name: (id(names.get("__spec__")), version_of(names), _pickled_variables(names))
         for name, names in users_modules()
     }
     prepared = dict(worker._classes.prepared)
@@ -50,8 +51,8 @@ def repeat_setup(setup: WorkerSetup, preloads: Sequence[str]) -> None:
         for name, pickled in attributes.items():
             with contextlib.suppress(Exception):
                 get_worker()._classes.prepared[cls].setdefault(name, pickle.loads(pickled))
-    for name, (_, variables) in setup.modules.items():
-        when_imported(name, functools.partial(_adopt_variables, name, variables))
+    for name, (_, version, variables) in setup.modules.items():
+        when_imported(name, functools.partial(_adopt_variables, name, version, variables))
 
 
 def users_modules() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -74,9 +75,11 @@ def _pickled_variables(names: dict[str, Any]) -> dict[str, bytes]:
     return pickles
 
 
-def _adopt_variables(module: str, pickles: dict[str, bytes]) -> None:
+def _adopt_variables(module: str, version: int, pickles: dict[str, bytes]) -> None:
     """Only those that differ, since code may rely on which object a variable is."""
     names = vars(sys.modules[module])
+    if version and version != version_of(names):
+        return
     own = _pickled_variables(names)
     for name, pickled in pickles.items():
         if own.get(name) != pickled:

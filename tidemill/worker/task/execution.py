@@ -14,6 +14,10 @@ class Aborted(Exception):
     """A task cannot start. The argument is its outcome."""
 
 
+class NeedsOwnProcess(Exception):
+    """A task's function cannot be loaded beside what its worker has imported."""
+
+
 class Interrupted(BaseException):
     """Raised in a task that has been cancelled or whose walltime is up."""
 
@@ -25,6 +29,8 @@ class Evicted(BaseException):
 def load_function(pickled: bytes) -> Any:
     try:
         return pickle.loads(pickled)
+    except NeedsOwnProcess:
+        raise
     except BaseException as error:
         raise cannot_unpickle("The task's function", error) from None
 

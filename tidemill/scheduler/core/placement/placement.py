@@ -166,6 +166,8 @@ class Placement:
             self.give_back(run)
         if slot.stops:
             slot.stops.pop(run, None)
+            if slot.worker.retiring:
+                self.retiring_changed[slot.worker] = None
         return task
 
     def give_back(self, run: int) -> None:

@@ -25,6 +25,7 @@ from tidemill.worker.programs import workspace
 from tidemill.worker.programs.mpi import launch, libraries
 from tidemill.worker.task import forks
 from tidemill.worker.task.context import current, get_worker
+from tidemill.worker.task.setup import snapshots
 
 _ARRIVAL_SECONDS = 30.0  # A shared file system may show another node's file late.
 
@@ -37,7 +38,8 @@ def call_on_ranks(grant: Grant, function: Callable[..., Any], args: Any, kwargs:
         file_tracker.is_to_ranks = True
         with workspace.writing_in(folder), open(os.path.join(folder, "call"), "wb") as file:
             pickle.dump(sys.path, file)
-            file.write(pickling.dumps((function, args, kwargs or {})))
+            call = pickling.dumps((function, args, kwargs or {}))
+            file.write(snapshots.pinned(snapshots.finder.snapshot, call))
         file_tracker.is_to_ranks = False
         argv = [sys.executable, "-c", _PROGRAM, folder, str(grant.ranks)]
         env = {**os.environ, **workspace.environment_of(grant), **current.slot.marker}
