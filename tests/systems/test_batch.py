@@ -9,6 +9,8 @@ import time
 import pytest
 
 from tests import support
+from tests.campaign import terminal
+from tests.campaign.terminal import Terminal
 from tests.systems.sites import REAL
 from tests.tasks import held, inc, notes
 from tidemill import Client
@@ -197,3 +199,21 @@ def test_a_job_that_htcondor_evicts_is_replaced(site):
         site.shell(f"condor_vacate_job {first}")
         wait_until(lambda: site.jobs() not in ([], [first]))
         assert client.submit(bytes, stored).result() == value
+
+
+def test_a_campaign_takes_its_jobs_over_after_a_kill(site, gate, tmp_path):
+    camp, kind = Terminal(tmp_path / "camp"), site.system.cls.config_name
+    camp.campaign.start(kind, **site.options, maximum_jobs=1)
+    try:
+        camp.run("submit", "--array", "1-3", "--", f"echo {{}} >> starts; {terminal.held(gate)}")
+        wait_until(lambda: notes(tmp_path / "starts"))
+        jobs = site.jobs()
+        camp.kill()
+        camp.run("start")
+        wait_until(lambda: camp.json("status")["workers"])
+        assert site.jobs() == jobs
+        gate.touch()
+        camp.run("wait")
+        assert sorted(notes(tmp_path / "starts")) == ["1", "2", "3"]
+    finally:
+        camp.close()

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from tidemill.client.session.session import Session
 from tidemill.cluster.base import Cluster
 from tidemill.cluster.local import LocalCluster
-from tidemill.cluster.options.request import user_paths
 from tidemill.config.settings import load
 from tidemill.model.campaigns import names_a_folder
 from tidemill.protocol.connections.client import AddSetup, Ask, StandIn
@@ -23,7 +22,6 @@ from tidemill.protocol.wire.security import asks_for_encryption
 from tidemill.runtime import stand_in
 from tidemill.runtime.service import Service
 from tidemill.worker.task.setup import dask_settings
-from tidemill.worker.task.setup.paths import importable_from
 
 if TYPE_CHECKING:
     from tidemill.campaign.folder import Folder
@@ -93,7 +91,13 @@ class Connection:
 
     def share_paths(self) -> None:
         """A campaign may have been started far from the modules that this program's tasks use."""
-        for path in user_paths() if self.attached is not None else ():
+        if self.attached is None:
+            return
+        # Other clients start sooner without these.
+        from tidemill.cluster.options.request import user_paths
+        from tidemill.worker.task.setup.paths import importable_from
+
+        for path in user_paths():
             call = dumps((importable_from, (path,), {}, True))
             self.session.outbox.send(AddSetup(f"the path {path!a}", call))
 
