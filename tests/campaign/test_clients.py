@@ -146,7 +146,10 @@ def test_only_what_is_to_be_kept_goes_on(camp, tmp_path, gate):
         first = client.submit(held, gate, 1)
         fire_and_forget(client.submit(noted, log, "kept", first, key="kept"))
         dropped = client.submit(noted, log, "dropped", first)
-        assert not dropped.done()
+        wait_until(lambda: camp.states().get("kept"), pause=0.02)
+        camp.kill()
+        camp.run("start")
+        wait_until(dropped.cancelled)
     gate.touch()
     camp.run("wait")
     with Client("camp") as client:

@@ -190,7 +190,7 @@ def test_a_full_disk_holds_the_work_and_loses_none(tmp_path):
 def on_a_small_disk():
     camp, filler = Terminal(Path("small/camp").absolute()), Path("small/filler")
     try:
-        camp.run("start", "--cores", 2, "--memory", "2GB")
+        camp.run("start", "--cores", 2, "--memory", "2GB", "--death-timeout", "2s")
         submit_held(camp, 6)
         camp.until(running=2)
         wait_until(lambda: len(starts()) == 2)
@@ -199,8 +199,9 @@ def on_a_small_disk():
         assert "Nothing was changed" in camp.run("submit", "--array", "1-9999", "true", status=1)
         release(*starts())
         wait_until(lambda: "No task is started. Cannot write" in camp.run("status"), pause=0.05)
-        filler.unlink()
         release(1, 2, 3, 4, 5, 6)
+        wait_until(lambda: not camp.json("status")["workers"], pause=0.05)
+        filler.unlink()
         assert camp.json("wait")["total"] == 6
         assert starts() == [1, 2, 3, 4, 5, 6]
         wait_until(lambda: "can be written again" in camp.run("status"), pause=0.05)
