@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from tests.machine import UNSHARE, require_mounts
+from tests.support import wait_until
 from tests.tasks import notes
 from tidemill import Client, File, StagingError
 
@@ -84,7 +86,7 @@ def test_files_flow_between_commands_and_functions(client, home, web):
 
 
 def test_a_failed_copy_fails_the_task_after_its_retries_and_publishes_nothing(
-    client, home, tmp_path, web
+    client, home, tmp_path, web, gate
 ):
     (home / "blocked").write_text("a file, not a folder")
     (home / "old").write_text("old")
@@ -93,8 +95,12 @@ def test_a_failed_copy_fails_the_task_after_its_retries_and_publishes_nothing(
     with pytest.raises(StagingError, match="blocked"):
         client.shell(f"echo early >> {log}", outputs=outputs).result()
     late, outputs["b"] = home / "late", home / "late" / "b"
-    block = f"echo ran >> {log}; echo new | tee a > b; rm -rf {late}; touch {late}"
-    failing = client.shell(block, outputs=outputs, retries=1)
+    line = f"echo ran >> {log}; echo new | tee a > b; until [ -e {gate} ]; do sleep 0.01; done"
+    failing = client.shell(line, outputs=outputs, retries=1)
+    wait_until(lambda: notes(log))
+    shutil.rmtree(late, ignore_errors=True)
+    late.write_text("a file, since the destination was checked")
+    gate.touch()
     with pytest.raises(StagingError, match="late"):
         client.shell(f"echo dependant >> {log}", after=[failing]).result()
     assert (notes(log), (home / "old").read_text()) == (["ran"], "old")
