@@ -47,8 +47,14 @@ class Uplink(Channel):
         self._channel.send(*messages)
         self.is_open = self._channel.is_open
 
-    async def hang_up(self) -> None:
+    def close(self) -> None:
+        self._channel.close()
+
+    def abort(self) -> None:
         self._channel.abort()
+
+    async def hang_up(self) -> None:
+        self.abort()
         await self._channel.ended
 
     def _use(self, channel: SocketChannel) -> None:
