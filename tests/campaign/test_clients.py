@@ -23,6 +23,7 @@ def test_a_later_client_collects_what_an_earlier_one_left(camp, tmp_path, gate):
         def slowly(x, table):
             while not os.path.exists({str(gate)!r}):
                 time.sleep(0.01)
+            print("This must not wait for a scheduler.")
             return model.double(x) + len(table)
 
         client = Client("camp")
@@ -32,9 +33,10 @@ def test_a_later_client_collects_what_an_earlier_one_left(camp, tmp_path, gate):
     """
     done = run_python(write_script(tmp_path / "project", source))
     assert (done.returncode, done.stderr) == (0, "")
+    camp.until(running=2)
     camp.kill()
-    camp.run("start")
     gate.touch()
+    camp.run("start")
     with Client("camp") as client:
         (total,) = client.find(key="total")
         assert total.result() == 5_000_020

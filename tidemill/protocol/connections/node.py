@@ -139,8 +139,19 @@ class JobEnds(Message):
     life: float  # From when the node joined until then.
 
 
+class OutputHeard(Message):
+    """Answers an ``OutputEnds``."""
+
+
 ToNode: TypeAlias = (
-    NodeWelcome | Goodbye | JobEnds | StoreOrder | SpillBlobs | FetchAhead | WorkerOrder
+    NodeWelcome
+    | Goodbye
+    | JobEnds
+    | OutputHeard
+    | StoreOrder
+    | SpillBlobs
+    | FetchAhead
+    | WorkerOrder
 )
 TO_NODE: Vocabulary[ToNode] = Vocabulary("The scheduler", ToNode)
 
@@ -234,7 +245,11 @@ class OutputLeftOut(Message):
     lines: int
 
 
+class OutputEnds(Message):
+    """A result waits for the answer, or it could overtake the output, by its own connection."""
+
+
 FromNode: TypeAlias = (
-    Usage | BlobCopied | Leave | Versions | NodePrinted | OutputLeftOut | WorkerReport
+    Usage | BlobCopied | Leave | Versions | NodePrinted | OutputLeftOut | OutputEnds | WorkerReport
 )
 FROM_NODE: Vocabulary[FromNode] = Vocabulary("A node", FromNode)

@@ -26,6 +26,8 @@ from tidemill.protocol.connections.node import (
     NodePrinted,
     NodeWelcome,
     NoticeGiven,
+    OutputEnds,
+    OutputHeard,
     OutputLeftOut,
     Overran,
     Paused,
@@ -201,6 +203,8 @@ class NodeSession:
                 driver.broadcast.send(origin, data, is_local=self.node.persistent)
             case OutputLeftOut(lines):
                 driver.broadcast.note_left_out(lines)
+            case OutputEnds():
+                self._channel.send(OutputHeard())
             case Versions(versions):
                 driver.notify_once(describe_differences(versions))
             case Leave(finish_tasks):

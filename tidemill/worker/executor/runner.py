@@ -208,7 +208,7 @@ class WorkerRunner:
         self.tell_supervisor(Drained())
 
     def flush_output(self) -> None:
-        """Return once what has been printed is on its way to the scheduler."""
+        """Return once what has been printed has reached the scheduler."""
         streams.Printed.lately = False
         streams.flush()
         self._ask_supervisor(FlushOutput(threading.get_ident()))

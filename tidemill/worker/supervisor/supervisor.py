@@ -47,6 +47,7 @@ from tidemill.protocol.connections.node import (
     Leave,
     NodePrinted,
     NodeWelcome,
+    OutputHeard,
     RecallRuns,
     RestartWorker,
     SpillBlobs,
@@ -132,12 +133,12 @@ class Supervisor:
 
     async def start(self) -> None:
         self._scheduler = Uplink(self._rendezvous, self)
+        self._relay = Relay(self._scheduler, self._worker_settings.output_rate)
         if not self._worker_settings.campaign:
             await self._scheduler.connect(self._timeout)
         elif not await self._scheduler.find_campaign(self._patience()):
             raise TimeoutError(self._waited_in_vain)
         self._cleanups.append(self._hang_up)
-        self._relay = Relay(self._scheduler, self._worker_settings.output_rate)
         assert self._rendezvous.credentials is not None
         self._credentials = self._rendezvous.credentials
         self._store = Store("node", self._parent_folder, self._credentials)
@@ -247,6 +248,8 @@ class Supervisor:
                     self._welcomed.set()
                 case JobEnds():
                     self._stopper.job_ends(message)
+                case OutputHeard():
+                    self._relay.heard()
                 case Goodbye():
                     self.said_goodbye = True
                 case DeleteBlobs(names):
@@ -266,6 +269,7 @@ class Supervisor:
                         self._instruct(named, message)
 
     def disconnected(self) -> None:
+        self._relay.disconnected()
         if self.said_goodbye or self._is_closing or not self._worker_settings.campaign:
             self._give_up("" if self.said_goodbye else "lost its connection with the scheduler")
             return
@@ -457,8 +461,7 @@ class Supervisor:
                 self._relay.send(origin, data)
             case FlushOutput(asker):
                 worker.launched.read_output()
-                self._relay.report()
-                worker.control.send(RequestDone(asker, Fetched()))
+                self._relay.once_heard(lambda: worker.control.send(RequestDone(asker, Fetched())))
             case FetchInputs():
                 self._background.spawn(self._fetch_for(worker, request))
             case Draining(is_draining):
