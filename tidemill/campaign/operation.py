@@ -24,6 +24,7 @@ from tidemill.model import campaigns
 from tidemill.model.errors import Refused
 from tidemill.model.wording import counted
 from tidemill.protocol.connections.campaign import AdaptPool, AddPoolTo, Order, StopCampaign
+from tidemill.protocol.wire import liveness
 from tidemill.protocol.wire.address import LOOPBACK
 from tidemill.runtime.machine import core_count, memory_bytes
 from tidemill.scheduler.keeping.journal import Journal
@@ -42,7 +43,6 @@ _NOT_FOR_CAMPAIGNS = (
 _LOCAL_POLL_SECONDS = 0.5
 _LOOK_SECONDS = 0.05
 _LONGEST_STOP_SECONDS = 600.0
-_DEFAULT_TTL_SECONDS = 300.0
 
 
 class Operator:
@@ -68,7 +68,7 @@ class Operator:
         remarks, had_died = journal.remarks(forget=True), journal.note("is_running", False)
         self.cluster._scheduler._serve_campaign(self._directory, self)
         self.generation = next_generation(journal)
-        ttl = load()["scheduler.worker-ttl"] or _DEFAULT_TTL_SECONDS
+        ttl = load()["scheduler.worker-ttl"] or liveness.DEFAULT_SECONDS
         are_outdated = _of_jobs(earlier) != _of_jobs(self.settings)
         self.cluster._adopt(self._jobs.adoption(self.generation, time.time(), ttl, are_outdated))
         self._driver.on_change = self._write_jobs

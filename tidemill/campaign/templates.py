@@ -13,6 +13,7 @@ _BRACES = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([^{}]*)\}")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _SHELL_SYNTAX = re.compile(r"[\s|&;<>()`$]")
 _QUOTING = re.compile(r"""\\.|\$\(|["'()]|(?<![^\s;])#|`|(?<!<)<<(?!<)""", re.DOTALL)
+_ENDS = {"'": re.compile("'"), "#": re.compile("\n")}  # Nothing else counts inside these.
 _BEFORE_A_SCRIPT = re.compile(
     rf"\b(?:(?:{'|'.join(_SHELLS)})\b[^;&|]*\s-[a-z]*c[a-z]*|eval)[\s-]+$"
 )
@@ -121,7 +122,7 @@ def _open_quotes(texts: Sequence[str]) -> list[str]:
     script_depth, is_lost = 0, False  # That of a quoted script for another shell.
     for text in texts[:-1]:
         at = 0
-        while found := _ends_of(stack[-1]).search(text, at):
+        while found := _ENDS.get(stack[-1], _QUOTING).search(text, at):
             mark, at, inside = found[0], found.end(), stack[-1]
             if mark == "`" or (mark == "<<" and not inside):
                 is_lost = True
@@ -138,10 +139,6 @@ def _open_quotes(texts: Sequence[str]) -> list[str]:
         is_in_reach = not (is_lost or script_depth)
         quotes.append(stack[-1].strip("#") if is_in_reach else _OUT_OF_REACH)
     return quotes
-
-
-def _ends_of(inside: str) -> re.Pattern[str]:
-    return re.compile({"'": "'", "#": "\n"}.get(inside, _QUOTING))
 
 
 def _quoted(value: str, inside: str) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 from tidemill.cluster.backends.local_processes import NodeProcess, ProcessWorker
 from tidemill.config.units import Duration
 from tidemill.model.arguments import check_foreign_options, timeout_seconds
-from tidemill.model.shape import WorkerShape
 from tidemill.protocol.wire.rendezvous import Rendezvous
 from tidemill.runtime.background import Background
 from tidemill.runtime.server import Server
@@ -54,9 +53,7 @@ class Nanny(Server):
     True
     """
 
-    @staticmethod
-    def _shape_of(options: Mapping[str, Any]) -> WorkerShape:
-        return shape_from_options(options)
+    _shape_of = staticmethod(shape_from_options)
 
     def __init__(
         self,

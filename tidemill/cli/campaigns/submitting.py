@@ -1,5 +1,6 @@
 """``tidemill submit`` and ``run``"""
 
+import itertools
 import os
 import pickle
 import re
@@ -212,10 +213,7 @@ def run(file: str, folder: str | None, cluster: str | None, as_json: bool, **fla
             raise
         _stop_unless_shared(campaign, ours)
         failed = campaign._tasks(ours._replace(states=["failed"]))
-        report = [
-            watching.describe_task(task)
-            for task, _ in zip(failed, range(_FAILURES_SHOWN), strict=False)
-        ]
+        report = list(map(watching.describe_task, itertools.islice(failed, _FAILURES_SHOWN)))
     if report:
         report.append(f"See why with: tidemill log {watching.as_typed(campaign)} ID")
     summary = f"Tasks: {common.describe_counts(counts)}"

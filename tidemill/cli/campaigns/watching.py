@@ -1,6 +1,7 @@
 """``tidemill tasks``, ``log`` and ``wait``, and what ``status`` says of a campaign."""
 
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -86,9 +87,7 @@ def log(campaign: Campaign, word: str, attempt: int | None, as_json: bool, **onl
         tidemill log camp sim-17 --attempt 1 --stderr
     """
     with one_line_errors():
-        task, *others = [
-            each for each, _ in zip(campaign._tasks(Selection([word])), "12", strict=False)
-        ]
+        task, *others = itertools.islice(campaign._tasks(Selection([word])), 2)
         if others:
             raise ValueError(f"{word} is several tasks. Name one, such as {task['key']}.")
         attempts = [each for each in task["attempts"] if attempt in (None, each["attempt"])]

@@ -277,7 +277,7 @@ class Submitter:
         keywords = calls.keywords if joins_keywords else calls.stored_keywords or calls.keywords
         is_plain = calls.are_atoms and _PLAIN.issuperset(map(type, args))
         pickler = plain_pickler if is_plain else ClientPickler
-        if is_plain or not stand_in.is_installed or (header.options and header.options[2]):
+        if is_plain or not stand_in.is_installed or is_program(header.options):
             return self._submit_with_futures(header, key, (args, keywords), callee.carried, pickler)
         outer, pickling.intact = pickling.intact, HiddenFutures((args, keywords))
         try:
