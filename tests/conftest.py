@@ -37,6 +37,7 @@ def private_home(tmp_path_factory, pytestconfig):
             if name.startswith(("TIDEMILL_", "DASK_", "XDG_")):
                 patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("TIDEMILL_ADAPTIVE__HISTORY", "false")  # Or each test would sway the next.
         if pytestconfig.getoption("--spawn"):
             patch.setenv("TIDEMILL_WORKER__START_METHOD", "spawn")
         yield

@@ -3,7 +3,9 @@
 import itertools
 
 from tests.scheduler.simulated import Sim, Spec
+from tidemill.adaptive.history import History
 from tidemill.adaptive.pools import MAIN
+from tidemill.cluster.core.events import Remember
 from tidemill.scheduler.core.entities import Constraint, Options
 from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
@@ -14,10 +16,11 @@ GPU = Options(constraint=Constraint(needs=(("gpus", 1.0),)))
 
 
 class Run:
-    def __init__(self, durations=None, pools=None, **partition):
+    def __init__(self, durations=None, pools=None, prefer="balanced", history=None, **partition):
         self.sim = Sim(Rules(durations=durations or {}), check_invariants=False)
         main = Partition(**{"cores": 1, "most_jobs": 10, "queue_wait": 30, **partition})
-        self.site = Site(self.sim, {MAIN: main, **(pools or {})}, Default())
+        self.site = Site(self.sim, {MAIN: main, **(pools or {})}, Default(prefer=prefer))
+        self.site.handle(Remember(history or History(), 0))
         self.clock, self.jobs = self.sim.clock, self.site.jobs.history
         self._numbers = itertools.count()
 
@@ -37,6 +40,10 @@ class Run:
 
     def jobs_of(self, pool):
         return [each for each in self.jobs if each.job.seat.pool == pool]
+
+    @property
+    def bill(self):
+        return sum(job.core_seconds(self.clock.now) for job in self.jobs)
 
     @property
     def alive(self):

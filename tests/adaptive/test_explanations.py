@@ -103,6 +103,12 @@ def test_growing_for_tasks_that_were_never_timed():
     cluster = Cluster()
     cluster.stage("new", 3, 100)
     assert cluster.says() == [
+        "Starting 1 worker, because 3 tasks are waiting.",
+        "The work has not been timed yet.",
+        "More will follow unless it proves quick.",
+    ]
+    cluster.scaler.settings.prefer = "time"
+    assert cluster.says() == [
         "Starting 3 workers, because 3 tasks are waiting.",
         "The work has not been timed yet, so this number is a first guess.",
     ]

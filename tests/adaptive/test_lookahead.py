@@ -14,6 +14,7 @@ from tidemill.cluster.core.events import AttachScaler
 from tidemill.scheduler.core.entities import Constraint, Options
 from tidemill.simulation.batch_system import Partition
 
+LAST_STAGE = 6  # Seconds from the first request of a bet to the last.
 BIG = Options(constraint=Constraint(needs=(("memory", 1e12),)))
 
 
@@ -26,8 +27,96 @@ def turns(sizes):
 @pytest.mark.parametrize("queue_wait", [0, 30, 3600])
 def test_untimed_tasks_get_a_worker_each_before_any_ends(queue_wait):
     run = Run(queue_wait=queue_wait)
-    assert run.finish(run.stage("long", 10, 7200)) < 7200 + queue_wait + 5
-    assert run.sizes()[0] == len(run.jobs) == 10
+    assert run.finish(run.stage("long", 10, 7200)) < 7200 + queue_wait + 10
+    assert len(run.jobs) == 10
+
+
+@pytest.mark.parametrize("queue_wait", [30, 3600])
+def test_a_bet_is_made_in_stages_and_quick_timings_cancel_the_later_ones(queue_wait):
+    run = Run(cores=4, most_jobs=16, queue_wait=queue_wait)
+    assert run.finish(run.stage("quick", 100, 0.2)) < queue_wait + 4
+    assert run.sizes()[:3] == [3, 6, 16]
+    assert sum(job.started is not None for job in run.jobs) == 3
+
+
+def test_untimed_tasks_at_the_back_of_the_queue_do_not_keep_a_pool_from_growing():
+    run = Run(queue_wait=0)
+    run.finish(run.stage("quick", 1, 0.2))
+    keys = run.stage("quick", 2000, 0.2) + run.stage("new", 1, 1)
+    assert run.finish(keys) < 50
+
+
+@pytest.mark.parametrize(("launch", "jobs"), [(1, 10), (100, 2)])
+def test_no_job_is_started_whose_launch_costs_more_than_its_work(launch, jobs):
+    run = Run({"step": 10}, queue_wait=0, launch=launch, prefer="time")
+    run.finish(run.stage("step", 1, 10))
+    run.clock.advance(0.5)
+    run.finish(run.stage("step", 35, 10))
+    assert len(run.jobs) == jobs
+
+
+@pytest.mark.parametrize(("durations", "hold"), [({}, 400), ({"total": 7200}, 5)])
+def test_the_jobs_of_a_first_map_do_not_idle_through_a_long_reduction(durations, hold):
+    run = Run({"part": 300, **durations}, cores=4, most_jobs=16, queue_wait=3600)
+    run.finish(run.stage("total", 1, 7200, after=run.stage("part", 128, 300)))
+    assert run.bill < 128 * 300 + 4 * 7200 + 64 * hold
+
+
+def test_jobs_are_held_for_bursts_that_keep_coming_beside_a_long_task():
+    run = Run({"long": 5000, "burst": 20}, prefer="time")
+    run.stage("long", 1, 5000)
+    for _ in range(10):
+        run.clock.advance(10)
+        run.finish(run.stage("burst", 50, 20))
+    assert len(run.jobs) < 20
+
+
+@pytest.mark.parametrize("queue_wait", [600, 3600])
+def test_long_tasks_behind_quick_ones_of_their_kind_cost_no_more_than_a_second_wait(queue_wait):
+    run = Run(cores=4, most_jobs=16, queue_wait=queue_wait)
+    keys = run.stage("step", 30, 1) + run.stage("step", 64, 1800)
+    assert run.finish(keys) < 2.05 * queue_wait + 1800 + 30
+
+
+def test_quick_workers_come_for_untimed_tasks_as_soon_as_those_prove_slow():
+    run = Run(queue_wait=0, launch=0.05, is_local=True)
+    assert run.finish(run.stage("new", 8, 10)) < 11.2
+
+
+def test_the_dial_trades_time_for_cost():
+    times, bills = [], []
+    for prefer in ("time", "balanced", "cost"):
+        run = Run({"step": 1}, cores=4, most_jobs=500, prefer=prefer)
+        times.append(run.finish(run.stage("step", 2000, 1)))
+        bills.append(run.bill)
+    assert times[0] < times[1] < times[2]
+    assert bills[0] > bills[1] > bills[2]
+
+
+def test_the_critical_path_starts_first():
+    run = Run({"side": 10, "first": 10, "long": 200}, cores=2, most_jobs=1)
+    side = run.stage("side", 20, 10)
+    long = run.stage("long", 1, 200, after=run.stage("first", 1, 10))
+    assert run.finish(side + long) < 31 + 210 + 1
+
+
+def test_the_critical_path_yields_to_a_priority():
+    run = Run({"side": 10, "long": 200}, most_jobs=1)
+    run.stage("long", 1, 200)
+    assert run.finish(run.stage("side", 1, 10, options=Options(priority=1e-6))) < 31 + 10 + 1
+
+
+def test_many_short_pipelines_keep_the_order_that_frees_memory():
+    run = Run({"load": 2, "use": 2}, cores=2, most_jobs=1)
+    first, *_ = (run.stage("use", 1, 2, after=run.stage("load", 1, 2)) for _ in range(100))
+    assert run.finish(first) < 31 + 4 + 1
+
+
+def test_long_tasks_share_a_job_so_that_the_others_can_leave():
+    run = Run({"short": 20, "long": 1000}, cores=4, most_jobs=4, prefer="time")
+    keys = [key for _ in range(4) for key in run.stage("long", 1, 1000) + run.stage("short", 3, 20)]
+    run.finish(keys)
+    assert run.bill < 4 * (1000 + 3 * 150)
 
 
 def test_one_task_on_jobs_of_eight_workers_is_one_submission():
@@ -68,9 +157,9 @@ def test_the_estimate_of_tasks_that_run_long_is_revised():
 
 def test_the_same_jobs_serve_two_bursts_and_leave_after_about_the_cost_of_a_new_one():
     run = Run()
-    run.finish(run.stage("burst", 10, 3))
+    run.finish(run.stage("burst", 10, 20))
     run.clock.advance(5)
-    ended = run.finish(run.stage("burst", 10, 3))
+    ended = run.finish(run.stage("burst", 10, 20))
     run.clock.advance()
     assert len(run.jobs) == 10
     assert all(25 < job.ended - ended < 40 for job in run.jobs)
@@ -90,14 +179,15 @@ def test_jobs_are_held_through_a_narrow_stage_only_if_it_is_short(known, narrow,
     middle = run.stage("narrow", 1, narrow, after=run.stage("wide", 10, 100))
     ended = run.finish(run.stage("wide", 10, 100, after=middle))
     assert len(run.jobs) == jobs
-    assert ended < 31 + 200 + narrow + (2 if known or jobs == 10 else 33)
+    assert ended < 31 + LAST_STAGE + 200 + narrow + (2 if known or jobs == 10 else 33)
 
 
 def test_workers_that_came_on_a_bet_do_not_wait_long_for_it():
     run = Run(queue_wait=3600)
     run.stage("wide", 10, 1, after=run.stage("narrow", 1, 2000))
     run.clock.advance(3600 + 100)
-    assert (len(run.jobs), run.alive) == (10, 1)
+    assert sum(job.started is not None for job in run.jobs) > 1
+    assert run.alive == 1
 
 
 def test_lightly_used_jobs_empty():
@@ -136,7 +226,7 @@ def test_tasks_that_fill_a_job_or_would_wait_long_get_one_at_once(seconds, more)
 
 def test_a_task_does_not_go_on_waiting_for_a_slot_that_is_overdue():
     run, keys = busy_job_and_more_tasks(120, 5000, more=1)
-    assert run.finish(keys) < 121 + 40 + 50
+    assert run.finish(keys) < 2 * 121 + 50
 
 
 def test_a_request_keeps_its_place_through_a_lull_but_not_for_long():
@@ -289,6 +379,6 @@ def test_idle_jobs_hand_their_results_over_and_end():
 
 def test_work_whose_tasks_all_have_names_of_their_own_is_counted():
     run = Run(most_jobs=1000, queue_wait=0)
-    run.sim.submit_all((f"file{n}.txt", [Spec(n, 100).call]) for n in range(250))
+    run.sim.submit_all((f"file{n}.txt", Options(), [Spec(n, 100).call]) for n in range(250))
     run.clock.advance(10)
     assert run.alive == 250

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from tests.campaign.terminal import Terminal, held
 from tests.support import cli_runner, run_python, wait_until, write_script
 from tests.tasks import notes
 from tidemill.cli import main
+from tidemill.workflows.traces import read_trace
 
 long = pytest.mark.long
 AWKWARD = ["two words", "it's", '"q"', "$(touch hacked)", "`touch hacked`", "a;b", "*", "é\\", "{}"]
@@ -210,3 +212,37 @@ def _obey_signals():
     """A test that is run in the background has inherited their being ignored."""
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
+
+
+@pytest.mark.long
+def test_a_campaign_can_be_rehearsed_while_it_runs_and_after(camp):
+    assert "no task has finished yet" in camp.run("simulate", status=2)
+    camp.run("submit", "--name", "first", "--array", "1-3", "--", "sleep", "0.2{}")
+    camp.run("submit", "--name", "last", "--after", "first", "--cores", 2, "--", "sleep", "0.1")
+    camp.run("submit", "--name", "bad", "--", "false")
+    camp.until(finished=4, failed=1)
+    running = camp.json("simulate", "--launch", 0)
+    camp.run("stop")
+    assert camp.json("simulate", "--launch", 0) == running
+    tasks = read_trace(camp.folder).tasks
+    assert [task.kind for task in tasks if task.runtime] == ["first"] * 3 + ["last"]
+    longest = max(task.runtime for task in tasks[:3]) + tasks[-1].runtime
+    assert running["cases"][0]["lower_bounds"]["makespan_s"] == pytest.approx(longest)
+    assert longest > 0.33 and tasks[-1].cores == 2
+
+
+@pytest.mark.long
+def test_a_campaigns_budget_outlasts_a_change_of_bounds_and_a_restart(unstarted):
+    def used():
+        return int(re.search(r"used (\d+) core-second", camp.run("status"))[1])
+
+    camp = unstarted
+    camp.run("start", "--cores", 2, "--memory", "2GB", "--option", "budget=1 core-hour")
+    camp.run("submit", "--", "sleep", "1")
+    camp.until(finished=1)
+    before = used()
+    camp.run("adapt", "--maximum-jobs", 2, "--prefer", "cost")
+    assert used() >= before >= 2
+    camp.run("stop")
+    camp.run("start")
+    assert used() >= before

@@ -130,7 +130,7 @@ def test_a_scaling_step_counts_every_kind_without_visiting_each(options_of):
 
         def step():
             planner.review_reach()
-            assert planner.advise(planner.main, 0.0).now.tasks == count
+            assert sum(work.runnable for work in planner.advise(planner.main, 0.0).works) == count
             assert workers_wanted(sim.state, 0.0, 5.0, 1) == count / 10
 
         return calls_made_by(step)

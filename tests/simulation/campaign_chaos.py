@@ -42,6 +42,7 @@ class CampaignChaos:
             most_jobs=MOST_JOBS,
             queue_wait=chance.choice([0, 2, 20]),
             walltime=math.inf if self.is_calm else chance.choice([math.inf, 90]),
+            min_cores=1 if seed % 3 == 2 else None,
         )
         rule = chance.choice([Default(interval=1), Default(), Base()])
         faults = 0 if self.is_calm else chance.choice([0, 0.2])
@@ -212,7 +213,9 @@ class CampaignChaos:
             known = scheduler.site.provisioner.table.jobs
             assert all(each.job.token in known for each in jobs.alive.values()), "A job is lost."
             staying = [each for each in jobs.alive.values() if not known[each.job.token].spent]
-            assert len(staying) <= MOST_JOBS, "There are too many jobs."
+            assert sum(job.cores / job.partition.cores for job in staying) <= MOST_JOBS, (
+                "There are too many jobs."
+            )
 
     def check_attempts(self, task):
         """The journal has every start, and how it ended."""

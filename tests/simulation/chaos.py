@@ -42,6 +42,7 @@ class Chaos:
                 queue_wait=chance.choice([0, 2, 20]),
                 walltime=chance.choice([math.inf, 30]),
                 resources=resources,
+                min_cores=random.Random(f"{seed} {name}").choice([None, 1, 2]),
             )
             for name, resources in ((MAIN, {}), ("gpu", {"gpus": 1}))
         }

@@ -62,6 +62,7 @@ def test_a_table_and_a_plot_for_several_queue_waits(log, tmp_path):
     assert "Queue wait 10m" in (tmp_path / "plot.svg").read_text()
 
 
+@pytest.mark.long
 @needs_data
 @pytest.mark.parametrize("name", ["1000genome", "blast", "cutandrun", "epigenomics", "montage"])
 def test_no_baseline_beats_the_default_on_both_counts_and_none_beats_the_bounds(name):
@@ -70,6 +71,36 @@ def test_no_baseline_beats_the_default_on_both_counts_and_none_beats_the_bounds(
         for theirs in case["policies"].values():
             assert any(theirs[figure] >= 0.95 * ours[figure] for figure in bounds)
             assert all(theirs[figure] >= bound for figure, bound in bounds.items())
+
+
+@pytest.mark.long
+@needs_data
+def test_smaller_jobs_and_history_lower_the_bill_of_the_default_policy_alone():
+    path = next(DATA.glob("workflows/more/bwa*.json"))
+    whole, small, second, hasty = (
+        cases(path, "--queue-wait", "30s", "--policy", "default,base", *flags.split())[0]
+        for flags in ("", "--min-cores 1", "--min-cores 1 --with-history", "--prefer time")
+    )
+    for case in (small, second, hasty):
+        assert case["lower_bounds"] == whole["lower_bounds"]
+        assert case["policies"]["base"] == whole["policies"]["base"]
+    whole, small, second, hasty = (c["policies"]["default"] for c in (whole, small, second, hasty))
+    assert small["core_hours"] < 0.8 * whole["core_hours"] < hasty["core_hours"]
+    assert second["makespan_s"] < 0.95 * small["makespan_s"]
+    assert hasty["makespan_s"] < whole["makespan_s"]
+
+
+def test_a_run_waits_behind_the_jobs_of_a_queue_log(log):
+    flags = ["--queue-log", log, "--maximum-jobs", 1, "--policy", "fixed-1", "--first", 1]
+    for start, makespan in (("0", 201), ("60s", 141), ("200s", 101)):
+        (case,) = cases(log, *flags, "--queue-start", start)
+        assert case["policies"]["fixed-1"]["makespan_s"] == pytest.approx(makespan, abs=1.1)
+    assert "Lower --queue-start" in simulate(log, *flags, "--queue-start", "1d").stderr
+    assert "Lower --cores" in simulate(log, *flags, "--cores", 5).stderr
+
+
+def test_a_folder_that_is_no_campaign_is_refused(tmp_path):
+    assert "holds no campaign" in simulate(tmp_path).stderr
 
 
 @needs_data
@@ -122,6 +153,9 @@ def test_a_bad_log_is_named_with_its_cause(log, content, message):
         (["--policy", "fixed-17"], "from 1 to 16"),
         (["--queue-wait", "soon"], "--queue-wait: 'soon' is not a duration"),
         (["--walltime", "90s"], "Raise --walltime"),
+        (["--min-cores", "5"], "more than a job's 4 cores"),
+        (["--queue-start", "1d"], "Give --queue-log too"),
+        (["--queue-log", "absent.swf"], "absent.swf: there is no such file"),
         (["--time-scale", "1e300"], "100 years"),
         (["--plot", "nowhere/plot.png"], "folder that exists"),
     ],

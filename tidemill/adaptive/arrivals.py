@@ -1,5 +1,6 @@
 """What a new worker of a pool costs, learned from those that have come."""
 
+import math
 import statistics
 from collections import deque
 from collections.abc import Hashable, Set
@@ -7,13 +8,18 @@ from collections.abc import Hashable, Set
 _REMEMBERED = 9
 # Workers that were asked for together and arrive this close together are one measurement.
 _TOGETHER_SECONDS = 1.0
+# A batch system's estimate assumes that all jobs ahead use up their walltime, and few do.
+_TRUST = 0.5
+_DUE, _DUE_SECONDS = 0.7, 2.0  # A request is due this long before this share of the usual wait.
 
 
 class Arrivals:
     def __init__(self, assumed_wait: float = 0.0) -> None:
         self.pending: dict[Hashable, float] = {}  # When each was asked for, oldest first.
         self.usual_wait = assumed_wait  # From request to arrival: the queue, and the launch.
+        self.usual_launch = math.inf  # The part of that which is billed, if it is not all.
         self.import_seconds = 0.0
+        self.estimated_start: float | None = None  # The batch system's, for the next of its jobs.
         self.last_arrival = 0.0
         # The longest that a request has waited in vain since then. Without it, withdrawing a
         # request would make the next one look cheap.
@@ -63,10 +69,21 @@ class Arrivals:
 
     def wait(self, now: float) -> float:
         """A new request cannot be expected sooner than an older one that is still waiting."""
-        return max(self.usual_wait, self.longest_pending(now), self.waited_in_vain)
+        waited = self.longest_pending(now)
+        if self.pending and self.estimated_start is not None:
+            waited += _TRUST * max(0.0, self.estimated_start - now)
+        return max(self.usual_wait, waited, self.waited_in_vain)
+
+    def launch(self, now: float) -> float:
+        """How long a job is paid for before it works."""
+        return min(self.usual_launch, self.wait(now)) + self.import_seconds
 
     def overdue(self, now: float) -> float:
         return max(0.0, self.longest_pending(now) - self.usual_wait)
+
+    def is_due(self, now: float) -> bool:
+        """Whether a request may well be granted at any moment, to judge by those before it."""
+        return self.longest_pending(now) + _DUE_SECONDS >= _DUE * self.usual_wait
 
     def cost(self, now: float) -> float:
         return self.wait(now) + self.import_seconds

@@ -75,10 +75,7 @@ class Diagnosis:
     @property
     def advice(self) -> Advice | None:
         """The default policy's, if that is what sizes the pool."""
-        scaler = self.scaler
-        if scaler is None or scaler.overruled_by or scaler.settings.target_duration is not None:
-            return None
-        return scaler.advice
+        return self.scaler.advice if self.scaler and self.scaler.is_default else None
 
 
 def diagnose_fixed(planner: Planner, pool: PoolView, now: float) -> Diagnosis:
@@ -109,7 +106,8 @@ def diagnose(
     }
     tightest = min(limits, key=limits.__getitem__)
     limit = tightest if limits[tightest] < asked else None
-    size = math.ceil(min(asked, limits[tightest]) / pool.per_job) * pool.per_job
+    step = pool.per_job if pool.least_job == pool.per_job else 1
+    size = math.ceil(min(asked, limits[tightest]) / step) * step
     verdict = functools.partial(Diagnosis, pool, scaler, load, need, asked, limit)
     if pool.live < size:
         return verdict(Trend.GROWING, size)

@@ -76,7 +76,8 @@ def describe_decision(
 
 def describe_budget(budget: Budget) -> str:
     used = format_budget(budget.used) if round(budget.used) else "none"
-    return f"The cluster has used {used} of its budget of {format_budget(budget.limit)}."
+    earlier = ", with earlier runs in its run directory," * (budget.earlier > 0)
+    return f"The cluster{earlier} has used {used} of its budget of {format_budget(budget.limit)}."
 
 
 def describe_fallback(planner: Planner, pool: PoolView) -> list[str]:
@@ -176,6 +177,8 @@ def _describe_growth(found: Diagnosis, now: float) -> list[str]:
         lines.append(
             f"The work could use more workers, but {limit}." if is_work else sentence(limit)
         )
+    elif found.advice and found.advice.is_staged:
+        lines.append("The work has not been timed yet. More will follow unless it proves quick.")
     elif found.need is Need.TASKS and found.load.seconds is None:
         lines.append("The work has not been timed yet, so this number is a first guess.")
     elif found.need is Need.TASKS and (target := _target_duration(found)):
@@ -237,8 +240,8 @@ def _why_enough(found: Diagnosis) -> str:
     tasks = f"the {counted(load.waiting, 'waiting task')}{_work_in(load)}"
     if target := _target_duration(found):
         return f"which is enough to finish {tasks} in {target}"
-    if advice and advice.spared:
-        return f"because {tasks} should start soon and would leave another job partly idle"
+    if advice and advice.on_arrival.peak > found.size and load.seconds is not None:
+        return f"because {tasks} should start soon, and another job would cost more than it saves"
     if load.seconds is None:
         return f"until it is known how long {tasks} will take"
     return f"because {tasks} would leave too little for a new worker to do"
@@ -256,10 +259,10 @@ def _idle(found: Diagnosis) -> str:
 
 
 def _coming(found: Diagnosis) -> str:
-    ahead = found.advice.ahead if found.advice else None
-    if ahead and ahead.when and ahead.sure_workers >= ahead.workers > found.load.workers:
-        tasks = counted(ahead.tasks, "task")
-        return f"{tasks}, mainly {ahead.widest!r}, should be ready to run in {about(ahead.when)}"
+    coming = found.advice.coming if found.advice else None
+    if coming is not None:
+        tasks = counted(coming.tasks, "task")
+        return f"{tasks}, mainly {coming.name!r}, should be ready to run in {about(coming.seconds)}"
     return "more tasks may be ready to run soon, once their inputs are done"
 
 
@@ -276,7 +279,9 @@ def _describe_remedy(found: Diagnosis) -> list[str]:
     if found.need is Need.FIXED:
         return ["Call cluster.scale(n) or cluster.adapt() to change the size."]
     if found.limit is Limit.BUDGET and not found.size:
-        return ["Call cluster.adapt() with a new budget to go on."]
+        budget = found.scaler.planner.budget if found.scaler else None
+        which = "larger" if budget and budget.earlier else "new"
+        return [f"Call cluster.adapt() with a {which} budget to go on."]
     return ["Set a maximum to choose the limit yourself."] * (found.limit is Limit.MACHINE)
 
 

@@ -1,12 +1,15 @@
 """What the policy knows of each pool, and which pool is to run what."""
 
 import math
-from collections.abc import Hashable, Iterable, Set
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from tidemill.adaptive.arrivals import Arrivals
+from tidemill.adaptive.effort import Effort
 from tidemill.model.resources import (
+    NODE_MEMORY,
     NOT_USED_UP,
     PER_RANK,
     SLACK,
@@ -33,11 +36,19 @@ class PoolView:
     offer: Offer | None = None  # Of one worker; None if that is not known.
     threads: float = 1
     cores: float = 1  # What a worker is billed for.
-    per_job: int = 1
+    label: str = ""  # What its waits are remembered under. If it is empty, they are not.
+    per_job: int = 1  # The workers of a whole job.
+    fewest_in_job: int | None = None  # Unless its jobs are always whole.
+    sizes: Counter[int] = field(default_factory=Counter)  # How many jobs of each it plans.
+    next_sizes: Sequence[int] = ()  # Of the jobs that its scaler has just decided to add.
+    walltime_needed: float = math.inf  # By the jobs that are submitted now.
     planned: int = 0
     live: int = 0
+    leaving: int = 0  # No longer planned, but still at their tasks.
     most_used: float = 0  # The most workers that it has had tasks for.
-    busy_since: float | None = None  # Since when it has had both workers and work.
+    # Since when each untimed stage has had tasks waiting while the pool has had workers.
+    on_trial_since: dict[Hashable, float] = field(default_factory=dict)
+    effort: Effort = field(default_factory=Effort)
     ceiling: float = math.inf  # The most workers that it will have, as things are set.
     floor: int = 0  # The fewest.
     reach: Offer = field(default_factory=dict)  # The limits that these put on a wide task.
@@ -54,8 +65,17 @@ class PoolView:
         self.planned, self.live = len(plan), len(live)
         self.arrivals.follow(awaited, live, now)
 
+    @property
+    def least_job(self) -> int:
+        return min(self.fewest_in_job or self.per_job, self.per_job)
+
     def takes(self, needs: Needs) -> bool:
-        return self.offer is None or not needs or fits(needs, {**self.offer, **self.reach})
+        if self.offer is None or not needs:
+            return True
+        is_cramped = self.fewest_in_job and 0 < self.ceiling < self.per_job
+        return fits(needs, {**self.offer, **self.reach}) and not (
+            is_cramped and self.share(needs) > self.ceiling
+        )
 
     def share(self, needs: Needs) -> float:
         """How many workers, or how much of one, such a task keeps from others like it."""
@@ -64,7 +84,11 @@ class PoolView:
         ranks = ranks_of(needs) or 1
         share = ranks * per_rank(needs)["cores"] / self.threads
         has_whole_nodes = self.offer["cores"] < math.inf
-        if has_whole_nodes:
+        if self.least_job < self.per_job:  # It can have a job that is just large enough.
+            memory = ranks * per_rank(needs).get("memory", 0) / self.offer[NODE_MEMORY]
+            share = max(share, memory * self.per_job)
+            share = math.ceil(share - SLACK) if share > 1 else share
+        elif has_whole_nodes:
             in_a_job = ranks_per_job(needs, self.offer) // ranks
             share = max(share, self.per_job / max(1, in_a_job))
         for name, amount in needs:

@@ -40,6 +40,7 @@ _NOT_FOR_CAMPAIGNS = (
     "backend",
     "use_allocation",
 )
+_BUDGET_FROM = "budget_from"  # The core-seconds that were spent before its budget was set.
 _LOCAL_POLL_SECONDS = 0.5
 _LOOK_SECONDS = 0.05
 _LONGEST_STOP_SECONDS = 600.0
@@ -175,10 +176,15 @@ class Operator:
             asynchronous=True, silence_logs=False, name=folder.name, _campaign=folder, **options
         )
 
-    def _adapt(self, settings: CampaignSettings) -> None:
+    def _adapt(self, settings: CampaignSettings, is_new_budget: bool = False) -> None:
         has_most = any(name.startswith("maximum") for name in settings.adapt)
         usual = {"maximum_jobs": 1} if settings.cluster == LOCAL and not has_most else {}
         self.cluster.adapt(**usual, **settings.adapt)  # type: ignore[arg-type]
+        if budget := self._provisioner.planner.budget:
+            if is_new_budget:
+                self.journal.put_note(_BUDGET_FROM, budget.baseline)
+                self.journal.commit()
+            budget.baseline = self.journal.note(_BUDGET_FROM, 0.0)
 
     def _adapt_pool(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
         pools = self._provisioner.planner.pools
@@ -187,7 +193,7 @@ class Operator:
         changed = self.settings.adapted(name, options)
         _check_bounds(changed.adapt if name == MAIN_POOL else changed.pools[name])
         if name == MAIN_POOL:
-            self._adapt(changed)
+            self._adapt(changed, "budget" in options)
         else:
             self._bound_pool(name, options, changed.pools[name])
         self._save(changed)
@@ -204,7 +210,8 @@ class Operator:
         assert added.scaler is not None and added.template is not None
         shape = shape_of(added.template)
         assert shape is not None
-        least, most = bounds.tightest(options, lambda: shape, added.view.per_job)
+        sizes = added.view.per_job, self._provisioner.pools.fewest_workers(name)
+        least, most = bounds.tightest(options, lambda: shape, *sizes)
         added.scaler.settings.minimum = least or 0
         added.scaler.settings.maximum = math.inf if most is None else most
         self._driver.handle(Refresh())

@@ -10,6 +10,7 @@ from typing import Any, Final, Self
 from tidemill.config.text import read_text
 from tidemill.config.units import parse_duration
 from tidemill.model.campaigns import SETTINGS
+from tidemill.runtime.drafts import replace_text
 
 LOCAL: Final = "local"
 MAIN_POOL: Final = "default"
@@ -24,7 +25,7 @@ KINDS: Final = {
     "flux": "FluxCluster",
 }
 _SIDES = ("minimum", "maximum")
-_OF_ADAPT = ("budget", "patience", "target_duration", "wait_count", "interval")
+_OF_ADAPT = ("budget", "prefer", "patience", "target_duration", "wait_count", "interval")
 _USUAL_PATIENCE = "10 minutes"
 _LARGEST_FILE = 2**20
 
@@ -53,13 +54,8 @@ class CampaignSettings:
 
     def write(self, folder: Path) -> None:
         path = folder / SETTINGS
-        draft = path.with_suffix(".new")
         try:
-            with open(draft, "w") as file:
-                json.dump(dataclasses.asdict(self), file, indent=2)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            replace_text(path, json.dumps(dataclasses.asdict(self), indent=2), sync=True)
         except OSError as error:
             raise OSError(f"Cannot write {path}: {error.strerror}. Make room there.") from None
 

@@ -1,5 +1,6 @@
 """``tidemill simulate``"""
 
+import dataclasses
 import json
 import math
 import re
@@ -15,12 +16,14 @@ from rich.text import Text
 from tidemill.cli.errors import BadInput
 from tidemill.cli.help_text import Command
 from tidemill.cli.serving import one_line_errors
+from tidemill.config.schema import PREFERENCES
 from tidemill.config.text import printable, quote
 from tidemill.config.units import format_duration, parse_duration
 from tidemill.model.wording import counted
 from tidemill.simulation import plot, rules
 from tidemill.simulation.batch_system import Partition
 from tidemill.simulation.rehearsal import Comparison, Outcome, check_fit, compare, scaled
+from tidemill.workflows.swf import QueueLog, read_queue_log
 from tidemill.workflows.traces import read_trace
 
 _LOCAL_LAUNCH_SECONDS = 0.05
@@ -35,6 +38,17 @@ _MOST_CORES = 100_000
     multiple=True,
     help="How long each job waits in the queue, by default not at all. To compare several waits, "
     "repeat the option or use commas.",
+)
+@click.option(
+    "--queue-log",
+    metavar="FILE",
+    help="A job log in SWF, whose jobs compete with yours for its machine, with backfilling. A "
+    "job's wait then depends on its cores and its walltime. It comes on top of ``--queue-wait``.",
+)
+@click.option(
+    "--queue-start",
+    metavar="DURATION",
+    help="How far into that log your run begins, such as 3d. By default, at its middle job.",
 )
 @click.option(
     "--walltime",
@@ -57,12 +71,33 @@ _MOST_CORES = 100_000
     help="The cores of each job, by default 4. Each core is one worker.",
 )
 @click.option(
+    "--min-cores",
+    metavar="N",
+    type=click.IntRange(1),
+    help="Let the default policy size each job to its work, from this many cores up. The other "
+    "policies and the lower bounds keep whole jobs.",
+)
+@click.option(
+    "--prefer",
+    metavar="AIM",
+    type=click.Choice(PREFERENCES, case_sensitive=False),
+    default="balanced",
+    show_default=True,
+    help="With ``time`` the default policy finishes sooner, and with ``cost`` it pays less.",
+)
+@click.option(
+    "--with-history",
+    is_flag=True,
+    help="Run the default policy once to learn durations and waits, and report its second run. "
+    "Without this it knows nothing. Your own history is never read or changed.",
+)
+@click.option(
     "--maximum-jobs",
     metavar="N",
     type=click.IntRange(1),
     default=16,
     show_default=True,
-    help="The most jobs at one time.",
+    help="The most jobs at one time. Smaller ones count in proportion.",
 )
 @click.option(
     "--launch",
@@ -104,8 +139,9 @@ def command(
 ) -> None:
     """Compare scaling policies on a recorded workflow.
 
-    TRACE is a workflow in WfFormat, or a job log in the Standard Workload Format (SWF). The real
-    scheduler works through it on a virtual clock, so nothing is run or submitted.
+    TRACE is a workflow in WfFormat, as ``cluster.trace`` writes it, a campaign's folder, or a job
+    log in the Standard Workload Format (SWF). The real scheduler works through it on a virtual
+    clock, so nothing is run or submitted.
 
     For each policy it prints the time until the last task ends (the makespan) and the core-hours
     spent by then. "If left open" counts on until the policy lets the last job go. "Mean delay" is
@@ -120,12 +156,15 @@ def command(
         raise BadInput(f"--time-scale must be a number of zero or more, not {time_scale}.")
     with one_line_errors():
         partitions = _partitions(**given)
-        chosen = _rules(_items(given["policy"]), given["maximum_jobs"])
+        chosen = _rules(_items(given["policy"]), given["maximum_jobs"], given["prefer"])
         figure = _new_figure(picture) if picture else None
         workflow = scaled(read_trace(trace, given["first"]), time_scale)
         check_fit(workflow, partitions[0])
         with Console(stderr=True).status("Simulating") as status:
-            comparisons = [compare(workflow, each, chosen, status.update) for each in partitions]
+            comparisons = [
+                compare(workflow, each, chosen, status.update, given["with_history"])
+                for each in partitions
+            ]
         name = printable(workflow.name)
         if as_json:
             cases = [_as_json(each) for each in comparisons]
@@ -160,20 +199,38 @@ def _partitions(
     maximum_jobs: int,
     launch: str | None,
     local: bool,
+    min_cores: int | None,
+    queue_log: str | None,
+    queue_start: str | None,
     **_: Any,
 ) -> list[Partition]:
     cores = cores or (1 if local else 4)
     if cores * maximum_jobs > _MOST_CORES:
         raise BadInput(f"At most {_MOST_CORES:,} cores can be simulated. Lower --maximum-jobs.")
+    if min_cores is not None and min_cores > cores:
+        raise BadInput(f"--min-cores {min_cores} is more than a job's {cores} cores. Lower it.")
     usual_launch = _LOCAL_LAUNCH_SECONDS if local else Partition.launch
     start = usual_launch if launch is None else _duration("--launch", launch)
     limit = math.inf if walltime is None else _duration("--walltime", walltime)
     waits = [_duration("--queue-wait", each) for each in _items(queue_wait)] or [0.0]
-    return [Partition(cores, maximum_jobs, wait, start, limit, is_local=local) for wait in waits]
+    partition = Partition(cores, maximum_jobs, 0, start, limit, is_local=local, min_cores=min_cores)
+    if queue_log is not None:
+        partition = _in_queue(partition, read_queue_log(queue_log), queue_start)
+    elif queue_start is not None:
+        raise BadInput("--queue-start is a time in a queue log. Give --queue-log too.")
+    return [dataclasses.replace(partition, queue_wait=wait) for wait in waits]
 
 
-def _rules(names: Sequence[str], most_jobs: int) -> list[rules.Rule]:
-    every = rules.every_rule(most_jobs)
+def _in_queue(partition: Partition, log: QueueLog, start: str | None) -> Partition:
+    middle, last = log.jobs[len(log.jobs) // 2].submitted, log.jobs[-1].submitted
+    seconds = middle if start is None else _duration("--queue-start", start)
+    if seconds > last:
+        raise BadInput(f"The queue log ends after {format_duration(last)}. Lower --queue-start.")
+    return dataclasses.replace(partition, queue_log=log, queue_start=seconds)
+
+
+def _rules(names: Sequence[str], most_jobs: int, prefer: str) -> list[rules.Rule]:
+    every = rules.every_rule(most_jobs, prefer)
     chosen: list[rules.Rule] = []
     for name in (each.lower().replace("_", "-") for each in names):
         size = re.fullmatch(r"fixed[-:=](\d{1,9})", name)
@@ -203,9 +260,11 @@ def _new_figure(picture: Path) -> Any:
 
 def _heading(partition: Partition) -> str:
     limit = f", walltime {format_duration(partition.walltime)}" * (partition.walltime < math.inf)
+    smaller = f", or smaller ones down to {partition.min_cores}" * bool(partition.min_cores)
+    behind = " and then behind other users' jobs" * (partition.queue_log is not None)
     return (
-        f"At most {counted(partition.most_jobs, 'job')} of {counted(partition.cores, 'core')}, "
-        f"queue wait {format_duration(partition.queue_wait)}{limit}"
+        f"At most {counted(partition.most_jobs, 'job')} of {counted(partition.cores, 'core')}"
+        f"{smaller}, queue wait {format_duration(partition.queue_wait)}{behind}{limit}"
     )
 
 
@@ -232,7 +291,12 @@ def _table(comparison: Comparison) -> Table:
             style="bold" if each.policy == "default" else None,
         )
     makespan, core_seconds = comparison.lower_bounds
-    table.add_row("lower bound", format_duration(makespan), hours(core_seconds), style="dim")
+    table.add_row(
+        "whole-job bound" if comparison.partition.min_cores else "lower bound",
+        format_duration(makespan),
+        hours(core_seconds),
+        style="dim",
+    )
     return table
 
 
@@ -246,6 +310,7 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
             "worker_seconds": outcome.worker_seconds,
             "mean_delay_s": outcome.mean_delay,
             "jobs": outcome.jobs,
+            "submissions": outcome.submissions,
             "peak_jobs": outcome.peak_jobs,
             "failed": outcome.failed,
         }

@@ -9,6 +9,7 @@ from collections.abc import Collection, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tidemill.adaptive.limits import bounds
+from tidemill.adaptive.pools import MAIN
 from tidemill.adaptive.sizing.units import WorkerKey
 from tidemill.cluster.controller import BOUNDS, Adaptive
 from tidemill.cluster.core.provisioner import Provisioner
@@ -19,7 +20,7 @@ from tidemill.cluster.views import cluster_facts, in_binary_units
 from tidemill.config.units import Duration, Size
 from tidemill.dashboard.cards import card
 from tidemill.model import absent
-from tidemill.model.arguments import timeout_seconds, whole_number
+from tidemill.model.arguments import timeout_seconds, warn, whole_number
 from tidemill.model.errors import WorkerStartTimeoutError
 from tidemill.model.shape import WorkerShape
 from tidemill.model.status import Status
@@ -185,6 +186,7 @@ class Cluster(Service):
         maximum_cores: float | None = UNSET,
         minimum_memory: Size | None = UNSET,
         maximum_memory: Size | None = UNSET,
+        prefer: str | None = UNSET,
         budget: str | None = UNSET,
         patience: Duration | None = UNSET,
         target_duration: Duration | None = UNSET,
@@ -197,8 +199,8 @@ class Cluster(Service):
 
         Calling it again replaces the earlier options. Each bound can be given in workers, jobs,
         cores or memory. Minimums round up and maximums round down to whole jobs, and if you give
-        several, the tightest wins. The bounds govern the main pool; ``add_pool`` sets those of
-        other pools.
+        several, the tightest wins. With ``min_cores``, a bound in jobs counts whole jobs' worth of
+        cores. The bounds govern the main pool; ``add_pool`` sets those of other pools.
 
         An option that you leave out comes from the settings under ``adaptive``, which have the
         defaults that are stated here. See "Scaling" in the reference.
@@ -218,11 +220,15 @@ class Cluster(Service):
             The same bounds in cores.
         minimum_memory, maximum_memory
             The same bounds in memory, as bytes or as text such as ``"200 GB"``.
+        prefer
+            ``"time"`` pays for idle cores to finish a little sooner, and ``"cost"`` waits longer to
+            pay less. The default, ``"balanced"``, lies between. It holds for all pools.
         budget
             The most that all pools together may spend from this call on, such as
             ``"500 core-hours"``. A job counts with all its cores, busy or not. When the budget runs
             out, finished results are kept and the other tasks wait until you call ``adapt`` again.
-            By default there is no limit.
+            With a ``run_directory``, what earlier runs have used counts too. By default there is no
+            limit.
         patience
             How long a job may stay in the queue before the next pool that fits the work is asked as
             well. By default it is twice the pool's usual wait, and at least a minute.
@@ -273,7 +279,8 @@ class Cluster(Service):
             )
         options = {**self._adaptive_options, **given(locals(), without=["Adaptive"])}
         asked = {name: options.pop(name, None) for name in BOUNDS}
-        least, most = bounds.tightest(asked, self._worker_shape, self._workers_per_job)
+        sizes = self._workers_per_job, self._provisioning.provisioner.pools.fewest_workers(MAIN)
+        least, most = bounds.tightest(asked, self._worker_shape, *sizes)
         limits = {"minimum": least, "maximum": most}
         options |= {side: limit for side, limit in limits.items() if limit is not None}
         self._check_not_closed()
@@ -360,6 +367,37 @@ class Cluster(Service):
         if story is None:
             raise RuntimeError(f"{self!r} has run no scheduler to report on. Start it first.")
         save_report(story, path)
+        return Done() if self.asynchronous else None
+
+    def trace(self, path: str | os.PathLike[str]) -> Done | None:
+        """Save the tasks that have finished, with their dependencies and durations, in WfFormat.
+
+        ``tidemill simulate`` reads the file, and shows what the run would take with other options.
+        This also works after the cluster has closed. Only the first 100,000 tasks are kept. On an
+        asynchronous cluster, awaiting it is optional.
+
+        Parameters
+        ----------
+        path
+            The JSON file to write. If it exists, it is replaced.
+
+        Raises
+        ------
+        RuntimeError
+            If no task has finished.
+        """
+        from tidemill.cluster.trace_file import save_trace
+
+        self._await_start()
+        port = self._live_port
+        tasks = list(port.view.trace.tasks()) if port else []
+        if port is None or self._aio is None or not tasks:
+            raise RuntimeError(f"No task has finished on {self!r}, so there is nothing to trace.")
+        if not port.view.trace.room and port.view.finished > len(tasks):
+            warn(f"The trace holds only the first {len(tasks):,} of {port.view.finished:,} tasks.")
+        progress = call_on_loop(self._aio, port.progress)
+        name = f"{type(self).__name__} {self.name}"
+        save_trace(path, name, tasks, progress["started"], progress["time"])
         return Done() if self.asynchronous else None
 
     def _repr_html_(self) -> str:

@@ -14,7 +14,7 @@ from typing import Any, Protocol, cast
 from tornado.ioloop import IOLoop, PeriodicCallback
 
 from tidemill.adaptive import explanations
-from tidemill.adaptive.demand.lookahead import target_seconds
+from tidemill.adaptive.demand.worth import LEAST_WORK_SECONDS
 from tidemill.adaptive.limits.bounds import UNITS
 from tidemill.adaptive.limits.budget import parse_budget
 from tidemill.adaptive.pools import MAIN
@@ -116,6 +116,9 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     worker_key
         A function that takes one of the scheduler's workers. Workers for which it gives equal
         values leave together. By default the workers of one job do.
+    prefer
+        ``"time"``, ``"balanced"`` or ``"cost"``: how much a delay weighs against idle cores, in all
+        pools. The default is ``"balanced"``.
     budget
         The most that all pools together may spend, such as ``"500 core-hours"``. By default there
         is no limit.
@@ -164,6 +167,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         target_duration: Duration | None = None,
         worker_key: WorkerKey | None = None,
         *,
+        prefer: str | None = None,
         budget: str | None = None,
         patience: Duration | None = None,
         **options: Any,
@@ -172,7 +176,7 @@ class Adaptive(metaclass=_StartsOnceBuilt):
         if worker_key is not None and not callable(worker_key):
             raise TypeError(f"worker_key must be a function of a worker, not {worker_key!r}.")
         self._settings = scaler_settings(
-            interval, minimum, maximum, wait_count, target_duration, patience
+            interval, minimum, maximum, wait_count, target_duration, patience, prefer
         )
         self.interval, self.worker_key = self._settings.interval, worker_key
         self.log: deque[tuple[float, dict[str, Any]]] = deque(maxlen=_LOG_LENGTH)
@@ -247,7 +251,8 @@ class Adaptive(metaclass=_StartsOnceBuilt):
     @property
     def target_duration(self) -> float:
         """The seconds of work that justify a new worker: as you set it, or else as measured."""
-        return self._settings.target_duration or target_seconds(self._scaler.pool, time.monotonic())
+        launch = self._scaler.pool.arrivals.launch(time.monotonic())
+        return self._settings.target_duration or max(LEAST_WORK_SECONDS, launch)
 
     @target_duration.setter
     def target_duration(self, duration: Duration) -> None:
@@ -541,6 +546,7 @@ def scaler_settings(
     wait_count: int | None = None,
     target_duration: Any = None,
     patience: Any = None,
+    prefer: str | None = None,
 ) -> ScalerSettings:
     """These arguments, and the user's settings for those that are not given."""
     settings = load()
@@ -550,6 +556,7 @@ def scaler_settings(
         settings.resolve("adaptive.wait-count", wait_count, "wait_count"),
         settings.resolve("adaptive.target-duration", target_duration, "target_duration"),
         settings.resolve("adaptive.patience", patience, "patience"),
+        prefer=settings.resolve("adaptive.prefer", prefer, "prefer"),
     )
 
 

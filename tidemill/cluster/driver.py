@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from tidemill.adaptive.limits.budget import Spending
 from tidemill.cluster.backends.calls import BackendCalls
 from tidemill.cluster.backends.interface import JobRequest
 from tidemill.cluster.core.events import (
@@ -89,6 +90,9 @@ class ProvisionerDriver:
             # Demand is frequent, and changes no regular tick.
             is_demand = isinstance(event, DemandChanged)
             self._arm(self.provisioner.due_at if is_demand else self.provisioner.next_tick)
+
+    def spending(self) -> Spending:
+        return self.provisioner.jobs.spending(time.monotonic())
 
     async def until_settled(self) -> None:
         """Or until a pool has broken down, or the cluster closes."""

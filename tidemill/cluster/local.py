@@ -166,7 +166,12 @@ class LocalCluster(SpecCluster):
         **options: Any,
     ) -> None:
         check_keywords(
-            "LocalCluster", options, LocalCluster.__init__, _HARMLESS, worker_options.UNSUPPORTED
+            "LocalCluster",
+            options,
+            LocalCluster.__init__,
+            _HARMLESS,
+            worker_options.UNSUPPORTED,
+            elsewhere=lambda: {"min_cores": "a batch cluster, such as SlurmCluster"},
         )
         if isinstance(name, int) and n_workers is None:  # A cluster is never named by a number.
             name, n_workers = None, name

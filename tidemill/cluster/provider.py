@@ -1,13 +1,22 @@
 """Answers what a scheduler, its clients and its dashboard ask about the cluster."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import Any, Self
 
 from tidemill.cluster.core.events import Refresh, Survey
 from tidemill.cluster.driver import ProvisionerDriver
 from tidemill.model.resources import Needs
+from tidemill.scheduler.live_port import LivePort
 from tidemill.scheduler.port import Deadline, Standing
+
+
+class Usage(dict[str, Any]):
+    """A dict that asynchronous code may also await."""
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from ()
+        return self
 
 
 class ClusterProvider:
@@ -48,6 +57,18 @@ class ClusterProvider:
             for name, bill in provisioner.accounts.bills.items()
         ]
         return {"title": self._title, "explanation": explanation, "pools": pools}
+
+    def usage(self, port: LivePort) -> Usage:
+        accounts, used = self._provisioner.accounts, port.progress()["used"]
+        held = sum(seconds for seconds, _ in accounts.totals(time.monotonic()).values())
+        bills = accounts.bills
+        costs = [bill.cost for bill in bills.values() if bill.cost is not None]
+        return Usage(
+            held=held / 3600,
+            used=used / 3600,
+            paid=sum(costs) if costs else None,
+            pools={n: {"held": b.core_seconds / 3600, "paid": b.cost} for n, b in bills.items()},
+        )
 
     def jobs(self) -> list[dict[str, Any]]:
         return [row._asdict() for row in self._provisioner.reports.rows(time.monotonic())]

@@ -1,5 +1,6 @@
 """A cluster whose scheduler and workers are built from specifications."""
 
+import functools
 import itertools
 import logging
 import math
@@ -24,6 +25,7 @@ from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.driver import ProvisionerDriver
 from tidemill.cluster.options.keywords import Folder, Loop, Price, check_keywords
 from tidemill.cluster.provider import ClusterProvider
+from tidemill.cluster.records import Records
 from tidemill.cluster.specs import class_of, describe_job, shape_of
 from tidemill.config.units import Duration, Size
 from tidemill.model.arguments import whole_number
@@ -125,6 +127,7 @@ class SpecCluster(Cluster):
         self._provider = ClusterProvider(driver, f"{type(self).__name__} {self.name}", self._disk)
         self._background = Background(logger)
         self._log_level = LogLevel(silence_logs)
+        self._records = Records(driver, self._port, self._system, self._keeps_budget)
         self._job_numbers = itertools.count()
         main, self._new_spec = provisioner.planner.main, worker
         main.tariff, main.speed = terms
@@ -255,6 +258,31 @@ class SpecCluster(Cluster):
             return Explanation("No workers, because the cluster is not running.")
         return Explanation(call_on_loop(self._aio, self._explain))
 
+    def usage(self) -> dict[str, Any]:
+        """Return what the cluster has held, used and paid so far. It also works after closing.
+
+        On an asynchronous cluster, awaiting it is optional.
+
+        Returns
+        -------
+        dict
+            ``"held"`` is the core-hours of all jobs from their start to their end, busy or not,
+            which is what a site bills. ``"used"`` is the core-hours in which tasks ran. ``"paid"``
+            is the cost at the pools' prices, or None if none has a price. ``"pools"`` has
+            ``"held"`` and ``"paid"`` for each pool.
+
+        Examples
+        --------
+        >>> with LocalCluster(n_workers=1, price=0.05) as cluster, Client(cluster) as client:
+        ...     _ = client.submit(sum, [1, 2]).result()
+        >>> usage = cluster.usage()
+        >>> 0 <= usage["used"] < usage["held"], round(usage["paid"] / usage["held"], 2)
+        (True, 0.05)
+        """
+        self._await_start()
+        compose = functools.partial(self._provider.usage, self._port)
+        return compose() if self._aio is None else call_on_loop(self._aio, compose)
+
     def add_pool(
         self,
         name: str,
@@ -313,7 +341,11 @@ class SpecCluster(Cluster):
             raise ValueError("A pool needs a worker class whose cores and memory are known.")
         limits = {"minimum": minimum, "maximum": maximum}
         limits |= {"minimum_jobs": minimum_jobs, "maximum_jobs": maximum_jobs}
-        least, most = bounds.tightest(limits, lambda: shape, len(worker_names("", template)))
+        per_job, fewest = (
+            len(worker_names("", template)),
+            self._provisioner.plan.describe(template).fewest_workers,
+        )
+        least, most = bounds.tightest(limits, lambda: shape, per_job, fewest)
         settings = scaler_settings(
             minimum=least or 0, maximum=math.inf if most is None else most, patience=patience
         )
@@ -341,6 +373,15 @@ class SpecCluster(Cluster):
     @property
     def _workers_per_job(self) -> int:
         return len(worker_names("", self.new_spec or {}))
+
+    @property
+    def _system(self) -> str:
+        """What its history is kept apart by."""
+        return type(self).__name__.removesuffix("Cluster").lower()
+
+    @property
+    def _keeps_budget(self) -> bool:
+        return True
 
     def _pool_template(self, name: str, options: dict[str, Any]) -> Spec:
         if self.new_spec is None:
@@ -399,6 +440,7 @@ class SpecCluster(Cluster):
         self._background.spawn(self._close_with_scheduler())
         may_block = not self._provisioner.table.traits.is_direct
         self._backend_calls = calls = BackendCalls(self._job_backend(), may_block)
+        self._records.open(self._background)
         await self._before_jobs(calls)
         self._port.set_provider(self._provider)
         self._provisioning.start(self._port, calls, self._prepare, self._wake_controllers)
@@ -412,6 +454,7 @@ class SpecCluster(Cluster):
         # The scheduler goes first, so that no worker spends time on handing its results over.
         await self._scheduler.close()
         await self._provisioning.close()
+        self._records.close()
         calls, self._backend_calls = self._backend_calls, None
         if calls is not None:
             calls.close()

@@ -11,6 +11,8 @@ DEFAULTS: dict[str, Any] = {
         "wait-count": None,
         "target-duration": None,
         "patience": None,
+        "prefer": "balanced",
+        "history": True,
     },
     "scheduler": {
         "allowed-failures": 3,

@@ -3,6 +3,7 @@
 from tidemill.config import forms
 from tidemill.config.forms import Form, by_name, choice, optional
 
+PREFERENCES = ("time", "balanced", "cost")
 FORMS: dict[str, Form] = {
     "adaptive.interval": forms.PERIOD,
     "adaptive.minimum": forms.COUNT,
@@ -10,6 +11,8 @@ FORMS: dict[str, Form] = {
     "adaptive.wait-count": optional(forms.COUNT, "to have it measured"),
     "adaptive.target-duration": optional(forms.PERIOD, "to have it measured"),
     "adaptive.patience": optional(forms.DURATION, "to have it measured"),
+    "adaptive.prefer": forms.choice(*PREFERENCES),
+    "adaptive.history": forms.SWITCH,
     "scheduler.allowed-failures": forms.COUNT,
     "scheduler.worker-saturation": forms.FACTOR,
     "scheduler.unknown-task-duration": forms.DURATION,

@@ -106,6 +106,11 @@ def per_rank(needs: Needs) -> dict[str, float]:
     return {"cores": 1, **{name: amount for name, amount in needs if name in PER_RANK}}
 
 
+def cores_of(needs: Needs) -> float:
+    """Of all its ranks together."""
+    return (ranks_of(needs) or 1) * per_rank(needs)["cores"]
+
+
 def ranks_in(supply: Offer, each: Mapping[str, float]) -> int:
     """How many ranks that each need this much fit on a node."""
     shares = (supply.get(name, 0) / amount for name, amount in each.items())

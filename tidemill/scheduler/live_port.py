@@ -1,6 +1,5 @@
 """A running scheduler's end of its port, which is all that its cluster holds of it."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -99,10 +98,25 @@ class LivePort:
         files = [scheduler._driver.store.folder, *map(str, scheduler._files.paths)]
         return LocalAccess(scheduler._own_address, scheduler._credentials, files)
 
-    async def swap_note(self, name: str, text: str) -> str:
-        """Leave a note in the run directory, if there is one. Returns that of the run before."""
+    @property
+    def has_run_directory(self) -> bool:
+        return self._scheduler._run_directory is not None
+
+    def read_note(self, name: str) -> str:
+        """What the run before left in the run directory, if there is one."""
         directory = self._scheduler._run_directory
-        return await asyncio.to_thread(directory.swap_note, name, text) if directory else ""
+        return directory.read_note(name) if directory else ""
+
+    def write_note(self, name: str, text: str) -> None:
+        if directory := self._scheduler._run_directory:
+            directory.write_note(name, text)
+
+    def progress(self) -> dict[str, float]:
+        """When the run ``started``, its ``time`` since, and the core-seconds ``used`` by tasks."""
+        history, last = self._scheduler._history, self._scheduler._last_history_page
+        if history is not None:
+            return {"started": history.started, **history.point()._asdict()}
+        return {"started": last["started"], **last["now"]} if last else {"used": 0.0}
 
     def report(self) -> dict[str, Any] | None:
         """The whole run, as it stands or as it ended."""

@@ -5,21 +5,35 @@ read a ``SchedulerView``. It never changes the workers, nodes and stages that it
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tidemill.model.resources import Needs, Offer
 from tidemill.protocol.connections.node import Death
 from tidemill.scheduler.core import demand
 from tidemill.scheduler.core.deadlines import Deadline, Quotas
+from tidemill.scheduler.core.demand import round_up
+from tidemill.scheduler.core.durations import Kind
 from tidemill.scheduler.core.entities import Constraint, Node, WorkerState
 from tidemill.scheduler.core.expiry import cut_off
 from tidemill.scheduler.core.lifetimes import JobTerms, hand_over_seconds
-from tidemill.scheduler.core.stages import Stage
+from tidemill.scheduler.core.stages import Outlook, Stage
 from tidemill.scheduler.core.state import Membership, Rules, SchedulerState
 from tidemill.scheduler.core.supply import Member, Reach, reason_to_wait
+from tidemill.scheduler.core.trace import Traced
 
-__all__ = ["Deadline", "JobTerms", "Member", "Membership", "Node", "Reach", "Stage", "WorkerState"]
+__all__ = [
+    "Deadline",
+    "JobTerms",
+    "Member",
+    "Membership",
+    "Node",
+    "Reach",
+    "Stage",
+    "Traced",
+    "WorkerState",
+    "round_up",
+]
 
 
 class NodeJoined(NamedTuple):
@@ -103,6 +117,14 @@ class SetQuotas(NamedTuple):
     quotas: Mapping[Deadline, Quotas]
 
 
+class SetOutlooks(NamedTuple):
+    outlooks: Mapping[Stage, Outlook]
+
+
+class SetRemembered(NamedTuple):
+    seconds: Mapping[tuple[str, str], float]  # Of each kind, by its name and version.
+
+
 class ForgetDeadline(NamedTuple):
     deadline: Deadline
 
@@ -127,7 +149,16 @@ class RecordDecision(NamedTuple):
     reason: str
 
 
-StateCommand: TypeAlias = SetSupply | Retire | UpdateJob | EndJob | SetQuotas | ForgetDeadline
+StateCommand: TypeAlias = (
+    SetSupply
+    | Retire
+    | UpdateJob
+    | EndJob
+    | SetQuotas
+    | SetOutlooks
+    | SetRemembered
+    | ForgetDeadline
+)
 Command: TypeAlias = StateCommand | TurnAway | Notify | Log | RecordDecision
 
 
@@ -157,6 +188,10 @@ def apply(state: SchedulerState, command: StateCommand, now: float) -> None:
             for deadline in state.deadlines.of.values():
                 deadline.quotas = quotas.get(deadline, {})
             state.placement.look_afresh()
+        case SetOutlooks(outlooks):
+            state.placement.expect(outlooks)
+        case SetRemembered(seconds):
+            state.durations.remembered = seconds
         case ForgetDeadline(deadline):
             state.deadlines.forget(deadline)
 
@@ -175,7 +210,7 @@ class SchedulerView:
     ) -> None:
         self._state = state = state or SchedulerState(Rules())
         self._memory_target = memory_target
-        self.stages = state.stages
+        self.stages, self.trace = state.stages, state.runs.trace
         self.unknown_seconds = state.durations.unknown
         self.workers: Mapping[Hashable, WorkerState] = state.roster.by_name
         self.deadlines: Mapping[float, Deadline] = state.deadlines.of
@@ -183,6 +218,10 @@ class SchedulerView:
     @property
     def finished(self) -> int:
         return self._state.runs.finished
+
+    @property
+    def kinds(self) -> Iterable[Kind]:
+        return self._state.durations.kinds
 
     @property
     def has_work(self) -> bool:

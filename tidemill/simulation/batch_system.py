@@ -1,5 +1,6 @@
 """A batch system on the virtual clock, as a back end."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -10,6 +11,8 @@ from tidemill.cluster.core.job_table import Job, Submit
 from tidemill.model.resources import Offer
 from tidemill.scheduler.port import Node
 from tidemill.simulation.cluster import SimulatedCluster
+from tidemill.simulation.machine import Claim, Machine
+from tidemill.workflows.swf import QueueLog
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Partition:
     walltime: float = math.inf
     resources: Offer = field(default_factory=dict)
     is_local: bool = False  # A local cluster expects no wait until it has measured one.
+    min_cores: int | None = None
+    # Other users' jobs, which ours join after their ``queue_wait``, and how far into them that is.
+    queue_log: QueueLog | None = None
+    queue_start: float = 0.0
 
 
 @dataclass(eq=False)
@@ -35,16 +42,33 @@ class Allocation:
     started: float | None = None
     ended: float | None = None
     node: Node | None = None
+    claim: Claim | None = None
+
+    @property
+    def cores(self) -> int:
+        return len(self.job.seat.workers)
+
+    @property
+    def walltime(self) -> float:
+        return self.job.walltime or self.partition.walltime
 
     def core_seconds(self, until: float) -> float:
         end = until if self.ended is None else min(until, self.ended)
-        return 0.0 if self.started is None else self.partition.cores * max(0.0, end - self.started)
+        return 0.0 if self.started is None else self.cores * max(0.0, end - self.started)
 
-    def status(self, now: float) -> JobStatus:
+    def status(self, now: float, starts_in: float | None = None) -> JobStatus:
         script, index = self.job.script, self.job.index
         if self.started is None:
-            return JobStatus(self.id, JobPhase.PENDING, "", "Priority", script=script, index=index)
-        used, limit = now - self.started, self.partition.walltime
+            return JobStatus(
+                self.id,
+                JobPhase.PENDING,
+                "",
+                "Priority",
+                script=script,
+                index=index,
+                seconds_to_start=starts_in,
+            )
+        used, limit = now - self.started, self.walltime
         return JobStatus(
             self.id, JobPhase.RUNNING, "", "", limit - used, limit, used, script, index
         )
@@ -57,6 +81,7 @@ class BatchSystem:
         self.alive: dict[str, Allocation] = {}
         self._verdicts: list[JobStatus] = []  # Each is given once.
         self._ids = itertools.count()
+        self._machines: dict[str, Machine] = {}  # Of the pools that have a queue log.
 
     def submit(self, submission: Submit) -> list[str]:
         after = [self.alive[each] for each in submission.after if each in self.alive]
@@ -64,7 +89,13 @@ class BatchSystem:
 
     def poll(self) -> list[JobStatus]:
         verdicts, self._verdicts = self._verdicts, []
-        return [*verdicts, *(each.status(self._clock.now) for each in self.alive.values())]
+        starts: dict[Claim | None, float] = {}
+        for machine in self._machines.values():
+            starts.update((c, s) for c, s in machine.estimates().items() if s < math.inf)
+        alive = (
+            each.status(self._clock.now, starts.get(each.claim)) for each in self.alive.values()
+        )
+        return [*verdicts, *alive]
 
     def cancel(self, ids: Sequence[str]) -> None:
         for allocation in filter(None, map(self.alive.get, ids)):
@@ -79,6 +110,8 @@ class BatchSystem:
         if self.alive.pop(allocation.id, None) is None:
             return
         allocation.ended, job = self._clock.now, allocation.job
+        if allocation.claim is not None:
+            self._machines[job.seat.pool].release(allocation.claim)
         verdict = JobStatus(
             allocation.id, JobPhase.ENDED, script=job.script, index=job.index, cause=cause
         )
@@ -86,7 +119,7 @@ class BatchSystem:
         def conclude() -> None:
             self._verdicts.append(verdict)
             for waiting in [each for each in self.alive.values() if allocation in each.after]:
-                self._start(waiting)
+                self._make_eligible(waiting)
             self._on_change()
 
         if allocation.node is None:
@@ -100,18 +133,32 @@ class BatchSystem:
         self.alive[allocation.id] = allocation
         self.history.append(allocation)
         if partition.queue_wait < math.inf:
-            self._clock.after(partition.queue_wait, lambda: self._start(allocation))
+            self._clock.after(partition.queue_wait, lambda: self._make_eligible(allocation))
         return allocation.id
 
-    def _start(self, allocation: Allocation) -> None:
+    def _make_eligible(self, allocation: Allocation) -> None:
         partition, now = allocation.partition, self._clock.now
         is_due = now >= allocation.submitted + partition.queue_wait
-        is_waiting = allocation.id in self.alive and allocation.started is None
-        if is_due and is_waiting and all(each.ended is not None for each in allocation.after):
-            allocation.started, allocation.after = now, []
-            self._clock.after(partition.launch, lambda: self._connect(allocation))
-            if partition.walltime < math.inf:
-                self._clock.after(partition.walltime, lambda: self.end(allocation, EndCause.TIME))
+        is_waiting = (
+            allocation.id in self.alive and allocation.started is None and not allocation.claim
+        )
+        if not (is_due and is_waiting and all(each.ended is not None for each in allocation.after)):
+            return
+        if partition.queue_log is None:
+            self._start(allocation)
+            return
+        pool, start = allocation.job.seat.pool, functools.partial(self._start, allocation)
+        if pool not in self._machines:
+            self._machines[pool] = Machine(partition.queue_log, partition.queue_start, self._clock)
+        allocation.claim = Claim(allocation.cores, allocation.walltime, on_start=start)
+        self._machines[pool].submit(allocation.claim)
+
+    def _start(self, allocation: Allocation) -> None:
+        if allocation.id in self.alive:
+            allocation.started, allocation.after = self._clock.now, []
+            self._clock.after(allocation.partition.launch, lambda: self._connect(allocation))
+            if allocation.walltime < math.inf:
+                self._clock.after(allocation.walltime, lambda: self.end(allocation, EndCause.TIME))
 
     def _connect(self, allocation: Allocation) -> None:
         if allocation.id in self.alive:
@@ -119,7 +166,13 @@ class BatchSystem:
             allocation.node = self._cluster.connect_node(job.token)
             if allocation.id in self.alive and job.nodes:
                 resources = {"walltime": partition.walltime, **partition.resources}
-                self._cluster.add_workers(allocation.node, job.seat.workers, 1, resources)
+                self._cluster.add_workers(
+                    allocation.node,
+                    job.seat.workers,
+                    1,
+                    resources,
+                    memory=allocation.cores / partition.cores,
+                )
                 self._on_change()
             else:  # It was turned away.
                 self.end(allocation, EndCause.ITSELF)

@@ -33,8 +33,11 @@ from tidemill.simulation.workers import Report, Result, SimulatedSlot
 _PLAIN = Options()
 
 
-def simulated_shape(workers: int, threads: int, resources: Offer, nodes: int = 1) -> WorkerShape:
-    return WorkerShape(threads, 0, 2**30, resources, workers, nodes, shares_memory=True)
+def simulated_shape(
+    workers: int, threads: int, resources: Offer, nodes: int = 1, memory: float = 1.0
+) -> WorkerShape:
+    """``memory`` is in GiB."""
+    return WorkerShape(threads, 0, memory * 2**30, resources, workers, nodes, shares_memory=True)
 
 
 class SimulatedCluster:
@@ -74,10 +77,10 @@ class SimulatedCluster:
         self.state.submit(self.client, self._function, kind, options, calls)
         self.settle()
 
-    def submit_all(self, batches: Iterable[tuple[str, Sequence[Call]]]) -> None:
+    def submit_all(self, batches: Iterable[tuple[str, Options, Sequence[Call]]]) -> None:
         """Calls of several kinds that arrive in one message."""
-        for kind, calls in batches:
-            self.state.submit(self.client, self._function, kind, _PLAIN, calls)
+        for kind, options, calls in batches:
+            self.state.submit(self.client, self._function, kind, options, calls)
         self.settle()
 
     def release(self, keys: Sequence[Key]) -> None:
@@ -123,9 +126,18 @@ class SimulatedCluster:
         return node
 
     def add_workers(
-        self, node: Node, names: Sequence[Hashable], threads: int, resources: Offer, nodes: int = 1
+        self,
+        node: Node,
+        names: Sequence[Hashable],
+        threads: int,
+        resources: Offer,
+        nodes: int = 1,
+        memory: float = 1.0,
     ) -> list[WorkerState]:
-        address, shape = node.source.address, simulated_shape(len(names), threads, resources, nodes)
+        address, shape = (
+            node.source.address,
+            simulated_shape(len(names), threads, resources, nodes, memory),
+        )
         offer, pooled, added = shape.offer, shape.pooled(free_disk=10**12), []
         for index, name in enumerate(names):
             info = WorkerInfo(f"{address}/{index}", address, name, threads, 0, offer, {}, 0, pooled)

@@ -8,15 +8,19 @@ import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tidemill.adaptive.history import History
 from tidemill.adaptive.pools import MAIN
+from tidemill.cluster.core.events import Remember
 from tidemill.config.settings import load
 from tidemill.config.units import format_duration
 from tidemill.model.keys import kind_of
+from tidemill.model.resources import parse_needs
+from tidemill.scheduler.core.entities import Constraint, Options
 from tidemill.scheduler.core.lifetimes import Lifetime
 from tidemill.scheduler.core.state import Rules
 from tidemill.simulation.batch_system import Partition
 from tidemill.simulation.cluster import SimulatedCluster
-from tidemill.simulation.rules import Fixed, Rule
+from tidemill.simulation.rules import Default, Fixed, Rule
 from tidemill.simulation.site import Site
 from tidemill.simulation.workers import Result
 from tidemill.workflows.wfformat import Workflow, WorkflowTask
@@ -33,7 +37,8 @@ class Outcome:
     core_seconds_left_open: float | None  # Until the policy lets the last job go, if it ever does.
     worker_seconds: float  # From joining to leaving, in a cluster that is left open.
     mean_delay: float  # From a task's submission to its end, less its own time.
-    jobs: int
+    jobs: int  # Those that started.
+    submissions: int  # And those that were cancelled before.
     peak_jobs: int
     failed: int
 
@@ -50,11 +55,17 @@ def compare(
     partition: Partition,
     rules: Sequence[Rule],
     show: Callable[[str], object] = lambda _: None,
+    with_history: bool = False,
 ) -> Comparison:
-    outcomes = []
+    """The baselines always have whole jobs and no history, as do the bounds."""
+    outcomes, whole = [], dataclasses.replace(partition, min_cores=None)
     for rule in rules:
         show(f"Simulating {rule.name}, queue wait {format_duration(partition.queue_wait)}")
-        outcomes.append(rehearse(workflow, partition, rule))
+        if type(rule) is not Default:
+            outcomes.append(rehearse(workflow, whole, rule))
+        else:
+            earlier = learn(workflow, partition, rule) if with_history else None
+            outcomes.append(rehearse(workflow, partition, rule, earlier))
     return Comparison(partition, lower_bounds(workflow, partition), outcomes)
 
 
@@ -63,6 +74,13 @@ def check_fit(workflow: Workflow, partition: Partition) -> None:
     longest = max(task.runtime for task in workflow.tasks)
     if not longest + workflow.tasks[-1].submitted < _LONGEST_SECONDS:
         raise ValueError("The trace would last more than 100 years. Lower --time-scale.")
+    if (widest := max(task.cores for task in workflow.tasks)) > partition.cores:
+        raise ValueError(f"A task needs {widest:,} cores, more than a job has. Raise --cores.")
+    if partition.queue_log is not None and partition.cores > partition.queue_log.cores:
+        raise ValueError(
+            f"The machine of the queue log has only {partition.queue_log.cores:,} cores. "
+            "Lower --cores."
+        )
     if partition.walltime < math.inf:
         life = Lifetime(partition.launch, partition.walltime)
         if life.ends <= life.joined or partition.launch + longest > life.cut_off:
@@ -72,15 +90,31 @@ def check_fit(workflow: Workflow, partition: Partition) -> None:
             )
 
 
-def rehearse(workflow: Workflow, partition: Partition, rule: Rule) -> Outcome:
-    """The recorded durations reach the simulated workers only, never the scheduler or the rule."""
+def learn(workflow: Workflow, partition: Partition, rule: Rule) -> History:
+    """What a live cluster would remember of one run."""
+    return _play(workflow, partition, rule, History())[0].planner.learned()
+
+
+def _play(
+    workflow: Workflow, partition: Partition, rule: Rule, history: History
+) -> tuple[Site, dict[object, float]]:
+    """Also returns when each task ended. Only the simulated workers see the recorded durations."""
     cluster = SimulatedCluster(_compute, _configured_rules(), check_invariants=False)
     clock, ends = cluster.clock, dict[object, float]()
     cluster.on_outcome = lambda key: ends.__setitem__(key, clock.now)
     for when, tasks in itertools.groupby(workflow.tasks, lambda task: task.submitted):
         clock.at(when, functools.partial(_submit, cluster, list(tasks)))
     site = Site(cluster, {MAIN: partition}, rule)
+    site.handle(Remember(history, 0.0))
     clock.advance_until(lambda: len(ends) == len(workflow.tasks))
+    return site, ends
+
+
+def rehearse(
+    workflow: Workflow, partition: Partition, rule: Rule, earlier: History | None = None
+) -> Outcome:
+    site, ends = _play(workflow, partition, rule, earlier or History())
+    cluster, clock = site.cluster, site.cluster.clock
     makespan, history = clock.now, site.jobs.history
     spent, left_open = sum(each.core_seconds(makespan) for each in history), None
     started = [each for each in history if each.started is not None]
@@ -92,15 +126,15 @@ def rehearse(workflow: Workflow, partition: Partition, rule: Rule) -> Outcome:
     peak = max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
     failed = sum(not isinstance(outcome, bytes) for outcome in cluster.outcomes.values())
     mean_delay = sum(delays) / len(delays)
-    launching = partition.cores * partition.launch
-    joined = sum(max(0.0, each.core_seconds(clock.now) - launching) for each in history)
+    joined = sum(max(0.0, e.core_seconds(clock.now) - e.cores * partition.launch) for e in history)
     return Outcome(
-        rule.name, makespan, spent, left_open, joined, mean_delay, len(started), peak, failed
+        *(rule.name, makespan, spent, left_open, joined, mean_delay),
+        *(len(started), len(history), peak, failed),
     )
 
 
 def lower_bounds(workflow: Workflow, partition: Partition) -> tuple[float, float]:
-    """A makespan and core-seconds that no policy can go below."""
+    """A makespan and core-seconds that no policy can go below with whole jobs."""
     first, cores = partition.queue_wait + partition.launch, partition.cores * partition.most_jobs
     ends, paths, later_work, makespan = dict[str, float](), dict[str, float](), 0.0, 0.0
     for task in workflow.tasks:
@@ -109,7 +143,7 @@ def lower_bounds(workflow: Workflow, partition: Partition) -> tuple[float, float
         )
         paths[task.id] = task.runtime + max((paths[parent] for parent in task.parents), default=0)
     for task in reversed(workflow.tasks):
-        later_work += task.runtime
+        later_work += task.runtime * task.cores
         makespan = max(makespan, ends[task.id], max(first, task.submitted) + later_work / cores)
     # A whole job is billed while it launches, and all along the longest path.
     billed = max(later_work, partition.cores * max(paths.values()))
@@ -134,11 +168,20 @@ def _configured_rules() -> Rules:
 
 
 def _submit(cluster: SimulatedCluster, tasks: Sequence[WorkflowTask]) -> None:
-    runs = itertools.groupby(tasks, lambda task: kind_of(task.kind))
+    runs = itertools.groupby(tasks, lambda task: (kind_of(task.kind), task.cores))
     cluster.submit_all(
-        (kind, [(task.id, _SECONDS.pack(task.runtime), task.parents) for task in run])
-        for kind, run in runs
+        (
+            kind,
+            _needing(cores),
+            [(task.id, _SECONDS.pack(task.runtime), task.parents) for task in run],
+        )
+        for (kind, cores), run in runs
     )
+
+
+@functools.cache
+def _needing(cores: int) -> Options:
+    return Options(constraint=Constraint(parse_needs({"cores": cores})))
 
 
 def _compute(payload: bytes, inputs: list[bytes]) -> Result:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tidemill.adaptive.pools import PoolView
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.scaler import PoolScaler, ScalerSettings
+from tidemill.model.resources import cores_of
 from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS, round_up
 
 
@@ -13,9 +14,11 @@ from tidemill.scheduler.core.demand import DEFAULT_TARGET_SECONDS, round_up
 class Rule:
     name: str = "default"
     interval: float = 0.25
+    prefer: str = "balanced"
 
     def scaler(self, planner: Planner, pool: PoolView, maximum: int) -> PoolScaler:
-        return PoolScaler(planner, pool, ScalerSettings(self.interval, 0, maximum))
+        settings = ScalerSettings(self.interval, 0, maximum, prefer=self.prefer)
+        return PoolScaler(planner, pool, settings)
 
 
 Default = Rule
@@ -64,7 +67,9 @@ class TaskCount(_Baseline):
 
     def target(self, scaler: PoolScaler, now: float) -> int:
         runnable = scaler.planner.stages.sample()
-        tasks = sum(count for stage, count in runnable.items() if scaler.owns(stage.needs))
+        tasks = sum(
+            n * cores_of(stage.needs) for stage, n in runnable.items() if scaler.owns(stage.needs)
+        )
         return round_up(tasks / scaler.pool.threads)
 
 
@@ -80,6 +85,6 @@ def fixed(jobs: int) -> Fixed:
     return Fixed(f"fixed-{jobs}", jobs=jobs)
 
 
-def every_rule(most_jobs: int) -> list[Rule]:
+def every_rule(most_jobs: int, prefer: str = "balanced") -> list[Rule]:
     sizes = [2**power for power in range(math.ceil(math.log2(most_jobs)))]
-    return [Default(), Base(), TaskCount(), *map(fixed, [*sizes, most_jobs])]
+    return [Default(prefer=prefer), Base(), TaskCount(), *map(fixed, [*sizes, most_jobs])]

@@ -39,7 +39,7 @@ class Site:
         self.provisioner = Provisioner(port.SchedulerView(cluster.state), _describe, table)
         self.planner = self.provisioner.planner
         self.scalers: dict[str, PoolScaler] = {}
-        self.log: list[tuple[float, str, int]] = []  # Each change of a pool's plan, in jobs.
+        self.log: list[tuple[float, str, float]] = []  # Each change of a plan, in whole jobs.
         self._events: deque[events.Event] = deque()
         self._is_handling = False
         self._stirred_at, self._tick_at, self._due_at = 0.0, math.inf, math.inf
@@ -104,7 +104,7 @@ class Site:
             self.handle(self.ask_batch_system(instruction))
         elif isinstance(instruction, port.RecordDecision):
             per_job = self.planner.pools[instruction.pool].per_job
-            self.log.append((now, instruction.pool, instruction.after // per_job))
+            self.log.append((now, instruction.pool, instruction.after / per_job))
             self._stir()
         elif isinstance(instruction, port.StateCommand):
             port.apply(state, instruction, now)
@@ -167,7 +167,9 @@ class Site:
         """For how many seconds ticks may be skipped."""
         planner, now = self.planner, self._clock.now
         seconds = 0.0 if planner.budget else _DOZE * (now - self._stirred_at)
-        if any(stage.children for stage in planner.stages.active):
+        advice = self.scalers[MAIN].advice if len(self.scalers) == 1 else None
+        is_blind = advice and all(work.is_guess for work in advice.works if work.running)
+        if not is_blind and any(stage.children for stage in planner.stages.active):
             cost = min(pool.arrivals.cost(now) for pool in planner.pools.values())
             seconds = min(seconds, max(_DOZE_PER_COST * cost, _DOZE_IN_GRAPH * seconds))
         reserved = (each.reservation for each in self.scalers.values())
@@ -178,11 +180,8 @@ class Site:
         state, pool = self.cluster.state, self.planner.main
         if state.lifetimes.of or self.planner.budget or len(self.scalers) > 1:
             return False
-        if (
-            not len(self.jobs.alive)
-            == len(self.provisioner.table.jobs)
-            == pool.planned // pool.per_job
-        ):
+        table, plan = self.provisioner.table, self.provisioner.plan
+        if not len(self.jobs.alive) == len(table.jobs) == len(plan.seats):
             return False
         is_full = pool.planned == pool.live == pool.ceiling and not state.roster.idle_slots
         return is_full or (isinstance(self.rule, Fixed) and pool.planned > 0)
@@ -191,8 +190,22 @@ class Site:
 def _describe(spec: Spec) -> JobShape:
     partition: Partition = spec["partition"]
     resources = {"walltime": partition.walltime, **partition.resources}
-    shape = simulated_shape(partition.cores, 1, resources)
-    return JobShape(shape, partition.cores, partition.walltime)
+    cores = len(spec["group"])
+
+    @functools.cache
+    def resized(workers: int) -> Spec:
+        return spec if workers == cores else {**spec, "group": spec["group"][:workers]}
+
+    return JobShape(
+        worker=simulated_shape(cores, 1, resources, memory=cores / partition.cores),
+        cores=cores,
+        walltime=partition.walltime,
+        label="" if partition.is_local else spec["pool"],
+        may_be_shortened=partition.min_cores is not None,
+        is_part=cores < partition.cores,
+        fewest_workers=partition.min_cores,
+        resized=resized if partition.min_cores else None,
+    )
 
 
 def _jobs_like(template: Spec, plan: Plan) -> Iterator[dict[Hashable, Spec]]:

@@ -14,17 +14,26 @@ from tidemill.workflows.wfformat import MAX_FILE_SIZE, Workflow, WorkflowError, 
 MAX_TASKS = 1_000_000
 _FIELDS = 18
 _SUBMITTED, _RUNTIME, _ALLOCATED, _REQUESTED, _USER, _APPLICATION = 1, 3, 4, 7, 11, 13
-_NUMBER, _STATUS = 0, 10
+_NUMBER, _LIMIT, _STATUS = 0, 8, 10
 _PARTS = (2, 3, 4)  # The statuses of one stretch of a job that was checkpointed or swapped out.
 _LARGEST_NUMBER = 1e15
+_SIZE = re.compile(
+    r"\bMax(?:Procs|Nodes)[ \t]*:[ \t]*([0-9]{1,9})", re.IGNORECASE
+)  # In the header.
 
 
-class _Job(NamedTuple):
+class LoggedJob(NamedTuple):
     submitted: float
     line: int
     runtime: float
     processors: int
     kind: str
+    limit: float  # The time that it asked for, and at least its runtime.
+
+
+class QueueLog(NamedTuple):
+    cores: int  # Of the machine.
+    jobs: list[LoggedJob]  # The first is submitted at zero.
 
 
 class _Fault(Exception):
@@ -34,29 +43,37 @@ class _Fault(Exception):
 @refusing_excess(WorkflowError)
 def read_job_log(path: str | os.PathLike[str], first: int | None = None) -> Workflow:
     """One task for each processor of each job that ran. Raises WorkflowError for any fault."""
-    try:
-        jobs = sorted(_jobs(read_text(path, MAX_FILE_SIZE)))[:first]
-        if not jobs:
-            raise _Fault(": it holds no job with a runtime and processors. Give an SWF job log.")
-        if (count := sum(job.processors for job in jobs)) > MAX_TASKS:
-            raise _Fault(
-                f": its jobs have {count:,} processors in all, and the limit is {MAX_TASKS:,}. "
-                "Take fewer jobs with --first."
-            )
-    except UnreadableFile as error:
-        raise WorkflowError(printable(str(error))) from None
-    except _Fault as fault:
-        raise WorkflowError(printable(f"{path}{fault}")) from None
-    began = jobs[0].submitted
+    jobs = read_queue_log(path).jobs[:first]
+    if (count := sum(job.processors for job in jobs)) > MAX_TASKS:
+        raise WorkflowError(
+            f"{printable(str(path))}: its jobs have {count:,} processors in all, and the limit is "
+            f"{MAX_TASKS:,}. Take fewer jobs with --first."
+        )
     tasks = (
-        WorkflowTask(f"{job.line}.{rank}", job.kind, job.runtime, (), job.submitted - began)
+        WorkflowTask(f"{job.line}.{rank}", job.kind, job.runtime, (), job.submitted)
         for job in jobs
         for rank in range(job.processors)
     )
     return Workflow(Path(path).stem, tuple(tasks))
 
 
-def _jobs(text: str) -> Iterator[_Job]:
+@refusing_excess(WorkflowError)
+def read_queue_log(path: str | os.PathLike[str]) -> QueueLog:
+    """The jobs that ran. Raises WorkflowError for any fault."""
+    try:
+        text = read_text(path, MAX_FILE_SIZE)
+        if not (jobs := sorted(_jobs(text))):
+            raise _Fault(": it holds no job with a runtime and processors. Give an SWF job log.")
+    except UnreadableFile as error:
+        raise WorkflowError(printable(str(error))) from None
+    except _Fault as fault:
+        raise WorkflowError(printable(f"{path}{fault}")) from None
+    cores = max([*map(int, _SIZE.findall(text)), *(job.processors for job in jobs)])
+    began = jobs[0].submitted
+    return QueueLog(cores, [job._replace(submitted=job.submitted - began) for job in jobs])
+
+
+def _jobs(text: str) -> Iterator[LoggedJob]:
     for number, fields in _whole_jobs(text):
         processors = fields[_ALLOCATED] if fields[_ALLOCATED] > 0 else fields[_REQUESTED]
         if fields[_RUNTIME] < 0 or processors < 1:  # It was cancelled before it started.
@@ -64,7 +81,8 @@ def _jobs(text: str) -> Iterator[_Job]:
         if fields[_SUBMITTED] < 0:
             raise _Fault(f", line {number}: the job has no submit time. Mend or remove the line.")
         kind = f"user{fields[_USER]:.0f}app{fields[_APPLICATION]:.0f}".replace("-", "")
-        yield _Job(fields[_SUBMITTED], number, fields[_RUNTIME], int(processors), kind)
+        limit = max(fields[_RUNTIME], fields[_LIMIT])
+        yield LoggedJob(fields[_SUBMITTED], number, fields[_RUNTIME], int(processors), kind, limit)
 
 
 def _whole_jobs(text: str) -> Iterator[tuple[int, list[float]]]:

@@ -28,6 +28,7 @@ _FIELDS = {
     for fields in (
         ("schemaVersion", "name", "workflow", "specification", "execution", "tasks"),
         ("id", "parents", "children", "runtimeInSeconds", "command", "program"),
+        ("runtimeSystem", "coreCount"),
     )
     for field in fields
 }
@@ -52,6 +53,7 @@ class WorkflowTask:
     submitted: float = 0.0  # Seconds after the first task. A job log has such times; a graph not.
     inputs: tuple[str, ...] = ()  # Ids of files, if those were asked for.
     outputs: tuple[str, ...] = ()
+    cores: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +123,15 @@ def _build(document: Any, default_name: str) -> Workflow:
     parents = _parents(specified)
     order = _order(parents)
     executed = _tasks_by_id(document, _EXECUTION)
+    # Other systems do not agree on what they count there, so theirs are taken to use one core.
+    system = document.get("runtimeSystem")
+    has_cores = isinstance(system, dict) and system.get("name") == "Tidemill"
     tasks = []
     for task_id in order:
         record = executed.get(task_id, {})
         kind = _kind(task_id, specified[task_id], record)
-        tasks.append(WorkflowTask(task_id, kind, _runtime(task_id, record), parents[task_id]))
+        runtime, cores = _runtime(task_id, record), _cores(task_id, record) if has_cores else 1
+        tasks.append(WorkflowTask(task_id, kind, runtime, parents[task_id], cores=cores))
     name = _name_of(document, "the workflow") or default_name
     return Workflow(printable(name), tuple(tasks))
 
@@ -249,6 +255,12 @@ def _runtime(task_id: str, record: dict[str, Any]) -> float:
             "Give a finite number of seconds, 0 or more, such as 1.5."
         )
     return seconds
+
+
+def _cores(task_id: str, record: dict[str, Any]) -> int:
+    if not 1 <= (cores := _number(value := record.get("coreCount", 1))) < math.inf:
+        raise _Fault(f"coreCount of task {quote(task_id)} is {quote(value)}. Give 1 or more.")
+    return math.ceil(cores)
 
 
 def _number(value: Any) -> float:

@@ -1,129 +1,158 @@
 """The default policy: how many workers a pool should have, and why."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from tidemill.adaptive.demand.forecast import Forecast, Moment, Work
+from tidemill.adaptive.demand.bets import is_worth_betting, staged
+from tidemill.adaptive.demand.forecast import forecast
+from tidemill.adaptive.demand.outline import Work
+from tidemill.adaptive.demand.profile import Profile, profile_of
+from tidemill.adaptive.demand.worth import WEIGHTS, Terms, workers_worth_having
 from tidemill.adaptive.pools import PoolView, Sharers
 from tidemill.scheduler.core.demand import round_up
 
-LEAST_TARGET_SECONDS = 1.0
-# A worker is worth its wait if it then has work for this share of it.
-_WORK_PER_WAIT = 0.05
-# Work that turns up this little later than a worker does, as a share of its cost, counts too.
-_ASK_SLACK = 0.1
-# Looking further before letting go than before asking is what keeps the two from alternating.
-_KEEP_SLACK = 0.25
-# Where workers come faster than this, it pays to time a task before asking for more.
-_QUICK_SECONDS = 1.5
+# A request is withdrawn only if it would not pay at this many times the price of a delay. That
+# keeps asking and withdrawing from alternating.
+_LOYALTY = 2.0
 _SOON_SECONDS = 3.0
-# A bet is as wide as the stages in which all but this share of the untimed tasks run.
-_NARROWEST = 0.25
-# How long workers that came on a bet wait for its work: in seconds, or as a share of their cost.
-_TRIAL_SECONDS, _TRIAL_PER_COST = 10.0, 0.02
-_LONGEST_DELAY_SECONDS = 30.0  # Of tasks that wait for a slot rather than get a job to themselves.
+_MOST_ARRIVALS = 3
+
+
+class Coming(NamedTuple):
+    """A stage that is about to be released."""
+
+    tasks: int
+    name: str
+    seconds: float
 
 
 @dataclass(frozen=True)
 class Advice:
     target: int
-    cost: float
-    target_seconds: float
-    now: Moment
-    on_arrival: Moment  # The demand that a worker which is asked for now would meet.
-    ahead: Moment  # The most demand before a released worker could be replaced.
-    bet: int  # Workers for tasks that have never been timed.
+    works: Sequence[Work]  # The pool's own.
+    terms: Terms
+    on_arrival: Profile  # What a worker that is asked for now would meet.
+    is_staged: bool  # More would be asked for, if the first tasks were not about to be timed.
     foresees: bool  # The work at hand shows what is to come, and will go on for a while.
-    spared: int  # Workers that are not asked for, since their tasks will have a slot soon.
+    is_timed: bool  # All of the cluster's work is in sight, and none of it is a guess.
+
+    @property
+    def coming(self) -> Coming | None:
+        """The widest that a worker which is asked for now could be in time for."""
+        soon = (
+            Coming(work.blocked, work.stage.kind.name, release.mean)
+            for work, release in self.terms.rest.releases.items()
+            if 0 < release.mean <= 2 * self.terms.wait + 1 and not release.is_guess
+        )
+        return max(soon, default=None)
 
 
-def target_seconds(pool: PoolView, now: float) -> float:
-    arrivals = pool.arrivals
-    return max(LEAST_TARGET_SECONDS, arrivals.import_seconds + _WORK_PER_WAIT * arrivals.wait(now))
+class Lookahead:
+    """One pool's view of the work at one moment."""
+
+    def __init__(
+        self,
+        pool: PoolView,
+        pools: Sequence[PoolView],
+        works: Sequence[Work],
+        sharers: Sharers,
+        prefer: str,
+        now: float,
+    ) -> None:
+        self._pool, self._pools, self._sharers, self._now = pool, pools, sharers, now
+        self._works, self._own = works, [work for work in works if work.pool == pool.name]
+        self._prefer, wait = prefer, pool.arrivals.cost(now)
+        self._present = self._profile(works)
+        self._terms = Terms(
+            weight=WEIGHTS[prefer],
+            step=pool.least_job,
+            launch=pool.arrivals.launch(now),
+            wait=wait,
+            elapsed=pool.effort.seconds + wait * (not pool.live),
+            done=pool.effort.worker_seconds,
+            rest=self._present,
+            helpers=sharers.before,
+        )
+        self._is_bet = any(work.is_untimed and work.queued for work in self._own)
+
+    def advise(self, unfinished: int) -> Advice:
+        pool, own, terms, present = self._pool, self._own, self._terms, self._present
+        # Untimed tasks may still be waiting when a worker comes. If not, its request costs nothing.
+        on_arrival = present if self._is_bet else self._after(terms.wait)
+        asked = wanted = workers_worth_having(on_arrival, terms, terms.wait)
+        if present.is_one_stage or not pool.live:
+            asked = wanted = max(wanted, self._hedge())
+        if self._prefer != "time":
+            asked = staged(pool, own, wanted, present.seconds, self._now)
+        widest = max((work.share for work in own if work.runnable and not terms.helpers), default=0)
+        target = self._sharers.leave_to(pool, max(asked, round_up(widest)))
+        if target < pool.planned:
+            target = max(target, min(pool.planned, self._sharers.leave_to(pool, self._kept())))
+
+        is_deep = any(work.stage.depth > 1 for work in self._works)
+        is_unused = pool.live - pool.most_used >= pool.least_job and not pool.arrivals.pending
+        foresees = present.seconds > _SOON_SECONDS and (is_deep or is_unused)
+        timed = sum(work.runnable + work.blocked for work in self._works if not work.is_guess)
+        is_timed = 0 < unfinished <= timed
+        return Advice(target, own, terms, on_arrival, asked < wanted, foresees, is_timed)
+
+    def _hedge(self) -> int:
+        """A slot for each untimed task, since asking after their trial costs a second wait."""
+        if (
+            not self._is_bet
+            or self._prefer == "cost"
+            or not is_worth_betting(self._pool, self._now)
+        ):
+            return 0
+        return self._for_runnable([work for work in self._own if work.is_untimed])
+
+    def _kept(self) -> int:
+        """How many of the workers that have come, or are on their way, are worth keeping."""
+        pool, terms, present = self._pool, self._terms, self._present
+        if self._is_bet and not pool.live:  # Nothing can be learned until the first of them comes.
+            return round_up(present.peak - terms.helpers)
+        kept = min(pool.live, workers_worth_having(present, terms, None))
+        if pool.planned <= pool.live:
+            return kept
+        # A request costs nothing until it is due, so till then it stays if any task could use it.
+        is_due = pool.live and pool.arrivals.is_due(self._now)
+        kept = max(kept, self._hedge() if is_due else self._for_runnable(self._own))
+        # It also stays if it pays when it is expected, or would at once.
+        loyal = replace(terms, weight=terms.weight * _LOYALTY)
+        for seconds in (0.0, *_expected_arrivals(pool, self._now)):
+            if kept < pool.planned:
+                then = self._after(seconds) if seconds else present
+                kept = max(kept, workers_worth_having(then, loyal, seconds))
+        return kept
+
+    def _for_runnable(self, works: Sequence[Work]) -> int:
+        workers = sum(work.runnable * work.share for work in works)
+        return max(0, round_up(workers - self._terms.helpers))
+
+    def _after(self, seconds: float) -> Profile:
+        capacity = {each.name: each.capacity(self._now) for each in self._pools}
+        capacity[self._pool.name].append((0.0, self._terms.helpers))
+        return self._profile(forecast(_foreseeable(self._works), capacity, seconds))
+
+    def _profile(self, works: Sequence[Work]) -> Profile:
+        return profile_of(works, self._pool.name, {each.name: each.ceiling for each in self._pools})
 
 
-def advise(
-    pool: PoolView,
-    pools: Sequence[PoolView],
-    works: Sequence[Work],
-    sharers: Sharers,
-    now: float,
-) -> Advice:
-    helpers = sharers.before
-    arrivals = pool.arrivals
-    cost, seconds = arrivals.cost(now), target_seconds(pool, now)
-    slack, keep_until = cost * _ASK_SLACK, cost * (1 + _KEEP_SLACK)
-    capacity = {each.name: each.capacity(now) for each in pools}
-    capacity[pool.name].append((0.0, helpers))
-    forecast = Forecast(works, capacity, pool.name, seconds, (cost, keep_until))
-    present, ahead = forecast.moments[0], forecast.peak(0, keep_until)
-    on_arrival = forecast.peak(cost, cost + slack, sure=True)
-
-    # Timing a task first and asking afterwards costs a second wait; a request costs nothing.
-    # Once there are workers, though, a second is enough to tell a quick task from a slow one.
-    untimed = _untimed(pool, forecast) if arrivals.wait(now) > _QUICK_SECONDS else []
-    slow = (work for work in untimed if work.running and work.seconds > LEAST_TARGET_SECONDS)
-    bet = _typical_width(slow if pool.live else untimed)
-    asked = max(on_arrival.sure_workers, bet)
-    full, rest = divmod(max(0, round_up(asked - helpers)), pool.per_job)
-    full, spared = full * pool.per_job, 0
-    if rest and full >= pool.planned and (delay := _fair_delay(pool, full, rest, now)) > slack:
-        capacity[pool.name].append((cost, full - pool.planned))
-        then = cost + delay
-        later = Forecast(works, capacity, pool.name, seconds, (then,)).peak(then, then, sure=True)
-        spared = rest if later.sure_workers <= full + helpers else 0
-
-    hoped = max(ahead.workers, _typical_width(untimed))
-    trial = max(_TRIAL_SECONDS, _TRIAL_PER_COST * cost)
-    bet_is_lost = False
-    if not arrivals.pending and now - arrivals.last_arrival > trial:
-        bet_is_lost = bool(untimed) and pool.live - pool.most_used >= pool.per_job
-        hoped = min(hoped, pool.most_used)
-    kept = max(forecast.peak(0, keep_until, sure=True).sure_workers, hoped)
-
-    shares = [work.share for work in works if work.pool == pool.name and work.runnable]
-    target = max(
-        sharers.leave_to(pool, round_up(asked - helpers) - spared),
-        min(pool.planned, sharers.leave_to(pool, round_up(kept - helpers))),
-        sharers.leave_to(pool, 0 if helpers else round_up(max(shares, default=0))),
-    )
-    is_deep = any(work.depth > 1 for work in works)
-    foresees = forecast.ends > _SOON_SECONDS and (bet_is_lost or is_deep)
-    bet = min(target, round_up(max(bet, min(hoped, _typical_width(untimed)))))
-    return Advice(target, cost, seconds, present, on_arrival, ahead, bet, foresees, spared)
+def _expected_arrivals(pool: PoolView, now: float) -> list[float]:
+    """In how many seconds its requests are granted: the last, and a few of the others."""
+    times = sorted({seconds for seconds, workers in pool.capacity(now) if seconds and workers})
+    return times[:: -math.ceil(len(times) / _MOST_ARRIVALS)] if times else []
 
 
-def _fair_delay(pool: PoolView, full: int, rest: int, now: float) -> float:
-    """How long tasks for `rest` workers may wait, to spare a job that they would not fill.
-
-    That adds as large a share to the work's time as the job's idle part would add to its cost.
-    """
-    if pool.busy_since is None:
-        return 0.0
-    idle_share = (pool.per_job - rest) / (full + pool.per_job)
-    return min(_LONGEST_DELAY_SECONDS, idle_share * (now - pool.busy_since))
-
-
-def _untimed(pool: PoolView, forecast: Forecast) -> list[Work]:
-    """The pool's coming stages that may take any time."""
-    found, hidden = [], set[Work]()
-    for work in forecast.reached:
-        if any(p in hidden or (p.is_guess and p.pool != pool.name) for p, _ in work.parents):
-            hidden.add(work)  # Another pool's untimed stage may well take hours.
-        elif work.is_untimed and work.pool == pool.name:
-            found.append(work)
-    return found
-
-
-def _typical_width(works: Iterable[Work]) -> float:
-    """The workers that these stages can use at once, without being led by the single widest."""
-    widths = defaultdict[int, float](float)
+def _foreseeable(works: Sequence[Work]) -> list[Work]:
+    """Without the tasks that wait for one which may take any time."""
+    found, sure = list[Work](), dict[Work, Work]()
     for work in works:
-        widths[work.depth] += (work.runnable + work.blocked) * work.share
-    passed, total = 0.0, sum(widths.values())
-    for width in sorted(widths.values()):
-        passed += width
-        if passed >= _NARROWEST * total:
-            return width
-    return 0.0
+        if all(parent in sure for parent, _ in work.parents):
+            found.append(replace(work, parents=[(sure[each], n) for each, n in work.parents]))
+            sure.update({} if work.is_guess else {work: found[-1]})
+        elif work.runnable:
+            found.append(replace(work, blocked=0, parents=[]))
+    return found

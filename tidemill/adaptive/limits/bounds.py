@@ -22,29 +22,36 @@ def in_workers(unit: str, amount: Any, shape: Callable[[], WorkerShape], per_job
 
 
 def tightest(
-    bounds: Mapping[str, Any], shape: Callable[[], WorkerShape], per_job: int
+    bounds: Mapping[str, Any],
+    shape: Callable[[], WorkerShape],
+    per_job: int,
+    fewest_in_job: int | None = None,
 ) -> tuple[int | None, float | None]:
-    """Minimums round up and maximums down, to whole jobs. None where no bound was given."""
+    """Minimums round up and maximums down, to whole jobs unless jobs may be smaller.
 
-    def jobs(side: str) -> dict[float, str]:
-        """Each bound in jobs, with the argument that set it."""
+    None where no bound was given.
+    """
+    step, smallest = (1, fewest_in_job) if fewest_in_job else (per_job, per_job)
+
+    def steps(side: str) -> dict[float, str]:
+        """Each bound in steps, with the argument that set it."""
         names = {unit: f"{side}_{unit}" for unit in UNITS} | {"workers": side}
         return {
-            round(in_workers(unit, amount, shape, per_job) / per_job, 9): f"{name}={amount!r}"
+            round(in_workers(unit, amount, shape, per_job) / step, 9): f"{name}={amount!r}"
             for unit, name in names.items()
             if (amount := bounds.get(name)) is not None
         }
 
-    least, limits = max(jobs("minimum"), default=None), jobs("maximum")
+    least, limits = max(steps("minimum"), default=None), steps("maximum")
     most = min(limits, default=None)
     if least == math.inf:
         raise ValueError("A minimum cannot be infinite.")
-    if most is not None and 0 < most < 1:
+    if most is not None and 0 < most * step < smallest:
         raise ValueError(
-            f"{limits[most]} is less than one job of {counted(per_job, 'worker')}, so nothing "
+            f"{limits[most]} is less than one job of {counted(smallest, 'worker')}, so nothing "
             "could ever run. Raise it, or make the jobs smaller."
         )
     return (
-        None if least is None else math.ceil(least) * per_job,
-        most if most in (None, math.inf) else math.floor(most or 0) * per_job,
+        None if least is None else math.ceil(least) * step,
+        most if most in (None, math.inf) else math.floor(most or 0) * step,
     )

@@ -24,12 +24,13 @@ class Budget:
     def __init__(self, limit: float, before: Spending) -> None:
         self.limit = limit
         self.spending = before
-        self._before = before.core_seconds
+        self.baseline = before.core_seconds  # What the cluster's spending counts from.
+        self.earlier = 0.0  # What earlier runs have used of it.
         self._is_spent = False
 
     @property
     def used(self) -> float:
-        return max(0.0, self.spending.core_seconds - self._before)
+        return self.earlier + max(0.0, self.spending.core_seconds - self.baseline)
 
     def update(self, spending: Spending) -> bool:
         """Whether every job must stop now, even in the middle of a task."""

@@ -5,15 +5,23 @@ import math
 from collections.abc import Callable
 
 from tidemill.adaptive.arrivals import Arrivals
-from tidemill.adaptive.demand.lookahead import LEAST_TARGET_SECONDS, Advice, advise
+from tidemill.adaptive.demand.bets import guess_for
+from tidemill.adaptive.demand.estimates import Estimates
+from tidemill.adaptive.demand.lookahead import Advice, Lookahead
+from tidemill.adaptive.demand.ordering import outlooks
 from tidemill.adaptive.demand.outline import Place, outline
+from tidemill.adaptive.demand.worth import LEAST_WORK_SECONDS
+from tidemill.adaptive.history import History, PoolHistory
 from tidemill.adaptive.limits.budget import Budget
 from tidemill.adaptive.limits.headroom import Headroom
 from tidemill.adaptive.limits.reach import reach_of
 from tidemill.adaptive.pools import MAIN, PoolView, Sharers, candidates, owners
 from tidemill.model.resources import Needs, deadline_of
 from tidemill.scheduler.core.demand import round_up
+from tidemill.scheduler.core.stages import Outlook, Stage
 from tidemill.scheduler.port import SchedulerView
+
+_SUBMITTING_SECONDS = 5.0  # Tasks that come this soon after work began are of the same graph.
 
 
 class Planner:
@@ -22,9 +30,34 @@ class Planner:
         self.main = PoolView(MAIN, arrivals)
         self.pools = {MAIN: self.main}
         self.stages, self.unknown_seconds = view.stages, view.unknown_seconds
+        self.estimates = Estimates(view.unknown_seconds)
+        self.prefer = "balanced"
+        self.outlooks: dict[Stage, Outlook] = {}  # Those that the scheduler has yet to be told of.
         self.budget: Budget | None = None
         self.machine_cores = 0  # Of the one machine that all pools share, if they do.
         self.headroom: Headroom | None = None  # With it, the main pool may outgrow those cores.
+        self._entered, self._has_had_more = 0, False
+
+    def remember(self, history: History) -> None:
+        self.estimates.history = history
+        for pool in self.pools.values():
+            self.recall(pool)
+
+    def recall(self, pool: PoolView) -> None:
+        known = self.estimates.history.pools.get(pool.label)
+        if known is not None and not pool.arrivals.is_measured:
+            pool.arrivals.usual_wait, pool.arrivals.usual_launch = known.wait, known.launch
+
+    def learned(self) -> History:
+        """What this run has to add to the history."""
+        pools = {
+            pool.label: PoolHistory(
+                pool.arrivals.usual_wait, pool.arrivals.usual_launch, pool.effort.busy_seconds
+            )
+            for pool in self.pools.values()
+            if pool.label and pool.arrivals.is_measured
+        }
+        return History(self.estimates.history.learned_from(self.view.kinds), pools)
 
     def owners(self, needs: Needs) -> list[PoolView]:
         """None if no pool can grow for such tasks, or if their deadline has a plan for them."""
@@ -53,20 +86,42 @@ class Planner:
         @functools.cache
         def place(needs: Needs) -> Place:
             if not (chosen := self.owners(needs)):
-                return Place("", 1.0, 1.0)
+                return Place("", 1.0, 1.0, self.unknown_seconds, 0.0)
             owner = pool if pool in chosen else chosen[-1]
-            return Place(owner.name, owner.share(needs), owner.speed)
+            guess = guess_for(owner, self.unknown_seconds, now)
+            return Place(owner.name, owner.share(needs), owner.speed, *guess)
 
-        works = outline(self.stages, now, self.unknown_seconds, place)
+        works = outline(self.stages, now, self.estimates, place)
         if not works:
             pool.arrivals.waited_in_vain = 0.0  # The next work may meet another queue.
-        if not pool.live or all(work.pool != pool.name for work in works):
-            pool.busy_since = None
-        elif pool.busy_since is None:
-            pool.busy_since = now
-        advice = advise(pool, list(self.pools.values()), works, self.sharers(pool), now)
-        pool.most_used = max(pool.most_used, min(pool.live, advice.now.tasks / pool.threads))
-        return advice
+        at_work = min(pool.live, sum(w.runnable * w.share for w in works if w.pool == pool.name))
+        pool.effort.note(bool(works), at_work, now)
+        pool.most_used = max(pool.most_used, at_work)
+        self._note_submissions(pool)
+        pools, unfinished = list(self.pools.values()), self.stages.unfinished
+        if pool is self.main:
+            expected = outlooks(works, sum(each.planned for each in pools))
+            self.outlooks = {s: new for s, new in expected.items() if s.outlook != new}
+        return Lookahead(pool, pools, works, self.sharers(pool), self.prefer, now).advise(
+            unfinished
+        )
+
+    @property
+    def is_at_first_graph(self) -> bool:
+        """Whether all the work so far came in one go, and some of it is left."""
+        return self.stages.rounds < 2 and not self._has_had_more and self.stages.unfinished > 0
+
+    def _note_submissions(self, pool: PoolView) -> None:
+        is_late = pool.effort.busy_seconds > _SUBMITTING_SECONDS
+        self._has_had_more |= is_late and self.stages.entered > self._entered
+        self._entered = self.stages.entered
+
+    def busy_seconds(self, pool: PoolView) -> float:
+        """For how long more work may follow that in sight, as it has so far or did last time."""
+        earlier, so_far = self.estimates.history.pools.get(pool.label), pool.effort.busy_seconds
+        return max(
+            so_far * (not self.is_at_first_graph), earlier.busy_seconds - so_far if earlier else 0
+        )
 
     def review_reach(self) -> None:
         """Work out which tasks each pool can run."""
@@ -90,11 +145,11 @@ class Planner:
         if self.budget is None:
             return math.inf
         durations = (s.kind.expected(self.unknown_seconds) for s in self.stages.sample())
-        seconds = max(LEAST_TARGET_SECONDS, min(durations, default=0.0))
+        seconds = max(LEAST_WORK_SECONDS, min(durations, default=0.0))
         others = sum(each.planned * each.cores for each in self.pools.values() if each is not pool)
 
         def workers(cores: float) -> int:
-            return max(0, int((cores - others) / pool.cores)) // pool.per_job * pool.per_job
+            return max(0, int((cores - others) / pool.cores)) // pool.least_job * pool.least_job
 
         growing = self.budget.affordable_cores(seconds + pool.arrivals.import_seconds, new=True)
         staying = self.budget.affordable_cores(seconds, new=False)

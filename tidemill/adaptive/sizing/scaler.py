@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tidemill.adaptive.demand.lookahead import Advice
+from tidemill.adaptive.demand.worth import WEIGHTS
 from tidemill.adaptive.limits.budget import Budget
 from tidemill.adaptive.pools import PoolView
+from tidemill.adaptive.sizing import flexible
+from tidemill.adaptive.sizing.job_sizes import walltime_for
 from tidemill.adaptive.sizing.planner import Planner
 from tidemill.adaptive.sizing.resize_rule import Decision, ResizeRule, Situation, Unit
 from tidemill.adaptive.sizing.units import WorkerKey
@@ -14,6 +17,8 @@ from tidemill.model.resources import Needs, deadline_of
 
 LEAST_WAIT_COUNT = 3
 _LONGEST_HOLD_SECONDS = 3600.0
+# In the tail of a first graph, which may be the first round of a loop.
+_CHANCE_OF_MORE, _LEAST_HOLD_SECONDS = 0.3, 120.0
 # Through a lull, a request keeps its place for this share of the time that it has queued.
 _LULL_PER_QUEUED = 0.3
 _LULL_SECONDS = 10.0
@@ -35,6 +40,7 @@ class ScalerSettings:
     target_duration: float | None = None  # If it is set, the base rule replaces the forecast.
     patience: float | None = None
     worker_key: WorkerKey | None = None
+    prefer: str = "balanced"  # That of the main pool holds for all.
 
 
 class PoolScaler:
@@ -52,6 +58,11 @@ class PoolScaler:
         self.last_wanted = self.last_target = 0
         self.lacks_memory = False  # It wanted a worker more than the tasks' time calls for.
         self.beyond_machine = 0  # What it wanted, if the machine had no room for that.
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the default policy is what sizes the pool."""
+        return not self.overruled_by and self.settings.target_duration is None
 
     @property
     def may_grow(self) -> bool:
@@ -94,7 +105,14 @@ class PoolScaler:
     ) -> Decision:
         self.last_target = target = int(min(target, self.planner.affordable(self.pool, now)))
         situation = Situation(planned, target, *self._bounds(now), *self.wait_counts(now), ticks)
-        return self.rule.decide(situation, units)
+        if self.pool.fewest_in_job is None:
+            return self.rule.decide(situation, units)
+        advice = self.advice if self.is_default else None
+        self.pool.walltime_needed = math.inf
+        if advice is not None and not situation.minimum and not self.pool.promised:
+            busy_seconds = self.planner.busy_seconds(self.pool)
+            self.pool.walltime_needed = walltime_for(advice, target, busy_seconds)
+        return flexible.decide(self.rule, situation, units, self.pool, advice)
 
     def owns(self, needs: Needs) -> bool:
         return self.pool in self.planner.owners(needs)
@@ -118,19 +136,25 @@ class PoolScaler:
 
     def hold_seconds(self, now: float) -> float:
         """How long an idle job stays."""
-        cost = min(self.pool.arrivals.cost(now), _LONGEST_HOLD_SECONDS)
-        # Whoever has sent one graph and no more has shown what is to come. The forecast keeps
-        # what that needs, and holding the rest would be a bet on nothing.
-        is_foreseen = self.advice and self.advice.foresees and self.planner.stages.rounds < 2
-        return 0.0 if is_foreseen else cost
+        keenness = math.sqrt(WEIGHTS[self.planner.prefer] / WEIGHTS["balanced"])
+        cost = min(keenness * self.pool.arrivals.cost(now), _LONGEST_HOLD_SECONDS)
+        if (advice := self.advice) is None or not self.planner.is_at_first_graph:
+            return cost
+        # Whoever has sent one graph and no more is unlikely to send another before it has ended.
+        if advice.foresees or (advice.is_timed and advice.terms.rest.seconds > cost):
+            return 0.0
+        worth = advice.terms.patience(max(1, self.pool.live), _CHANCE_OF_MORE * advice.terms.wait)
+        return min(cost, max(keenness * _LEAST_HOLD_SECONDS, worth))
 
     def lull_seconds(self, now: float) -> float:
         """How long a request outlives its work."""
-        arrivals = self.pool.arrivals
+        arrivals, waited = self.pool.arrivals, self.pool.arrivals.longest_pending(now)
         if self.pool.is_starved:
             return 0.0
-        earned = _LULL_PER_QUEUED * arrivals.longest_pending(now)
-        return min(max(earned, min(arrivals.usual_wait, _LULL_SECONDS)), self.hold_seconds(now))
+        earned = max(_LULL_PER_QUEUED * waited, min(arrivals.usual_wait, _LULL_SECONDS))
+        # Early in its wait it costs nothing, and the graph may soon want it again.
+        early = _LULL_PER_QUEUED * arrivals.usual_wait * (self.planner.stages.unfinished > 0)
+        return max(early, min(earned, self.hold_seconds(now)))
 
     def wait_counts(self, now: float) -> tuple[int, int]:
         """In ticks, for idle jobs and for requests."""
@@ -138,7 +162,13 @@ class PoolScaler:
         if count is not None:
             return count, count
         hold, lull = self.hold_seconds(now) / interval, self.lull_seconds(now) / interval
-        return max(LEAST_WAIT_COUNT, math.ceil(hold)), max(LEAST_WAIT_COUNT, math.ceil(lull))
+        for_requests = 0 if self._is_about_to_pay(now) else max(LEAST_WAIT_COUNT, math.ceil(lull))
+        return max(LEAST_WAIT_COUNT, math.ceil(hold)), for_requests
+
+    def _is_about_to_pay(self, now: float) -> bool:
+        """Whether a request for the first work may be granted at any moment, as others were."""
+        pool, is_first = self.pool, self.planner.is_at_first_graph
+        return self.is_default and is_first and pool.live > 0 and pool.arrivals.is_due(now)
 
     def _work_has_come(self) -> bool:
         """Whether new tasks have been submitted since, and none of them lacks a worker."""

@@ -8,6 +8,7 @@ import click
 
 from tidemill.campaign.handle import Campaign
 from tidemill.campaign.settings import KINDS
+from tidemill.config.schema import PREFERENCES
 from tidemill.config.text import printable
 from tidemill.model import campaigns
 
@@ -52,10 +53,22 @@ bounds_options = together(
         help="The most jobs to have at once. By default there is no limit on a batch system.",
     ),
 )
+prefer_option = click.option(
+    "--prefer",
+    metavar="AIM",
+    type=click.Choice(PREFERENCES, case_sensitive=False),
+    help="``time`` finishes sooner and ``cost`` pays less. The default is ``balanced``.",
+)
 job_options = together(
     click.option("--queue", metavar="NAME", help="The queue or partition for the jobs."),
     click.option("--account", metavar="NAME", help="The account that the jobs are charged to."),
     click.option("--cores", metavar="N", type=click.IntRange(1), help="The cores of each job."),
+    click.option(
+        "--min-cores",
+        metavar="N",
+        type=click.IntRange(1),
+        help="Size each job to its work, from this many cores up. By default every job is whole.",
+    ),
     click.option("--memory", metavar="SIZE", help="The memory of each job, such as 24GB."),
     click.option(
         "--walltime", metavar="TIME", help="The time limit of each job, such as 04:00:00."
@@ -94,6 +107,7 @@ cluster_options = together(
         help=f"Where the jobs run: {', '.join(KINDS)}. By default it is this machine.",
     ),
     job_options,
+    prefer_option,
     click.option(
         "--death-timeout",
         metavar="DURATION",

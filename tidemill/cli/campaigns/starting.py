@@ -70,6 +70,7 @@ def stop(campaign: Campaign, as_json: bool) -> None:
 @click.command("adapt", cls=Command)
 @common.folder_argument
 @common.bounds_options
+@common.prefer_option
 @click.option("--pool", metavar="NAME", help="The pool to change. By default, the main one.")
 @common.json_option
 def adapt(campaign: Campaign, pool: str | None, as_json: bool, **bounds: Any) -> None:
@@ -83,11 +84,12 @@ def adapt(campaign: Campaign, pool: str | None, as_json: bool, **bounds: Any) ->
         tidemill adapt camp --maximum-jobs 40
     """
     if not (options := common.python_options(bounds)):
-        raise click.UsageError("Give --minimum-jobs or --maximum-jobs.")
+        raise click.UsageError("Give --minimum-jobs or --maximum-jobs, or --prefer.")
     with one_line_errors():
         facts = campaign._ask(AdaptPool(pool or MAIN_POOL, options))
     most = "any number of" if facts["maximum_jobs"] is None else facts["maximum_jobs"]
     text = f"The pool {facts['pool']!r} now has from {facts['minimum_jobs']} to {most} jobs."
+    text += f" The campaign prefers {options['prefer']!r}." if "prefer" in options else ""
     common.report(as_json, facts, text)
 
 

@@ -80,6 +80,9 @@ class CommandBackend(JobBackend):
     def script(self, request: Request, command: str) -> str:
         return shell_script(request, self.header(request), command)
 
+    def check_part(self, pool: str, request: Request) -> None:
+        """Raise ``WholeNodesOnly``, once for a pool, if a job that small would save nothing."""
+
     def submit(self, request: JobRequest) -> list[str]:
         if self._janitor is None and self._needs_janitor:
             self._janitor = Janitor(self.folder, self)

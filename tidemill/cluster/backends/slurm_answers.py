@@ -1,5 +1,6 @@
 """Reading what Slurm's commands say. No I/O."""
 
+import datetime
 import math
 import re
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from tidemill.cluster.backends.faults import by_words
 from tidemill.cluster.core.job_status import EndCause, JobPhase, JobStatus
 from tidemill.cluster.options.slurm_dialect import slurm_seconds
 
-FIELDS = "%i|%T|%r|%L|%l|%M|%C|%o"
+FIELDS = "%i|%T|%r|%L|%l|%M|%C|%S|%o"
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
 _PHASES = {
     **dict.fromkeys(_PENDING, JobPhase.PENDING),
@@ -61,9 +62,12 @@ def parse_job_id(output: str) -> JobId | None:
     return JobId(*match.groups("")) if match else None
 
 
-def parse_listing(line: str, cluster: str = "") -> JobStatus:
+def parse_listing(line: str, cluster: str = "", unix_time: float = 0.0) -> JobStatus:
     number, state, reason, left, limit, used, rest = line.strip().split("|", 6)
     cores, script = rest.split("|", 1) if re.match(r"\d+\|", rest) else ("", rest)
+    start = re.match(r"(?:(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)|N/A|Unknown|None)\|", script)
+    script = script[start.end() :] if start else script
+    starts = datetime.datetime.fromisoformat(start[1]).timestamp() if start and start[1] else None
     cause = ENDINGS.get(state.partition(" ")[0])
     phase = JobPhase.ENDED if cause else _PHASES.get(state, JobPhase.UNKNOWN)
     unlimited = limit == "UNLIMITED"
@@ -81,4 +85,5 @@ def parse_listing(line: str, cluster: str = "") -> JobStatus:
         cause=cause or EndCause.ITSELF,
         # While a job completes, Slurm counts only the cores that it has yet to give back.
         cores=int(cores) if cores and phase is not JobPhase.ENDING else None,
+        seconds_to_start=max(0, starts - unix_time) if starts and state == "PENDING" else None,
     )

@@ -1,12 +1,14 @@
 """Slurm's commands as a back end."""
 
+import contextlib
 import dataclasses
 import glob
 import math
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tidemill.cluster.backends import logs
@@ -22,7 +24,14 @@ from tidemill.cluster.backends.slurm_answers import (
     parse_job_id,
     parse_listing,
 )
-from tidemill.cluster.core.job_status import JobDeferred, JobPhase, JobRefused, JobStatus, TooMany
+from tidemill.cluster.core.job_status import (
+    JobDeferred,
+    JobPhase,
+    JobRefused,
+    JobStatus,
+    TooMany,
+    WholeNodesOnly,
+)
 from tidemill.cluster.options.directives import directive_value
 from tidemill.cluster.options.request import Request
 from tidemill.cluster.options.scripts import with_rank
@@ -65,6 +74,7 @@ class SlurmCommands(CommandBackend):
         self._without_walltime: set[str] = set()  # Partitions that refused the default.
         self._named: set[str] = set()  # The clusters that scripts ask for.
         self._was_over_limit_with_no_job = False
+        self._looked_at: set[str] = set()  # The pools whose partitions it has looked at.
 
     def header(self, request: Request) -> list[str]:
         has_other = request.queue in self._without_walltime or "SBATCH_TIMELIMIT" in os.environ
@@ -92,6 +102,26 @@ class SlurmCommands(CommandBackend):
         elif request.nodes > 1:
             command = on_each_node(request.nodes, f"--cpus-per-task={request.job_cpu}", command)
         return super().script(request, command)
+
+    def check_part(self, pool: str, request: Request) -> None:
+        if pool in self._looked_at:
+            return
+        self._looked_at.add(pool)
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):  # Its first job will tell.
+            if self._gives_whole_nodes(SlurmDialect(os.environ).asked(request)):
+                raise WholeNodesOnly(
+                    f"Slurm gives whole nodes to the pool {pool!r}, so its jobs stay whole in "
+                    "spite of min_cores. For smaller ones, choose a partition that shares nodes."
+                )
+
+    def _gives_whole_nodes(self, asked: Mapping[str, str]) -> bool:
+        chosen = [f"--partition={asked['partition']}"] if asked.get("partition") else []
+        cluster = on_cluster(asked.get("clusters", ""))
+        rows = self.checked("sinfo", "--noheader", *cluster, *chosen, "--format=%P|%h").split()
+        if any(row.endswith("|EXCLUSIVE" if chosen else "*|EXCLUSIVE") for row in rows):
+            return True
+        settings = self.checked("scontrol", *cluster, "show", "config")
+        return bool(re.search(r"SelectType *= select/linear", settings))
 
     def _submit(self, request: JobRequest) -> list[str]:
         count, after = len(request.seats), list(map(JobId.parse, request.after))
@@ -163,7 +193,7 @@ class SlurmCommands(CommandBackend):
         rows = [line for line in lines if line.count("|") >= 6]
         if lines and not rows:
             raise OSError(f"squeue's answer cannot be read: {output.strip()[:200]}")
-        return [parse_listing(row, cluster) for row in rows]
+        return [parse_listing(row, cluster, time.time()) for row in rows]
 
     def _is_alive(self, job_id: str) -> bool:
         match = re.search(r"JobState=(\w+)", self._record_of(job_id))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from tidemill.cluster.batch.parameters import with_parameters
 from tidemill.cluster.batch.seats import BatchSeat
 from tidemill.cluster.core.adoption import Adopt
 from tidemill.cluster.core.job_table import JobTable, Limits, Submit, Traits
-from tidemill.cluster.core.plan import JobShape, Spec
+from tidemill.cluster.core.plan import JobShape, Spec, pool_of
 from tidemill.cluster.core.provisioner import Provisioner
 from tidemill.cluster.options.environments import prepare
 from tidemill.cluster.options.keywords import (
@@ -32,6 +33,7 @@ from tidemill.cluster.options.keywords import (
 )
 from tidemill.cluster.options.request import Dialect, Request, parse_request
 from tidemill.cluster.options.scripts import shell_script, worker_command
+from tidemill.cluster.options.sizes import resized, shortened, with_sizes
 from tidemill.cluster.options.slurm_dialect import SlurmDialect
 from tidemill.cluster.options.sources import ALIASES, Options
 from tidemill.cluster.options.values import count, switch
@@ -78,7 +80,7 @@ _MOVED = {
     "threads_per_worker": "cores= and processes=",
 }
 # A pool that sets one of these does not inherit what was chosen to go with it.
-_FOLLOWERS = {"cores": ("processes", "job_cpu", "ncpus"), "memory": ("job_mem", "mem")}
+_FOLLOWERS = {"cores": ("min_cores", "processes", "job_cpu", "ncpus"), "memory": ("job_mem", "mem")}
 # How each limit is read, and how the site's value restrains the user's.
 _LIMITS: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
     "poll_interval": (parse_duration, max),
@@ -111,6 +113,7 @@ class BatchCluster(SpecCluster):
         n_workers: int = 0,
         *,
         cores: int | None = None,
+        min_cores: int | None = None,
         memory: Size | None = None,
         processes: int | None = None,
         nodes: int | None = None,
@@ -309,6 +312,7 @@ class BatchCluster(SpecCluster):
         price: Price | None = None,
         speed: float = 1,
         cores: int | None = UNSET,
+        min_cores: int | None = UNSET,
         memory: Size | None = UNSET,
         processes: int | None = UNSET,
         nodes: int | None = UNSET,
@@ -345,8 +349,8 @@ class BatchCluster(SpecCluster):
 
         The options from ``cores`` on mean what they do in the cluster's constructor. The pool keeps
         the cluster's value of any that you leave out, and None goes back to the settings or the
-        default. If you give ``cores``, the cluster's ``processes``, ``job_cpu`` and ``ncpus`` are
-        not kept, and if you give ``memory``, its ``job_mem`` and ``mem`` are not.
+        default. If you give ``cores``, the cluster's ``min_cores``, ``processes``, ``job_cpu`` and
+        ``ncpus`` are not kept, and if you give ``memory``, its ``job_mem`` and ``mem`` are not.
 
         Parameters
         ----------
@@ -365,8 +369,10 @@ class BatchCluster(SpecCluster):
             a price for each hour from midnight; or the path of a CSV file. By default it is free.
         speed
             How many times as fast as a pool of speed 1 it runs a task. The default is 1.
-        cores, memory, processes, nodes, walltime, job_cpu, job_mem, resource_spec, ncpus, mem, disk
+        cores, min_cores, memory, processes, nodes, walltime, disk
             The size of each job.
+        job_cpu, job_mem, resource_spec, ncpus, mem
+            What the batch system is asked for, if that should differ.
         queue, account, job_name, job_extra_directives, job_directives_skip
             What else the batch system is told.
         job_script_prologue, job_script_epilogue, python, shebang, environment
@@ -432,7 +438,7 @@ class BatchCluster(SpecCluster):
         """Take the options that only one batch system has."""
 
     def _read_request(self, options: Options) -> Request:
-        request = parse_request(options, self._settings, self._dialect)
+        request = with_sizes(parse_request(options, self._settings, self._dialect), self._dialect)
         environment = options.take("environment", _as_given)
         refused = (*_UNSUPPORTED, *_REFUSED_ELSEWHERE)
         check_foreign_options(type(self).__name__, options.unused, ["nanny"], refused)
@@ -452,9 +458,7 @@ class BatchCluster(SpecCluster):
             request = dataclasses.replace(request, worker_settings=settings)
         request = dataclasses.replace(request, log_directory=folder)
         self._script_for(request)  # What cannot be written is refused now, not at the first job.
-        workers = request.processes * request.nodes
-        group = {"group": [f"-{n}" for n in range(workers)]} if workers > 1 else {}
-        return {"cls": BatchSeat, "options": {"request": request}, **group}
+        return _spec_of(request)
 
     def _job_logs(self) -> dict[str, str]:
         found = {}
@@ -486,6 +490,10 @@ class BatchCluster(SpecCluster):
     def _prepare(self, submission: Submit) -> JobRequest:
         """Write the script. This runs off the loop."""
         request, script = _request_of(submission.jobs[0].seat.spec), Path(submission.script)
+        if request.is_part:
+            self._check_part(submission.pool, request)
+        if (seconds := submission.jobs[0].walltime) is not None:
+            request = shortened(request, seconds, self._dialect)
         text = self._script_for(request, [job.token for job in submission.jobs])
         script.write_text(text, errors="surrogateescape")
         script.chmod(0o700)
@@ -506,12 +514,24 @@ class BatchCluster(SpecCluster):
             after=submission.after,
         )
 
+    def _check_part(self, pool: str, request: Request) -> None:
+        """Called off the loop before a job is submitted that is smaller than its pool's."""
+
+    @property
+    def _system(self) -> str:
+        return self.config_name
+
+    @property
+    def _keeps_budget(self) -> bool:
+        return self._campaign is None  # A campaign's journal has what its jobs have spent.
+
     def _adopt(self, event: Adopt) -> None:
         """For a campaign, before it starts."""
         self._provisioning.handle(event)
 
     async def _before_jobs(self, backend: BackendCalls) -> None:
-        earlier = await self._port.swap_note("jobs-folder", str(self._folder))
+        earlier = self._port.read_note("jobs-folder")
+        self._port.write_note("jobs-folder", str(self._folder))
         try:
             if Path(earlier).name.startswith("tidemill-run-"):
                 await backend.cancel_all_of(earlier)
@@ -529,6 +549,12 @@ class BatchCluster(SpecCluster):
             self._scratch.remove()
 
 
+def _spec_of(request: Request) -> Spec:
+    workers = request.processes * request.nodes
+    group = {"group": [f"-{n}" for n in range(workers)]} if workers > 1 else {}
+    return {"cls": BatchSeat, "options": {"request": request}, **group}
+
+
 def _request_of(spec: Spec | None) -> Request:
     assert spec is not None
     request: Request = spec["options"]["request"]
@@ -539,7 +565,26 @@ def _describe(spec: Spec) -> JobShape:
     request = _request_of(spec)
     cores = (request.expected.cores or request.job_cpu) * request.nodes
     seconds, lifetime = request.expected.seconds, request.flags.lifetime
-    return JobShape(shape_of(spec), cores, seconds, lifetime, request.log_directory)
+
+    @functools.cache
+    def with_workers(workers: int) -> Spec:
+        if workers >= request.processes:
+            return spec
+        kept = {name: value for name, value in spec.items() if name != "group"}
+        return {**kept, **_spec_of(resized(request, workers))}
+
+    return JobShape(
+        worker=shape_of(spec),
+        cores=cores,
+        walltime=seconds,
+        longest_stay=lifetime,
+        log_directory=request.log_directory,
+        label=f"{pool_of(spec)}: {cores} cores in {request.queue or 'the default queue'}",
+        may_be_shortened=request.may_be_shortened,
+        is_part=request.is_part,
+        fewest_workers=request.fewest_workers,
+        resized=with_workers if request.fewest_workers else None,
+    )
 
 
 def _as_given(value: Any) -> Any:

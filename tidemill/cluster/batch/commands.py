@@ -63,6 +63,9 @@ class CommandCluster(BatchCluster):
         self._backend.serve_campaign(ids, [str(self.log_directory)], not event.generation)
         super()._adopt(event)
 
+    def _check_part(self, pool: str, request: Request) -> None:
+        self._backend.check_part(pool, request)
+
     def _header(self, request: Request) -> list[str]:
         return self._backend.header(request)
 

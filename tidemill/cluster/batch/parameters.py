@@ -19,6 +19,10 @@ n_workers
     How many workers to ask for at once, rounded up to whole jobs. The default is 0.
 cores
     The cores on each node of a job. It is required, here or in the settings.
+min_cores
+    Lets ``adapt`` size each job to its work, from this many cores up to ``cores``, with memory in
+    proportion. A job then also asks for less than your ``walltime`` if its work is known to be
+    short. By default every job is whole.
 memory
     The memory on each node of a job, which its workers share. It is required too. ``"24GB"`` is
     decimal and Slurm's units are binary, so it becomes ``--mem=23G``. With 0, Slurm gives the job

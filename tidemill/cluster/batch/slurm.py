@@ -55,12 +55,15 @@ class SlurmCluster(CommandCluster):
             return super()._read_request(options)
         _warn_of_job_options(options.unused)
         _fit_to(allocation, options)
+        options.unused["min_cores"] = options.peek("cores", count)  # It is paid for in any case.
         request = super()._read_request(options)
         if request.runs_srun:
             raise ValueError("use_allocation=True runs srun itself. Take it out of python=.")
         allocation.check(size := size_of(request))
         expected = Expected(gpus=size.gpus or allocation.most_gpus(size.cores))
-        return dataclasses.replace(request, expected=expected)
+        return dataclasses.replace(
+            request, expected=expected, fewest_workers=None, may_be_shortened=False
+        )
 
     def _first_jobs(self, request: Request, workers: int) -> int:
         if self._allocation is not None and self._fills_allocation and not workers:
@@ -99,7 +102,9 @@ def _fit_to(allocation: Allocation, options: Options) -> None:
 
 
 def _warn_of_job_options(arguments: Mapping[str, Any]) -> None:
-    moot = [f"{name}=" for name in ("queue", "account", "walltime") if arguments.get(name)]
+    moot = [
+        f"{name}=" for name in ("queue", "account", "walltime", "min_cores") if arguments.get(name)
+    ]
     directives = read_directives(lines(arguments.get("job_extra_directives", ())))
     moot += (f"the directive {name!r}" for name in directives if name not in GPU_OPTIONS)
     if moot:

@@ -32,6 +32,7 @@ class SavedJob(NamedTuple):
     submitted: float
     not_started_at: float
     ends: float | None
+    walltime: float | None = None  # If it asked for less than its pool's.
 
 
 class Adopt(NamedTuple):
@@ -51,7 +52,9 @@ def saved(job: Job, unix_offset: float) -> SavedJob:
     flags = (job.is_in_array, job.is_renewal, job.is_up, job.spent, has_nodes)
     times = (job.submitted + unix_offset, job.not_started_at + unix_offset)
     ends = job.ends + unix_offset if job.ends and job.ends < math.inf else None
-    return SavedJob(job.token, *where, job.cores, job.id, job.state, *flags, *times, ends)
+    return SavedJob(
+        job.token, *where, job.cores, job.id, job.state, *flags, *times, ends, job.walltime
+    )
 
 
 def adopt(
@@ -70,13 +73,15 @@ def adopt(
     for each in event.jobs:
         pool = each.pool if each.pool in templates else planner.main.name
         spec = templates[pool]
+        if (resized := plan.shape_of(spec).resized) and not event.are_outdated:
+            spec = resized(len(each.workers))
         seat = Seat(each.seat, pool, tuple(each.workers), plan.shape_of(spec), spec)
         submitted = min(now, each.submitted + offset)
         job = Job(each.token, seat, submitted, each.is_renewal, each.script, each.place, each.cores)
         job.id, job.state, job.is_in_array = each.id, each.state, each.is_in_array
         job.in_flight, job.is_adopted, job.is_unpolled = False, True, True
         job.not_started_at = min(now, each.not_started_at + offset)
-        job.ends = each.ends and each.ends + offset
+        job.ends, job.walltime = each.ends and each.ends + offset, each.walltime
         job.is_up, job.is_awaited = each.is_up, each.has_nodes
         job.phase = JobPhase.RUNNING if each.is_up else JobPhase.PENDING
         job.spent = each.is_spent or event.are_outdated or pool != each.pool

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
+from tidemill.adaptive.history import History
 from tidemill.adaptive.pools import MAIN, PoolView
 from tidemill.adaptive.sizing.scaler import PoolScaler
 from tidemill.cluster.core.adoption import Adopt
@@ -66,12 +67,20 @@ class Suspend(NamedTuple):
     is_on: bool
 
 
+class Remember(NamedTuple):
+    """What earlier runs have left."""
+
+    history: History
+    budget_used: float  # Core-seconds, which count against any budget.
+
+
 class Revive:
     """Give the pools that have stopped another chance."""
 
 
 UserEvent: TypeAlias = (
     Adopt
+    | Remember
     | Revive
     | Suspend
     | AddPool

@@ -54,6 +54,7 @@ class Holdup(NamedTuple):
     jobs: int = 0
     seconds: float = 0.0  # Since the first job was submitted, or until the next try.
     reasons: tuple[tuple[str, int], ...] = ()  # The batch system's, the commonest first.
+    starts_in: float | None = None  # By the batch system's estimate, for the next job.
 
 
 def find_holdups(table: JobTable, plan: Plan, pool: str, now: float) -> list[Holdup]:
@@ -73,7 +74,8 @@ def find_holdups(table: JobTable, plan: Plan, pool: str, now: float) -> list[Hol
     if queued := [job for job in coming if job.is_waiting]:
         reasons = Counter(job.reason for job in queued if job.reason).most_common(_REASONS_SHOWN)
         waited = now - min(job.submitted for job in queued)
-        found.append(Holdup(Obstacle.QUEUE, len(queued), waited, tuple(reasons)))
+        starts_in = None if record.estimated_start is None else record.estimated_start - now
+        found.append(Holdup(Obstacle.QUEUE, len(queued), waited, tuple(reasons), starts_in))
     if started := sum(job.phase is JobPhase.RUNNING for job in coming):
         found.append(Holdup(Obstacle.CONNECTING, started))
     if not record.stopped and (unfilled := empty - {job.seat.name for job in coming}):
@@ -109,6 +111,9 @@ def describe_holdup(holdup: Holdup, table: JobTable) -> list[str]:
             if holdup.seconds >= 1:
                 which = "It" if holdup.jobs == 1 else "The first"
                 lines.append(f"{which} was submitted {roughly(holdup.seconds)} ago.")
+            if holdup.starts_in is not None and holdup.starts_in >= 1:
+                which = "it" if holdup.jobs == 1 else "the next"
+                lines.append(f"{system} expects to start {which} in {about(holdup.starts_in)}.")
             return lines
         case Obstacle.CONNECTING:
             return [f"{system} has started {jobs}, whose workers have not connected yet."]

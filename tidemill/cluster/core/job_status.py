@@ -71,6 +71,8 @@ class JobStatus:
     cores
         How many cores the job was given on all its nodes together, which budgets and bills count.
         By default it is the number that was asked for.
+    seconds_to_start
+        The batch system's estimate of when a pending job will start, if it has one.
 
     Raises
     ------
@@ -93,6 +95,7 @@ class JobStatus:
     index: int = 0
     cause: EndCause = EndCause.ITSELF
     cores: int | None = None
+    seconds_to_start: float | None = None
 
     def __post_init__(self) -> None:
         for name, kind in _TYPES.items():
@@ -102,7 +105,7 @@ class JobStatus:
 
 
 _TYPES = get_type_hints(JobStatus) | dict.fromkeys(
-    ("seconds_left", "limit", "seconds_used"), int | float | None
+    ("seconds_left", "limit", "seconds_used", "seconds_to_start"), int | float | None
 )
 
 
@@ -122,6 +125,10 @@ class JobDeferred(Exception):
 
 class TooMany(JobDeferred):
     """Fewer jobs at a time might be taken."""
+
+
+class WholeNodesOnly(JobDeferred):
+    """The job is for a part of a node, but would be billed for all of it."""
 
 
 class DeferredInDoubt(JobDeferred):

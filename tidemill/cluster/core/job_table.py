@@ -7,6 +7,7 @@ cancellation, so no slow or missing answer can cause a duplicate or a forgotten 
 import itertools
 import math
 import os
+import re
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,8 +23,9 @@ from tidemill.cluster.core.job_status import (
     JobStatus,
     TooMany,
     Uncertain,
+    WholeNodesOnly,
 )
-from tidemill.cluster.core.plan import Seat
+from tidemill.cluster.core.plan import JobShape, Seat
 from tidemill.scheduler.port import WorkerState
 
 _FAILED_ROUNDS_ALLOWED = 2
@@ -39,6 +41,10 @@ _VERDICT_SECONDS = 300.0  # And to clear up after it, and say why.
 _MOST_REMEMBERED = 10_000
 _MOST_SHOWN = 200
 _EXIT_SECONDS = 1.0  # From the last node's farewell to the end of its job.
+_WORTH_SHORTENING = 0.75
+_CROWDED_SECONDS = 600.0
+# Slurm's reasons for a job that waits because its owner has as many others as may run.
+_LIMIT_ON_JOBS = re.compile(r"(Max|Grp)Jobs")
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,12 @@ class PoolRecord:
     array_size: int
     core_seconds: float = 0.0  # Of the jobs that have ended.
     cores: int = 0  # What its latest job was given, if the batch system has said.
+    launch: float | None = None  # From the start of its latest job until that had a node.
+    estimated_start: float | None = None  # The batch system's, for the next of its jobs.
+    walltime_needed: float = math.inf
+    has_fallen_short: bool = False  # A job that asked for less than the walltime has run out.
+    fewest_cores: float = 0  # What the site has given a job that asked for fewer.
+    crowded_until: float = -math.inf  # It has lately been at the site's limit on its jobs.
     has_been_accepted: bool = False
     doubts: int = 0
     last_fault: str = ""
@@ -98,6 +110,16 @@ class PoolRecord:
     def keeps_dying(self) -> bool:
         return self.failed_rounds > _FAILED_ROUNDS_ALLOWED
 
+    def fewest_cores_at(self, now: float) -> float:
+        """Where the number of jobs is what limits a pool, a small one takes a large one's place."""
+        return math.inf if now < self.crowded_until else self.fewest_cores
+
+    def walltime_for(self, shape: JobShape) -> float | None:
+        """Of a new job, if that is to be less than the pool's."""
+        is_shorter = self.walltime_needed <= _WORTH_SHORTENING * self.walltime < math.inf
+        may_ask = shape.may_be_shortened and not self.has_fallen_short
+        return self.walltime_needed if is_shorter and may_ask else None
+
 
 @dataclass(eq=False)
 class Job:
@@ -108,6 +130,7 @@ class Job:
     script: str
     index: int  # Its place in its submission.
     cores: int  # Those that it is billed for.
+    walltime: float | None = None  # If it has asked for less than its pool's.
     is_in_array: bool = False
     id: str | None = None
     in_flight: bool = True
@@ -115,6 +138,7 @@ class Job:
     state: str = "SUBMITTING"
     reason: str = ""
     not_started_at: float = 0.0  # The last time when it was known not to have started.
+    connected_at: float | None = None  # When its first node did, unless it was adopted.
     ends: float | None = None
     left_at: float = math.inf  # When it ended, or is believed to have until the back end says.
     misses: int = 0
@@ -223,10 +247,15 @@ class JobTable:
                 job.id, job.state = outcome[index], "PENDING"
             elif isinstance(outcome, (JobRefused, JobDeferred)):
                 del self.jobs[job.token]
+        if isinstance(outcome, TooMany) and len(submission.jobs) == 1:
+            record.crowded_until = now + _CROWDED_SECONDS
         if not isinstance(outcome, Exception):
             record.faults, record.has_been_accepted = 0, True
         elif isinstance(outcome, JobRefused):
             record.stopped = f"The last job was refused: {outcome}"
+        elif isinstance(outcome, WholeNodesOnly):
+            record.fewest_cores = math.inf
+            return str(outcome)
         elif isinstance(outcome, TooMany) and len(submission.jobs) > 1:
             record.array_size = len(submission.jobs) // 2
         else:
@@ -259,6 +288,8 @@ class JobTable:
         by_id = {status.id: status for status in statuses}
         self._recognise([s for s in statuses if s.script.startswith(self.folder + os.sep)])
         endings = []
+        for record in self.pools.values():
+            record.estimated_start = None
         for job in list(self.jobs.values()):
             status, job.is_unpolled = by_id.get(job.id or ""), False
             if status is not None:
@@ -296,7 +327,7 @@ class JobTable:
         job.nodes -= 1
         job.is_awaited, job.spent = False, True  # Its nodes are released, and replaced, as one.
         if expired:
-            self.dormant.add(job.seat.name)
+            self._note_expiry(job)
         if job.nodes or job.phase is JobPhase.ENDED:
             return
         if in_order:
@@ -316,11 +347,11 @@ class JobTable:
         """Until the batch system has said, the earliest time at which the job can end."""
         if job.is_unpolled and not job.is_waiting and not job.ends:
             return math.inf  # It may have started at any time since its scheduler died.
-        return job.ends or job.not_started_at + self.pools[job.seat.pool].walltime
+        return job.ends or job.not_started_at + self._walltime_of(job)
 
     def renewal_of(self, job: Job) -> float:
         """When its successor is queued, if there is work then."""
-        walltime = self.pools[job.seat.pool].walltime
+        walltime = self._walltime_of(job)
         return math.inf if walltime == math.inf else self.end_of(job) - _RENEW_IN_LAST * walltime
 
     def spending(self, now: float) -> Spending:
@@ -347,6 +378,9 @@ class JobTable:
             assert len(rest) <= first.is_up, f"{seat} has a duplicate"
             assert all(job.is_renewal for job in rest), seat
         assert sum(job.is_waiting for job in self.jobs.values()) <= self.limits.max_pending
+
+    def _walltime_of(self, job: Job) -> float:
+        return job.walltime or self.pools[job.seat.pool].walltime
 
     def _is_vain(self, job: Job, idle_for: float) -> bool:
         is_needless = idle_for > _PATIENCE_FOR_WORK * self.pools[job.seat.pool].walltime
@@ -382,14 +416,15 @@ class JobTable:
             if not all(map(self._can_be_waited_for, earlier)):
                 continue
             after = tuple(str(job.id) for job in earlier)
+            walltime = None if is_renewal else record.walltime_for(seat.shape)
             if submission is None:
                 script = os.path.join(self.folder, f"job-{next(self._scripts)}.sh")
                 submission = Submit(seat.pool, [], script, after)
-            elif after or submission.after or seat.pool != submission.pool:
+            elif after or submission.after or not _is_like(submission.jobs[0], seat, walltime):
                 continue
             token, index = f"{seat.name}.{next(self._serials)}", len(submission.jobs)
-            cores = record.cores or seat.shape.cores
-            job = Job(token, seat, now, is_renewal, submission.script, index, cores)
+            cores = (0 if seat.shape.is_part else record.cores) or seat.shape.cores
+            job = Job(token, seat, now, is_renewal, submission.script, index, cores, walltime)
             self.jobs[token], job.not_started_at = job, now
             submission.jobs.append(job)
             room = min(room - 1, record.array_size - len(submission.jobs))
@@ -457,20 +492,32 @@ class JobTable:
             return  # Or else the answer is older than the connection.
         job.state, job.reason = status.state or status.phase.name, status.reason
         if status.cores and (status.phase is JobPhase.RUNNING or job.is_up):
-            job.cores = record.cores = status.cores
+            job.cores = status.cores
+            if not job.seat.shape.is_part:
+                record.cores = status.cores
+            elif status.cores > job.seat.shape.cores:
+                record.fewest_cores = max(record.fewest_cores, status.cores)
         if job.is_adopted and status.phase is JobPhase.ENDED and status.seconds_used is not None:
             job.left_at = min(job.left_at, job.not_started_at + status.seconds_used + 1)
         if status.phase is not JobPhase.UNKNOWN:
             job.phase = status.phase
         if status.phase is JobPhase.PENDING:
             job.not_started_at = asked
+            if _LIMIT_ON_JOBS.search(status.reason):
+                record.crowded_until = asked + _CROWDED_SECONDS
+            if status.seconds_to_start is not None and not (job.is_renewal or job.spent):
+                start = asked + status.seconds_to_start
+                record.estimated_start = min(record.estimated_start or start, start)
         elif status.phase is JobPhase.RUNNING:
             job.left_at = math.inf if asked > job.left_at else job.left_at
             if status.seconds_used is not None:  # In whole seconds, rounded down.
                 job.not_started_at = max(job.not_started_at, asked - status.seconds_used - 1)
+                if job.connected_at is not None:
+                    record.launch = job.connected_at - (asked - status.seconds_used)
             if status.seconds_left is not None:
                 job.ends = asked + status.seconds_left
-                record.walltime = status.limit or record.walltime
+                if job.walltime is None:
+                    record.walltime = status.limit or record.walltime
             if self.traits.is_direct and not job.is_up:
                 self._come_up(job)
                 record.resume_at = -math.inf
@@ -495,7 +542,7 @@ class JobTable:
         is_own_fault = cause in (EndCause.ITSELF, EndCause.TIME)
         died_at_start = is_own_fault and not (job.is_up or job.spent or job.is_adopted)
         if cause is EndCause.TIME and job.is_up and not job.spent:
-            self.dormant.add(job.seat.name)
+            self._note_expiry(job)
         if died_at_start and job.submitted > record.last_failure:  # Side by side, they are one.
             self._back_off(record, record.failed_rounds, now)
             record.failed_rounds, record.last_failure = record.failed_rounds + 1, now
@@ -503,9 +550,19 @@ class JobTable:
                 record.stopped = "Its jobs keep ending before a worker connects."
         return Ending(job, cause, died_at_start)
 
+    def _note_expiry(self, job: Job) -> None:
+        self.dormant.add(job.seat.name)
+        self.pools[job.seat.pool].has_fallen_short |= job.walltime is not None
+
     def _back_off(self, record: PoolRecord, earlier_failures: int, now: float) -> None:
         seconds = self.traits.first_backoff * 2 ** min(earlier_failures, 20)
         record.resume_at = now + min(seconds, _LONGEST_BACKOFF_SECONDS)
+
+
+def _is_like(job: Job, seat: Seat, walltime: float | None) -> bool:
+    """Whether one script can serve both."""
+    is_as_large = len(job.seat.workers) == len(seat.workers)
+    return job.seat.pool == seat.pool and is_as_large and job.walltime == walltime
 
 
 def billed(job: Job, now: float) -> float:

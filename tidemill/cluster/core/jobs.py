@@ -19,6 +19,7 @@ from tidemill.cluster.core.holdups import in_plain_words
 from tidemill.cluster.core.job_status import EndCause
 from tidemill.cluster.core.job_table import Ending, Job, JobTable, Submit
 from tidemill.cluster.core.plan import Plan
+from tidemill.model.wording import roughly
 from tidemill.scheduler.port import (
     EndJob,
     JobTerms,
@@ -115,7 +116,13 @@ class Jobs:
             if job := self._job_of_node.pop(node, None):
                 how = {"in_order": event.in_order, "was_silent": event.was_silent}
                 self._table.disconnected(job, now, expired=node.expired, **how)
+                if node.expired and job.walltime is not None and self._view.has_work:
+                    yield Notify(
+                        f"The work has outgrown a job that asked for only {roughly(job.walltime)}. "
+                        "Any task that it cut off runs again, and later jobs are of full length."
+                    )
         elif job := self._table.connected(node.job):
+            job.connected_at = job.connected_at or (None if job.is_adopted else now)
             self._job_of_node[node] = job
             yield self._update(job)
         elif node.job:
@@ -145,9 +152,15 @@ class Jobs:
 
     def _update(self, job: Job) -> UpdateJob:
         walltime, ends = self._table.pools[job.seat.pool].walltime, self._table.end_of(job)
-        return UpdateJob(job.token, JobTerms(walltime, ends, job.seat.shape.longest_stay))
+        terms = JobTerms(walltime, ends, job.seat.shape.longest_stay, job.walltime is not None)
+        return UpdateJob(job.token, terms)
 
     def _surplus(self, job: Job) -> Notify:
+        if job.seat.shape.is_part:
+            return Notify(
+                f"{self._table.traits.name} gives small jobs of the pool {job.seat.pool!r} more "
+                "cores than they ask for, so from now on they are made large enough to use them."
+            )
         return Notify(
             f"{self._table.traits.name} gives {job.cores:,} cores to a job of the pool "
             f"{job.seat.pool!r}, which asks for {job.seat.shape.cores:,}. Budgets and bills count "

@@ -20,6 +20,12 @@ class JobShape(NamedTuple):
     walltime: float = math.inf
     longest_stay: float = math.inf  # Of its workers.
     log_directory: str = ""
+    label: str = ""  # What its queue waits are remembered under, if they are.
+    may_be_shortened: bool = False  # A job may ask for less than the walltime.
+    is_part: bool = False  # Of its pool's whole job.
+    # Unless its jobs are always whole: the fewest workers, and the specification for any number.
+    fewest_workers: int | None = None
+    resized: Callable[[int], Spec] | None = None
 
 
 class Seat(NamedTuple):
@@ -49,7 +55,7 @@ class Plan:
         self.seat_of: dict[Hashable, Seat] = {}  # Each worker's.
         self.adopted: set[Hashable] = set()  # The names of an earlier scheduler's jobs.
         self.version = 0
-        self._describe = describe
+        self.describe = describe
         self._indexed: dict[Hashable, Spec] = {}
         self._shapes: dict[int, tuple[Spec, JobShape]] = {}
 
@@ -67,7 +73,7 @@ class Plan:
 
     def shape_of(self, spec: Spec) -> JobShape:
         if id(spec) not in self._shapes:
-            self._shapes[id(spec)] = (spec, self._describe(spec))
+            self._shapes[id(spec)] = (spec, self.describe(spec))
         return self._shapes[id(spec)][1]
 
     def add(self, name: Hashable, spec: Spec) -> None:

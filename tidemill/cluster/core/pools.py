@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections import Counter
 from collections.abc import Hashable, Sequence, Set
 
 from tidemill.adaptive.pools import MAIN, PoolView
@@ -13,7 +14,9 @@ from tidemill.cluster.core.events import AddPool
 from tidemill.cluster.core.job_table import JobTable
 from tidemill.cluster.core.plan import JobShape, Plan, pool_of, worker_names
 from tidemill.model.resources import NODE_GPUS, NODE_MEMORY, Offer, job_offer, of_pool
-from tidemill.scheduler.port import Member, Reach, SetSupply
+from tidemill.scheduler.port import Member, Reach, SetSupply, round_up
+
+_LEAST_LAUNCH_SECONDS = 1.0  # A batch system tells a job's start only in whole seconds.
 
 
 class Pools:
@@ -32,21 +35,31 @@ class Pools:
         self._plan.workers.setdefault(name, set())
         shape = self._plan.shape_of(pool.template) if pool.template else None
         self._table.add_pool(name, shape.walltime if shape else math.inf)
+        pool.view.label = shape.label if shape else ""
+        self._planner.recall(pool.view)
         if pool.scaler is not None:
             self.scalers[pool.scaler] = None
 
     def scaler_of(self, pool: PoolView) -> PoolScaler | None:
         return next((each for each in reversed([*self.scalers]) if each.pool is pool), None)
 
+    def fewest_workers(self, pool: str) -> int | None:
+        """In one job, as its options have it. None if its jobs are always whole."""
+        template = self.added[pool].template
+        return self._plan.describe(template).fewest_workers if template else None
+
     def sizes(self) -> dict[str, int]:
         return {name: len(self._plan.workers[name]) for name in self.added}
 
     def resize(self, pool: str, workers: int) -> None:
-        """In whole jobs, and to no fewer workers than these."""
-        planned = self._plan.workers[pool]
-        missing = workers - len(planned)
+        """To no fewer workers than these, in whole jobs unless its scaler has chosen sizes."""
+        planned, view = self._plan.workers[pool], self._planner.pools[pool]
+        missing, sizes, view.next_sizes = workers - len(planned), list(view.next_sizes), ()
+        sizes = sizes if sum(sizes) == missing else []
         while missing > 0:  # Counted here, since a user's own jobs may repeat a name.
             for name, spec in self.added[pool].new_job().items():
+                if sizes and (resized := self._plan.shape_of(spec).resized):
+                    spec = resized(sizes.pop(0))
                 self._plan.add(name, spec)
                 missing -= len(worker_names(name, spec))
         if len(planned) > workers:
@@ -91,6 +104,7 @@ class Pools:
                 shape = self._plan.shape_of(template)
                 pool.per_job = len(worker_names("", template))
                 pool.cores = (self._table.pools[name].cores or shape.cores) / pool.per_job
+                self._survey_sizes(pool, shape, now)
                 if name not in self._given:
                     pool.threads = shape.worker.nthreads if shape.worker else pool.cores
                 if not self._table.traits.is_direct:
@@ -103,6 +117,27 @@ class Pools:
             pool.ceiling = scaler.settings.maximum if scaler else len(planned)
             pool.floor = scaler.settings.minimum if scaler else len(planned)
         self._planner.review_reach()
+
+    def exchange_estimates(self) -> None:
+        """Between the policy and the job table, at each review."""
+        for name, pool in self._planner.pools.items() if not self._table.traits.is_direct else ():
+            record, arrivals = self._table.pools[name], pool.arrivals
+            record.walltime_needed = pool.walltime_needed if self.scaler_of(pool) else math.inf
+            arrivals.estimated_start = record.estimated_start
+            if record.launch is not None or arrivals.usual_launch == math.inf:
+                arrivals.usual_launch = max(_LEAST_LAUNCH_SECONDS, record.launch or 0.0)
+
+    def refused_seats(self, now: float) -> set[Hashable]:
+        """Those whose jobs have yet to start, and are smaller than the site has come to want."""
+        refused = set[Hashable]()
+        for name, pool in self._planner.pools.items():
+            template = self.added[name].template
+            if template and self._table.pools[name].fewest_cores_at(now) and self.scaler_of(pool):
+                fewest = self._fewest_in_job(pool, self._plan.shape_of(template), now) or 0
+                seats = (each for each in self._plan.seats.values() if each.pool == name)
+                refused.update(each.name for each in seats if len(each.workers) < fewest)
+        jobs = self._table.jobs.values() if refused else ()
+        return refused - {job.seat.name for job in jobs if not job.is_waiting}
 
     def supply(self) -> SetSupply:
         """After a survey."""
@@ -138,10 +173,26 @@ class Pools:
     def _observed(self) -> Set[Hashable]:
         return self._view.workers.keys()
 
+    def _fewest_in_job(self, pool: PoolView, shape: JobShape, now: float) -> int | None:
+        if shape.fewest_workers is None:
+            return None
+        share = min(1.0, self._table.pools[pool.name].fewest_cores_at(now) / shape.cores)
+        most = scaler.settings.maximum if (scaler := self.scaler_of(pool)) else math.inf
+        return max(shape.fewest_workers, int(min(round_up(share * pool.per_job), most)))
+
+    def _survey_sizes(self, pool: PoolView, shape: JobShape, now: float) -> None:
+        pool.fewest_in_job = self._fewest_in_job(pool, shape, now)
+        if pool.fewest_in_job is not None:
+            seats, jobs = self._plan.seats, self._table.jobs.values()
+            pool.sizes = Counter(len(s.workers) for s in seats.values() if s.pool == pool.name)
+            dropped = (j for j in jobs if j.seat.pool == pool.name and not j.is_planned(seats))
+            pool.leaving = sum(len(job.seat.workers) for job in dropped if job.workers)
+
     def _learn_from_jobs(self, pool: PoolView) -> None:
         given = list[Offer]()
         for job in self._table.jobs.values():
-            if job.seat.pool == pool.name and len(job.workers) == len(job.seat.workers):
+            is_complete = len(job.workers) == len(job.seat.workers)
+            if job.seat.pool == pool.name and is_complete and not job.seat.shape.is_part:
                 pool.threads = next(iter(job.workers)).nthreads
                 offer = job_offer({each.node: each.offer for each in job.workers}.values())
                 given += [offer] if offer not in given else []

@@ -27,6 +27,7 @@ from tidemill.cluster.core.events import (
     Instruction,
     Refresh,
     Release,
+    Remember,
     ReplacePlan,
     Revive,
     Scale,
@@ -54,6 +55,8 @@ from tidemill.scheduler.port import (
     RecordDecision,
     Retire,
     SchedulerView,
+    SetOutlooks,
+    SetRemembered,
     SetSupply,
 )
 
@@ -95,6 +98,7 @@ class Provisioner:
         self._last_ticks: dict[PoolScaler, int] = {}  # Of the pools that scale by themselves.
         self._released: list[Sequence[Hashable]] = []
         self._stranded_checks = 0
+        self._budget_used = 0.0  # By earlier runs.
 
     @property
     def due_at(self) -> float:
@@ -153,6 +157,12 @@ class Provisioner:
                 self._instructions += self.jobs.on_backend(event, now)
             case _ if isinstance(event, UserEvent):
                 self._on_request(event, now)
+        if self._is_started and isinstance(event, Started | Remember):
+            kinds = self.planner.estimates.history.kinds.items()
+            self._instructions.append(SetRemembered({(n, k.version): k.seconds for n, k in kinds}))
+        if self.planner.outlooks and self._is_started:
+            self._instructions.append(SetOutlooks(self.planner.outlooks))
+            self.planner.outlooks = {}
         instructions, self._instructions = self._instructions, []
         return instructions
 
@@ -205,6 +215,9 @@ class Provisioner:
             case Adopt():
                 templates = {k: v.template for k, v in self.pools.added.items() if v.template}
                 adopt(event, self.table, self.plan, self.planner, templates, now)
+            case Remember(history, budget_used):
+                self.planner.remember(history)
+                self._budget_used = budget_used
             case Revive():
                 self.table.revive(list(self.table.pools))
             case Suspend(is_on):
@@ -287,10 +300,18 @@ class Provisioner:
         plan.take_in_edits()
         scalers = list(self.pools.scalers)
         planner.budget = next((each.budget for each in reversed(scalers) if each.budget), None)
+        if planner.budget is not None:
+            planner.budget.earlier = self._budget_used
+        if main := self.pools.scaler_of(planner.main):
+            planner.prefer = main.settings.prefer
         if planner.budget is not None and planner.budget.update(self.jobs.spending(now)):
             with self._deciding("The budget has run out, so every job stops."):
                 plan.replace({})
             self._instructions += self.jobs.evict_all()
+        self.pools.exchange_estimates()
+        if refused := self.pools.refused_seats(now):
+            with self._deciding("The site calls for larger jobs."):
+                self.pools.drop(refused)
         requested, released, self._released = set(plan.seats), self._released, []
         if self._is_started:
             present = (filter(None, map(self.view.workers.get, each)) for each in released)
@@ -300,7 +321,10 @@ class Provisioner:
             requested = {job.seat.name for job in table.jobs.values() if not job.spent}
         self._is_calm = len(table.jobs) == len(requested) == len(plan.seats)
         bounds = [(each.settings.minimum, each.settings.maximum) for each in scalers]
-        records = [(p.stopped, p.explaining, p.walltime, p.cores) for p in table.pools.values()]
+        records = [
+            (p.stopped, p.explaining, p.walltime, p.cores, p.fewest_cores_at(now))
+            for p in table.pools.values()
+        ]
         standing = (plan.version, self._changes, requested, bounds, records)
         if standing != self._surveyed:  # Only a survey visits the workers.
             self.pools.survey(requested, now)

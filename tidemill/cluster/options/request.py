@@ -65,6 +65,11 @@ class Request:
     own: Mapping[str, Any] = field(default_factory=dict)  # The values of ``Dialect.options``.
     expected: Expected = field(default_factory=Expected)
     environment: Environment | None = None
+    min_cores: int | None = None
+    # What follows from that. See ``sizes``.
+    fewest_workers: int | None = None
+    may_be_shortened: bool = False
+    is_part: bool = False
 
     @property
     def threads(self) -> int:
@@ -128,6 +133,10 @@ class Dialect(abc.ABC):
         """The lines of directives, the user's own included."""
         return []
 
+    def fixes_size(self, request: Request) -> bool:
+        """Whether the user's directives set a job's cores, though ``expect`` does not show it."""
+        return False
+
     @abc.abstractmethod
     def walltime(self, value: Any) -> str:
         """The system's own spelling as it is, and any other duration in that spelling."""
@@ -146,8 +155,11 @@ def parse_request(options: Options, settings: Settings, dialect: Dialect) -> Req
             "Give both, as in cores=8, memory='24GB'."
         )
     flags: WorkerFlags = take("worker_extra_args", parse_worker_flags, WorkerFlags())
-    given = take("processes", count)
-    processes = flags.nworkers or given or _balanced_processes(cores)
+    given, min_cores = take("processes", count), take("min_cores", count)
+    if min_cores is not None and min_cores > cores:
+        raise ValueError(f"min_cores={min_cores} is more than cores={cores}. Lower it.")
+    threads = math.gcd(cores // _balanced_processes(cores), min_cores or 0)
+    processes = flags.nworkers or given or cores // threads
     if processes > cores:
         raise ValueError(f"processes={processes} is more than cores={cores}. Lower it.")
     if take("worker_command", text, "tidemill") not in _DASK_COMMANDS:
@@ -181,6 +193,7 @@ def parse_request(options: Options, settings: Settings, dialect: Dialect) -> Req
         flags=flags,
         worker_settings=WorkerSettings.configured(settings, flags.preload or None),
         own={name: take(name, read) for name, read in dialect.options.items()},
+        min_cores=min_cores,
     )
     return dataclasses.replace(request, expected=dialect.expect(request))
 

@@ -16,6 +16,7 @@ PREFIX = "#SBATCH"
 DEFAULT_WALLTIME = "00:30:00"
 GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "tres-per-task")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+_SIZE_OPTIONS = ("cpus-per-task", "ntasks", "ntasks-per-node", "mincpus", "exclusive")
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 _LONG_NAMES = {
     "A": "account",
@@ -58,6 +59,10 @@ class SlurmDialect(Dialect):
         asked = self.asked(request)
         gpus = gpus_of_a_node(asked, request.nodes)
         return Expected(_seconds(request, asked), _memory(request, asked, gpus), gpus)
+
+    def fixes_size(self, request: Request) -> bool:
+        is_skipped = any(each in "#SBATCH --cpus-per-task=" for each in request.skip)
+        return is_skipped or not self.asked(request).keys().isdisjoint(_SIZE_OPTIONS)
 
     def asked(self, request: Request) -> dict[str, str]:
         """The options that the user has chosen in any way, by their long names."""

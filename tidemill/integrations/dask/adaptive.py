@@ -71,7 +71,7 @@ class Adaptive(controller.Adaptive):
     ----------
     cluster
         The Dask cluster to scale.
-    interval, minimum, maximum, wait_count, target_duration, worker_key, patience
+    interval, minimum, maximum, wait_count, target_duration, worker_key, prefer, patience
         As in ``tidemill.Adaptive``.
     **options
         Dask's ``memory_ratio`` and ``attribute`` are ignored.
@@ -101,6 +101,7 @@ class Adaptive(controller.Adaptive):
         target_duration: Duration | None = None,
         worker_key: Callable[[Any], Hashable] | None = None,
         *,
+        prefer: str | None = None,
         patience: Duration | None = None,
         **options: Any,
     ) -> None:

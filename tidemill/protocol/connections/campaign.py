@@ -37,12 +37,19 @@ class CountTasks(Question[dict[str, int]]):
     selection: Selection
 
 
+class TraceTasks(Question[Sequence[tuple[int, str, float, int, Sequence[int]]]]):
+    """Those that have finished: each one's id, name, seconds, cores and dependents."""
+
+    after: int
+    most: int
+
+
 class CampaignStatus(Question[dict[str, Any]]):
     pass
 
 
 # These can be answered from the journal of a campaign that is not running.
-Inquiry: TypeAlias = ListTasks | FindKeys | CountTasks | CampaignStatus
+Inquiry: TypeAlias = ListTasks | FindKeys | CountTasks | TraceTasks | CampaignStatus
 
 
 class AwaitSaved(Question[None]):

@@ -39,6 +39,7 @@ class UsageSample(NamedTuple):
     cpu: float
     memory: int
     busy_slots: int  # Those that were busy at this measurement and the last.
+    task_memory: int  # The most that one of its running tasks is seen to take, children and all.
 
 
 class DeleteBlobs(Message):

@@ -36,6 +36,8 @@ class Blame:
         if task.state not in ACTIVE:
             return
         needs = dict(task.options.constraint.needs)
+        if death.for_memory and isolation != ALONE_IN_WORKER:
+            task.kind.peak_memory = max(task.kind.peak_memory, death.memory)
         was_not_alone = isolation > needs.get(ALONE, 0)
         if death.for_memory and isolation != ALONE_IN_WORKER and self._grow(task, worker, death):
             return

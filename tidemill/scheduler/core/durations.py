@@ -25,16 +25,21 @@ class Kind:
         "name",
         "nbytes",
         "pace",
+        "peak_memory",
         "seconds",
+        "squares",
         "started",
         "unfinished",
+        "version",
     )
 
     def __init__(self, name: str, configured: float | None) -> None:
         self.name = name
         self.configured = configured
         self.finished = self.failed = self.unfinished = 0
-        self.seconds = 0.0
+        self.seconds = self.squares = 0.0
+        self.peak_memory = 0  # As far as samples have shown.
+        self.version = b""  # The fingerprint of its latest function.
         self.mean = 0.0
         self.nbytes = 0  # Of the last result, if that was large.
         # What the next one is expected to take, for pipelining: unseen tasks go one at a time.
@@ -48,10 +53,18 @@ class Kind:
         self.pace = self.mean + nbytes / STORED_BYTES_PER_SECOND if nbytes else self.mean
         self.nbytes = nbytes
         self.seconds += seconds
+        self.squares += seconds * seconds
 
     def resume(self, finished: int, seconds: float, mean: float) -> None:
         """Go on from what an earlier scheduler had measured."""
         self.finished, self.seconds, self.mean = finished, seconds, mean
+        self.squares = seconds * seconds / max(1, finished)
+
+    @property
+    def deviation(self) -> float:
+        """The standard deviation of its durations."""
+        count = max(1, self.finished)
+        return math.sqrt(max(0.0, self.squares / count - (self.seconds / count) ** 2))
 
     def expected(self, unknown: float) -> float:
         if self.configured is None or self.finished > _CONFIGURED_FADES_AFTER:
@@ -80,6 +93,7 @@ class Durations:
         self._configured = {kind_of(name): configured[name] for name in configured} | {**configured}
         self.unknown = unknown
         self._kinds: dict[str, Kind] = {}
+        self.remembered: Mapping[tuple[str, str], float] = {}  # By name and version.
 
     @property
     def kinds(self) -> Iterable[Kind]:
@@ -93,6 +107,11 @@ class Durations:
                 self._kinds = dict(itertools.islice(measured, _MOST_KINDS // 2))
             kind = self._kinds[name] = Kind(name, self._configured.get(name))
         return kind
+
+    def is_foreseen(self, kind: Kind, seconds: float) -> bool:
+        """Whether it has been timed, if only by an earlier run that saw it end within these."""
+        earlier = self.remembered.get((kind.name, kind.version.hex()), math.inf)
+        return not kind.is_unseen or earlier <= seconds
 
     def cautious(self, kind: Kind, now: float) -> float:
         """Seconds to allow for one more task of this kind."""

@@ -33,6 +33,7 @@ class JobTerms(NamedTuple):
     walltime: float
     ends: float
     longest_stay: float = math.inf  # Of each of its nodes, from when that joins.
+    is_shortened: bool = False  # It has asked for less than the walltime, which others may have.
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Lifetime:
     ends: float
     hand_over: float = 0.0  # Seconds, for the results that the node stores.
     announced: float = math.inf  # The ``kill_at`` that its supervisor knows of.
+    whole: float = 0.0  # If its job was shortened: how long one would last that is not.
 
     @property
     def margin(self) -> float:
@@ -66,7 +68,8 @@ class Lifetime:
         return notice_for(asked, grace, self.kill_at - self.joined)
 
     def is_fresh(self, when: float) -> bool:
-        return when - self.joined <= _FRESH * (self.last_task_ends - self.joined)
+        is_early = when - self.joined <= _FRESH * (self.last_task_ends - self.joined)
+        return is_early and not self.whole
 
 
 class Lifetimes:
@@ -76,8 +79,8 @@ class Lifetimes:
         self.now = 0.0
         self._longest = 0.0
 
-    def set(self, node: Node, ends: float, nodes: Iterable[Node]) -> None:
-        self.of[node] = Lifetime(self._joined(node), ends, hand_over_seconds(node))
+    def set(self, node: Node, ends: float, nodes: Iterable[Node], whole: float = 0.0) -> None:
+        self.of[node] = Lifetime(self._joined(node), ends, hand_over_seconds(node), whole=whole)
         self.measure(nodes)
 
     def follow(self, node: Node, terms: JobTerms, nodes: Iterable[Node]) -> None:
@@ -86,7 +89,8 @@ class Lifetimes:
         if ends == math.inf:
             self.of.pop(node, None)
         elif known is None or abs(known.ends - ends) > _CLOCK_JITTER_SECONDS:
-            self.set(node, ends, nodes)
+            whole = min(terms.walltime, terms.longest_stay) if terms.is_shortened else 0.0
+            self.set(node, ends, nodes, whole if ends == terms.ends else 0.0)
 
     def _joined(self, node: Node) -> float:
         if node in self.of:
@@ -95,7 +99,8 @@ class Lifetimes:
 
     def measure(self, nodes: Iterable[Node]) -> None:
         lives = map(self.of.get, nodes)
-        spans = (life.last_task_ends - life.joined if life else math.inf for life in lives)
+        usual = (Lifetime(0.0, life.whole) if life and life.whole else life for life in lives)
+        spans = (life.last_task_ends - life.joined if life else math.inf for life in usual)
         self._longest = max(spans, default=0.0)
 
     def has_time(self, worker: WorkerState, task: Task) -> bool:
@@ -114,7 +119,9 @@ class Lifetimes:
             if constraint.notice is not None:
                 return left > 0 and life.kill_at - self.now >= _NOTICES_TO_START * notice
             lost = max(0.0, life.last_task_ends - (life.kill_at - notice))
-        if constraint.needs_whole_job:
+        # A job that was shortened for other work is no place for a task that may take any time.
+        is_known = not life.whole or "walltime" in needs or self._durations.is_foreseen(kind, left)
+        if constraint.needs_whole_job or not is_known:
             needed = math.inf
         else:
             usual = _CAUTION * self._durations.cautious(kind, self.now) / worker.speed

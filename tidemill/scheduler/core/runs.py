@@ -36,7 +36,9 @@ from tidemill.scheduler.core.graph import TaskGraph
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.replicas import Replicas
 from tidemill.scheduler.core.residents import Residents
+from tidemill.scheduler.core.trace import Trace
 
+_SUCCESSES = (STORED, PASSED, HELD, ACTOR)
 _STAYS = (
     "Tasks can use it on the worker that made it, but it cannot go to you, to another worker or "
     "to a task's own process."
@@ -74,13 +76,14 @@ class Runs:
         self.recording = Recording()
         self.attempts = placement.batcher.attempts
         self.finished = 0
+        self.trace = Trace()
         # Told of each batch: its last task, how many ended and how many raised, and their seconds.
         self.on_work: Callable[[Slot, Task, int, int, float], None] = lambda *_: None
 
     def results(self, slot: Slot, records: Iterable[RunRecord]) -> None:
         end_run, finish = self._placement.end_run, self._graph.finish
         last, before, raised, busy = None, self.finished, 0, 0.0
-        speed = slot.worker.speed
+        speed, trace = slot.worker.speed, self.trace
         if self.attempts.witness is not None:
             records = self.attempts.unwrap(slot, records)
         for run, seconds, outcome in records:
@@ -91,7 +94,10 @@ class Runs:
             busy += seconds
             if task.run != run:  # Nobody wants it any more.
                 self._discard(slot.worker, outcome)
-            elif isinstance(outcome, bytes) or outcome[0] == STORED:
+                continue
+            if trace.room and (isinstance(outcome, bytes) or outcome[0] in _SUCCESSES):
+                trace.add(task, seconds * speed)
+            if isinstance(outcome, bytes) or outcome[0] == STORED:
                 self.finished += 1
                 value: bytes | Blob
                 if isinstance(outcome, bytes):

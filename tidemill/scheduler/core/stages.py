@@ -10,16 +10,38 @@ in bands that the same pools can run, and a sample of each band stands for the r
 import bisect
 import itertools
 from collections.abc import Collection, Hashable, Iterable
+from typing import NamedTuple
 
 from tidemill.model.resources import MARKS, OUTLASTS, Needs, Offer
 from tidemill.scheduler.core.durations import Kind
 
 _MOST_SAMPLED = 400
 _COUNTED_EXACTLY = ("cores", "ranks", OUTLASTS, *MARKS)
+_PRIORITY_FOR_A_RANK = 2.0**-40  # So that it only orders tasks whose priorities are equal.
+
+
+class Outlook(NamedTuple):
+    """What the scaling policy expects of a stage."""
+
+    rank: int = 0  # The higher, the longer the path that it begins. Zero if it is not critical.
+    seconds: float = 0.0  # Of each task. Zero if they are quick.
+
+
+_NO_OUTLOOK = Outlook()
 
 
 class Stage:
-    __slots__ = ("band", "children", "entered", "key", "runnable", "started", "unfinished")
+    __slots__ = (
+        "band",
+        "children",
+        "entered",
+        "key",
+        "outlook",
+        "runnable",
+        "started",
+        "unfinished",
+        "urgency",
+    )
 
     def __init__(self, kind: Kind, needs: Needs, depth: int) -> None:
         self.key = (kind, needs, depth)
@@ -29,6 +51,11 @@ class Stage:
         self.started: dict[int, float] = {}  # When its long runs began, oldest first.
         self.children: dict[Stage, int] = {}  # How many dependencies each has had on this one.
         self.band: Band  # While it has runnable tasks.
+        self.outlook = _NO_OUTLOOK
+        self.urgency = 0.0  # Added to its tasks' priority.
+
+    def expect(self, outlook: Outlook) -> None:
+        self.outlook, self.urgency = outlook, outlook.rank * _PRIORITY_FOR_A_RANK
 
     @property
     def kind(self) -> Kind:

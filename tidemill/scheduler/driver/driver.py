@@ -100,8 +100,9 @@ class SchedulerDriver:
         if self.closing:
             return
         state, channels = self.state, self.channels
-        if state.lifetimes.of:
+        if state.lifetimes.of or state.roster.remote:
             state.lifetimes.now = time.monotonic()
+        if state.lifetimes.of:
             self._expiry = self._expiry or self.background.repeat(self._expire, self.break_down)
         for peer, message in state.settle():
             if channel := channels.get(peer):

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from tidemill.model.resources import Needs, per_rank, ranks_of
+from tidemill.model.resources import cores_of
 from tidemill.protocol.messages import Failure
 from tidemill.scheduler.core.entities import Slot, Task, WorkerState
 from tidemill.scheduler.core.stages import Stage
@@ -62,7 +62,7 @@ class RunHistory:
         standing = provider.standing() if provider else Standing(running, running, 0.0)
         held = max(standing.core_seconds, self._hold(now))
         used = self._used + sum(
-            _cores(stage.needs) * (clock * len(stage.started) - sum(stage.started.values()))
+            cores_of(stage.needs) * (clock * len(stage.started) - sum(stage.started.values()))
             for stage in self._running_stages()
             if stage.started
         )
@@ -104,7 +104,7 @@ class RunHistory:
 
     def _on_work(self, slot: Slot, last: Task, tasks: int, failed: int, seconds: float) -> None:
         needs, now = last.options.constraint.needs, time.monotonic() - self.origin
-        self._used += seconds * _cores(needs) if needs else seconds
+        self._used += seconds * cores_of(needs) if needs else seconds
         if not slot.worker.disconnected or slot in self.stream.lanes:
             self.stream.add(slot, slot.worker.name, last.kind.name, now, seconds, tasks, failed)
 
@@ -135,7 +135,3 @@ def worker_facts(worker: WorkerState) -> dict[str, Any]:
         "host": worker.node.source.host or worker.host,
         "threads": worker.nthreads,
     }
-
-
-def _cores(needs: Needs) -> float:
-    return (ranks_of(needs) or 1) * per_rank(needs)["cores"]

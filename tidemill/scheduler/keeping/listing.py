@@ -1,5 +1,6 @@
 """What can be told of a campaign from its journal alone, whether or not it is running."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, assert_never
@@ -8,6 +9,7 @@ from tidemill.config.text import printable, quote
 from tidemill.model import campaigns
 from tidemill.model.errors import Refused
 from tidemill.model.keys import Key
+from tidemill.model.resources import cores_of
 from tidemill.protocol.connections import campaign as asks
 from tidemill.protocol.connections.campaign import Inquiry, Selection
 from tidemill.scheduler.keeping import schema
@@ -23,6 +25,14 @@ _ATTEMPTS = """
 SELECT task, number, state, host, jobs.id, worker, started, ended, exit_status, peak_memory,
     stdout, stderr, error
 FROM attempts LEFT JOIN jobs ON token = job WHERE task IN ({}) ORDER BY task, number
+"""
+_FINISHED = """
+SELECT tasks.id, name,
+    (SELECT total(ended - started) FROM attempts WHERE task = tasks.id AND state = 'finished'),
+    options,
+    (SELECT group_concat(task, ' ') FROM edges WHERE input = tasks.id)
+FROM tasks LEFT JOIN batches ON batches.id = batch
+WHERE state = 'finished' AND tasks.id > ? ORDER BY tasks.id LIMIT ?
 """
 _CAUSES = f"""
 SELECT cause, count(*), min(id), key FROM (
@@ -45,6 +55,12 @@ class Listing:
                 return [(schema.from_cell(key), origin) for key, origin in rows]
             case asks.CountTasks(selection):
                 return self.counts(selection)
+            case asks.TraceTasks(after, most):
+                rows = self._journal.rows(_FINISHED, after, most)
+                return [
+                    (*row, _cores(options), [*map(int, (edges or "").split())])
+                    for *row, options, edges in rows
+                ]
             case asks.CampaignStatus():
                 return self.status()
             case _:
@@ -139,6 +155,11 @@ class Listing:
             attempt = dict(zip(_ATTEMPT_FIELDS, map(schema.from_cell, cells), strict=True))
             tasks[number]["attempts"].append(attempt)
         return list(tasks.values())
+
+
+@functools.lru_cache(maxsize=64)
+def _cores(options: bytes | None) -> int:
+    return int(cores_of(schema.unpack(options)["needs"])) if options else 1
 
 
 def _with_total(counts: dict[str, int]) -> dict[str, int]:

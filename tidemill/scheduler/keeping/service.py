@@ -140,7 +140,7 @@ class KeepingService:
         match question:
             case asks.CampaignStatus():
                 return self._status()
-            case asks.ListTasks() | asks.FindKeys() | asks.CountTasks():
+            case asks.ListTasks() | asks.FindKeys() | asks.CountTasks() | asks.TraceTasks():
                 self._catch_up()
                 return self._listing.answer_to(question)
             case asks.AwaitSaved():

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64, xxh3_64_digest
 
+from tidemill.runtime.drafts import replace_text
+
 FORMAT = 2
 _FORMAT_WITHOUT_CAMPAIGN = 1  # So that earlier releases can go on using such a folder.
 _APPLICATION = 0x54494445
@@ -102,12 +104,13 @@ class RunDirectory:
                 rows = ",".join(["(?,?,NULL,?)"] * (len(some) // 3))
                 self._connection.execute(f"INSERT INTO results VALUES {rows}", some)
 
-    def swap_note(self, name: str, text: str) -> str:
-        """Leave a line for the next run, and return the one that the run before left."""
+    def read_note(self, name: str) -> str:
+        """The line that the run before left under this name, if any."""
         note = self.path / name
-        before = note.read_text(errors="replace") if note.exists() else ""
-        note.write_text(text, errors="replace")
-        return before
+        return note.read_text(errors="replace") if note.exists() else ""
+
+    def write_note(self, name: str, text: str) -> None:
+        replace_text(self.path / name, text.encode(errors="replace").decode())
 
     def _claim(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -167,6 +167,7 @@ class ClientSession:
     def _submit(self, message: Submit, function: Function, options: Options) -> None:
         state, client, recorder = self._state, self._client, self._recorder
         kind, calls, carried, parts = message.kind, message.calls, message.carried, message.parts
+        state.durations.kind(kind).version = message.digest
         if message.digest == ACTOR_DIGEST:
             state.submit_actors(client, function, kind, options, calls, carried, parts)
         elif recorder is None:

@@ -315,10 +315,12 @@ class NodeSession:
 
     def _on_usage(self, samples: Sequence[UsageSample]) -> None:
         roster = self._driver.state.roster
-        for address, cpu, memory, busy_slots in samples:
+        for address, cpu, memory, busy_slots, task_memory in samples:
             if worker := roster.workers.get(address):
                 roster.measure(worker, cpu, memory)
                 worker.busy_slots = busy_slots
+                for task in worker.tasks_at_work() if task_memory else ():
+                    task.kind.peak_memory = max(task.kind.peak_memory, task_memory)
         if self.node.persistent:  # A local cluster may have been waiting for this to grow.
             self._driver.signal_demand()
 

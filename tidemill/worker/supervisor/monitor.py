@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 from tidemill.protocol.connections.node import Usage, UsageSample
 from tidemill.protocol.wire.channel import Channel
+from tidemill.worker.shared.cells import CHILD, PEAK
 from tidemill.worker.supervisor.usage import UsageMeter
 from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
@@ -12,6 +13,8 @@ _LOOK_SECONDS = 0.02
 _REVOKE_SECONDS = 0.002
 _IDLE_LOOKS_BEFORE_DOZING = 5
 _BRISK_USAGE_SECONDS = 0.2
+# Between two heartbeats, it reports only if its tasks take notably more memory than they did.
+_PEAK_SECONDS, _NOTABLE_GROWTH = 0.5, 1.25
 
 
 class Monitor:
@@ -21,6 +24,7 @@ class Monitor:
         self._awake = asyncio.Event()
         self._idle_looks = 0
         self._silent = 0.0  # Seconds since the last report.
+        self._reported_peak = 0
         self._meters: dict[int, UsageMeter] = {}
 
     def is_awake(self) -> bool:
@@ -47,15 +51,14 @@ class Monitor:
 
     async def report_usage(self, scheduler: Channel, heartbeat: float, brisk: bool) -> None:
         """The reports are also the heartbeat. A local cluster grows by them, so it is ``brisk``."""
-        pause = min(_BRISK_USAGE_SECONDS, heartbeat) if brisk else heartbeat
+        pause = min(_BRISK_USAGE_SECONDS if brisk else _PEAK_SECONDS, heartbeat - self._silent)
         await asyncio.sleep(pause)
         self._silent += pause
-        if (
-            self._silent >= heartbeat
-            or self._awake.is_set()
-            or any(w.was_busy for w in self._workers)
-        ):
-            self._silent = 0.0
+        is_at_work = self._awake.is_set() or any(worker.was_busy for worker in self._workers)
+        peak = max(map(_task_memory, self._workers), default=0)
+        is_news = is_at_work if brisk else peak > _NOTABLE_GROWTH * self._reported_peak
+        if self._silent >= heartbeat - 1e-6 or is_news:
+            self._silent, self._reported_peak = 0.0, peak
             scheduler.send(Usage(self._samples()))
 
     def _samples(self) -> list[UsageSample]:
@@ -68,5 +71,13 @@ class Monitor:
             if reading := readings.get(worker.launched.pid or 0):
                 busy = min(before, worker.was_busy)
                 cpu, memory = reading
-                samples.append(UsageSample(worker.info.address, cpu, memory + worker.stored, busy))
+                facts = (cpu, memory + worker.stored, busy, _task_memory(worker))
+                samples.append(UsageSample(worker.info.address, *facts))
         return samples
+
+
+def _task_memory(worker: WorkerHandle) -> int:
+    """A command is measured by itself. Functions share what their worker takes."""
+    cells = [watch.cell.words for watch in worker.watches if watch.busy]
+    each = (words[PEAK] if words[CHILD] else worker.memory // len(cells) for words in cells)
+    return max(each, default=0)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import OrderedDict
+from collections.abc import Mapping
 
 from tidemill.model.resources import ALONE, fits, ranks_of
 from tidemill.protocol.connections.node import RecallRuns
@@ -23,16 +24,18 @@ from tidemill.scheduler.core.entities import (
 )
 from tidemill.scheduler.core.lifetimes import Lifetimes
 from tidemill.scheduler.core.placement.batches import Batcher
+from tidemill.scheduler.core.placement.consolidation import Consolidation
 from tidemill.scheduler.core.placement.locality import Locality
 from tidemill.scheduler.core.placement.packing import Packing
 from tidemill.scheduler.core.placement.queues import ReadyQueue
 from tidemill.scheduler.core.placement.roster import Roster
 from tidemill.scheduler.core.placement.turns import FIRST_TURN, Floor, Turns, after
 from tidemill.scheduler.core.residents import Residents
-from tidemill.scheduler.core.stages import Stages
+from tidemill.scheduler.core.stages import Outlook, Stage, Stages
 
 _MOST_SET_ASIDE_AT_ONCE = 1000
 _MOST_QUEUES = 64
+_MOST_REORDERED = 5000
 _MOST_ALTERNATIVES = 8
 # In one dispatch: how many queues have room saved, and how many are tried in vain one by one.
 _MOST_SAVED_FOR = 16
@@ -54,6 +57,7 @@ class Placement:
         self._outbox = outbox
         self._residents = residents
         self._locality = Locality(roster, outbox)
+        self._consolidation = Consolidation(roster)
         self._pinned: dict[Task, Constraint] = {}  # With where they might run otherwise.
         self._just_served: list[tuple[ReadyQueue, Node]] = []
         self.batcher = Batcher(roster, residents, outbox)
@@ -96,6 +100,15 @@ class Placement:
         self.turns.moved[queue] = None
         self._stages.count(task.stage, +1)
         self.enqueued += 1
+
+    def expect(self, outlooks: Mapping[Stage, Outlook]) -> None:
+        """Tasks that are in line already follow it too, unless they are very many."""
+        moved = [s for s, new in outlooks.items() if s.outlook.rank != new.rank]
+        for stage, outlook in outlooks.items():
+            stage.expect(outlook)
+        if any(s.runnable > len(s.started) for s in moved) and self.queued <= _MOST_REORDERED:
+            for queue in self.queues.values():
+                queue.reorder()
 
     def input_arrived(self, dependent: Task) -> None:
         """A task that was sent ahead of its last input only now counts as runnable."""
@@ -233,6 +246,8 @@ class Placement:
             self._locality.fetch_ahead(*self._just_served.pop())
         roster.freed.clear()
         self._set_aside_now = 0
+        if self._consolidation.busy_for:
+            self._consolidation.busy_for.clear()
 
     def _take_turns(self) -> None:
         roster, turns, saved = self._roster, self.turns, self.packing.saved
@@ -299,8 +314,13 @@ class Placement:
         return self._tidy(queue)
 
     def _near(self, queue: ReadyQueue, task: Task) -> Node | None:
-        has_a_choice = task.dependencies and self._roster.remote and self._roster.available
-        return self._locality.best_node(queue, task) if has_a_choice else None
+        roster = self._roster
+        if not (roster.remote and roster.available):
+            return None
+        node = self._locality.best_node(queue, task) if task.dependencies else None
+        if node is None and task.stage.outlook.seconds and queue.count < roster.idle_slots:
+            return self._consolidation.best_node(task, self._lifetimes.now)
+        return node
 
     def _tidy(self, queue: ReadyQueue) -> bool:
         if queue.count:

@@ -36,7 +36,7 @@ class ReadyQueue:
         self._priorities: list[float] = []  # Negated, as a heap.
 
     def push(self, task: Task, *, front: bool = False) -> None:
-        priority = task.options.priority
+        priority = task.options.priority + task.stage.urgency
         lines = self._lines.get(priority)
         if lines is None:
             lines = self._lines[priority] = (deque(), deque())
@@ -73,10 +73,13 @@ class ReadyQueue:
         self.count -= 1
         self.stale[task] = self.stale.get(task, 0) + 1
         if len(self.stale) > self.count + _STALE_ALLOWANCE:
-            tasks = self.tasks()
-            self._lines, self._priorities, self.count, self.stale = {}, [], 0, {}
-            for each in tasks:
-                self.push(each)
+            self.reorder()
+
+    def reorder(self) -> None:
+        tasks = self.tasks()
+        self._lines, self._priorities, self.count, self.stale = {}, [], 0, {}
+        for each in tasks:
+            self.push(each)
 
     def tasks(self) -> list[Task]:
         stale, live = self.stale.copy(), []
