@@ -5,7 +5,7 @@ PYTHON ?= python3
 .PHONY: test-slurm-long test-long test-lowest test-systems test-on-sge test-on-htcondor test-on-mocks
 .PHONY: test-extras test-newest test-spawned test-install bench-dashboard bench-collections
 .PHONY: test-parity test-ecosystem test-ecosystem-light
-.PHONY: bench-data bench-data-limits bench-data-slurm bench-campaign chaos-campaign
+.PHONY: bench-data bench-data-limits bench-data-slurm bench-campaign chaos-campaign bench-bill
 .PHONY: soak chaos programs fuzz bench-recording bench-commands bench-parsl bench-scaling bench-policies bench-fidelity
 
 test: compiled
@@ -157,8 +157,15 @@ fuzz: .venv/.core
 bench-parsl: .venv/.dev
 	.venv/bin/python -m benchmarks.features.parsl_perf $(ARGS)
 
+EVERY_TRACE = ../shared/data/workflows/*.json ../shared/data/workflows/more/*.json
+QUEUE_LOG = ../shared/data/traces/KTH-SP2-1996-2.1-cln.first3000.swf
+
 bench-policies: .venv/.core
-	.venv/bin/python -m benchmarks.adaptive.policies $(or $(ARGS),../shared/data/workflows/*.json)
+	.venv/bin/python -m benchmarks.adaptive.policies $(or $(ARGS),$(EVERY_TRACE) --queue-log $(QUEUE_LOG))
+
+bench-bill: .venv-bench/.bench bytecode
+	tools/with-slurm .venv-bench/bin/python -m benchmarks.adaptive.bill \
+		$(or $(ARGS),../shared/data/workflows/cutandrun*.json ../shared/data/workflows/more/rnaseq*.json)
 
 bench-fidelity: .venv/.core
 	tools/with-slurm .venv/bin/python -m benchmarks.adaptive.fidelity $(or $(ARGS),../shared/data/workflows/*.json)
