@@ -51,7 +51,7 @@ def main() -> None:
         axes.set_title(f"{title}: {cost}", loc="left", fontsize="medium")
         axes.set(ylabel="Cores", ylim=(0, 46), yticks=(0, 16, 32), xlim=(0, 13.5))
         axes.spines[["top", "right"]].set_visible(False)
-    notes = {0.1: "asks at once for\nuntimed tasks", 2.3: "holds through\na short stage"}
+    notes = {0.1: "asks early for\nuntimed tasks", 2.3: "holds through\na short stage"}
     notes |= {4.6: "lets go for\na long one", 7.3: "asks ahead\nof the next"}
     for minute, text in notes.items():
         bottom.text(minute, 34, text, fontsize="small")

@@ -16,8 +16,11 @@ GPU = Options(constraint=Constraint(needs=(("gpus", 1.0),)))
 
 
 class Run:
-    def __init__(self, durations=None, pools=None, prefer="balanced", history=None, **partition):
-        self.sim = Sim(Rules(durations=durations or {}), check_invariants=False)
+    def __init__(
+        self, durations=None, pools=None, prefer="balanced", history=None, unknown=0.5, **partition
+    ):
+        rules = Rules(durations=durations or {}, unknown_duration=unknown)
+        self.sim = Sim(rules, check_invariants=False)
         main = Partition(**{"cores": 1, "most_jobs": 10, "queue_wait": 30, **partition})
         self.site = Site(self.sim, {MAIN: main, **(pools or {})}, Default(prefer=prefer))
         self.site.handle(Remember(history or History(), 0))

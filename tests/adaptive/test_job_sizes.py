@@ -224,3 +224,17 @@ def test_remembered_tasks_start_in_the_job_that_was_shortened_for_them():
         run.finish(run.chain(2, 50))
         history = run.site.planner.learned()
     assert walltimes(run) == [600]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seconds", [0, 20])
+@pytest.mark.parametrize("known", [{}, {"wide": 0, "link": 0}])
+@pytest.mark.parametrize("site", [{}, {"queue_wait": 0, "launch": 0}, {"min_cores": None}])
+def test_durations_of_zero_are_planned_with_like_any_others(seconds, known, site):
+    history = None
+    for _ in range(2):
+        run = Flexible(known, unknown=0, history=history, **site)
+        lone = [key for n in range(201) for key in run.stage(f"lone{n}x", 1, seconds / 20)]
+        last = run.chain(2, seconds, after=run.stage("wide", 40, seconds))
+        assert run.finish([*lone, *last]) < 300
+        history = run.site.planner.learned()

@@ -231,6 +231,14 @@ def test_a_run_that_is_killed_has_noted_what_its_jobs_were_to_use(tmp_path, gate
         assert future.result() == "done"
 
 
+def test_a_note_of_the_budget_that_cannot_be_written_is_reported_once(tmp_path, caplog):
+    with LocalCluster(n_workers=0, run_directory=tmp_path / "run", **QUIET) as cluster:
+        (tmp_path / "run" / "budget-used").mkdir()
+        cluster.adapt(maximum=1, budget="1 core-hour")
+        wait_until(lambda: "could not be noted" in caplog.text)
+    assert caplog.text.count("could not be noted") == 1
+
+
 def test_a_note_of_the_budget_that_cannot_be_read_is_refused(tmp_path):
     LocalCluster(n_workers=0, run_directory=tmp_path / "run", **QUIET).close()
     (tmp_path / "run").mkdir(exist_ok=True)

@@ -29,7 +29,7 @@ class Records:
         self._keeps_budget = keeps_budget
         self._saved_at = 0  # The tasks that had finished by then.
         self._earlier, self._noted = 0.0, ""
-        self._is_open = False
+        self._is_open = self._has_warned = False
 
     def open(self, background: Background) -> None:
         """Call once the scheduler runs, and before any job is submitted."""
@@ -69,11 +69,11 @@ class Records:
         if (text := f"{math.ceil(self._earlier + core_seconds)}\n") != self._noted:
             try:
                 self._port.write_note(_BUDGET_NOTE, text)
-                self._noted = text
+                self._noted, self._has_warned = text, False
             except OSError as error:
-                if self._noted:
+                if not self._has_warned:
                     logger.warning("What is used of the budget could not be noted: %s", error)
-                self._noted = ""
+                self._has_warned = True
 
 
 def _core_seconds(note: str) -> float:

@@ -20,6 +20,7 @@ _OVERSTAY = 1.75
 _OVERDUE = 1.25
 _UNLIKE, _UNLIKE_SECONDS = 4.0, 0.5
 _LEAST_LEFT = 0.1
+_LEAST_GUESS_SECONDS = 0.001
 _BETWEEN_KINDS = 2.0  # The deviation among tasks of different kinds, as a share of their mean.
 
 
@@ -122,7 +123,7 @@ def _estimate(stage: Stage, now: float, estimates: Estimates, place: Place) -> E
         usual = (kind.expected(known.seconds) + has_finished * kind.deviation) / place.speed
         if age <= max(_UNLIKE * usual, _UNLIKE_SECONDS):
             return Estimate(known.seconds / place.speed, known.deviation / place.speed, True)
-    seconds = max(guess, _OVERSTAY * age)
+    seconds = max(guess, _OVERSTAY * age, _LEAST_GUESS_SECONDS)
     return Estimate(seconds, USUAL_SPREAD * seconds, False)
 
 

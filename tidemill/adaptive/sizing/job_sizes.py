@@ -55,7 +55,7 @@ def large_job_quota(pool: PoolView, advice: Advice, target: int, most: float) ->
 
     ``most`` is how many workers the pool may have.
     """
-    memory = (pool.offer or {}).get(NODE_MEMORY, math.inf) / pool.per_job
+    memory = ((pool.offer or {}).get(NODE_MEMORY) or math.inf) / pool.per_job
     least, workers = pool.least_job, 0.0
     for work in advice.works:
         release = advice.terms.rest.releases.get(work)

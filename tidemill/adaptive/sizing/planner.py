@@ -141,7 +141,7 @@ class Planner:
                 pool.is_starved = is_wanted and was_relieved
 
     def affordable(self, pool: PoolView, now: float) -> float:
-        """The most workers that the budget leaves this pool, in whole jobs."""
+        """The most workers that the budget leaves this pool, in steps of its smallest job."""
         if self.budget is None:
             return math.inf
         durations = (s.kind.expected(self.unknown_seconds) for s in self.stages.sample())
