@@ -6,9 +6,8 @@ class Effort:
 
     def __init__(self) -> None:
         self.seconds = self.worker_seconds = 0.0
-        self.busy_seconds = (
-            0.0  # From when the pool first worked until it last did, breaks and all.
-        )
+        # From when the pool first worked until it last did, breaks and all.
+        self.busy_seconds = 0.0
         self._began: float | None = None
         self._last: tuple[float, float] | None = None  # When it was told, and the workers at work.
 

@@ -18,6 +18,9 @@ class KindHistory(NamedTuple):
     peak_memory: float  # Bytes. Zero if it was never measured.
     version: str  # Changes when its function is edited.
 
+    def is_current(self, kind: Kind) -> bool:
+        return self.version == kind.version.hex()
+
 
 class PoolHistory(NamedTuple):
     wait: float  # From a request until its workers connect.
@@ -36,7 +39,7 @@ class History:
         """What the next run should believe of a kind that has been timed in this one."""
         mean, version = kind.seconds / kind.finished, kind.version.hex()
         before = self.kinds.get(kind.name)
-        if before is None or before.version != version:
+        if before is None or not before.is_current(kind):
             return KindHistory(mean, kind.deviation, kind.peak_memory, version)
         share = kind.finished / (kind.finished + _TASKS_FOR_HALF)
         gap = mean - before.seconds
@@ -51,8 +54,8 @@ class History:
         return {kind.name: self.of_kind(kind) for kind in timed[-MOST_KINDS:]}
 
     def updated(self, news: "History") -> "History":
-        kinds = [*(item for item in self.kinds.items() if item[0] not in news.kinds)]
-        pools = [*(item for item in self.pools.items() if item[0] not in news.pools)]
+        kinds = [item for item in self.kinds.items() if item[0] not in news.kinds]
+        pools = [item for item in self.pools.items() if item[0] not in news.pools]
         return History(
             dict([*kinds, *news.kinds.items()][-MOST_KINDS:]),
             dict([*pools, *news.pools.items()][-MOST_POOLS:]),

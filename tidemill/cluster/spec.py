@@ -341,10 +341,8 @@ class SpecCluster(Cluster):
             raise ValueError("A pool needs a worker class whose cores and memory are known.")
         limits = {"minimum": minimum, "maximum": maximum}
         limits |= {"minimum_jobs": minimum_jobs, "maximum_jobs": maximum_jobs}
-        per_job, fewest = (
-            len(worker_names("", template)),
-            self._provisioner.plan.describe(template).fewest_workers,
-        )
+        per_job = len(worker_names("", template))
+        fewest = self._provisioner.plan.describe(template).fewest_workers
         least, most = bounds.tightest(limits, lambda: shape, per_job, fewest)
         settings = scaler_settings(
             minimum=least or 0, maximum=math.inf if most is None else most, patience=patience

@@ -134,10 +134,8 @@ class SimulatedCluster:
         nodes: int = 1,
         memory: float = 1.0,
     ) -> list[WorkerState]:
-        address, shape = (
-            node.source.address,
-            simulated_shape(len(names), threads, resources, nodes, memory),
-        )
+        address = node.source.address
+        shape = simulated_shape(len(names), threads, resources, nodes, memory)
         offer, pooled, added = shape.offer, shape.pooled(free_disk=10**12), []
         for index, name in enumerate(names):
             info = WorkerInfo(f"{address}/{index}", address, name, threads, 0, offer, {}, 0, pooled)

@@ -22,7 +22,6 @@ class Claim:
     limit: float
     runtime: float = math.inf  # Ours run until they are released.
     on_start: Callable[[], None] | None = None
-    started: float | None = None
 
 
 class Machine:
@@ -112,7 +111,7 @@ class Machine:
                 self._start(claim, now)
 
     def _start(self, claim: Claim, now: float) -> None:
-        claim.started, self._running[claim] = now, now + claim.limit
+        self._running[claim] = now + claim.limit
         self._free -= claim.cores
         if claim.on_start is not None:
             self._clock.after(0, claim.on_start)

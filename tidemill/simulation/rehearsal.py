@@ -128,8 +128,16 @@ def rehearse(
     mean_delay = sum(delays) / len(delays)
     joined = sum(max(0.0, e.core_seconds(clock.now) - e.cores * partition.launch) for e in history)
     return Outcome(
-        *(rule.name, makespan, spent, left_open, joined, mean_delay),
-        *(len(started), len(history), peak, failed),
+        rule.name,
+        makespan,
+        spent,
+        left_open,
+        worker_seconds=joined,
+        mean_delay=mean_delay,
+        jobs=len(started),
+        submissions=len(history),
+        peak_jobs=peak,
+        failed=failed,
     )
 
 

@@ -17,9 +17,8 @@ _SUBMITTED, _RUNTIME, _ALLOCATED, _REQUESTED, _USER, _APPLICATION = 1, 3, 4, 7, 
 _NUMBER, _LIMIT, _STATUS = 0, 8, 10
 _PARTS = (2, 3, 4)  # The statuses of one stretch of a job that was checkpointed or swapped out.
 _LARGEST_NUMBER = 1e15
-_SIZE = re.compile(
-    r"\bMax(?:Procs|Nodes)[ \t]*:[ \t]*([0-9]{1,9})", re.IGNORECASE
-)  # In the header.
+# In the header.
+_SIZE = re.compile(r"\bMax(?:Procs|Nodes)[ \t]*:[ \t]*([0-9]{1,9})", re.IGNORECASE)
 
 
 class LoggedJob(NamedTuple):

@@ -44,11 +44,11 @@ class Estimates:
             return _with_spread(kind, kind.revised(now, self.unknown), USUAL_SPREAD)
         seconds, spread = prior.seconds * self._drift, prior.deviation / (prior.seconds or 1)
         if not kind.finished:
-            return Estimate(seconds, spread * seconds, prior.version == kind.version.hex())
+            return Estimate(seconds, spread * seconds, prior.is_current(kind))
         measured = kind.revised(now, self.unknown)
         least, most = seconds / _FAR_OFF - spread * seconds, seconds * _FAR_OFF * (1 + spread)
         is_far_off = _is_telling(kind) and not least < measured < most
-        if is_far_off or prior.version != kind.version.hex():
+        if is_far_off or not prior.is_current(kind):
             return _with_spread(kind, measured, USUAL_SPREAD)
         # The quickest end first, so history has a say for as long as most of them still run.
         share = kind.finished / (kind.finished + _TELLING_TIMINGS + len(kind.started))
@@ -56,13 +56,13 @@ class Estimates:
 
     def peak_memory(self, kind: Kind) -> float:
         prior = self.history.kinds.get(kind.name)
-        is_current = prior and not kind.finished and prior.version == kind.version.hex()
+        is_current = prior and not kind.finished and prior.is_current(kind)
         return max(kind.peak_memory, prior.peak_memory if prior and is_current else 0)
 
     def _prior(self, kind: Kind) -> KindHistory | None:
         """A duration that the user has configured comes first."""
         prior = self.history.kinds.get(kind.name) if kind.configured is None else None
-        if prior and prior.seconds > _LEAST_TELLING_SECONDS and prior.version == kind.version.hex():
+        if prior and prior.seconds > _LEAST_TELLING_SECONDS and prior.is_current(kind):
             self._compared[kind.name] = (kind, prior.seconds)
         return prior
 

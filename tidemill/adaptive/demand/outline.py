@@ -103,7 +103,12 @@ def _informed(
     if len(ages) < _MANY_LONE_TASKS:
         return place
     guess = _OVERSTAY * statistics.median(ages)
-    return lambda needs: place(needs)._replace(guess=max(guess, place(needs).guess))
+
+    def informed(needs: Needs) -> Place:
+        where = place(needs)
+        return where._replace(guess=max(guess, where.guess))
+
+    return informed
 
 
 def _estimate(stage: Stage, now: float, estimates: Estimates, place: Place) -> Estimate:
