@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,11 @@ def world(comm):
 
 def devices(comm=None, variable="CUDA_VISIBLE_DEVICES"):
     return os.uname().nodename, os.environ[variable]
+
+
+def occupy(sign):
+    sign.touch()
+    threading.Event().wait()
 
 
 def in_a_job(slurm, tmp_path, source, *options, launcher=""):
@@ -175,6 +181,22 @@ def test_ranks_across_nodes_each_get_a_gpu(idle_slurm, gpus, directive, ranks):
         cluster.adapt(maximum_jobs=1)
         seen = client.submit(devices, resources={"ranks": ranks, "gpus": 1}).result()
         assert len(set(seen)) == ranks and all(len(each) == 1 for _, each in seen)
+
+
+@pytest.mark.also_on_old_slurm
+def test_ranks_start_on_nodes_other_than_the_jobs_first(idle_slurm, monkeypatch, tmp_path):
+    """Without direct connections, Slurm's mistake in numbering them hangs every time."""
+    monkeypatch.setenv("SLURM_PMIX_DIRECT_CONN", "false")
+    slurm = idle_slurm.up("--nodes", 3)
+    with slurm.cluster(nodes=3, cores=2, processes=1) as cluster, Client(cluster) as client:
+        cluster.scale(jobs=1)
+        client.wait_for_workers(3)
+        busy = tmp_path / "busy"
+        first = client.submit(occupy, busy, workers="n1", resources={"cores": 2})
+        wait_until(busy.exists)
+        seen = client.submit(devices, variable="SLURM_JOB_NODELIST", resources={"ranks": 4})
+        assert sorted(seen.result()) == [("n2", "n[1-3]")] * 2 + [("n3", "n[1-3]")] * 2
+        first.cancel()
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tidemill.runtime import devices
 from tidemill.runtime.devices import is_denied_devices
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.children import Ended, run_child
-from tidemill.worker.programs.mpi import container, launchers, libraries, rank
+from tidemill.worker.programs.mpi import container, launchers, libraries, rank, srun
 from tidemill.worker.task.context import get_worker
 
 PREFIX_VARIABLES = (
@@ -54,7 +54,8 @@ def run(
             )
         variables = libraries.rank_variables(library, launcher.is_srun)
         may_leave = launcher.is_srun or len(grant.shares) > 1
-        prefix = [*launcher.argv, *_as_rank(grant, env, variables, may_leave)]
+        restored = (*_JOB_IDS, srun.JOB_NODES) if launcher.is_srun else _JOB_IDS
+        prefix = [*launcher.argv, *_as_rank(grant, env, variables, may_leave, restored)]
         if uses_prefix:
             script = os.path.join(scratch, "mpiexec")
             with workspace.writing_in(scratch):
@@ -109,12 +110,16 @@ def _write_script(
 
 
 def _as_rank(
-    grant: Grant, env: dict[str, str], rank_variables: Sequence[str] = (), may_leave: bool = False
+    grant: Grant,
+    env: dict[str, str],
+    rank_variables: Sequence[str] = (),
+    may_leave: bool = False,
+    restored: Sequence[str] = _JOB_IDS,
 ) -> list[str]:
     """``may_leave`` is whether the ranks may be started by something other than our children."""
     is_wrapped = may_leave and bool(container.wrapper())
     own = [name for name, value in env.items() if os.environ.get(name) != value]
-    variables = {name: env[name] for name in _JOB_IDS if name in env}
+    variables = {name: env[name] for name in restored if name in env}
     if is_denied_devices(env):  # A new step would show the job's devices again.
         variables.update(devices.hiding(env))
     plan = {

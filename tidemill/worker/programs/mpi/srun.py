@@ -13,6 +13,7 @@ from tidemill.worker.programs.mpi.libraries import Library
 
 # The pilot's own step holds the whole job, and Tidemill has shared that out already.
 _SHARING = ("--overlap", "--whole", "--mem=0", "--cpu-bind=none")
+JOB_NODES = "SLURM_JOB_NODELIST"
 _ASKS_FOR_GPUS = re.compile(r"--gres|--gpus|-G|--tres-per")
 
 
@@ -48,7 +49,20 @@ def command(
         options += [f"--mpi={plugin}"] if plugin != default else []
     if plugin == "pmi2" and "I_MPI_ROOT" in env:  # Intel's needs Slurm's library for that.
         env = {**_pmi_library_for_intel(path), **env}
+    if plugin.startswith("pmix") and len(nodes) > 1 and JOB_NODES in env:
+        env[JOB_NODES] = _narrowed(scontrol, env[JOB_NODES], nodes)
     return [srun, *options, *own], env
+
+
+def _narrowed(scontrol: str, job_nodes: str, step_nodes: list[str]) -> str:
+    """Slurm's PMIx mixes up a node's number in the job with its number in the step.
+
+    Where they differ, two nodes may each wait for the other to connect, and MPI_Init never returns.
+    It numbers the job's nodes by this list, so that is to name only the step's.
+    """
+    in_order = output_of(scontrol, "show", "hostnames", job_nodes).split()
+    kept = [node for node in in_order if node in step_nodes]
+    return ",".join(kept) if len(kept) == len(set(step_nodes)) < len(in_order) else job_nodes
 
 
 def _default_plugin(scontrol: str) -> str:
