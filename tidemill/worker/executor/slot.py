@@ -151,13 +151,16 @@ class SlotRunner:
 
     def _interrupt(self, thread: TaskThread, run: int) -> None:
         def is_due() -> bool:
-            return thread.calling == run and not thread.is_shielded
+            is_taken = thread.outside == run and not thread.is_owed_interrupt
+            return thread.calling == run and not thread.is_shielded and not is_taken
 
         action = functools.partial(interrupt, thread.ident, is_due, self.doubt)
         self._host.start_thread(action, "interrupt")
 
     def _abandon(self, run: int, outcome: Outcome) -> None:
         """End a run that has left its slot. Its thread unwinds as soon as its wait is over."""
+        if waiting := self._waiting.get(run):
+            waiting[0].is_owed_interrupt = True  # Before anyone hears that it has ended.
         if thread := self._report_outside(run, 0.0, outcome):
             self._interrupt(thread, run)
             if child := thread.child:

@@ -10,6 +10,7 @@ from tidemill.protocol.connections.control import FromWorker, RunWaits
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.messages import Grant
 from tidemill.worker.task.class_versions import ClassCache, ClassScope
+from tidemill.worker.task.execution import Interrupted
 from tidemill.worker.task.values.kept import KeptValues
 
 
@@ -23,6 +24,7 @@ class TaskThread:
         "exit_status",
         "grant",
         "ident",
+        "is_owed_interrupt",
         "is_shielded",
         "leave_seat",
         "logs",
@@ -39,11 +41,18 @@ class TaskThread:
         self.grant: Grant | None = None
         self.is_shielded = False  # It must not be interrupted just now.
         self.outside = 0  # Its run, once that has given up the slot.
+        self.is_owed_interrupt = False  # That run has been given up for good.
         self.child = 0  # The process that runs the task's code instead, if there is one.
         self.exit_status: int | None = None  # Of the last such process.
         self.logs: list[str | None] = [None, None]  # Where its stdout and stderr went.
         self.leave_seat: Callable[[], None] | None = None  # If it has rejoined since it left.
         self.waits = (0, 0.0, 0.0)  # A run, since when it has mostly waited, and for how long.
+
+    def take_interrupt(self) -> None:
+        """Called as a wait begins or ends, when an exception from outside might come too late."""
+        if self.is_owed_interrupt and not self.is_shielded and threading.get_ident() == self.ident:
+            self.is_owed_interrupt = False
+            raise Interrupted
 
 
 class RunningSlot(Protocol):
@@ -214,6 +223,7 @@ class TaskPlace:
         if leave_seat := thread.leave_seat:
             leave_seat()
         thread.slot.secede(thread, run or thread.calling, to_wait and not self.is_helper)
+        thread.take_interrupt()
 
 
 INHERITED = "_tidemill_place"  # The attribute of a thread that was started within a worker.
@@ -269,8 +279,13 @@ class _Current(threading.local):
             return place.on_wait
         if not (run := place.thread.outside) or place.run not in (None, run):
             return None
-        tell = place.worker._tell_supervisor
-        return lambda is_waiting: tell(RunWaits(run, is_waiting))
+        tell, thread = place.worker._tell_supervisor, place.thread
+
+        def report(is_waiting: bool) -> None:
+            tell(RunWaits(run, is_waiting))
+            thread.take_interrupt()
+
+        return report
 
 
 current = _Current()
