@@ -80,6 +80,15 @@ def client():
 
 
 @pytest.fixture
+def page():
+    """A tab of Chromium, whose scripts must raise no error."""
+    from tests.browsing import new_page
+
+    with new_page() as page:
+        yield page
+
+
+@pytest.fixture
 def gate(tmp_path):
     """A path for which ``tasks.held`` waits. It is opened after the test at the latest."""
     path = tmp_path / "gate"

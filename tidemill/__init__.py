@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tidemill import config
     from tidemill.campaign.handle import Campaign
     from tidemill.client.actors import Actor, ActorFuture, BaseActorFuture
-    from tidemill.client.blocks import performance_report, span, sync
+    from tidemill.client.blocks import span, sync
     from tidemill.client.client import Client, default_client
     from tidemill.client.coordination.locks import Lock, MultiLock, Semaphore
     from tidemill.client.coordination.values import Event, Queue, Variable
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tidemill.client.futures.completion import as_completed, fire_and_forget, futures_of, wait
     from tidemill.client.in_tasks import local_client, rejoin, secede, warn, worker_client
     from tidemill.client.in_tasks import print as print
+    from tidemill.client.reports import get_task_stream, performance_report
     from tidemill.cluster.backends.interface import JobBackend, JobRequest
     from tidemill.cluster.base import Cluster
     from tidemill.cluster.batch.cluster import BatchCluster
@@ -137,6 +138,7 @@ __all__ = [
     "fire_and_forget",
     "futures_of",
     "get_client",
+    "get_task_stream",
     "get_worker",
     "local_client",
     "performance_report",
@@ -212,9 +214,10 @@ _HOMES = {
     "fire_and_forget": ".client.futures.completion",
     "futures_of": ".client.futures.completion",
     "get_client": ".client.current",
+    "get_task_stream": ".client.reports",
     "get_worker": ".worker.task.context",
     "local_client": ".client.in_tasks",
-    "performance_report": ".client.blocks",
+    "performance_report": ".client.reports",
     "print": ".client.in_tasks",
     "progress": ".client.display.progress",
     "rejoin": ".client.in_tasks",

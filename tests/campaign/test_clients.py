@@ -230,3 +230,27 @@ def test_a_dask_collection_can_be_computed_on_a_campaign(camp):
     with Client("camp"):
         assert array.ones((600, 600), chunks=200).sum().compute() == 360_000
     assert Path("camp/journal.sqlite").stat().st_size < 10**6
+
+
+@long
+def test_a_later_client_recreates_a_failure_with_its_own_modules(camp, tmp_path):
+    write_script(tmp_path, "def invert(x): return 1 / x", "model.py")
+    submitting = """
+        import model
+        from tidemill import Client, wait
+
+        client = Client("camp")
+        first = client.submit(model.invert, client.submit(abs, 0))
+        wait(client.submit(abs, first, key="broken"))
+    """
+    assert run_python(write_script(tmp_path, submitting)).stderr == ""
+    write_script(tmp_path, "def invert(x): return f'mended for {x}'", "model.py")
+    recreating = """
+        from tidemill import Client
+
+        client = Client("camp")
+        print(client.recreate_error_locally(client.find(key="broken")))
+    """
+    done = run_python(write_script(tmp_path, recreating))
+    assert (done.stdout, done.stderr) == ("mended for 0\n", "")
+    assert "\nPath:      the critical path has 1 task" in camp.run("status")

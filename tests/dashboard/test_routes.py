@@ -12,6 +12,7 @@ from tests.support import until
 from tests.tasks import divide
 from tidemill import Client, LocalCluster, Scheduler, config, wait
 from tidemill.dashboard.access import Access
+from tidemill.scheduler.history.pages import PAGES
 
 HUB = {"Host": "hub.example", "Origin": "https://hub.example", "X-Forwarded-Context": "/user/a"}
 LOCAL = "http://127.0.0.1:8787/status"
@@ -84,7 +85,7 @@ async def test_the_websocket_is_guarded_and_takes_only_names_of_pages(cluster):
 async def test_a_scheduler_alone_has_every_page():
     with config.set({"dashboard.link": "ws://{host}:{port}/live"}):
         async with Scheduler(dashboard_address=":0") as scheduler:
-            for page in ("scaling", "decisions", "tasks", "workers", "jobs", "errors"):
+            for page in PAGES:
                 assert (await frame(scheduler._dashboard_link, page))["title"] == "Scheduler"
 
 

@@ -3,53 +3,13 @@
 import re
 from urllib.parse import urlsplit
 
-import pytest
-
-from benchmarks.support.browser import CHROMIUM, chromium
+from tests.browsing import PAGES, expect, figure, needs_chromium, pixels, show
 from tests.dashboard.support import MARKUP
 from tests.extras.proxies import Tunnel, serve_like_jupyterhub
 from tests.tasks import divide, held
 from tidemill import Client, LocalCluster, config, wait
 
-expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=30_000)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
-
-PAGES = ("scaling", "decisions", "tasks", "workers", "jobs", "errors")
-PIXELS = """(canvas, name) => {
-    const colour = getComputedStyle(canvas).getPropertyValue(name).trim().split(" ")[0];
-    const wanted = [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
-    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    let count = 0;
-    for (let at = 0; at < data.length; at += 4) {
-        count += data[at + 3] > 99 && wanted.every((v, i) => Math.abs(data[at + i] - v) < 4);
-    }
-    return count;
-}"""
-
-
-@pytest.fixture
-def page():
-    """Playwright runs a loop in this thread, so it must not outlast a test."""
-    with chromium("--host-resolver-rules=MAP hub.test 127.0.0.1") as browser:
-        page, problems = browser.new_page(viewport={"width": 1280, "height": 900}), []
-        page.on("pageerror", problems.append)
-        page.on("console", lambda line: line.type == "error" and problems.append(line.text))
-        yield page
-        assert not [each for each in problems if "WebSocket" not in str(each)]
-
-
-def figure(page, label):
-    return page.locator(".figure", has_text=re.compile(f"^{label}")).locator("b")
-
-
-def show(page, name):
-    page.evaluate("name => { location.hash = name; }", name)
-    expect(page.locator(f"#page-{name}")).to_be_visible()
-
-
-def pixels(page, chart, colour):
-    return page.locator(f"#{chart}-chart canvas").evaluate(PIXELS, colour)
+pytestmark = needs_chromium
 
 
 def fail(text):
@@ -140,7 +100,7 @@ def test_the_stream_names_a_task_and_zooms(page, tmp_path, gate):
     box = page.locator("#stream-chart canvas").bounding_box()
     x, y = box["x"] + 0.85 * box["width"], box["y"] + box["height"] - 50
     page.mouse.move(x, y)
-    expect(page.locator("#tip")).to_contain_text(re.compile("heldRan for .*Worker 0"))
+    expect(page.locator("#tip")).to_contain_text(re.compile("held-.*Ran for .*Worker 0"))
     page.mouse.down()
     page.mouse.move(x - 200, y)
     page.mouse.up()

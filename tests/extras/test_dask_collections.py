@@ -431,3 +431,16 @@ def test_without_dask_the_error_says_what_to_install(tmp_path):
         Client(n_workers=0, dashboard_address=None).get({}, [])
     """
     assert "pip install '.[dask]'" in run_python(write_script(tmp_path, script)).stderr
+
+
+def test_a_failure_after_a_rechunk_is_recreated_from_the_parts_of_its_inputs(client):
+    def check(block):
+        assert block[0, 0] != 200, "It is the third."
+        return block
+
+    whole = np.arange(400 * 400).reshape(400, 400)
+    blocks = da.from_array(whole, chunks=(100, 400)).map_blocks(abs).rechunk((400, 100))
+    total = client.compute(blocks.map_blocks(check, dtype=int).sum())
+    with pytest.raises(AssertionError, match="the third") as caught:
+        client.recreate_error_locally(total)
+    assert (caught.traceback[-1].locals["block"] == whole[:, 200:300]).all()

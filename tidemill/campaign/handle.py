@@ -26,6 +26,7 @@ _LOOK_SECONDS = 0.02
 _PAGE = 5000
 _ONLY_WHILE_RUNNING: dict[str, Any] = {
     **dict.fromkeys(("pid", "host", "address", "dashboard_link", "seconds_left", "cost")),
+    "verdict": None,
     "jobs": [],
     "workers": [],
 }

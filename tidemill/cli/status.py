@@ -45,16 +45,17 @@ if TYPE_CHECKING:
     "--json",
     "as_json",
     is_flag=True,
-    help="Print the explanation, the counts and the list of workers as JSON.",
+    help="Print the explanation, the counts, the verdict and the list of workers as JSON.",
 )
 def command(
     address: str | None, scheduler_file: str | None, task: str | None, timeout: str, as_json: bool
 ) -> None:
     """Say what a cluster is doing, and why.
 
-    It says why tasks wait and why the cluster has its size, and then gives the counts. ADDRESS is
-    the scheduler's, as ``cluster.scheduler_address`` gives it. That is enough for the same user
-    on any machine that shares the home folder; anywhere else, give ``--scheduler-file``.
+    It says why tasks wait and why the cluster has its size, gives the counts, and then says where
+    the time has gone and what would help most. ADDRESS is the scheduler's, as
+    ``cluster.scheduler_address`` gives it. That is enough for the same user on any machine that
+    shares the home folder; anywhere else, give ``--scheduler-file``.
 
     Given a campaign's folder instead, it also shows the failures, the time left and the cost.
 
@@ -83,7 +84,10 @@ def command(
     if as_json:
         click.echo(json.dumps(status, default=repr))
     else:
-        click.echo("\n".join(map(printable, status["explanation"].splitlines())))
+        from tidemill.scheduler.verdict.verdict import describe
+
+        verdict = describe(status["verdict"], len("Workers: ")) if task is None else []
+        click.echo("\n".join(map(printable, [*status["explanation"].splitlines(), *verdict])))
 
 
 def _is_a_folder(address: str | None) -> bool:

@@ -4,70 +4,16 @@ import asyncio
 import concurrent.futures
 import contextlib
 import inspect
-import os
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
 from tornado.ioloop import IOLoop
 
-from tidemill.client.current import get_client
 from tidemill.config.units import Duration
 from tidemill.model.arguments import timeout_seconds
-from tidemill.protocol.connections.questions import Report
 from tidemill.runtime.loops import asyncio_loop_of, running_loop
-
-
-class performance_report:
-    """At the end of a ``with`` block, save the dashboard's account of the run as one HTML file.
-
-    It is what ``cluster.report`` writes, so it covers the cluster's whole life so far. With an
-    asynchronous client, use ``async with``.
-
-    Parameters
-    ----------
-    filename
-        The file to write. If it exists, it is replaced.
-    stacklevel, mode, storage_options
-        Accepted for dask's sake. They have no effect.
-    """
-
-    def __init__(
-        self,
-        filename: str | os.PathLike[str] = "dask-report.html",
-        stacklevel: int = 1,
-        mode: str | None = None,
-        storage_options: Any = None,
-    ) -> None:
-        self.filename = filename
-
-    def __enter__(self) -> Self:
-        self._client = get_client()
-        if not os.path.isdir(folder := os.path.dirname(self._path)):  # Before the work, not after.
-            raise FileNotFoundError(f"The report cannot be saved, since {folder} is not a folder.")
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._save(None)
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._save(True)
-
-    @property
-    def _path(self) -> str:
-        return os.path.abspath(os.path.expanduser(self.filename))
-
-    def _save(self, asynchronous: bool | None) -> Any:
-        from tidemill.dashboard.document import save_report
-
-        answer = self._client._ask(Report())
-        return self._client._reply(
-            answer, asynchronous, lambda story: save_report(story, self._path)
-        )
 
 
 @contextlib.contextmanager

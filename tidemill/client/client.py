@@ -28,6 +28,7 @@ from tidemill.client.campaign_methods import CampaignMethods
 from tidemill.client.connection import Connection
 from tidemill.client.dask_methods import DaskMethods
 from tidemill.client.data_methods import DataMethods
+from tidemill.client.debugging.methods import DebuggingMethods
 from tidemill.client.deposits import new_token
 from tidemill.client.fingerprint.fingerprint import read_sources_again
 from tidemill.client.future import Future
@@ -89,6 +90,7 @@ class Client(
     PluginMethods,
     SchedulerMethods,
     DataMethods,
+    DebuggingMethods,
     SharingMethods,
     DaskMethods,
     CampaignMethods,

@@ -30,8 +30,9 @@ from tidemill.model.files import check_name
 from tidemill.model.keys import Key
 from tidemill.model.wording import Explanation
 from tidemill.protocol.connections.questions import CarryInResult, ExplainTask
+from tidemill.protocol.exceptions import add_note
 from tidemill.protocol.failures import raisable, restore, serialization_failure
-from tidemill.protocol.messages import CANCELLED, FAILED, HELD, STORED, Outcome
+from tidemill.protocol.messages import CANCELLED, FAILED, HELD, STORED, Failure, Outcome
 from tidemill.protocol.pickling import carried, input_value
 from tidemill.protocol.storage.blobs import read_blob
 from tidemill.runtime import stand_in
@@ -490,7 +491,10 @@ def _error(future: Future, outcome: Outcome) -> BaseException:
     assert not isinstance(outcome, bytes)
     if outcome[0] == CANCELLED:
         return cancellation_of(future)
-    return restore(outcome[1])
+    error, origin = restore(outcome[1]), Failure(*outcome[1]).origin
+    if origin not in (None, future.key):
+        add_note(error, f"Task {future.key!r} did not run: it depends on {origin!r}, which failed.")
+    return error
 
 
 def cancellation_of(

@@ -116,32 +116,6 @@ class SchedulerMethods(ClientBase):
         """
         return self._reply(self._ask(ReadLog()), None, lambda log: _newest(log, n))
 
-    def get_worker_logs(
-        self, n: int | None = None, workers: Workers | None = None, nanny: bool = False
-    ) -> Any:
-        """Return the scheduler's events about each worker, by address, as ``get_scheduler_logs``.
-
-        What tasks print and log is not among them, since that reaches you as it happens.
-
-        Parameters
-        ----------
-        n
-            How many for each. By default you get all that are kept.
-        workers
-            The name, address or host of a worker, or a list of them. The default is all.
-        nanny
-            Accepted for dask's sake. It has no effect.
-        """
-        answers = self._ask(CountThreads(worker_names(workers))), self._ask(ReadLog())
-        waiter = self._waiter(None)
-
-        async def collect() -> dict[str, Any]:
-            addresses = await waiter.answer(answers[0], "the scheduler")
-            log = await waiter.answer(answers[1], "the scheduler")
-            return {each: _newest([e for e in log if e[0] == each], n) for each in addresses}
-
-        return waiter.run(collect())
-
     def write_scheduler_file(self, scheduler_file: str | os.PathLike[str]) -> None:
         """Write a file with which ``Client(scheduler_file=...)`` or a worker can connect.
 
@@ -216,8 +190,8 @@ def _remove_plugin(name: str, dask_scheduler: Any) -> Any:
     return dask_scheduler._plugins.remove(name)
 
 
-def _newest(log: Sequence[tuple[Any, int, str]], n: int | None) -> tuple[tuple[str, str], ...]:
-    return tuple((logging.getLevelName(level), text) for _, level, text in log[::-1][:n])
+def _newest(log: Sequence[tuple[int, str]], n: int | None) -> tuple[tuple[str, str], ...]:
+    return tuple((logging.getLevelName(level), text) for level, text in log[::-1][:n])
 
 
 def _check_versions(ours: dict[str, Any], others: dict[str, Any]) -> None:

@@ -343,7 +343,7 @@ class Cluster(Service):
             return self.sync(collect)
         return collect()
 
-    def report(self, path: str | os.PathLike[str]) -> Done | None:
+    def report(self, path: str | os.PathLike[str], *, redact: bool = False) -> Done | None:
         """Save the dashboard's account of the run as one HTML file.
 
         This also works after the cluster has closed, and with ``dashboard_address=None``. On an
@@ -353,6 +353,10 @@ class Cluster(Service):
         ----------
         path
             The file to write. If it exists, it is replaced.
+        redact
+            Errors quote commands, their output and lines of your code, and so may hold passwords
+            or data. Pass True to leave all such text out. Keys and the names of hosts, files,
+            functions and exceptions stay.
 
         Raises
         ------
@@ -366,7 +370,7 @@ class Cluster(Service):
         story = call_on_loop(self._aio, port.report) if port and self._aio else None
         if story is None:
             raise RuntimeError(f"{self!r} has run no scheduler to report on. Start it first.")
-        save_report(story, path)
+        save_report(story, path, redact=redact)
         return Done() if self.asynchronous else None
 
     def trace(self, path: str | os.PathLike[str]) -> Done | None:

@@ -8,7 +8,7 @@ from tidemill.cluster.core.events import Refresh, Survey
 from tidemill.cluster.driver import ProvisionerDriver
 from tidemill.model.resources import Needs
 from tidemill.scheduler.live_port import LivePort
-from tidemill.scheduler.port import Deadline, Standing
+from tidemill.scheduler.port import Ceiling, Deadline, JobWaits, Standing
 
 
 class Usage(dict[str, Any]):
@@ -47,6 +47,12 @@ class ClusterProvider:
         provisioner = self._provisioner
         held = sum(each for each, _ in provisioner.accounts.totals(time.monotonic()).values())
         return Standing(provisioner.reports.wanted(), len(provisioner.jobs.requested()), held)
+
+    def ceiling(self) -> Ceiling | None:
+        return self._provisioner.reports.ceiling()
+
+    def job_waits(self) -> JobWaits:
+        return self._provisioner.reports.job_waits(time.monotonic())
 
     def summary(self) -> dict[str, Any]:
         self._driver.handle(Survey())

@@ -15,8 +15,8 @@ _OF_DISTRIBUTED = {
     "client": """
         ALL_COMPLETED CancelledError Client ClosedClientError FIRST_COMPLETED Future
         FutureCancelledError FuturesCancelledError TimeoutError _get_global_client as_completed
-        default_client fire_and_forget futures_of get_client get_task_metadata performance_report
-        temp_default_client wait
+        default_client fire_and_forget futures_of get_client get_task_metadata get_task_stream
+        performance_report temp_default_client wait
     """,
     "comm": "CommClosedError get_address_host get_address_host_port parse_address",
     "comm.addressing": "get_address_host get_address_host_port parse_address",
@@ -37,6 +37,7 @@ _OF_DISTRIBUTED = {
         UploadFile WorkerPlugin
     """,
     "diagnostics.progressbar": "ProgressBar progress",
+    "diagnostics.task_stream": "get_task_stream",
     "event": "Event",
     "exceptions": "Reschedule WorkerStartTimeoutError",
     "lock": "Lock",

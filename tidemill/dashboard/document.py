@@ -8,8 +8,20 @@ from string import Template
 from typing import Any
 
 from tidemill.dashboard.feed import to_json
+from tidemill.dashboard.redaction import redacted
 
-_SCRIPTS = ("format.js", "elements.js", "charts.js", "pages.js", "main.js")
+_SCRIPTS = (
+    "format.js",
+    "elements.js",
+    "charts.js",
+    "stream.js",
+    "pages.js",
+    "tasks.js",
+    "errors.js",
+    "verdict.js",
+    "profile.js",
+    "main.js",
+)
 _REPORT_VERSION = 1
 
 
@@ -25,8 +37,10 @@ def document(story: dict[str, Any] | None = None) -> str:
     return template.substitute(policy=policy, style=style, script=script, story=carried)
 
 
-def save_report(story: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    text = document(story)
+def save_report(
+    story: dict[str, Any], path: str | os.PathLike[str], *, redact: bool = False
+) -> None:
+    text = document(redacted(story) if redact else story)
     with open(os.path.expanduser(path), "w", encoding="utf-8", newline="") as file:
         file.write(text)
 

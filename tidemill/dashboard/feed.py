@@ -12,6 +12,8 @@ _REST_PER_WORK = 100
 class Feed(NamedTuple):
     status: Callable[[], dict[str, Any]]
     page: Callable[[str], dict[str, Any]]
+    find: Callable[[str], dict[str, Any]]  # The tasks whose keys hold a text.
+    everything: Callable[[], dict[str, Any] | None]
     page_names: Collection[str]
 
 

@@ -1,6 +1,7 @@
 """``/health`` for anyone who can reach the port, and the rest for holders of the token."""
 
 import asyncio
+import contextlib
 import json
 from typing import Any
 
@@ -10,12 +11,14 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from tidemill.dashboard.access import Access
 from tidemill.dashboard.document import document
-from tidemill.dashboard.feed import Feed, Frames
+from tidemill.dashboard.feed import Feed, Frames, to_json
 from tidemill.dashboard.metrics import exposition
 
 _LARGEST_REQUEST = 64 * 1024
 _PING_SECONDS = 20  # Proxies hang up on silence.
 _CLUSTER_CLOSED = 4000  # Tells the page not to try again.
+_FAREWELL_SECONDS = 2.0
+_FIND = "find "
 _TEXT = "text/plain; charset=utf-8"
 
 
@@ -85,30 +88,48 @@ class _Live(_Guarded, WebSocketHandler):
 
     def open(self, *args: str, **kwargs: str) -> None:
         self.settings["viewers"].add(self)
+        self._is_closed = asyncio.Event()
 
     async def on_message(self, message: str | bytes) -> None:
-        if message not in self.settings["feed"].page_names:
+        feed = self.settings["feed"]
+        if self.ws_connection is None:  # It has been told that the cluster has closed.
+            return
+        if isinstance(message, str) and message.startswith(_FIND):
+            text = message.removeprefix(_FIND)
+            frame = to_json({"page": "found", "text": text, **feed.find(text)}).encode()
+        elif message in feed.page_names:
+            frame = self.settings["frames"].of(message)
+        else:
             self.close(1008, "There is no such page.")
             return
         try:
             # Tornado reads no further message until this one's answer has left.
-            await self.write_message(self.settings["frames"].of(message))
+            await self.write_message(frame)
         except WebSocketClosedError:
             self.on_close()
 
     def on_close(self) -> None:
         self.settings["viewers"].discard(self)
+        self._is_closed.set()
 
-    def hang_up(self) -> None:
-        """Without waiting for a browser that may never answer."""
+    async def hang_up(self, last_frame: bytes) -> None:
+        """A browser that has stopped reading is not waited for, and any other only briefly."""
         connection: Any = self.ws_connection
-        self.close(_CLUSTER_CLOSED, "The cluster has closed.")
-        if connection is not None:
-            connection._abort()
+        if connection is None:
+            return
+        with contextlib.suppress(WebSocketClosedError, TimeoutError):
+            if not connection.stream.writing():
+                async with asyncio.timeout(_FAREWELL_SECONDS):
+                    sending = self.write_message(last_frame)
+                    self.close(_CLUSTER_CLOSED, "The cluster has closed.")
+                    await sending
+                    await self._is_closed.wait()
+        connection._abort()
 
 
 class Site:
     def __init__(self, feed: Feed, access: Access) -> None:
+        self._feed = feed
         self._viewers: set[_Live] = set()
         routes = {
             "health": _Health,
@@ -132,7 +153,10 @@ class Site:
 
     async def close(self) -> None:
         self.server.stop()
+        if self._viewers:
+            frame = to_json({"page": "everything", **(self._feed.everything() or {})}).encode()
+            await asyncio.gather(*(viewer.hang_up(frame) for viewer in self._viewers))
         await self.server.close_all_connections()
-        for viewer in list(self._viewers):
-            viewer.hang_up()
+        for viewer in list(self._viewers):  # Any that came meanwhile.
+            await viewer.hang_up(b'{"page":"everything"}')
         await asyncio.sleep(0)

@@ -9,19 +9,13 @@ NAMES = {
     "connect": _INNER,
     "dask": "Write 'import dask'.",
     "get_task_metadata": "Use client.set_metadata and client.get_metadata.",
-    "get_task_stream": _DASHBOARD,
     "rpc": _INNER,
     "widgets": "Clients, clusters and futures show themselves in a notebook without it.",
 }
 OF_CLIENT = {
     "amm": "Tidemill deletes copies with their results. Use client.replicate or client.rebalance.",
     "benchmark_hardware": "Run 'tidemill perf'.",
-    "call_stack": "Use future.explain(), or client.processing().",
     "dump_cluster_state": "Use cluster.report(path).",
-    "get_task_stream": _DASHBOARD,
-    "profile": "Profile the function in your own process, or attach py-spy to a worker.",
-    "recreate_error_locally": "Use future.traceback(), and call the function yourself.",
-    "recreate_task_locally": "Call the function yourself.",
     "story": "Use future.explain().",
 }
 OF_CLUSTER = {

@@ -9,6 +9,7 @@ Key: TypeAlias = str | bytes | int | float | tuple[Any, ...]
 # A last word that only tells instances apart: one that holds a digit, or a long hexadecimal one.
 _SERIAL_SUFFIX = re.compile(r"(?:-[^-]*\d[^-]*|-[a-f]{8,}|_\d+)$")
 _LONGEST_KIND = 200
+_LONGEST_SHOWN = 300
 _DEEPEST_KEY = 100
 
 
@@ -31,6 +32,11 @@ def check_key(key: object, _depth: int = 0) -> Key:
     raise TypeError(
         f"{key!r} cannot be a task's key. Use a string, or a tuple of strings and numbers."
     )
+
+
+def shown(key: Key) -> str:
+    """As ``print`` shows it, within reason."""
+    return str(key)[:_LONGEST_SHOWN]
 
 
 def kind_of(key: Key) -> str:

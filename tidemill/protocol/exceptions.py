@@ -322,7 +322,7 @@ class _Reader:
             if overwrite or (name not in attributes and not self._value(number)[1]):
                 attributes[name] = take(number, f"attribute {name!r}")
         for note in notes:
-            _note(error, note)
+            add_note(error, note)
         return bool(notes)
 
 
@@ -342,8 +342,8 @@ def _stand_in(base: type[BaseException], record: _Record) -> type[BaseException]
     return type(name.rpartition(".")[2], (base,), {**members, "__slots__": ()})
 
 
-def _note(error: BaseException, note: str) -> None:
-    """Not ``add_note``, which a frozen dataclass refuses."""
+def add_note(error: BaseException, note: str) -> None:
+    """Not the method, which a frozen dataclass refuses."""
     attributes = _OWN["__dict__"].__get__(error)
     earlier = attributes.get("__notes__")
     attributes["__notes__"] = [*(earlier if isinstance(earlier, (list, tuple)) else ()), note]

@@ -42,13 +42,19 @@ SHARED: Final = 2
 
 
 class Failure(NamedTuple):
-    """Why a task failed, in a form that the scheduler can pass on without unpickling."""
+    """Why a task failed, in a form that the scheduler can pass on without unpickling.
+
+    Journals hold these, by position, so only add fields.
+    """
 
     error: str  # "raised", or the name of one of Tidemill's own errors
     message: str
     pickled: bytes = b""
     details: tuple[Any, ...] = ()
     traceback: str = ""
+    place: str = ""  # The last line of the user's own code that it passed through.
+    gist: str = ""  # For a command: how it ended, without what differs from run to run.
+    origin: Key | None = None  # The task that failed first. Those that need it share its failure.
 
 
 class Attempt(NamedTuple):

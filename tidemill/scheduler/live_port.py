@@ -66,8 +66,7 @@ class LivePort:
                     is_loss = driver.state.has_suspects(job)
                     driver.record(name, text, logging.WARNING if is_loss else logging.INFO)
                 case RecordDecision(pool, before, after, reason):
-                    if history is not None:
-                        history.decided(pool, before, after, reason)
+                    history.decided(pool, before, after, reason)
                 case TurnAway(node):
                     driver.turn_away(node)
                 case _:
@@ -113,12 +112,11 @@ class LivePort:
 
     def progress(self) -> dict[str, float]:
         """When the run ``started``, its ``time`` since, and the core-seconds ``used`` by tasks."""
-        history, last = self._scheduler._history, self._scheduler._last_history_page
-        if history is not None:
-            return {"started": history.started, **history.point()._asdict()}
+        scheduler, last = self._scheduler, self._scheduler._last_history_page
+        if scheduler._running_driver is not None and not scheduler._has_ended:
+            return {"started": scheduler._history.started, **scheduler._history.point()._asdict()}
         return {"started": last["started"], **last["now"]} if last else {"used": 0.0}
 
     def report(self) -> dict[str, Any] | None:
         """The whole run, as it stands or as it ended."""
-        page = self._scheduler._history_page()
-        return page and {**page, "has_ended": self._scheduler._history is None}
+        return self._scheduler._history_page()

@@ -288,6 +288,23 @@ class Standing(NamedTuple):
     core_seconds: float
 
 
+class Ceiling(NamedTuple):
+    """A pool that has all the workers that its maximum allows, and work for more."""
+
+    pool: str  # Empty for the main one.
+    maximum: int
+    wanted: int
+
+
+class JobWaits(NamedTuple):
+    """How long the latest jobs took to bring their workers, in seconds for all together."""
+
+    jobs: int = 0
+    queued: float = 0.0
+    starting: float = 0.0
+    unexplained: float = 0.0  # Of these, what the batch system has not said to be either.
+
+
 class Provider(Protocol):
     """What a scheduler asks of the cluster that brings it its workers."""
 
@@ -306,6 +323,10 @@ class Provider(Protocol):
         """On the one node of a local cluster."""
 
     def standing(self) -> Standing: ...
+
+    def ceiling(self) -> Ceiling | None: ...
+
+    def job_waits(self) -> JobWaits: ...
 
     def summary(self) -> dict[str, Any]:
         """Its ``title``, ``explanation`` and ``pools``."""

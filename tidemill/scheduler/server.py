@@ -237,8 +237,9 @@ class Scheduler(Server):
         self._files: ConnectionFiles | None = None
         self._dashboard: Dashboard | None = None
         self._dashboard_link = ""
-        self._history: RunHistory | None = None
+        self._history: RunHistory  # Once it has started.
         self._last_history_page: pages.Page | None = None
+        self._has_ended = False
         self._first_plugins = list(plugins or ())
         self._hooks = Background(logger)
         self._plugins = SchedulerPlugins(self, self._hooks)
@@ -408,7 +409,7 @@ class Scheduler(Server):
         if self._operator is not None:
             from tidemill.scheduler.keeping.service import KeepingService
 
-            self._keeping = KeepingService(driver, self._operator, self._identity)
+            self._keeping = KeepingService(history, self._operator, self._identity)
             self._keeping.start()
         await self._listener.start(self._host, self._port)
         self._state.replicas.spill.source = store.source(self._listener.address)
@@ -416,7 +417,8 @@ class Scheduler(Server):
             text = f"{self.address} is open to the network: authenticated, but not encrypted."
             driver.record(None, text, logging.WARNING)
         if self._dashboard_at is not None:
-            feed = Feed(self._status_page, functools.partial(pages.page, history), pages.PAGES)
+            page, find = (functools.partial(each, history) for each in (pages.page, pages.found))
+            feed = Feed(self._status_page, page, find, self._history_page, pages.PAGES)
             self._dashboard = Dashboard(feed, *self._dashboard_at)
             self._dashboard_link = self._dashboard.publish(settings["dashboard.link"])
         places = self._contacts or [(host, 0) for host in candidate_hosts(self._host)]
@@ -494,14 +496,19 @@ class Scheduler(Server):
 
     def _history_page(self) -> pages.Page | None:
         """The whole run, as it stands or as it ended."""
-        return pages.whole(self._history) if self._history else self._last_history_page
+        page = self._last_history_page
+        if self._running_driver is not None and not self._has_ended:
+            page = pages.whole(self._history, has_ended=False)
+        return page and pages.with_runs(page, self._history.log)
 
     def _keep_history_page(self) -> None:
         try:
-            self._last_history_page = self._history_page()
+            page = pages.whole(self._history, has_ended=True)
+            # A campaign's tasks stay, for when it is started again.
+            self._last_history_page = page if self._keeping else pages.with_the_rest_cancelled(page)
         except Exception:  # Nothing may keep a cluster from closing.
             logger.exception("The run's history could not be kept for report()")
-        self._history = None
+        self._has_ended = True
 
     def _connect_locally(self) -> Channel:
         """A client's channel, for a client on this scheduler's own loop."""

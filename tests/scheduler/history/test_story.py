@@ -97,7 +97,7 @@ def test_changes_by_hand_a_subclass_and_a_lost_worker_are_told(tmp_path):
         (1, 2, "scale()"),
         (2, 3, "Three.safe_target()"),
     ]
-    assert story["errors"][0]["message"].startswith("KilledWorker: ")
+    assert [error["name"] for error in story["errors"]] == ["Lost", "KilledWorker"]
     assert story["departed"][0]["state"] == "lost" and "3" in story["departed"][0]["reason"]
 
 

@@ -184,6 +184,9 @@ def describe_status(campaign: Campaign, status: Mapping[str, Any]) -> str:
     cost = "" if status["cost"] is None else f", which cost {status['cost']:,.2f}"
     lines.append(f"Used:      {status['core_hours']:,.2f} core-hours{cost}")
     if status["pid"] is not None:
+        from tidemill.scheduler.verdict.verdict import describe  # It is slow to import.
+
+        lines += describe(status["verdict"], len("Time left: "))
         states = Counter(job["state"].lower() for job in status["jobs"])
         jobs = ", ".join(f"{count:,} {state}" for state, count in states.items())
         lines.append(f"Jobs:      {jobs or 'none'}")

@@ -16,6 +16,7 @@ from tidemill.model.files import File, check_name, is_url, location_of
 from tidemill.model.keys import Key
 
 _LONGEST_NOTICE = 10**8
+_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 _LATER = (Future, File, Output)  # What becomes text only on the worker.
 
 
@@ -154,7 +155,9 @@ def name_of_program(line: str | Sequence[Any]) -> str:
 
 
 def _program_in(line: str | Sequence[Any]) -> str:
-    words: Iterable[Any] = line.split(maxsplit=8) if isinstance(line, str) else line
+    words: Iterable[Any] = line
+    if isinstance(line, str):  # A quoted value is one word, and no part of it is a name.
+        words = (found[0] for found in _WORD.finditer(line))
     plain = (
         word for word in words if isinstance(word, str) and word[:1] != "$" and "=" not in word
     )

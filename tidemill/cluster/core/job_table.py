@@ -138,6 +138,8 @@ class Job:
     state: str = "SUBMITTING"
     reason: str = ""
     not_started_at: float = 0.0  # The last time when it was known not to have started.
+    is_start_known: bool = False  # A poll has seen it run.
+    has_predecessor: bool = False
     connected_at: float | None = None  # When its first node did, unless it was adopted.
     ends: float | None = None
     left_at: float = math.inf  # When it ended, or is believed to have until the back end says.
@@ -425,7 +427,7 @@ class JobTable:
             token, index = f"{seat.name}.{next(self._serials)}", len(submission.jobs)
             cores = (0 if seat.shape.is_part else record.cores) or seat.shape.cores
             job = Job(token, seat, now, is_renewal, submission.script, index, cores, walltime)
-            self.jobs[token], job.not_started_at = job, now
+            self.jobs[token], job.not_started_at, job.has_predecessor = job, now, bool(live)
             submission.jobs.append(job)
             room = min(room - 1, record.array_size - len(submission.jobs))
         if submission is not None:
@@ -510,6 +512,7 @@ class JobTable:
                 record.estimated_start = min(record.estimated_start or start, start)
         elif status.phase is JobPhase.RUNNING:
             job.left_at = math.inf if asked > job.left_at else job.left_at
+            job.is_start_known = True
             if status.seconds_used is not None:  # In whole seconds, rounded down.
                 job.not_started_at = max(job.not_started_at, asked - status.seconds_used - 1)
                 if job.connected_at is not None:

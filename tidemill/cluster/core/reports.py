@@ -17,6 +17,7 @@ from tidemill.cluster.core.plan import Plan
 from tidemill.cluster.core.pools import Pools
 from tidemill.model.resources import Needs, deadline_of
 from tidemill.model.wording import are
+from tidemill.scheduler.port import Ceiling, JobWaits
 
 _MOST_LINES = 5
 
@@ -93,6 +94,35 @@ class Reports:
     def wanted(self) -> int:
         pools = ((pool, self._pools.scaler_of(pool)) for pool in self._planner.pools.values())
         return sum(scaler.last_target if scaler else pool.planned for pool, scaler in pools)
+
+    def ceiling(self) -> Ceiling | None:
+        for pool in self._planner.pools.values():
+            scaler = self._pools.scaler_of(pool)
+            if scaler and 0 < scaler.settings.maximum < scaler.last_wanted:
+                is_full = pool.live + pool.per_job > scaler.settings.maximum and pool.live
+                if is_full and pool.live >= pool.planned:
+                    name = "" if pool is self._planner.main else pool.name
+                    return Ceiling(name, pool.live, scaler.last_wanted)
+        return None
+
+    def job_waits(self, now: float) -> JobWaits:
+        """A successor that waits for a job to end holds nothing up, so it is left out."""
+        table, jobs, queued, starting, unexplained = self._table, 0, 0.0, 0.0, 0.0
+        for job in (*table.jobs.values(), *table.ended):
+            if job.is_adopted or job.has_predecessor:
+                continue
+            waited = max(0.0, (job.connected_at or min(now, job.left_at)) - job.submitted)
+            in_queue = min(waited, max(0.0, job.not_started_at - job.submitted))
+            if table.traits.is_direct:
+                in_queue = 0.0
+            elif not job.is_start_known and not job.is_up:
+                in_queue = waited
+            elif not job.is_start_known:  # It has come up since the last poll.
+                launch = table.pools[job.seat.pool].launch
+                unexplained += (waited - in_queue) * (launch is None)
+                in_queue = max(in_queue, waited - (launch or table.traits.least_wait))
+            jobs, queued, starting = jobs + 1, queued + in_queue, starting + waited - in_queue
+        return JobWaits(jobs, queued, starting, unexplained)
 
     def rows(self, now: float) -> list[JobRow]:
         """Its jobs, and then the latest that have ended."""

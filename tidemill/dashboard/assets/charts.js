@@ -5,23 +5,27 @@ TIME_STEPS.push(...[1, 2, 3, 6, 12, 24, 48, 168, 720, 8760].map((hours) => hours
 
 // The last so many seconds, or a stretch that was dragged out.
 const stretch = { last: Infinity, chosen: null, onChange() {} };
+const shownStretch = (now) => stretch.chosen ?? [Math.max(0, now - stretch.last), Math.max(now, 0.1)];
 
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+// A subclass describes what is at a point, and steps from one thing to the next for the keyboard.
 class Chart {
   constructor(id, label) {
-    this.canvas = make("canvas", { role: "img", "aria-label": label });
+    this.canvas = make("canvas", { role: "img", tabindex: 0, "aria-label": `${label}. The arrow keys read its values.` });
     this.legend = make("div.legend");
     byId(id).append(this.canvas, this.legend);
-    this.describe = () => null;
     this.canvas.onpointerdown = (event) => {
       this.drag = [event.offsetX, event.offsetX];
       this.canvas.setPointerCapture(event.pointerId);
+      showTip(event, this.describe(event.offsetX, event.offsetY));
     };
     this.canvas.onpointermove = (event) => {
       if (this.drag) {
         this.drag[1] = event.offsetX;
         stretch.onChange();
       }
-      showTip(event, this.describe(this.timeAt(event.offsetX), event.offsetY));
+      showTip(event, this.describe(event.offsetX, event.offsetY));
     };
     this.canvas.onpointerup = () => {
       const ends = (this.drag ?? [0, 0]).sort((a, b) => a - b);
@@ -33,7 +37,26 @@ class Chart {
       this.drag = null;
       stretch.onChange();
     };
-    this.canvas.onpointerleave = (event) => showTip(event, null);
+    // A finger leaves as soon as it is lifted, and would take the values with it.
+    this.canvas.onpointerleave = (event) => event.pointerType === "mouse" && hideTip();
+    this.canvas.onfocus = () => this.canvas.matches(":focus-visible") && this.move(0, 0);
+    this.canvas.onblur = () => {
+      this.chosen = null;
+      if (!document.querySelector("canvas:active")) hideTip();
+    };
+    this.canvas.onkeydown = (event) => {
+      if (event.key === "Escape") hideTip();
+      if (!(event.key in ARROWS)) return;
+      event.preventDefault();
+      this.move(...ARROWS[event.key]);
+    };
+  }
+
+  move(across, down) {
+    const [x, y, content] = this.step(across, down) ?? [];
+    const { left, top } = this.canvas.getBoundingClientRect();
+    stretch.onChange();
+    showTip({ clientX: left + x, clientY: top + y }, content);
   }
 
   x(time) {
@@ -51,7 +74,7 @@ class Chart {
     const [width, height, scale] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
     [canvas.width, canvas.height] = [width * scale, height * scale];
     Object.assign(this, { left, right: width - 6, top: 14, bottom: height - 22 });
-    [this.from, this.to] = stretch.chosen ?? [Math.max(0, now - stretch.last), Math.max(now, 0.1)];
+    [this.from, this.to] = shownStretch(now);
     const pen = (this.pen = canvas.getContext("2d"));
     pen.scale(scale, scale);
     pen.font = "11px system-ui, sans-serif";
@@ -134,6 +157,7 @@ class LineChart extends Chart {
           pen.globalAlpha = 1;
         }
       }
+      if (this.chosen) this.box(palette.ink, this.x(this.chosen.time), this.top, 1, this.bottom - this.top);
       pen.textAlign = "center";
       for (const { time, sign, colour } of marks) {
         pen.fillStyle = colour;
@@ -141,63 +165,23 @@ class LineChart extends Chart {
       }
     });
     this.showLegend([...series.map(({ name, colour }) => [name, colour]), ...(unit ? [[unit]] : [])]);
-    this.describe = (time) => {
+    this.describe = (x) => {
+      const time = this.timeAt(x);
       const row = ({ name, values, colour }) => make("div", swatch(colour), `${name}: ${amount(values[indexAt(time)])}`);
       const near = marks.filter((mark) => Math.abs(this.x(mark.time) - this.x(time)) < 6).at(-1);
       return [make("b", stopwatch(time, 1)), ...series.map(row), near && make("p.faint", near.text)];
     };
   }
-}
 
-class StreamChart extends Chart {
-  draw(now, spans) {
-    this.begin(now, 42);
-    const shown = spans.filter((span) => span.end >= this.from && span.start <= this.to);
-    const lanes = 1 + Math.max(0, ...spans.map((span) => span.lane));
-    const pitch = Math.min(80, (this.bottom - this.top) / lanes);
-    const gap = pitch > 6 ? Math.min(8, pitch / 6) : 0;
-    const y = (lane) => this.bottom - (lane + 1) * pitch;
-    for (let lane = 0; spans.length && lane < lanes; lane += Math.ceil(16 / pitch)) {
-      this.label(lane + 1, this.left - 7, y(lane) + (pitch - gap) / 2);
-    }
-    this.plot((pen) => {
-      for (let lane = 0; spans.length && lane < lanes; lane++) {
-        this.box(palette.track, this.left, y(lane), this.right - this.left, pitch - gap, 0.45);
-      }
-      const place = (span) => {
-        const [left, right] = [span.start, span.end].map((time) => Math.round(this.x(time)));
-        return [left, y(span.lane), Math.max(1, right - left - (right - left > 3 && span.tasks < 2))];
-      };
-      for (const span of shown) {
-        const busy = Math.min(1, span.seconds / (span.end - span.start || 1));
-        this.box(colourOf(span.kind), ...place(span), pitch - gap, span.isOpen ? 0.4 : 0.55 + 0.45 * busy);
-      }
-      for (const span of shown.filter((each) => each.failed)) {
-        const [left, top, width] = place(span);
-        const share = Math.max(0.25, span.failed / span.tasks);
-        this.box(palette.bad, left, top, Math.max(2, width), (pitch - gap) * share);
-      }
-      pen.textAlign = "center";
-      if (!shown.length) this.label("No task has run in this time.", (this.left + this.right) / 2, this.bottom / 2);
-    });
-    const kinds = [...new Set(shown.map((span) => span.kind))].slice(0, 20);
-    const failures = shown.some((span) => span.failed) ? [["raised an error", palette.bad]] : [];
-    this.showLegend([...kinds.map((kind) => [kind, colourOf(kind)]), ...failures]);
-    this.describe = (time, height) => {
-      const [lane, slack] = [Math.floor((this.bottom - height) / pitch), (2 * (this.to - this.from)) / this.right];
-      const span = shown.findLast((s) => s.lane === lane && s.start - slack <= time && time <= s.end + slack);
-      return span && describeSpan(span);
-    };
+  step(across) {
+    const time = (this.chosen?.time ?? this.to) + (across * (this.to - this.from)) / 40;
+    this.chosen = { time: Math.max(this.from, Math.min(this.to, time)) };
+    return [this.x(this.chosen.time), this.top, this.describe(this.x(this.chosen.time))];
   }
 }
 
-function describeSpan({ kind, tasks, failed, seconds, worker, start, isOpen }) {
-  return [
-    make("b", tasks > 1 ? `${counted(tasks, "task")}, such as ${kind}` : kind),
-    make("div", `${isOpen ? "Running" : "Ran"} for ${seconds ? duration(seconds) : "under 1 ms"}`),
-    failed > 0 && make("div.bad", `${whole(failed)} raised an error`),
-    make("div.faint", `Worker ${worker}, from ${stopwatch(start, 2)}`),
-  ];
+function hideTip() {
+  byId("tip").hidden = true;
 }
 
 function showTip({ clientX, clientY }, content) {
@@ -207,5 +191,5 @@ function showTip({ clientX, clientY }, content) {
   fill(tip, content);
   tip.style.left = "0";
   tip.style.left = `${Math.max(4, Math.min(clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
-  tip.style.top = `${Math.min(clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
+  tip.style.top = `${Math.max(4, Math.min(clientY + 14, innerHeight - tip.offsetHeight - 4))}px`;
 }

@@ -53,13 +53,14 @@ function bar(...parts) {
   return make("div.bar", parts.filter(([share]) => share > 0).map(piece));
 }
 
-// Each column is a heading, a function of a row and perhaps a class.
-function table(columns, rows) {
+// Each column is a heading, a function of a row and perhaps a class. On a narrow screen, each row of
+// a table that is wide becomes a card.
+function table(columns, rows, isWide = columns.length > 4) {
   const heading = ([label, , style = ""]) => make(`th${style}`, label);
   const cells = (row) => columns.map(([label, of, style = ""]) => make(`td${style}`, { "data-label": label }, of(row)));
   const head = make("thead", make("tr", columns.map(heading)));
   const body = make("tbody", rows.map((row) => make("tr", cells(row))));
-  return make("div.table", make(columns.length > 4 ? "table.stacked" : "table", head, body));
+  return make("div.table", make(isWide ? "table.stacked" : "table", head, body));
 }
 
 let palette = {};

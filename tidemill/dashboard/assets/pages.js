@@ -1,11 +1,8 @@
-// Each page, drawn from what the scheduler has told.
+// What is at the top of every page, and the pages about the cluster's size, workers and jobs.
 
 const charts = {
   workers: new LineChart("workers-chart", "Wanted, requested and running workers over time"),
   use: new LineChart("use-chart", "Core time held and core time used, added up over time"),
-  rate: new LineChart("rate-chart", "Tasks finished each second"),
-  backlog: new LineChart("backlog-chart", "Unfinished tasks over time"),
-  stream: new StreamChart("stream-chart", "The tasks that each thread has run"),
 };
 
 const AT_CLOSING = "As they were when the cluster began to close.";
@@ -14,7 +11,7 @@ const columnsOf = (timeline) => Object.fromEntries(COLUMNS.map((name, i) => [nam
 
 function statePill(state) {
   const tones = {
-    good: /^running$/i,
+    good: /^(running|finished)$/i,
     waiting: /^(pending|starting|submitting|unconfirmed|configuring|queued|paused|leaving|stopping)$/i,
     bad: /fail|lost|timeout|memory|deadline|preempted/i,
   };
@@ -24,14 +21,16 @@ function statePill(state) {
 
 const moment = (story, time) => make("time", { title: date(story.started + time) }, stopwatch(time));
 
-// Its first sentence is the answer.
+// The answer, and the rest.
+const firstSentence = (text) => text.match(/^(.*?\.(?=\s|$)|)(.*)$/s).slice(1);
+
 function drawExplanation({ explanation, has_ended: hasEnded }) {
-  const [, answer, rest] = explanation.match(/^(.*?\.(?=\s|$)|)(.*)$/s);
+  const [answer, rest] = firstSentence(explanation);
   fill(byId("explanation"), hasEnded && make("span.faint", "Just before the cluster closed: "), make("b", answer), rest);
   byId("explanation").hidden = !explanation;
 }
 
-function drawFigures({ now, pools, failed }) {
+function drawFigures({ now, pools, failed, cancelled }) {
   const figure = (label, value, ...notes) =>
     make("div.card.figure", make("span.faint", label), make("b", value), make("span.faint", notes));
   const [unit, unitName] = coreUnit(now.held);
@@ -42,7 +41,8 @@ function drawFigures({ now, pools, failed }) {
     byId("figures"),
     figure("Workers", whole(now.running), `${whole(now.wanted)} wanted, ${whole(Math.max(0, now.requested - now.running))} on the way`),
     figure("Tasks finished", whole(now.finished), `${whole(now.unfinished)} to go`,
-      failed > 0 && ", ", failed > 0 && make("span.bad", `${whole(failed)} failed`)),
+      failed > 0 && ", ", failed > 0 && make("span.bad", `${whole(failed)} failed`),
+      cancelled > 0 && `, ${whole(cancelled)} cancelled`),
     figure("Core time used by tasks", now.held ? percent(now.used / now.held) : "–",
       now.held ? `of the ${held} ${unitName} held` : "no job has started yet"),
     priced.length
@@ -70,6 +70,7 @@ function decisionList(story, most = Infinity) {
 
 function outlook(kind, hasEnded) {
   if (!kind.unfinished) return "done";
+  if (kind.overdue !== null && !hasEnded) return `time left unknown: one has run for ${roughly(kind.overdue)}`;
   if (hasEnded) return `${whole(kind.unfinished)} not finished`;
   if (kind.left !== null) return `about ${roughly(kind.left)} left`;
   if (kind.running) return "running, time left unknown";
@@ -77,16 +78,22 @@ function outlook(kind, hasEnded) {
 }
 
 function kindList(story) {
+  const totalOf = (kind) => kind.finished + kind.failed + kind.cancelled + kind.unfinished;
   const item = (kind) => {
-    const [total, colour] = [kind.finished + kind.failed + kind.unfinished, colourOf(kind.name)];
+    const [total, colour] = [totalOf(kind), colourOf(kind.name)];
+    const failed = kind.failed > 0 && make("span.bad", `${whole(kind.failed)} failed`);
+    const mishaps = present([failed, kind.cancelled > 0 && `${whole(kind.cancelled)} cancelled`]);
+    const counts = kind.unfinished || !mishaps.length
+      ? [`${whole(kind.finished)} / ${whole(total)}`, ...mishaps, outlook(kind, story.has_ended)].flatMap((each) => [" · ", each])
+      : [`${whole(kind.finished)} done`, ...mishaps].flatMap((each) => [", ", each]);
     return make("div.kind",
       make("span", swatch(colour), kind.name, kind.mean !== null && make("span.faint", ` · ${duration(kind.mean)} each`)),
-      make("span.faint", `${whole(kind.finished)} / ${whole(total)} · `,
-        kind.failed > 0 && make("span.bad", `${whole(kind.failed)} failed · `), outlook(kind, story.has_ended)),
-      bar([kind.finished / total, colour], [kind.failed / total, palette.bad], [kind.running / total, colour, 0.4]));
+      make("span.faint", counts.slice(1)),
+      bar([kind.finished / total, colour], [kind.failed / total, palette.bad], [kind.cancelled / total, palette.held],
+        [kind.running / total, colour, 0.4]));
   };
-  const all = story.now.finished + story.failed + story.now.unfinished;
-  const others = all - sum(story.kinds, (kind) => kind.finished + kind.failed + kind.unfinished);
+  const all = story.now.finished + story.failed + story.cancelled + story.now.unfinished;
+  const others = all - sum(story.kinds, totalOf);
   if (!all) return empty("No task has been submitted yet.");
   return [...story.kinds.map(item), others > 0 && more(`And ${counted(others, "task")} of other kinds.`)];
 }
@@ -101,6 +108,8 @@ function drawScaling(story) {
   }));
   fill(byId("latest-decisions"), decisionList(story, 30));
   fill(byId("all-decisions"), story.decision_count > 1 && `Show all ${whole(story.decision_count)}`);
+  fill(byId("first-advice"), adviceList(story.verdict));
+  byId("first-advice").parentElement.hidden = !story.verdict.advice.length;
   fill(byId("kinds"), kindList(story));
   const which = marks.length < story.decision_count ? `${whole(marks.length)} of the changes of size` : "Changes of size";
   const [unit, unitName] = coreUnit(story.now.held);
@@ -127,30 +136,6 @@ function drawDecisions(story) {
   fill(byId("decisions"), decisionList(story), thinned > 0 && more(`${whole(thinned)} older changes are left out.`));
 }
 
-// Over a second or more, since points can be very close together.
-function rates({ time, finished }) {
-  let from = 0;
-  return time.map((_, index) => {
-    const to = Math.min(index + 1, time.length - 1);
-    while (from + 1 < to && time[to] - time[from + 1] >= 0.9) from++;
-    return (finished[to] - finished[from]) / Math.max(0.5, time[to] - time[from]);
-  });
-}
-
-function drawTasks(story) {
-  const [line, now] = [columnsOf(story.timeline), story.now.time];
-  const ended = story.spans.map(([lane, worker, kind, start, end, busy, tasks, failed]) => (
-    { lane, worker, kind, start: start / 1e3, end: end / 1e3, seconds: busy / 1e3, tasks, failed }));
-  const open = story.open_spans.map(([lane, worker, kind, start]) => (
-    { lane, worker, kind, start: start / 1e3, end: now, seconds: now - start / 1e3, tasks: 1, isOpen: true }));
-  const rows = story.is_partial ? "A row for each of the first 256 threads." : "A row for each thread of a worker.";
-  fill(byId("stream-note"), `${rows} Quick tasks share a block, paler where the thread was less busy. Drag to zoom.`);
-  charts.stream.draw(now, [...ended, ...open]);
-  charts.rate.draw(line.time, [{ name: "Tasks a second", values: rates(line), colour: palette.good, filled: true }]);
-  const backlog = { name: "Waiting, queued or running", values: line.unfinished, colour: palette.wanted, filled: true };
-  charts.backlog.draw(line.time, [backlog], { wholeTicks: true });
-}
-
 function drawWorkers(story) {
   const { workers, departed, events, now } = story;
   const cpu = ({ cpu, threads }) => make("div.meter.short", bar([cpu / threads, palette.running]), percent(cpu));
@@ -164,8 +149,9 @@ function drawWorkers(story) {
     ["Host", (worker) => worker.host],
     ["State", (worker) => statePill(worker.state.replace("closing_gracefully", "leaving"))],
   ];
-  const load = [["Busy threads", (worker) => `${worker.busy} of ${worker.threads}`], ["CPU", cpu], ["Memory", memory]];
-  const ending = [["Left at", (worker) => moment(story, worker.left)], ["Reason", (worker) => worker.reason, ".prose"]];
+  const peak = ["Peak memory", (worker) => worker.peak_memory > 0 && size(worker.peak_memory), ".number"];
+  const load = [["Busy threads", (worker) => `${worker.busy} of ${worker.threads}`], ["CPU", cpu], ["Memory", memory], peak];
+  const ending = [peak, ["Left at", (worker) => moment(story, worker.left)], ["Reason", (worker) => worker.reason, ".prose"]];
   fill(byId("workers"),
     workers.length ? table([...who, ...load], workers) : empty("No worker is connected."),
     now.running > workers.length && more(`And ${whole(now.running - workers.length)} more.`),
@@ -191,28 +177,3 @@ function drawJobs({ jobs, job_count: count, has_ended: hasEnded }) {
     count > jobs.length && more(`And ${whole(count - jobs.length)} more.`),
     hasEnded && jobs.some((job) => !job.has_ended) && more(AT_CLOSING));
 }
-
-function drawErrors(story) {
-  const item = ({ id, message, count, kind, dependents, first, last, key, worker, traceback }) =>
-    make("details", { id: `error-${id}` },
-      make("summary",
-        make("b.bad", message.split("\n")[0].slice(0, 300)),
-        make("span.faint", `${counted(count, "task")} of ${kind}`,
-          dependents > 0 && `, and ${whole(dependents)} that needed ${count > 1 ? "them" : "it"}`,
-          " · ", moment(story, first), stopwatch(last) !== stopwatch(first) && ` to ${stopwatch(last)}`,
-          ` · ${count > 1 ? "first " : ""}${key}`, worker && ` on worker ${worker}`)),
-      make("pre", traceback || message));
-  fill(byId("errors"), story.errors.length ? story.errors.map(item) : empty("No task has failed."));
-  if (story.errors.length && !drawErrors.hasOpened) {
-    drawErrors.hasOpened = byId("errors").firstChild.open = true;
-  }
-}
-
-const PAGES = new Map(Object.entries({
-  scaling: drawScaling,
-  decisions: drawDecisions,
-  tasks: drawTasks,
-  workers: drawWorkers,
-  jobs: drawJobs,
-  errors: drawErrors,
-}));

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from tidemill.protocol.messages import Fetched, Origin, Outcome, Wanted
+from tidemill.protocol.stacks import Sample, Stack
 from tidemill.protocol.vocabulary import Message, Vocabulary
 
 
@@ -59,8 +60,31 @@ class Rejoin(Message):
     address: str
 
 
+class ReadStacks(Message):
+    """The worker answers with ``StacksRead``, and its supervisor with ``CallAnswered``."""
+
+    worker: str
+    call: int
+
+
+class SetSampling(Message):
+    """Answered with ``CallAnswered``, after the samples so far."""
+
+    worker: str
+    call: int
+    is_on: bool
+
+
 ToWorker: TypeAlias = (
-    Rejoin | CallInWorker | InterruptRun | RequestDone | ForgetValues | CallActor | PackActor
+    Rejoin
+    | CallInWorker
+    | InterruptRun
+    | RequestDone
+    | ForgetValues
+    | CallActor
+    | PackActor
+    | ReadStacks
+    | SetSampling
 )
 TO_WORKER: Vocabulary[ToWorker] = Vocabulary("The supervisor", ToWorker)
 
@@ -109,6 +133,11 @@ class Reloaded(Message):
     name: str  # Its blob's. Empty if it is small.
 
 
+class Sampled(Message):
+    worker: str
+    samples: Sequence[Sample]
+
+
 class Active(Message):
     """A batch has begun while the supervisor was not looking at the slots."""
 
@@ -142,6 +171,7 @@ WorkerRequest: TypeAlias = (
     | RelayedResults
     | Imported
     | Reloaded
+    | Sampled
     | Active
     | Logged
     | FlushOutput
@@ -169,5 +199,10 @@ class RunWaits(Message):
     is_waiting: bool
 
 
-FromWorker: TypeAlias = Drained | Broken | HasPlugins | RunWaits | WorkerRequest
+class StacksRead(Message):
+    call: int
+    stacks: Sequence[tuple[int, Stack]]  # By run.
+
+
+FromWorker: TypeAlias = Drained | Broken | HasPlugins | RunWaits | StacksRead | WorkerRequest
 FROM_WORKER: Vocabulary[FromWorker] = Vocabulary("A worker", FromWorker)

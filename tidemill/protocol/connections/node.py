@@ -12,8 +12,11 @@ from tidemill.protocol.connections.control import (
     ForgetValues,
     Imported,
     PackActor,
+    ReadStacks,
     RelayedResults,
     Reloaded,
+    Sampled,
+    SetSampling,
 )
 from tidemill.protocol.connections.hello import Goodbye
 from tidemill.protocol.messages import Origin, Source, Wanted
@@ -36,8 +39,9 @@ class SlotAtExit(NamedTuple):
 
 class UsageSample(NamedTuple):
     worker: str
-    cpu: float
+    cpu: float  # These three count the processes that it has started.
     memory: int
+    peak_memory: int
     busy_slots: int  # Those that were busy at this measurement and the last.
     task_memory: int  # The most that one of its running tasks is seen to take, children and all.
 
@@ -124,6 +128,8 @@ WorkerOrder: TypeAlias = (
     | ForgetValues
     | CallActor
     | PackActor
+    | ReadStacks
+    | SetSampling
 )
 
 
@@ -213,6 +219,7 @@ WorkerReport: TypeAlias = (
     | ActorPacked
     | Imported
     | Reloaded
+    | Sampled
 )
 
 
@@ -238,6 +245,7 @@ class Versions(Message):
 
 
 class NodePrinted(Message):
+    worker: str  # Empty for the supervisor's own.
     origin: Origin
     data: bytes
 

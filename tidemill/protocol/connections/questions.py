@@ -158,12 +158,8 @@ class KeyOfRun(Question[Key | None]):
     run: int
 
 
-class ReadLog(Question[Sequence[tuple[str | None, int, str]]]):
-    """The scheduler's events, oldest first: each one's worker, level and text."""
-
-
-class Report(Question[dict[str, Any]]):
-    """The whole run, as the dashboard tells it."""
+class ReadLog(Question[Sequence[tuple[int, str]]]):
+    """The scheduler's events, oldest first: each one's level and text."""
 
 
 class Shutdown(Question[None]):
@@ -199,7 +195,6 @@ AnyQuestion: TypeAlias = (
     | Rebalance
     | KeyOfRun
     | ReadLog
-    | Report
     | Shutdown
 )
 QUESTIONS: Vocabulary[AnyQuestion] = Vocabulary("A client", AnyQuestion)

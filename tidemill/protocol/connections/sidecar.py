@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.connections.slot import Input
 from tidemill.protocol.messages import Grant, Outcome, Wanted
+from tidemill.protocol.stacks import Sample
 from tidemill.protocol.vocabulary import Message, Vocabulary
 
 
@@ -28,6 +29,7 @@ class SidecarTask(NamedTuple):
     payload: bytes
     inputs: Sequence[Input] | None
     limit: int
+    is_sampled: bool
     environment: dict[str, str]
     folder: str
     path: list[str]
@@ -94,9 +96,15 @@ class ReadAttribute(Message):
     has_own: bool
 
 
+class TaskSampled(Message):
+    samples: Sequence[Sample]
+
+
 class TaskDone(Message):
     seconds: float
     outcome: Outcome
+    loading: int  # Nanoseconds.
+    storing: int
     imports: Sequence[str]
     is_reusable: bool  # Whether the sidecar can run another task.
 
@@ -110,6 +118,7 @@ FromSidecar: TypeAlias = (
     | TakeLogRecord
     | FetchForTask
     | ReadAttribute
+    | TaskSampled
     | TaskDone
 )
 FROM_SIDECAR: Vocabulary[FromSidecar] = Vocabulary("A task's process", FromSidecar)

@@ -39,8 +39,12 @@ RUN_TASKS: Final = "RunTasks"
 # To a slot: the epoch, the size above which results are to be stored, the runs, and their leeway.
 RunTasks: TypeAlias = tuple[Literal["RunTasks"], int, int, Sequence[RunSpec], Leeway | None]
 RESULTS: Final = "Results"
-# From a slot: a number of records, and those packed one after another, as they lay in its cell.
-Results: TypeAlias = tuple[Literal["Results"], int, bytes]
+# The nanoseconds that a slot has spent on loading inputs and on storing results since it last said,
+# and the most bytes that a run of it was seen to use.
+Costs: TypeAlias = tuple[int, int, int]
+NO_COSTS: Final = (0, 0, 0)
+# From a slot: a number of records, those packed as they lay in its cell, and their costs.
+Results: TypeAlias = tuple[Literal["Results"], int, bytes, Costs]
 
 
 class GrantRun(Message):

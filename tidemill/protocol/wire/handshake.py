@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
 
-VERSION = 10
+VERSION = 11
 
 _MAGIC = b"TIDEMILL"
 _NONCE_BYTES = _PROOF_BYTES = 32

@@ -18,6 +18,7 @@ class Kind:
     """Running totals for all tasks of one name."""
 
     __slots__ = (
+        "cancelled",
         "configured",
         "failed",
         "finished",
@@ -36,7 +37,7 @@ class Kind:
     def __init__(self, name: str, configured: float | None) -> None:
         self.name = name
         self.configured = configured
-        self.finished = self.failed = self.unfinished = 0
+        self.finished = self.failed = self.cancelled = self.unfinished = 0
         self.seconds = self.squares = 0.0
         self.peak_memory = 0  # As far as samples have shown.
         self.version = b""  # The fingerprint of its latest function.
@@ -77,6 +78,10 @@ class Kind:
 
     def longest_run(self, now: float) -> float:
         return now - next(iter(self.started.values()), now)
+
+    def is_overdue(self, now: float, unknown: float, seconds_left: float) -> bool:
+        """Whether a run has overstayed by more than an estimate, which then says nothing."""
+        return self.longest_run(now) - self.expected(unknown) > max(1.0, seconds_left)
 
     def revised(self, now: float, unknown: float) -> float:
         """The expected seconds of one more task. Runs that overstay raise the estimate."""

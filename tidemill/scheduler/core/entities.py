@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, TypeAlias
 
@@ -76,6 +77,7 @@ class Task:
         "attempts",
         "dependencies",
         "dependents",
+        "former_function",
         "function",
         "key",
         "kind",
@@ -108,6 +110,7 @@ class Task:
         self.kind = kind
         # Without a function, a task cannot be computed again and so keeps its value.
         self.function = function
+        self.former_function: Function | None = None  # See ``Recipes``.
         self.payload = payload  # The pickled arguments.
         self.dependencies = dependencies
         self.parts = parts
@@ -230,7 +233,7 @@ class WorkerState:
         self.shares_inputs = info.shares_inputs
         self.store_budget = info.store_budget
         self.held: dict[str, Held] = {}
-        self.slots = [Slot(self) for _ in range(info.nthreads)]
+        self.slots = [Slot(self, index) for index in range(info.nthreads)]
         self.idle: dict[Slot, None] = {}
         # Runs that gave their slot up to wait for other tasks.
         self.seceded: dict[int, Task] = {}
@@ -245,7 +248,7 @@ class WorkerState:
         self.is_preparing = False  # It is setting up plugins, or is about to be restarted.
         self.was_dismissed = False  # A client asked for it to be retired.
         self.cpu = 0.0
-        self.memory = 0
+        self.memory = self.peak_memory = 0
         self.import_seconds = 0.0  # Spent on the modules that its tasks' functions need.
         self.busy_slots = 0  # Those that were busy throughout the last measurement.
 
@@ -257,9 +260,13 @@ class WorkerState:
     def is_busy(self) -> bool:
         return bool(self.live_runs or self.lent)
 
+    @property
+    def aliases(self) -> tuple[Any, ...]:
+        without_scheme = self.address[len("tcp://") :]
+        return (self.address, self.name, self.host, self.node.source.host, without_scheme)
+
     def answers_to(self, names: tuple[Any, ...]) -> bool:
-        aliases = (self.address, self.name, self.host, self.node.source.host)
-        return any(alias in names for alias in aliases) or self.address[len("tcp://") :] in names
+        return any(alias in names for alias in self.aliases)
 
     def runs(self) -> dict[int, Task]:
         return {run: task for slot in self.slots for run, task in slot.runs.items()} | self.seceded
@@ -268,6 +275,16 @@ class WorkerState:
         """Those that are wanted and have begun, rather than been sent ahead behind another."""
         first = [next(iter(slot.runs.items())) for slot in self.slots if slot.runs]
         return [task for run, task in (*first, *self.seceded.items()) if task.run == run]
+
+    def begun_runs(self) -> Iterator[tuple[Slot, int, Task, float | None]]:
+        """Wanted or not, each with when it began. That is only known for long ones."""
+        for slot in self.slots:
+            for run, task in itertools.islice(slot.runs.items(), 1):
+                long_run, since = slot.long_run
+                yield slot, run, task, since if run == long_run else task.stage.started.get(run)
+        for run, task in self.seceded.items():
+            slot = task.slot if task.slot and task.slot.worker is self else self.slots[0]
+            yield slot, run, task, task.stage.started.get(run)
 
     def __repr__(self) -> str:
         return f"<WorkerState {self.name!r} at {self.address}>"
@@ -281,7 +298,9 @@ class Slot:
         "epoch",
         "functions",
         "has_leeway",
+        "index",
         "is_lent",
+        "long_run",
         "pace",
         "runs",
         "stalled",
@@ -289,12 +308,14 @@ class Slot:
         "worker",
     )
 
-    def __init__(self, worker: WorkerState) -> None:
+    def __init__(self, worker: WorkerState, index: int) -> None:
         self.worker = worker
+        self.index = index
         self.runs: dict[int, Task] = {}
         # Taking tasks back ends an epoch: the worker starts nothing more that was sent in it.
         self.epoch = 1
         self.stalled = False  # Its first run is taking long, so nothing may queue behind it.
+        self.long_run = (0, 0.0)  # The last that was, and when it began.
         self.is_lent = False
         self.has_leeway = False  # Its batch is meant to take long.
         self.stops: dict[

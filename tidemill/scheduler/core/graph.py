@@ -29,6 +29,7 @@ from tidemill.scheduler.core.entities import (
     WorkerState,
 )
 from tidemill.scheduler.core.placement.placement import Placement
+from tidemill.scheduler.core.recipes import ALWAYS_KEPT_BYTES, Recipes
 from tidemill.scheduler.core.replicas import Replicas
 from tidemill.scheduler.core.residents import Residents
 from tidemill.scheduler.core.stages import NO_STAGE, Stage, Stages
@@ -56,7 +57,8 @@ class TaskGraph:
         self._unanchored: list[Task] = []
         # For running tasks that outlast their job: what they are to need next, or their failure.
         self.verdicts: dict[Task, Needs | Failure] = {}
-        self.inline_bytes = 0
+        self.recipes = Recipes(self.tasks)
+        self.inline_bytes = self.cancelled = 0
         self.left_behind = 0  # The bytes of all that ever came to be kept only as an ancestor.
         # Told of a task that has failed, and of how many failed with it.
         self.on_failure: Callable[[Task, Failure, int], None] = lambda *_: None
@@ -132,9 +134,12 @@ class TaskGraph:
         task.state, task.value = MEMORY, value
         if type(value) is bytes:
             self.inline_bytes += len(value)
-            task.function, task.payload = None, b""
-            if dependencies:
+            if dependencies or len(task.payload) > ALWAYS_KEPT_BYTES:
+                self.recipes.remember(task)
                 self._unlink(task)
+                task.function, task.payload = None, b""
+            else:
+                task.function, task.former_function = None, task.function
             if task in self.carried.in_calls:
                 dependencies += tuple(self._put_down(task, in_value=False))
         if task.dependents:
@@ -165,6 +170,8 @@ class TaskGraph:
     def fail(self, task: Task, failure: Failure) -> None:
         """Fail a task, and with it everything that waits for it."""
         failing, touched, failed = [task], list[Task](), list[Task]()
+        if failure.origin is None:
+            failure = failure._replace(origin=task.key)
         outcome = (FAILED, failure)
         while failing:
             task = failing.pop()
@@ -326,6 +333,9 @@ class TaskGraph:
             self._placement.withdraw(task)
         elif state is not WAITING:
             return
+        if is_cancelled:
+            task.kind.cancelled += 1
+            self.cancelled += 1
         if self._placement.deadlines.of:
             self._placement.deadlines.count_out(task, is_cancelled)
         self._stages.leave(task.stage)

@@ -24,7 +24,7 @@ def interrupt(
 
 def pass_on(outbox: list[Instruction], slot: Slot, run: int) -> None:
     """Only for a run that the supervisor has seen running: it could not find any other."""
-    worker, index = slot.worker, slot.worker.slots.index(slot)
+    worker, index = slot.worker, slot.index
     cause, grace = slot.stops[run]
     may_kill = cause != CANCELLED or not worker.actors  # Their state is worth more than the slot.
     message = StopRun(worker.address, index, run, grace, may_kill, cause == EVICTED)

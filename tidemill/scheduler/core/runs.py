@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tidemill.model.keys import Key
-from tidemill.protocol.connections.slot import RunRecord
+from tidemill.protocol.connections.slot import NO_COSTS, Costs, RunRecord
 from tidemill.protocol.messages import (
     ACTOR,
     FAILED,
     HELD,
+    MISSING,
     PASSED,
     RESCHEDULED,
     STORED,
@@ -33,6 +34,7 @@ from tidemill.scheduler.core.entities import (
     WorkerState,
 )
 from tidemill.scheduler.core.graph import TaskGraph
+from tidemill.scheduler.core.observer import UNWANTED, RunObserver, result_of
 from tidemill.scheduler.core.placement.placement import Placement
 from tidemill.scheduler.core.replicas import Replicas
 from tidemill.scheduler.core.residents import Residents
@@ -77,13 +79,13 @@ class Runs:
         self.attempts = placement.batcher.attempts
         self.finished = 0
         self.trace = Trace()
-        # Told of each batch: its last task, how many ended and how many raised, and their seconds.
-        self.on_work: Callable[[Slot, Task, int, int, float], None] = lambda *_: None
+        self.observer = RunObserver()
 
-    def results(self, slot: Slot, records: Iterable[RunRecord]) -> None:
+    def results(self, slot: Slot, records: Iterable[RunRecord], costs: Costs = NO_COSTS) -> None:
         end_run, finish = self._placement.end_run, self._graph.finish
-        last, before, raised, busy = None, self.finished, 0, 0.0
-        speed, trace = slot.worker.speed, self.trace
+        last, raised, busy = None, 0, 0.0
+        speed, trace, kinds = slot.worker.speed, self.trace, self.observer.kinds_of_runs
+        ended: list[Any] = []
         if self.attempts.witness is not None:
             records = self.attempts.unwrap(slot, records)
         for run, seconds, outcome in records:
@@ -92,23 +94,33 @@ class Runs:
                 continue
             last = task
             busy += seconds
+            if kinds is not None:
+                kinds[run] = task.kind.name
             if task.run != run:  # Nobody wants it any more.
+                ended += (task.key, task.kind.name, seconds, UNWANTED) if seconds else ()
                 self._discard(slot.worker, outcome)
                 continue
-            if trace.room and (isinstance(outcome, bytes) or outcome[0] in _SUCCESSES):
-                trace.add(task, seconds * speed)
-            if isinstance(outcome, bytes) or outcome[0] == STORED:
+            if isinstance(outcome, bytes):
                 self.finished += 1
-                value: bytes | Blob
-                if isinstance(outcome, bytes):
-                    value = outcome
-                    task.kind.observe(seconds * speed)
-                else:
-                    value = self.keep(task, outcome, slot.worker.node)
-                    task.kind.observe(seconds * speed, outcome[2])
+                ended += (task.key, task.kind.name, seconds, len(outcome))
+                if trace.room:
+                    trace.add(task, seconds * speed)
+                task.kind.observe(seconds * speed)
                 if task.options.lineage.packages is not None:
-                    self._record(task, value)
-                finish(task, value)
+                    self._record(task, outcome)
+                finish(task, outcome)
+                continue
+            if seconds or outcome[0] != MISSING:  # Else it never began.
+                ended += (task.key, task.kind.name, seconds, result_of(outcome))
+            if trace.room and outcome[0] in _SUCCESSES:
+                trace.add(task, seconds * speed)
+            if outcome[0] == STORED:
+                self.finished += 1
+                blob = self.keep(task, outcome, slot.worker.node)
+                task.kind.observe(seconds * speed, outcome[2])
+                if task.options.lineage.packages is not None:
+                    self._record(task, blob)
+                finish(task, blob)
             elif outcome[0] == PASSED:
                 task.kind.observe(seconds * speed, outcome[1])
                 self._passed(task, slot.runs.get(run + 1))
@@ -129,13 +141,15 @@ class Runs:
                 self._input_missing(task, *outcome[1:])
         self._placement.refresh(slot)
         if last is not None:
-            self.on_work(slot, last, self.finished - before + raised, raised, busy)
+            self.observer.worked(slot, last, ended, raised, busy, costs)
 
     def stalled(self, slot: Slot, epoch: int, run: int, started: float | None) -> None:
         """The supervisor saw a run take long, and has barred those behind it from starting."""
         task = slot.runs.get(run)
         if task is not None:
             slot.stalled = True
+            if started is not None:
+                slot.long_run = (run, started)
             if started is not None and task.run == run:
                 task.kind.started[run] = task.stage.started[run] = started
                 task.kind.pace = float("inf")
@@ -176,6 +190,7 @@ class Runs:
         """It may also have run for an earlier scheduler, and so be in line here already."""
         if task.retried < task.options.retries:
             task.retried += 1
+            self.observer.retried(task, failure)
             if task.run:
                 self._graph.requeue(task)
         elif failure.error == "raised":

@@ -9,7 +9,7 @@ in bands that the same pools can run, and a sample of each band stands for the r
 
 import bisect
 import itertools
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from tidemill.model.resources import MARKS, OUTLASTS, Needs, Offer
@@ -88,6 +88,7 @@ class Stages:
         self.active: dict[Stage, None] = {}  # Those with runnable tasks.
         self.entered = self.left = 0
         self.rounds = 0  # How often work has come when there was none.
+        self.on_round: Callable[[bool], None] = lambda _: None  # True as one begins.
         self._bands: dict[Hashable, Band] = {}
         self._limits: dict[str, list[float]] = {}  # The amounts at which bands are divided.
 
@@ -103,7 +104,9 @@ class Stages:
                 depth = parent.key[2] + 1
         stage = self.open.get((kind, needs, depth))
         if stage is None:
-            self.rounds += not self.open
+            if not self.open:
+                self.rounds += 1
+                self.on_round(True)
             stage = Stage(kind, needs, depth)
             self.open[stage.key] = stage
         self.entered += 1
@@ -121,6 +124,8 @@ class Stages:
         if not stage.unfinished:
             del self.open[stage.key]
             stage.children.clear()
+            if not self.open:
+                self.on_round(False)
 
     def count(self, stage: Stage, change: int) -> None:
         """Note that a task became runnable (+1) or stopped being so (-1)."""

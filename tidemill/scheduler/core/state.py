@@ -450,7 +450,8 @@ class SchedulerState:
                 self.runs.attempts.begun(slot, run, slot.runs[run], None)
         self._remove_worker(worker, Membership(worker, "lost", death.reason))
         causes = {run: cause for slot in worker.slots for run, (cause, _) in slot.stops.items()}
-        runs = self._end_runs(worker)
+        worker.peak_memory = max(worker.peak_memory, death.memory)
+        runs = self._end_runs(worker, [*running, *death.waiting], death.reason)
         suspects = [runs[run] for run in running if run in runs and run not in causes]
         nested = [task for task in suspects if all(each.is_nested for each in task.wanted_by)]
         if parents and len(suspects) == 1 and nested:
@@ -510,7 +511,12 @@ class SchedulerState:
 
     # Internals
 
-    def _end_runs(self, worker: WorkerState) -> dict[int, Task]:
+    def _end_runs(
+        self, worker: WorkerState, running: Sequence[int] = (), reason: str = ""
+    ) -> dict[int, Task]:
+        for slot, run, task, started in worker.begun_runs():
+            if started is not None or run in running:
+                self.runs.observer.cut_short(slot, run, task, started, reason)
         runs = worker.runs()
         for run in runs:  # It may have stored a result that it never reported.
             self.replicas.delete_file(worker.node, str(run))

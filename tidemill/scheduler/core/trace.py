@@ -22,18 +22,20 @@ class Traced(NamedTuple):
 class Trace:
     def __init__(self) -> None:
         self.room = MOST_TASKS
+        self.has_inputs = False
         self._fields: list[Any] = []  # Flat, so that a task costs the garbage collector nothing.
 
     def add(self, task: Task, seconds: float) -> None:
         """Call only while there is room, and before the task is finished."""
         inputs: tuple[Key, ...] = ()
         if task.dependencies:
+            self.has_inputs = True
             inputs = tuple([each.key for each in task.dependencies])
             self.room = max(1, self.room - len(inputs) // _INPUTS_FOR_A_TASK)
         self.room -= 1
         self._fields += (task.key, task.kind.name, task.options.constraint.needs, seconds, inputs)
 
-    def tasks(self) -> Iterator[Traced]:
+    def tasks(self, first: int = 0) -> Iterator[Traced]:
         """In the order in which they finished. Any thread may ask."""
-        fields = [iter(self._fields.copy())] * len(Traced._fields)
+        fields = [iter(self._fields[first * len(Traced._fields) :])] * len(Traced._fields)
         return map(Traced._make, zip(*fields, strict=True))

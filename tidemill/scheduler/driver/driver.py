@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, assert_never
 
 from tidemill.protocol.connections.client import Notice
-from tidemill.protocol.connections.control import CallInWorker
+from tidemill.protocol.connections.control import CallInWorker, ReadStacks, SetSampling
 from tidemill.protocol.connections.hello import Goodbye
 from tidemill.protocol.connections.node import (
     STORE_ORDERS,
@@ -20,7 +20,8 @@ from tidemill.protocol.connections.node import (
     StoreOrder,
 )
 from tidemill.protocol.failures import summarize
-from tidemill.protocol.messages import Failure, Outcome, Source
+from tidemill.protocol.messages import Failure, Origin, Outcome, Source
+from tidemill.protocol.stacks import Sample
 from tidemill.protocol.storage.store import Store
 from tidemill.protocol.wire.channel import Channel
 from tidemill.runtime.background import Background
@@ -28,7 +29,7 @@ from tidemill.runtime.collector import GcFreezer
 from tidemill.scheduler.core.deadlines import Deadline
 from tidemill.scheduler.core.entities import ACTIVE, Node, Peer, WorkerState
 from tidemill.scheduler.core.expiry import expire_nodes
-from tidemill.scheduler.core.state import SchedulerState
+from tidemill.scheduler.core.state import Membership, SchedulerState
 from tidemill.scheduler.driver.broadcast import Broadcast
 from tidemill.scheduler.driver.setups import Setups
 from tidemill.scheduler.driver.topics import Topics
@@ -60,6 +61,19 @@ class LogEntry(NamedTuple):
     level: int
 
 
+class WorkerObserver:
+    """Is told what workers report that only the run's history needs. This one ignores it."""
+
+    def printed(self, address: str, origin: Origin, data: bytes) -> None:
+        pass
+
+    def imported(self, worker: WorkerState, seconds: float) -> None:
+        pass
+
+    def sampled(self, worker: WorkerState, samples: Sequence[Sample]) -> None:
+        pass
+
+
 class SchedulerDriver:
     def __init__(
         self,
@@ -88,7 +102,8 @@ class SchedulerDriver:
         self.disconnect_reasons: dict[Node, str] = {}  # Why we are hanging up on a node.
         self.told: set[str] = set()
         self.hash_seed = ""  # Of the worker that joined last.
-        self.has_warned_of_reloading = False
+        self.reloading = ""  # The warning that a value is loaded again and again, once given.
+        self.observer = WorkerObserver()
         self.on_failed_copy: Callable[[str, Exception], None] = lambda *_: None  # To its own store.
         self.closing = False
         self._call_ids = itertools.count()
@@ -235,8 +250,14 @@ class SchedulerDriver:
     def restart_worker(self, worker: WorkerState) -> asyncio.Future[Outcome | None]:
         return self._ask(worker, RestartWorker(worker.address, next(self._call_ids)))
 
+    def read_stacks(self, worker: WorkerState) -> asyncio.Future[Outcome | None]:
+        return self._ask(worker, ReadStacks(worker.address, next(self._call_ids)))
+
+    def set_sampling(self, worker: WorkerState, is_on: bool) -> asyncio.Future[Outcome | None]:
+        return self._ask(worker, SetSampling(worker.address, next(self._call_ids), is_on))
+
     def _ask(
-        self, worker: WorkerState, order: CallInWorker | RestartWorker
+        self, worker: WorkerState, order: CallInWorker | RestartWorker | ReadStacks | SetSampling
     ) -> asyncio.Future[Outcome | None]:
         """Ask its supervisor. The result is None if the worker leaves."""
         answer = asyncio.get_running_loop().create_future()
@@ -260,9 +281,8 @@ class SchedulerDriver:
             self.notify(notice)
         for change in changes:
             worker = change.worker
-            text = f"Worker {worker.name!r} at {worker.address} {change.change}"
-            level = logging.WARNING if change.reason else logging.INFO
-            self.record(worker.name, f"{text}: {change.reason}" if change.reason else text, level)
+            level, text = event_of(change)
+            self.record(worker.name, text, level)
             if change.change in ("retired", "lost"):
                 self._hang_up(worker)
             self.emit(change)
@@ -295,3 +315,9 @@ class SchedulerDriver:
         if problem is not None:
             self.on_failed_copy(name, problem)
         self.settle()
+
+
+def event_of(change: Membership) -> tuple[int, str]:
+    """Its level and its text, for a log."""
+    text = f"Worker {change.worker.name!r} at {change.worker.address} {change.change}"
+    return (logging.WARNING, f"{text}: {change.reason}") if change.reason else (logging.INFO, text)

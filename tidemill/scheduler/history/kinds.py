@@ -35,15 +35,23 @@ class Kinds:
                 "name": kind.name,
                 "finished": kind.finished,
                 "failed": kind.failed,
+                "cancelled": kind.cancelled,
                 "unfinished": kind.unfinished,
                 "running": len(kind.started),
                 "mean": kind.seconds / kind.finished if kind.finished else None,
                 "is_runnable": kind in self._marks or bool(kind.started),
-                "left": self._seconds_left(kind, now),
+                **self._outlook(kind, now),
             }
             for kind in kinds
             if kind in shown
         ]
+
+    def _outlook(self, kind: Kind, now: float) -> dict[str, float | None]:
+        """``overdue`` is for how long a run has gone on, if that leaves the time left in doubt."""
+        left = self._seconds_left(kind, now)
+        if left is not None and kind.is_overdue(now, self._state.durations.unknown, left):
+            return {"left": None, "overdue": kind.longest_run(now)}
+        return {"left": left, "overdue": None}
 
     def _seconds_left(self, kind: Kind, now: float) -> float | None:
         """At its present pace. None while it is not being worked on, or has not been timed."""
@@ -62,4 +70,4 @@ class Kinds:
 
 
 def _total(kind: Kind) -> int:
-    return kind.finished + kind.failed + kind.unfinished
+    return kind.finished + kind.failed + kind.cancelled + kind.unfinished

@@ -5,8 +5,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tidemill.model.keys import shown
 from tidemill.scheduler.core.entities import Slot
+from tidemill.scheduler.history import task_rows
+from tidemill.scheduler.history.profile import flame_graph
 from tidemill.scheduler.history.run_history import RunHistory, worker_facts
+from tidemill.scheduler.history.run_log import RunLog
+from tidemill.scheduler.history.stream import Thread
 from tidemill.scheduler.reporting import reports
 
 _LATEST_DECISIONS = 30
@@ -30,6 +35,8 @@ def page(history: RunHistory, name: str) -> Page:
         "started": history.started,
         "now": point._asdict(),
         "failed": history.errors.failed,
+        "cancelled": history.driver.state.graph.cancelled,
+        "error_count": history.errors.count,
         "decision_count": history.decisions.count,
     }
     if name in ("scaling", "tasks"):
@@ -38,15 +45,57 @@ def page(history: RunHistory, name: str) -> Page:
     return common | PAGES[name](history) if name in PAGES else common
 
 
-def whole(history: RunHistory) -> Page:
+def found(history: RunHistory, text: str) -> Page:
+    return {"rows": task_rows.find(history, text), "time": history.now}
+
+
+def whole(history: RunHistory, *, has_ended: bool) -> Page:
     everything = page(history, "scaling")
-    for compose in PAGES.values():
+    for compose in (_decisions, _tasks, _workers, _jobs, _errors, _profile):
         everything |= compose(history)
-    return everything
+    return {**everything, "rows": task_rows.yet_to_run(history), "has_ended": has_ended}
+
+
+def with_runs(everything: Page, log: RunLog) -> Page:
+    """These are many, and so are only added for someone who is to read them."""
+    runs = task_rows.latest_runs(log)
+    return {**everything, "rows": everything["rows"] + runs, "has_all_runs": len(runs) == log.count}
+
+
+def with_the_rest_cancelled(everything: Page) -> Page:
+    """As they are, when the cluster closes."""
+
+    def settled(kind: Page) -> Page:
+        cancelled = kind["cancelled"] + kind["unfinished"]
+        return {**kind, "cancelled": cancelled, "unfinished": 0, "running": 0}
+
+    rows = [
+        e if e.status == "error" else e._replace(status="cancelled") for e in everything["rows"]
+    ]
+    return {
+        **everything,
+        "cancelled": everything["cancelled"] + everything["now"]["unfinished"],
+        "now": {**everything["now"], "unfinished": 0},
+        "kinds": list(map(settled, everything["kinds"])),
+        "rows": rows,
+    }
 
 
 def _scaling(history: RunHistory) -> Page:
-    return {"decisions": history.decisions.kept[-_LATEST_DECISIONS:]}
+    return {"decisions": history.decisions.kept[-_LATEST_DECISIONS:], **_verdict(history)}
+
+
+def _verdict(history: RunHistory) -> Page:
+    return {"verdict": history.verdict()}
+
+
+def _profile(history: RunHistory) -> Page:
+    return {"flame_graph": flame_graph(history.profiler.profile.select())}
+
+
+def _watched_profile(history: RunHistory) -> Page:
+    history.profiler.viewed()
+    return _profile(history)
 
 
 def _decisions(history: RunHistory) -> Page:
@@ -56,17 +105,38 @@ def _decisions(history: RunHistory) -> Page:
 def _tasks(history: RunHistory) -> Page:
     stream = history.stream
     spans = [
-        (s.lane, s.worker, s.kind, _ms(s.start), _ms(s.end), _ms(s.seconds), s.tasks, s.failed)
+        (
+            *_block(s.who, s.kind, s.start),
+            _ms(s.end),
+            _ms(s.seconds),
+            s.tasks,
+            s.failed,
+            shown(s.key),
+            s.loss,
+        )
         for s in stream.spans
     ]
-    running = []
-    for slot, lane in stream.lanes.items():
-        assert isinstance(slot, Slot)
-        for run, task in itertools.islice(slot.runs.items(), 1):
-            if (started := task.stage.started.get(run)) is not None:
-                since = _ms(started - history.origin)
-                running.append((lane, str(slot.worker.name), task.kind.name, since))
-    return {"spans": spans, "open_spans": running, "is_partial": stream.is_partial}
+    workers = {slot.worker: None for slot in stream.lanes if isinstance(slot, Slot)}
+    running = [
+        (
+            *_block((worker.name, slot.index), task.kind.name, started - history.origin),
+            shown(task.key),
+        )
+        for worker in workers
+        for slot, run, task, started in worker.begun_runs()
+        if started is not None and run not in worker.seceded
+    ]
+    return {
+        "spans": spans,
+        "open_spans": running,
+        "is_partial": stream.is_partial,
+        "longest": task_rows.longest_running(history),
+        "slowest": task_rows.slowest(history),
+    }
+
+
+def _block(who: Thread, kind: str, start: float) -> tuple[int, str, str, int]:
+    return who[1], str(who[0]), kind, _ms(start)
 
 
 def _workers(history: RunHistory) -> Page:
@@ -78,7 +148,6 @@ def _workers(history: RunHistory) -> Page:
             "busy": sum(bool(slot.runs) or slot.is_lent for slot in worker.slots),
             "cpu": worker.cpu,
             "memory": worker.memory,
-            "memory_limit": worker.memory_limit,
         }
         for worker in itertools.islice(driver.state.roster.workers.values(), _MOST_ROWS)
     ]
@@ -93,7 +162,7 @@ def _jobs(history: RunHistory) -> Page:
 
 
 def _errors(history: RunHistory) -> Page:
-    return {"errors": [group.copy() for group in history.errors.groups.values()]}
+    return {"errors": [group.row() for group in history.errors.groups.values()]}
 
 
 def _ms(seconds: float) -> int:
@@ -107,4 +176,6 @@ PAGES: dict[str, Callable[[RunHistory], Page]] = {
     "workers": _workers,
     "jobs": _jobs,
     "errors": _errors,
+    "verdict": _verdict,
+    "profile": _watched_profile,
 }

@@ -5,21 +5,30 @@ is done for each batch of results, or twice a second.
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tidemill.model.resources import cores_of
-from tidemill.protocol.messages import Failure
-from tidemill.scheduler.core.entities import Slot, Task, WorkerState
+from tidemill.protocol.connections.slot import Costs
+from tidemill.protocol.messages import Failure, Origin
+from tidemill.protocol.stacks import Sample
+from tidemill.scheduler.core import interruptions
+from tidemill.scheduler.core.entities import ACTIVE, Slot, Task, WorkerState
+from tidemill.scheduler.core.observer import ERROR, LOST, STOPPED, Mishap, RunObserver, headline
 from tidemill.scheduler.core.stages import Stage
 from tidemill.scheduler.core.state import Membership
-from tidemill.scheduler.driver.driver import SchedulerDriver
+from tidemill.scheduler.driver.driver import SchedulerDriver, WorkerObserver, event_of
 from tidemill.scheduler.history.errors import Errors
+from tidemill.scheduler.history.judge import Judge
 from tidemill.scheduler.history.kinds import Kinds
+from tidemill.scheduler.history.profiler import Profiler
+from tidemill.scheduler.history.run_log import RunLog
 from tidemill.scheduler.history.stream import Stream
 from tidemill.scheduler.history.timeline import Decision, Decisions, Point, Timeline
+from tidemill.scheduler.history.worker_logs import WorkerLogs
 from tidemill.scheduler.port import SchedulerEvent, Standing
 
 _SAMPLE_SECONDS = 0.5
@@ -27,7 +36,7 @@ _SOON_SECONDS = 0.05
 _MOST_DEPARTED = 200
 
 
-class RunHistory:
+class RunHistory(RunObserver, WorkerObserver):
     def __init__(self, driver: SchedulerDriver) -> None:
         self.driver = driver
         self.started = time.time()
@@ -37,12 +46,16 @@ class RunHistory:
         self.stream = Stream()
         self.errors = Errors()
         self.kinds = Kinds(driver.state)
+        self.log = RunLog()
+        self.worker_logs = WorkerLogs()
+        self.profiler = Profiler(driver, self.origin)
+        self._judge = Judge(driver, self.log)
         self.departed: deque[dict[str, Any]] = deque(maxlen=_MOST_DEPARTED)
         self._used = 0.0  # Core-seconds of the runs that have ended.
         self._held = self._held_until = 0.0  # Those of the workers' slots, busy or not.
         self._threads = 0
         self._has_changed = asyncio.Event()
-        driver.state.runs.on_work = self._on_work
+        driver.state.runs.observer = driver.observer = self
         driver.state.graph.on_failure = self._on_failure
         driver.listeners.append(self._on_event)
         driver.background.repeat(self._sample)
@@ -77,6 +90,84 @@ class RunHistory:
             held=round(held, 3),
         )
 
+    def verdict(self) -> dict[str, Any]:
+        self._observe()
+        return self._judge.verdict()
+
+    def worked(
+        self,
+        slot: Slot,
+        last: Task,
+        ended: list[Any],
+        raised: int,
+        seconds: float,
+        costs: Costs,
+    ) -> None:
+        needs, now = last.options.constraint.needs, time.monotonic() - self.origin
+        worker, judge, (loading, storing, peak) = slot.worker, self._judge, costs
+        self._used += seconds * cores_of(needs) if needs else seconds
+        judge.loading += loading / 1e9
+        judge.storing += storing / 1e9
+        if peak > worker.peak_memory:
+            worker.peak_memory = peak
+        if last.options.is_program:  # A command is measured by itself.
+            last.kind.peak_memory = max(last.kind.peak_memory, peak)
+        if not ended:
+            return
+        self.log.add(slot, ended, now, loading / 1e9, storing / 1e9)
+        if raised:
+            self._note_retries(ended, cores_of(needs))
+        if not worker.disconnected or slot in self.stream.lanes:
+            who, count = (worker.name, slot.index), len(ended) // 4
+            self.stream.add(slot, who, ended[-3], ended[-4], now, seconds, count, raised)
+
+    def retried(self, task: Task, failure: Failure) -> None:
+        self.errors.add_retried(task, failure, self.now)
+        self._log_failure(task, failure)
+
+    def cut_short(
+        self, slot: Slot, run: int, task: Task, started: float | None, reason: str
+    ) -> None:
+        now, seconds = self.now, 0.0 if started is None else time.monotonic() - started
+        why = f"Its worker {reason or 'left before it had ended'}."
+        stop = slot.stops[run][0] if run in slot.stops else ""
+        is_lost = stop in ("", interruptions.EVICTED) and task.state in ACTIVE
+        mishap = Mishap(LOST, why) if is_lost else Mishap(STOPPED, "It ended with its worker.")
+        self.log.add(slot, [task.key, task.kind.name, seconds, mishap], now)
+        block = (slot, (slot.worker.name, slot.index), task.kind.name, task.key, now, seconds)
+        if is_lost:
+            self._judge.lost += seconds * cores_of(task.options.constraint.needs)
+            self._judge.wasted_runs += 1
+            self.stream.add_loss(*block, why)
+            self.errors.add_retried(task, Failure("Lost", why), now)
+            self.worker_logs.add(
+                slot.worker.address, logging.WARNING, f"Task {task.key!r} was lost."
+            )
+        elif slot in self.stream.lanes:
+            self.stream.add(*block, 1, stop == interruptions.OVERRAN)
+
+    def printed(self, address: str, origin: Origin, data: bytes) -> None:
+        self.worker_logs.add_output(address, origin, data)
+
+    def imported(self, worker: WorkerState, seconds: float) -> None:
+        self._judge.imported(seconds, worker.import_seconds)
+
+    def sampled(self, worker: WorkerState, samples: Sequence[Sample]) -> None:
+        self.profiler.take(worker, samples)
+
+    def _note_retries(self, ended: list[Any], cores: float) -> None:
+        tasks = self.driver.state.graph.tasks
+        for key, seconds, result in zip(ended[::4], ended[2::4], ended[3::4], strict=True):
+            has_raised = type(result) is Mishap and result.status == ERROR
+            if has_raised and key in tasks and tasks[key].state in ACTIVE:
+                self._judge.retried += seconds * cores
+                self._judge.wasted_runs += 1
+
+    def _observe(self) -> Point:
+        point = self.point()
+        self._judge.observe(self.now, self._held, point.used, point.requested)
+        return point
+
     def _running_stages(self) -> Iterable[Stage]:
         """These and perhaps others, found by whichever way is shorter."""
         stages, roster = self.driver.state.stages, self.driver.state.roster
@@ -86,7 +177,8 @@ class RunHistory:
         return {task.stage: None for worker in busy for task in worker.runs().values()}
 
     async def _sample(self) -> None:
-        self.timeline.add(self.point())
+        self.timeline.add(self._observe())
+        self.profiler.review()
         self.kinds.mark(time.monotonic())
         self._has_changed.clear()
         loop = asyncio.get_running_loop()
@@ -102,14 +194,15 @@ class RunHistory:
         self._held_until, self._threads = now, self.driver.state.roster.threads
         return self._held
 
-    def _on_work(self, slot: Slot, last: Task, tasks: int, failed: int, seconds: float) -> None:
-        needs, now = last.options.constraint.needs, time.monotonic() - self.origin
-        self._used += seconds * cores_of(needs) if needs else seconds
-        if not slot.worker.disconnected or slot in self.stream.lanes:
-            self.stream.add(slot, slot.worker.name, last.kind.name, now, seconds, tasks, failed)
-
     def _on_failure(self, task: Task, failure: Failure, dependents: int) -> None:
         self.errors.add(task, failure, dependents, self.now)
+        if failure.origin == task.key:
+            self._log_failure(task, failure)
+
+    def _log_failure(self, task: Task, failure: Failure) -> None:
+        if task.slot is not None:
+            text = f"Task {task.key!r} failed: {failure.traceback.rstrip() or headline(failure)}"
+            self.worker_logs.add(task.slot.worker.address, logging.ERROR, text)
 
     def _on_event(self, event: SchedulerEvent) -> None:
         if isinstance(event, Membership):
@@ -120,6 +213,8 @@ class RunHistory:
         self._hold(self.now)
         self._has_changed.set()
         if change.change == "joined":
+            self.worker_logs.join(worker)
+            self.profiler.worker_joined(worker)
             for slot in worker.slots:
                 self.stream.join(slot)
         elif change.change != "stays":
@@ -127,6 +222,8 @@ class RunHistory:
                 self.stream.leave(slot)
             ending = {"state": change.change, "reason": change.reason, "left": self.now}
             self.departed.appendleft({**worker_facts(worker), **ending})
+            self.worker_logs.leave(worker)
+        self.worker_logs.add(worker.address, *event_of(change))
 
 
 def worker_facts(worker: WorkerState) -> dict[str, Any]:
@@ -134,4 +231,6 @@ def worker_facts(worker: WorkerState) -> dict[str, Any]:
         "name": str(worker.name),
         "host": worker.node.source.host or worker.host,
         "threads": worker.nthreads,
+        "peak_memory": max(worker.peak_memory, worker.memory),
+        "memory_limit": worker.memory_limit,
     }

@@ -5,19 +5,26 @@ A slot takes the lowest free lane. Quick tasks share a span, and old spans are j
 
 import heapq
 from collections.abc import Hashable
+from typing import TypeAlias
+
+from tidemill.model.keys import Key
 
 _LANES = 256
 _MOST_SPANS = 6000
 _FINEST_SECONDS = 0.1
 
+Thread: TypeAlias = tuple[object, int]  # A worker's name, and which of its threads it is.
+
 
 class Span:
-    __slots__ = ("end", "failed", "kind", "lane", "seconds", "start", "tasks", "worker")
+    __slots__ = ("end", "failed", "key", "kind", "lane", "loss", "seconds", "start", "tasks", "who")
 
-    def __init__(self, lane: int, worker: str, kind: str, start: float) -> None:
+    def __init__(self, lane: int, who: Thread, kind: str, key: Key, start: float) -> None:
         self.lane = lane
-        self.worker = worker
+        self.who = who
         self.kind = kind
+        self.key = key  # Of one of its tasks.
+        self.loss = ""  # Why that one was lost, if it was.
         self.start = self.end = start
         self.seconds = 0.0
         self.tasks = self.failed = 0
@@ -53,8 +60,9 @@ class Stream:
     def add(
         self,
         slot: Hashable,
-        worker: object,
+        who: Thread,
         kind: str,
+        key: Key,
         now: float,
         seconds: float,
         tasks: int,
@@ -66,11 +74,21 @@ class Stream:
             if slot not in self.lanes and not self.join(slot):
                 return
             start = max(now - seconds, span.end if span else 0.0)
-            span = self._open[slot] = Span(self.lanes[slot], str(worker), kind, start)
+            span = self._open[slot] = Span(self.lanes[slot], who, kind, key, start)
             self.spans.append(span)
         span.extend(now, seconds, tasks, failed)
         if len(self.spans) > _MOST_SPANS:
             self._coarsen()
+
+    def add_loss(
+        self, slot: Hashable, who: Thread, kind: str, key: Key, now: float, seconds: float, why: str
+    ) -> None:
+        if slot in self.lanes:
+            self.spans.append(span := Span(self.lanes[slot], who, kind, key, now - seconds))
+            span.extend(now, seconds, 1, 0)
+            span.loss = why
+            if len(self.spans) > _MOST_SPANS:
+                self._coarsen()
 
     def _coarsen(self) -> None:
         """Leave the newest third as it is, and bring the rest down to a third."""
@@ -93,7 +111,12 @@ def _joined(spans: list[Span], grain: float) -> list[Span]:
     for span in spans:
         first = cells.setdefault((span.lane, span.start // grain), span)
         if first is not span:
-            if span.seconds > first.seconds:
-                first.kind, first.worker = span.kind, span.worker
+            if (bool(span.loss), span.seconds) > (bool(first.loss), first.seconds):
+                first.kind, first.who, first.key, first.loss = (
+                    span.kind,
+                    span.who,
+                    span.key,
+                    span.loss,
+                )
             first.extend(max(first.end, span.end), span.seconds, span.tasks, span.failed)
     return list(cells.values())

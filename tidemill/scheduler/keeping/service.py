@@ -15,16 +15,18 @@ from tidemill.model.keys import Key
 from tidemill.protocol.connections import campaign as asks
 from tidemill.protocol.connections.campaign import CampaignQuestion, Order
 from tidemill.protocol.connections.client import Outcomes
+from tidemill.protocol.connections.debugging import Recipe
 from tidemill.protocol.storage.blobs import blob_path
 from tidemill.protocol.wire.channel import Channel
 from tidemill.protocol.wire.framing import Sendable
 from tidemill.runtime.collector import collections_paused
 from tidemill.scheduler.core.entities import Blob
-from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.driver.options import options_from
+from tidemill.scheduler.history.run_history import RunHistory
 from tidemill.scheduler.keeping.journal import Journal
 from tidemill.scheduler.keeping.keeping import Keeping
 from tidemill.scheduler.keeping.listing import Listing
+from tidemill.scheduler.keeping.recipes import journalled_recipe
 from tidemill.scheduler.reporting import reports
 from tidemill.scheduler.reporting.explanations import explain_cluster
 
@@ -74,8 +76,9 @@ class _Ear(Channel):
 
 class KeepingService:
     def __init__(
-        self, driver: SchedulerDriver, operator: Operator, identity: Callable[[], dict[str, Any]]
+        self, history: RunHistory, operator: Operator, identity: Callable[[], dict[str, Any]]
     ) -> None:
+        self._history, driver = history, history.driver
         self._driver, self._state, self._operator = driver, driver.state, operator
         self._identity, self._journal = identity, operator.journal
         self._keeping = Keeping(driver.state, self._journal, operator.generation, _unix_time)
@@ -124,6 +127,10 @@ class KeepingService:
             del self.marks[next(iter(self.marks))]
         self._journal.put_note("clients", list(self.marks.items()))
         return self._until_saved()
+
+    def recipe(self, key: Key) -> Recipe | None:
+        self._catch_up()
+        return journalled_recipe(self.kept, key)
 
     def retry(self, keys: Sequence[Key]) -> None:
         if keys:
@@ -286,6 +293,7 @@ class KeepingService:
             "seconds_left": self._seconds_left(status["names"]),
             "workers": reports.status(state)["workers"],
             "explanation": why,
+            "verdict": self._history.verdict(),
             "warnings": [
                 f"{time.strftime('%F %T', time.localtime(e.time))} {e.text}" for e in latest
             ],
@@ -306,7 +314,10 @@ class KeepingService:
             rests = [max(0.0, each - (now - started)) for started in kind.started.values()]
             work += sum(rests) + (kind.unfinished - len(rests)) * each
             longest = max([longest, *rests])
-        return max(longest, work / at_work)
+        left = max(longest, work / at_work)
+        return (
+            None if any(k.is_overdue(now, state.durations.unknown, left) for k in kinds) else left
+        )
 
 
 def _unix_time(monotonic: float | None) -> float:

@@ -7,6 +7,7 @@ from tidemill.model.resources import ALONE, deadline_of, describe_needs, fits
 from tidemill.model.wording import about, are, counted, roughly
 from tidemill.protocol.messages import PRIVATE, Failure
 from tidemill.scheduler.core.entities import ACTIVE, MEMORY, PROCESSING, QUEUED, WAITING, Blob, Task
+from tidemill.scheduler.core.recipes import failed_input
 from tidemill.scheduler.core.state import SchedulerState
 from tidemill.scheduler.core.supply import reason_to_wait
 from tidemill.scheduler.port import Provider
@@ -52,6 +53,8 @@ def explain_cluster(state: SchedulerState, provider: Provider | None) -> str:
     )
     if failed := sum(kind.failed for kind in state.durations.kinds):
         tasks += f", {failed:,} failed"
+    if state.graph.cancelled:
+        tasks += f", {state.graph.cancelled:,} cancelled"
     busy = sum(bool(slot.runs) or slot.is_lent for worker in workers for slot in worker.slots)
     threads = f", with {busy:,} of {counted(state.roster.threads, 'thread')} busy"
     connected = f"{len(workers):,}{threads}" if workers else "none"
@@ -110,8 +113,10 @@ def _where(state: SchedulerState, task: Task, now: float) -> list[str]:
     if task.state is MEMORY:
         return [f"{subject} has finished."]
     if isinstance(task.value, Failure):
-        cause = next((each for each in task.dependencies if each.value is task.value), None)
+        cause, origin = failed_input(task), task.value.origin
         why = f", because its input {cause.key!r} did" if cause else ""
+        if origin != (cause or task).key:
+            why += f". The first to fail was {origin!r}"
         message = task.value.message
         if message.startswith(f"{subject} "):  # Tidemill's own failures name the task already.
             message = "it" + message.removeprefix(subject)

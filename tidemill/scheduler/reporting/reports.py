@@ -54,6 +54,7 @@ def status(state: SchedulerState) -> dict[str, Any]:
             "processing": sum(worker.live_runs for worker in workers),
             "finished": state.runs.finished,
             "failed": sum(kind.failed for kind in state.durations.kinds),
+            "cancelled": state.graph.cancelled,
         },
         "workers": [{**worker_info(worker), "processing": worker.live_runs} for worker in workers],
     }

@@ -13,6 +13,7 @@ from tidemill.protocol.connections import questions as asks
 from tidemill.protocol.connections.campaign import CAMPAIGN
 from tidemill.protocol.connections.client import Answer, Refusal
 from tidemill.protocol.connections.coordination import COORDINATION
+from tidemill.protocol.connections.debugging import DEBUGGING
 from tidemill.protocol.connections.questions import QUESTIONS, AnyQuestion, WorkerNames
 from tidemill.protocol.messages import Source
 from tidemill.protocol.wire.channel import Channel
@@ -20,8 +21,10 @@ from tidemill.scheduler.core.entities import Blob, ClientState, Task, WorkerStat
 from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.driver.plugins import SchedulerPlugins, run_call
 from tidemill.scheduler.driver.restart import restart, restart_workers
+from tidemill.scheduler.history.run_history import RunHistory
 from tidemill.scheduler.reporting import reports
 from tidemill.scheduler.reporting.explanations import explain_cluster, explain_task
+from tidemill.scheduler.sessions.debugging import DebuggingHandler
 
 if TYPE_CHECKING:
     from tidemill.scheduler.keeping.service import KeepingService
@@ -35,10 +38,9 @@ class Owner(Protocol):
     _recorder: "Recorder | None"
     _keeping: "KeepingService | None"
     _plugins: SchedulerPlugins
+    _history: RunHistory
 
     def _identity(self) -> dict[str, Any]: ...
-
-    def _history_page(self) -> dict[str, Any] | None: ...
 
     def _close_soon(self) -> object: ...
 
@@ -53,6 +55,7 @@ class QuestionHandler:
         self._client = client
         self._owner = owner
         self._coordination: CoordinationHandler | None = None
+        self._debugging = DebuggingHandler(owner._history, client, owner._keeping)
         self._answering: dict[int, asyncio.Future[Any]] = {}
 
     def ask(self, request: int, raw: Any) -> None:
@@ -61,6 +64,8 @@ class QuestionHandler:
                 answer = self._coordinator().answer_to(COORDINATION.parse(raw))
             elif raw and raw[0] in CAMPAIGN.classes:
                 answer = self._keeping().answer_to(CAMPAIGN.parse(raw))
+            elif raw and raw[0] in DEBUGGING.classes:
+                answer = self._debugging.answer_to(DEBUGGING.parse(raw))
             else:
                 answer = self._answer_to(QUESTIONS.parse(raw))
         except Refused as refusal:
@@ -83,6 +88,7 @@ class QuestionHandler:
     def close(self) -> None:
         for task in self._answering.values():
             task.cancel()
+        self._debugging.close()
         if self._coordination is not None:
             self._coordination.close()
 
@@ -148,9 +154,7 @@ class QuestionHandler:
                 runs = [each.runs() for each in self._workers((address,))]
                 return next((each[run].key for each in runs if run in each), None)
             case asks.ReadLog():
-                return self._read_log()
-            case asks.Report():
-                return {**(self._owner._history_page() or {}), "has_ended": False}
+                return [(entry.level, entry.text) for entry in driver.log]
             case asks.Processing(names):
                 return {each.address: reports.processing(each) for each in self._workers(names)}
             case asks.WaitForWorkers(count):
@@ -217,7 +221,8 @@ class QuestionHandler:
 
     def _status(self) -> dict[str, Any]:
         explanation = explain_cluster(self._state, self._driver.provider)
-        return {**reports.status(self._state), "explanation": explanation}
+        verdict = self._owner._history.verdict()
+        return {**reports.status(self._state), "explanation": explanation, "verdict": verdict}
 
     async def _retire_workers(self, names: WorkerNames, most: int | None) -> Any:
         vacant = (worker for node in self._state.nodes.values() for worker in node.vacant)
@@ -264,13 +269,6 @@ class QuestionHandler:
         if lacking := self._state.whereabouts.trim(tasks):
             text = f"{lacking[0].key!r} could not be copied. client.get_scheduler_logs() says why."
             raise Refused(OSError, text)
-
-    def _read_log(self) -> list[tuple[str | None, int, str]]:
-        live = self._state.roster.by_name
-        return [
-            (live[entry.worker].address if entry.worker in live else None, entry.level, entry.text)
-            for entry in self._driver.log
-        ]
 
     def _existing(self, names: WorkerNames) -> list[WorkerState]:
         for name in names or ():

@@ -14,6 +14,7 @@ from tidemill.protocol.connections.control import (
     Imported,
     RelayedResults,
     Reloaded,
+    Sampled,
 )
 from tidemill.protocol.connections.hello import Claim, NodeHello, SlotHello
 from tidemill.protocol.connections.node import (
@@ -87,8 +88,8 @@ class SlotSession:
         assert slot is not None
         for raw in messages:
             match raw:
-                case (slot_messages.RESULTS, n_records, records):
-                    state.runs.results(slot, decode_records(n_records, records))
+                case (slot_messages.RESULTS, n_records, records, costs):
+                    state.runs.results(slot, decode_records(n_records, records), costs)
                 case _:
                     self._take_back(slot, FROM_SLOT.parse(raw))
 
@@ -199,7 +200,8 @@ class NodeSession:
                 self._on_usage(samples)
             case BlobCopied(name, problem):
                 self._on_copied(name, problem)
-            case NodePrinted(origin, data):
+            case NodePrinted(address, origin, data):
+                driver.observer.printed(address, origin, data)
                 driver.broadcast.send(origin, data, is_local=self.node.persistent)
             case OutputLeftOut(lines):
                 driver.broadcast.note_left_out(lines)
@@ -237,6 +239,8 @@ class NodeSession:
                 self._on_imported(worker, seconds)
             case Reloaded(_, name):
                 self._on_reloaded(name)
+            case Sampled(_, samples):
+                self._driver.observer.sampled(worker, samples)
             case ActorAnswered(_, call, outcome):
                 state.actors.answered(worker, call, outcome)
             case ActorPacked():
@@ -300,25 +304,26 @@ class NodeSession:
 
     def _on_imported(self, worker: WorkerState, seconds: float) -> None:
         worker.import_seconds += seconds
+        self._driver.observer.imported(worker, seconds)
         self._driver.emit(ImportsTimed(worker))
 
     def _on_reloaded(self, name: str) -> None:
         driver = self._driver
-        if not driver.has_warned_of_reloading:
-            driver.has_warned_of_reloading = True
-            driver.notify(explain_reloading(driver.state.replicas.blobs.get(name)))
+        if not driver.reloading:
+            driver.reloading = explain_reloading(driver.state.replicas.blobs.get(name))
+            driver.notify(driver.reloading)
 
     def _on_answer(self, worker: WorkerState, call_id: int, outcome: Outcome) -> None:
-        answer = self._driver.calls[worker].pop(call_id)
-        if not answer.done():
+        answer = self._driver.calls.get(worker, {}).pop(call_id, None)
+        if answer is not None and not answer.done():  # It may be for a campaign's last scheduler.
             answer.set_result(outcome)
 
     def _on_usage(self, samples: Sequence[UsageSample]) -> None:
         roster = self._driver.state.roster
-        for address, cpu, memory, busy_slots, task_memory in samples:
+        for address, cpu, memory, peak, busy_slots, task_memory in samples:
             if worker := roster.workers.get(address):
                 roster.measure(worker, cpu, memory)
-                worker.busy_slots = busy_slots
+                worker.busy_slots, worker.peak_memory = busy_slots, max(worker.peak_memory, peak)
                 for task in worker.tasks_at_work() if task_memory else ():
                     task.kind.peak_memory = max(task.kind.peak_memory, task_memory)
         if self.node.persistent:  # A local cluster may have been waiting for this to grow.

@@ -118,8 +118,10 @@ class TaskCaller:
                 forks.exit_child(aborted.__context__)
             return 0.0, aborted.args[0]
         self._words[STARTED] = started = monotonic_ns()
-        if began and started - began > _NOTABLE_NANOSECONDS:
-            self._note_slow_load(function_id, inputs or (), began, started)
+        if began:
+            me.slot.loading += started - began
+            if started - began > _NOTABLE_NANOSECONDS:
+                self._note_slow_load(function_id, inputs or (), began, started)
         try:
             try:
                 me.calling = run
@@ -141,7 +143,7 @@ class TaskCaller:
             if getpid() != self._pid:
                 forks.exit_child(error)
             return (monotonic_ns() - started) / 1e9, execution.raised_by_task(error)
-        seconds = (monotonic_ns() - started) / 1e9
+        seconds = ((ended := monotonic_ns()) - started) / 1e9
         if seconds > BRIEF_SECONDS and getpid() != self._pid:
             forks.exit_child(None)
         if type(value) in SCALARS and len(small := pickle.dumps(value, PROTOCOL)) <= limit:
@@ -155,7 +157,9 @@ class TaskCaller:
             if (nbytes := bytes_if_unshared(box, 0)) and nbytes > INLINE_LIMIT:
                 return seconds, (PASSED, nbytes, box)
             value = box[0]
-        return seconds, self.keep(value, limit, run)
+        outcome = self.keep(value, limit, run)
+        me.slot.storing += monotonic_ns() - ended
+        return seconds, outcome
 
     def keep(self, value: Any, limit: int, run: int) -> Outcome:
         worker = self._host.context
@@ -198,8 +202,9 @@ class TaskCaller:
                 function = execution.load_function(pickled)
         me.classes.pin()
         if len(sys.modules) > modules:  # The next worker will have to import them, too.
-            seconds = (monotonic_ns() - began) / 1e9
-            self._host.tell_supervisor(Imported(self._host.context.address, seconds))
+            nanoseconds = monotonic_ns() - began
+            me.slot.loading -= nanoseconds  # That is part of starting up.
+            self._host.tell_supervisor(Imported(worker.address, nanoseconds / 1e9))
         if is_stateless:
             self._functions[function_id] = function
         return function

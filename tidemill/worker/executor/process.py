@@ -22,6 +22,7 @@ from tidemill.runtime.patches import Patch
 from tidemill.worker.executor.allocator import keep_freed_memory
 from tidemill.worker.executor.runner import WorkerRunner
 from tidemill.worker.shared.cells import MARKER, map_cells, marker_of
+from tidemill.worker.shared.stack_signal import answer_stack_signal
 from tidemill.worker.task import signals, streams
 from tidemill.worker.task.context import WorkerContext, own_process
 
@@ -48,6 +49,7 @@ def exit_after(action: Callable[[], None]) -> NoReturn:
 def prepare_process(worker: WorkerContext) -> None:
     """For any process whose only job is to run tasks."""
     faulthandler.enable(2, all_threads=False)  # A crash then says where it was.
+    answer_stack_signal()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # It must not pass for an error of a task's.
     signals.watch_timers()
     streams.install()

@@ -25,8 +25,12 @@ from tidemill.protocol.connections.control import (
     FromWorker,
     InterruptRun,
     PackActor,
+    ReadStacks,
     Rejoin,
     RequestDone,
+    Sampled,
+    SetSampling,
+    StacksRead,
     ToWorker,
 )
 from tidemill.protocol.connections.hello import SlotHello
@@ -40,8 +44,10 @@ from tidemill.worker.executor.slot import SlotRunner
 from tidemill.worker.shared.cells import CHILD, RUN, SlotCell
 from tidemill.worker.shared.killing import kill_group
 from tidemill.worker.task import execution, import_gate, streams, threads
-from tidemill.worker.task.context import TaskPlace, WorkerContext, current
+from tidemill.worker.task.context import TaskPlace, TaskThread, WorkerContext, current
+from tidemill.worker.task.sampler import Sampler
 from tidemill.worker.task.setup.calls import make_call
+from tidemill.worker.task.stacks import stacks_of
 
 if TYPE_CHECKING:
     from tidemill.worker.executor.reunion import Reunion
@@ -71,6 +77,7 @@ class WorkerRunner:
         self._sidecars: Sidecars | None = None
         self._sidecars_lock = threading.Lock()
         self._actors: ActorHost | None = None
+        self._sampler: Sampler | None = None
         self._in_doubt = threading.Lock()  # Taken once, and never given back.
         self._calls: set[int] = set()  # Those that have not been answered.
         self._slots: list[SlotRunner] = []
@@ -94,6 +101,7 @@ class WorkerRunner:
         with self._sidecars_lock:
             if self._sidecars is None:
                 self._sidecars = Sidecars(self._assignment, self.context, self.fetch)
+            self._sidecars.sampler = self._sampler
             return self._sidecars
 
     def run(self) -> None:
@@ -140,14 +148,34 @@ class WorkerRunner:
             case CallInWorker(_, call, pickled):
                 self._calls.add(call)
                 self.start_thread(functools.partial(self._call, call, pickled), "call")
+            case ReadStacks(_, call):
+                self.tell_supervisor(StacksRead(call, stacks_of(self._runs())))
+            case SetSampling(address, call, is_on):
+                self._set_sampling(is_on)
+                self.tell_supervisor(CallAnswered(address, call, b""))
             case _:
                 assert_never(message)
+
+    def _runs(self) -> list[tuple[int, TaskThread]]:
+        return [each for slot in list(self._slots) for each in slot.runs()]
+
+    def _set_sampling(self, is_on: bool) -> None:
+        if self._sampler is not None and is_on:
+            self._sampler.flush()
+        elif self._sampler is not None:
+            self._sampler.stop()
+            self._sampler = None
+        elif is_on:
+            address, tell = self.context.address, self.tell_supervisor
+            self._sampler = Sampler(self._runs, lambda samples: tell(Sampled(address, samples)))
+            self.start_thread(self._sampler.run, "sampler")
 
     def _rejoin(self, address: str) -> None:
         """The new scheduler knows nothing of what is kept here."""
         assert self._reunion is not None
         self.context._scheduler_address = address
         self.context._values.forget_all()
+        self._set_sampling(False)
         if actors := self._actors:
             self._actors = None
             actors.close()
@@ -277,6 +305,7 @@ class WorkerRunner:
 
     def _stop(self) -> None:
         self.stopping, self.takes_tasks = True, False
+        self._set_sampling(False)
         self._slots.clear()  # They refer to us, and the cycle would keep the cells mapped.
         self.context._slot = None
         if self._reunion is not None:

@@ -10,7 +10,8 @@ import importlib
 import os
 import socket
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from tidemill.model.files import file_tracker
@@ -27,17 +28,19 @@ from tidemill.protocol.connections.sidecar import (
     TaskDone,
     TaskForked,
     TaskReceived,
+    TaskSampled,
     TaskSecedes,
     WorkerSetup,
 )
 from tidemill.protocol.messages import Fetched, Grant, Wanted
 from tidemill.worker.executor.calling import TaskCaller
 from tidemill.worker.executor.process import exit_after, prepare_process
-from tidemill.worker.shared.cells import MARKER, WORDS
+from tidemill.worker.shared.cells import MARKER, STARTED, WORDS
 from tidemill.worker.sidecar import randomness, replica
 from tidemill.worker.sidecar.link import EXIT_CODE, SidecarLink
 from tidemill.worker.task import execution, import_gate, signals, streams, threads
 from tidemill.worker.task.context import TaskPlace, TaskThread, current
+from tidemill.worker.task.sampler import Sampler
 
 _IDLE_SECONDS = 300.0
 _DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
@@ -118,6 +121,19 @@ def _in_a_fork(action: Callable[[], None]) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
+@contextlib.contextmanager
+def _sampling(link: SidecarLink, run: int, thread: TaskThread) -> Iterator[None]:
+    """The sampler's thread ends with the task, since the next one may need a fork."""
+    sampler = Sampler(lambda: [(run, thread)], lambda samples: link.send(TaskSampled(samples)))
+    sampling = threading.Thread(target=sampler.run, name="tidemill-sampler", daemon=True)
+    sampling.start()
+    try:
+        yield
+    finally:
+        sampler.stop()
+        sampling.join()
+
+
 class _StandIn:
     """To a task, it stands in for both the worker and the slot."""
 
@@ -130,6 +146,7 @@ class _StandIn:
         self.marker: dict[str, str] = {}
         self.labels: dict[int, tuple[int, int]] = {}
         self.owner: TaskThread | None = None
+        self.loading = self.storing = 0
         self._link: SidecarLink | None = None
         self._levels = {"": 30}  # As Python starts: warnings and above.
         self._has_seceded = self._is_forked = False
@@ -154,8 +171,12 @@ class _StandIn:
         caller, known = TaskCaller(self, self.words, is_lasting=False), set(sys.modules)
         caller.learn(0, *task.function)
         caller.granted = (task.run, task.grant)
-        with self.context._following(
-            task.attributes, lambda *wanted: link.ask(ReadAttribute(*wanted))
+        self.loading = self.storing = self.words[STARTED] = 0
+        with (
+            self.context._following(
+                task.attributes, lambda *wanted: link.ask(ReadAttribute(*wanted))
+            ),
+            _sampling(link, task.run, me) if task.is_sampled else contextlib.nullcontext(),
         ):
             timed = caller.run(me, task.run, 0, task.payload, task.inputs, task.limit)
         me.classes.release()
@@ -165,7 +186,7 @@ class _StandIn:
         can_repeat = is_forked and dict(os.environ) == task.environment and sys.path == task.path
         imports = [name for name in list(sys.modules) if name not in known] if can_repeat else []
         is_reusable = is_forked or not (streams.mend() or _has_device_open())
-        link.send(TaskDone(*timed, imports, is_reusable))
+        link.send(TaskDone(*timed, self.loading, self.storing, imports, is_reusable))
         link.close()
 
     def sidecars(self) -> None:

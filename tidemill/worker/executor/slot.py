@@ -14,6 +14,7 @@ from tidemill.model.files import file_tracker
 from tidemill.protocol.connections import slot as slot_messages
 from tidemill.protocol.connections.control import Active, RelayedResults, RunWaits
 from tidemill.protocol.connections.slot import (
+    NO_COSTS,
     RESULTS,
     TO_SLOT,
     ForgetFunction,
@@ -53,6 +54,7 @@ from tidemill.worker.shared.cells import (
     ONE_RECORD,
     PARKED,
     PATIENCE,
+    PEAK,
     RECORDS_BYTES,
     REVOKED,
     RUN,
@@ -116,6 +118,7 @@ class SlotRunner:
         self.caller = calling.TaskCaller(host, cell.words, is_lasting=True)
         self.owner: TaskThread | None = None
         self.words = cell.words
+        self.loading = self.storing = 0
         self.labels: dict[int, tuple[int, int]] = {}
         self.marker = {MARKER: marker_of(host.context.address, index)}
 
@@ -130,6 +133,12 @@ class SlotRunner:
     @property
     def has_waiting_runs(self) -> bool:
         return bool(self._waiting)
+
+    def runs(self) -> list[tuple[int, TaskThread]]:
+        """Those that have begun and not ended. Any thread may ask."""
+        runs = [(run, thread) for run, (thread, _) in self._waiting.copy().items()]
+        owner, run = self.owner, self.words[RUN]
+        return [*runs, (run, owner)] if run and owner is not None else runs
 
     def is_stopping(self, thread: TaskThread) -> bool:
         is_abandoned = bool(thread.outside) and thread.outside not in self._waiting
@@ -290,7 +299,7 @@ class SlotRunner:
         start = words[UNSENT] & _LENGTH
         end = start + len(record)
         if end > RECORDS_BYTES:
-            self._send((RESULTS, 1, record))
+            self._send((RESULTS, 1, record, NO_COSTS))
             return
         self._cell.records[start:end] = record
         words[UNSENT] += ONE_RECORD + len(record)
@@ -330,7 +339,9 @@ class SlotRunner:
             self._host.flush_output()
         count, records = self._cell.unsent()
         if count:
-            self._channel.send((RESULTS, count, records), *more)
+            costs = (self.loading, self.storing, self.words[PEAK])
+            self.loading = self.storing = 0
+            self._channel.send((RESULTS, count, records, costs), *more)
             self._cell.words[UNSENT] = 0
         elif more:
             self._channel.send(*more)

@@ -17,6 +17,7 @@ from typing import assert_never
 
 from tidemill.model.commands import describe_exit
 from tidemill.model.errors import KilledWorker, ProtocolError
+from tidemill.protocol.connections.control import Sampled
 from tidemill.protocol.connections.launch import Assignment
 from tidemill.protocol.connections.sidecar import (
     FROM_SIDECAR,
@@ -31,6 +32,7 @@ from tidemill.protocol.connections.sidecar import (
     TaskDone,
     TaskForked,
     TaskReceived,
+    TaskSampled,
     TaskSecedes,
     WorkerSetup,
 )
@@ -54,6 +56,7 @@ from tidemill.worker.sidecar import replica
 from tidemill.worker.sidecar.link import EXIT_CODE, SidecarLink
 from tidemill.worker.task import execution
 from tidemill.worker.task.context import TaskThread, WorkerContext
+from tidemill.worker.task.sampler import Sampler
 from tidemill.worker.task.streams import Printed
 
 _EXIT_SECONDS = 5.0
@@ -118,6 +121,7 @@ class Sidecars:
         self._most_idle = info.nthreads + max(len(info.devices), int(info.resources.get("gpus", 0)))
         self._setup: WorkerSetup | None = None
         self._is_setup_stale = True
+        self.sampler: Sampler | None = None  # The worker's, while it has one.
 
     def note_call(self) -> None:
         """Something other than a task has run in the worker, and may have changed it."""
@@ -138,9 +142,12 @@ class Sidecars:
             {**os.environ, **own, **me.slot.marker},
             replica.worker_state(self._worker),
         )
-        task = SidecarTask(run, grant, function, payload, inputs, limit, environment, *state)
+        call, sampler = (run, grant, function, payload, inputs, limit), self.sampler
+        task = SidecarTask(*call, sampler is not None, environment, *state)
+        sampled_there = set[int]() if sampler is None else sampler.sampled_elsewhere
         with waiting_for_child():
             me.calling, me.grant = run, grant
+            sampled_there.add(run)
             try:
                 while True:
                     setup = self._current_setup()
@@ -154,6 +161,7 @@ class Sidecars:
                 return 0.0, (FAILED, Failure("OSError", message))
             finally:
                 me.calling, me.grant, Printed.lately = 0, None, True
+                sampled_there.discard(run)
 
     def _current_setup(self) -> WorkerSetup:
         with self._lock:
@@ -204,16 +212,17 @@ class Sidecars:
             sidecar.kill()
         if done is not None:
             was_cut_short = me.slot.is_evicted and done.outcome[0] == FAILED
-            return (0.0, NOT_READY) if was_cut_short else (done.seconds, done.outcome)
+            return done.seconds, NOT_READY if was_cut_short else done.outcome
         if not was_heard and not sidecar.is_new and not is_stopping:
             return None
         self._clear_up(pid, task.run)
         await_eviction(me.slot, code)
+        seconds = (monotonic_ns() - began) / 1e9
         if is_stopping or me.slot.is_evicted:
-            return 0.0, NOT_READY
+            return seconds, NOT_READY
         problem = f"The task's process {describe_exit(code)}."
         error = KilledWorker(f"{problem} Look for a crash, or for too much memory.")
-        return (monotonic_ns() - began) / 1e9, execution.raised(error)
+        return seconds, execution.raised(error)
 
     def _serve(
         self, me: TaskThread, link: SidecarLink, task: SidecarTask
@@ -242,7 +251,11 @@ class Sidecars:
                     link.send(SidecarReply(self._fetch(wanted)))
                 case ReadAttribute(name, has_own):
                     link.send(SidecarReply(replica.pickled_attribute(self._worker, name, has_own)))
+                case TaskSampled(samples):
+                    self._worker._tell_supervisor(Sampled(self._worker.address, samples))
                 case TaskDone():
+                    me.slot.loading += message.loading
+                    me.slot.storing += message.storing
                     return True, message
                 case _:
                     assert_never(message)

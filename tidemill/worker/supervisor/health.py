@@ -100,6 +100,7 @@ class HealthCheck:
 
 def _note_peaks(worker: WorkerHandle) -> None:
     """A command is measured by itself. A function cannot be told from its worker."""
+    worker.peak_memory = max(worker.peak_memory, worker.memory)
     for words in (watch.cell.words for watch in worker.watches):
         if run := words[RUN]:
             child, memory = words[CHILD], 0 if words[SIGNAL] else worker.memory

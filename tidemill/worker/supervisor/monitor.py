@@ -62,16 +62,21 @@ class Monitor:
             scheduler.send(Usage(self._samples()))
 
     def _samples(self) -> list[UsageSample]:
-        pids = {worker.launched.pid for worker in self._workers}
+        pids = {worker.launched.pid: worker.launched.is_a_process for worker in self._workers}
         readings = {pid: meter.read() for pid, meter in self._meters.items() if pid in pids}
-        self._meters = {pid: self._meters.get(pid) or UsageMeter(pid) for pid in pids if pid}
+        self._meters = {
+            pid: self._meters.get(pid) or UsageMeter(pid, with_descendants=is_a_process)
+            for pid, is_a_process in pids.items()
+            if pid
+        }
         samples: list[UsageSample] = []
         for worker in self._workers:
             before, worker.was_busy = worker.was_busy, sum(each.busy for each in worker.watches)
             if reading := readings.get(worker.launched.pid or 0):
                 busy = min(before, worker.was_busy)
-                cpu, memory = reading
-                facts = (cpu, memory + worker.stored, busy, _task_memory(worker))
+                cpu, resident = reading
+                memory = max(resident, worker.memory) + worker.stored
+                facts = (cpu, memory, max(memory, worker.peak_memory), busy, _task_memory(worker))
                 samples.append(UsageSample(worker.info.address, *facts))
         return samples
 

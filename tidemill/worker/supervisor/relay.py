@@ -20,12 +20,12 @@ class Relay:
         self._waiting: deque[Callable[[], None]] = deque()
         self._report: asyncio.TimerHandle | None = None
 
-    def send(self, origin: Origin, data: bytes) -> bool:
+    def send(self, worker: str, origin: Origin, data: bytes) -> bool:
         """False if the scheduler has gone."""
         if self._scheduler.is_behind:
             self._throttle.leave_out(data)
         elif shown := self._throttle.admit(data, time.monotonic()):
-            self._scheduler.send(NodePrinted(origin, shown))
+            self._scheduler.send(NodePrinted(worker, origin, shown))
         if self._throttle.left_out and self._report is None:
             self._report = asyncio.get_running_loop().call_later(_REPORT_SECONDS, self.report)
         return self._scheduler.is_open

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 import os
@@ -27,10 +28,13 @@ from tidemill.protocol.connections.control import (
     Imported,
     Logged,
     PackActor,
+    ReadStacks,
     Rejoin,
     RelayedResults,
     Reloaded,
     RequestDone,
+    Sampled,
+    SetSampling,
     WorkerRequest,
 )
 from tidemill.protocol.connections.hello import Comeback, Goodbye, NodeHello
@@ -350,14 +354,23 @@ class Supervisor:
             case CallInWorker() | PackActor():
                 self._restore_folder()
                 worker.control.send(order)
-            case ForgetValues() | CallActor():
+            case ForgetValues() | CallActor() | SetSampling():
                 worker.control.send(order)
+            case ReadStacks():
+                self._background.spawn(self._read_stacks(worker, order))
             case RecallRuns(_, slot, epoch):
                 worker.watches[slot].recall(epoch)
             case StopRun():
                 self._stopper.obey(worker, order)
             case _:
                 assert_never(order)
+
+    async def _read_stacks(self, worker: WorkerHandle, order: ReadStacks) -> None:
+        from tidemill.worker.supervisor.stacks import read_stacks  # psutil is slow to import.
+
+        self._scheduler.send(
+            CallAnswered(order.worker, order.call, await read_stacks(worker, order))
+        )
 
     async def _keep_folder(self) -> None:
         """Tasks write their own files in it too, and expect it to be there."""
@@ -378,7 +391,7 @@ class Supervisor:
 
     def _warn(self, text: str) -> None:
         """In the user's program, and in the node's own log if it has one."""
-        self._scheduler.send(NodePrinted((logger.name, logging.WARNING), f"{text}\n".encode()))
+        self._scheduler.send(NodePrinted("", (logger.name, logging.WARNING), f"{text}\n".encode()))
         if isinstance(self._launcher, ProcessLauncher) and self._has_own_log:
             logger.warning("%s", text)
 
@@ -388,9 +401,9 @@ class Supervisor:
         else:
             self._scheduler.send(CallAnswered(worker.info.address, call_id, b""))
 
-    def _on_output(self, stream: int, data: bytes) -> bool:
+    def _on_output(self, address: str, stream: int, data: bytes) -> bool:
         # A node's own log or terminal gets everything.
-        return self._relay.send(stream, data) and not self._has_own_log
+        return self._relay.send(address, stream, data) and not self._has_own_log
 
     async def _launch(
         self, name: Any, shape: WorkerShape, environment: ProcessEnvironment | None
@@ -431,10 +444,9 @@ class Supervisor:
                     raise ConnectionError(f"The scheduler at {assignment.scheduler} has gone.")
                 open_files.require_room("The workers' supervisor")  # Others started meanwhile.
                 cells = map_cells(cells_file, shape.nthreads)
+                on_output = functools.partial(self._on_output, address)
                 launched = self._launcher.launch(
-                    LaunchOrder(
-                        assignment, environment, control, their_end, cells_file, self._on_output
-                    )
+                    LaunchOrder(assignment, environment, control, their_end, cells_file, on_output)
                 )
             except BaseException:
                 control.abort()
@@ -458,7 +470,7 @@ class Supervisor:
             case Active():
                 self._monitor.wake()
             case Logged(origin, data):
-                self._relay.send(origin, data)
+                self._relay.send(worker.info.address, origin, data)
             case FlushOutput(asker):
                 worker.launched.read_output()
                 self._relay.once_heard(lambda: worker.control.send(RequestDone(asker, Fetched())))
@@ -467,7 +479,7 @@ class Supervisor:
             case Draining(is_draining):
                 worker.is_draining = is_draining
                 self._scheduler.send(worker.pause_report())
-            case ActorAnswered() | ActorPacked():
+            case ActorAnswered() | ActorPacked() | Sampled():
                 self._scheduler.send(request)
             case RelayedResults() | CallAnswered() | Imported() | Reloaded():
                 self._scheduler.send(request)

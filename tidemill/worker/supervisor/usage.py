@@ -9,10 +9,11 @@ from tidemill.worker.shared.killing import HAS_PROC, children_of
 
 
 class UsageMeter:
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, *, with_descendants: bool) -> None:
         import psutil  # Not before the first measurement, which is well after the start.
 
-        self._gone = psutil.Error
+        self._gone, self._process_of = psutil.Error, psutil.Process
+        self._with_descendants = with_descendants
         try:
             self._process: psutil.Process | None = psutil.Process(pid)
         except psutil.Error:
@@ -21,26 +22,34 @@ class UsageMeter:
         self.read()
 
     def read(self) -> tuple[float, int]:
-        """Cores in use since the last reading, and resident bytes."""
+        """Cores in use since the last reading, and the resident bytes of the process itself."""
         if self._process is None:
             return 0.0, 0
         try:
             seconds, memory = sum(self._process.cpu_times()[:4]), self._process.memory_info().rss
         except self._gone:
             return 0.0, 0
+        for pid in _family_of(self._process.pid)[1:] if self._with_descendants else ():
+            with contextlib.suppress(self._gone):  # Once it has ended, its parent's times have it.
+                seconds += sum(self._process_of(pid).cpu_times()[:4])
         now, (then, earlier) = time.monotonic(), self._last
         self._last = (now, seconds)
-        return (seconds - earlier) / max(now - then, 1e-3), memory
+        return max(0.0, seconds - earlier) / max(now - then, 1e-3), memory
 
 
 def own_memory(pid: int, *, exact: bool) -> int:
     """Bytes of a process and its descendants, without files that the kernel can drop."""
-    family = [pid]
-    for member in family:  # It grows as children are found.
-        family += children_of(member)
+    family = _family_of(pid)
     if not HAS_PROC:
         return sum(_resident_bytes(each, exact) for each in family)
     return sum(_anonymous_bytes(each, exact and len(family) > 1) for each in family)
+
+
+def _family_of(pid: int) -> list[int]:
+    family = [pid]
+    for member in family:  # It grows as children are found.
+        family += children_of(member)
+    return family
 
 
 def is_stopped(pid: int) -> bool:

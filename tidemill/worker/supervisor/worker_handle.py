@@ -10,10 +10,12 @@ from tidemill.protocol.connections.control import (
     Drained,
     HasPlugins,
     RunWaits,
+    StacksRead,
     WorkerRequest,
 )
 from tidemill.protocol.connections.node import Death, Exited, Paused, SlotAtExit
 from tidemill.protocol.messages import WorkerInfo
+from tidemill.protocol.stacks import Stack
 from tidemill.protocol.wire.channel import Channel
 from tidemill.worker.shared.cells import RUN, STARTED, SlotCell, marker_of
 from tidemill.worker.shared.killing import kill_trees
@@ -49,8 +51,10 @@ class WorkerHandle:
         self.is_held = False  # Paused for what its node's scratch folder keeps in memory.
         self.is_draining = False  # It finishes its tasks, and is then replaced.
         self.memory = 0  # At the last measurement.
+        self.peak_memory = 0
         self.stored = 0  # Its share of the scratch folder, if that is in memory.
         self.has_plugins = False
+        self.stacks_due: dict[int, asyncio.Future[Sequence[tuple[int, Stack]]]] = {}  # By call.
         self._waiting: set[int] = set()
         self._on_request = on_request
         self._strays: dict[int, RunProcesses] = {}  # By run, for those that end with it.
@@ -76,6 +80,9 @@ class WorkerHandle:
                     self.has_plugins = True
                 case RunWaits(run, is_waiting):
                     (self._waiting.add if is_waiting else self._waiting.discard)(run)
+                case StacksRead(call, stacks):
+                    if call in self.stacks_due:
+                        self.stacks_due[call].set_result(stacks)
                 case _:
                     self._on_request(self, message)
 

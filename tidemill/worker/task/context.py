@@ -62,6 +62,8 @@ class RunningSlot(Protocol):
     marker: dict[str, str]
     labels: dict[int, tuple[int, int]]  # By run: its task's number in the journal, and its attempt.
     owner: TaskThread | None  # The thread that serves it now.
+    loading: int  # The nanoseconds spent on inputs and on results, which are yet to be reported.
+    storing: int
 
     @property
     def is_in_job(self) -> bool: ...

@@ -23,6 +23,7 @@ from tidemill.protocol.storage.blobs import creating
 from tidemill.protocol.storage.filesystem import remove
 from tidemill.worker.programs import workspace
 from tidemill.worker.programs.mpi import launch, libraries
+from tidemill.worker.shared.stack_signal import answer_stack_signal
 from tidemill.worker.task import forks
 from tidemill.worker.task.context import current, get_worker
 from tidemill.worker.task.setup import snapshots
@@ -88,6 +89,7 @@ it.be_a_rank(call, sys.argv[1], int(sys.argv[2]))"""
 
 def be_a_rank(call: Any, folder: str, ranks: int) -> None:
     has_result = _fork_under_watch()
+    answer_stack_signal()
     from mpi4py import MPI
 
     world, current.is_a_rank = MPI.COMM_WORLD, True

@@ -1,5 +1,6 @@
 """A campaign's tasks run with the user's own modules as those were when they were submitted."""
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -7,7 +8,8 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
@@ -21,6 +23,7 @@ from tidemill.worker.task.execution import NeedsOwnProcess
 
 _SETTLED_SECONDS = 2.0
 _BEGAN = time.time()
+_is_ignored = ContextVar("snapshots_ignored", default=False)
 
 
 class Module(NamedTuple):
@@ -105,9 +108,19 @@ def version_of(names: Mapping[str, Any]) -> int:
     return xxh3_64_intdigest(b"\0".join(loader.module)) if isinstance(loader, _Loader) else 0
 
 
+@contextlib.contextmanager
+def ignored() -> Iterator[None]:
+    """For loading a task in a client, whose modules must stay as they are."""
+    token = _is_ignored.set(True)
+    try:
+        yield
+    finally:
+        _is_ignored.reset(token)
+
+
 # Journals name this function, so it must stay where it is.
 def load_with(snapshot: str, pickled: bytes) -> Any:
-    if snapshot != finder.snapshot:
+    if snapshot != finder.snapshot and not _is_ignored.get():
         finder.use(snapshot)
     return pickle.loads(pickled)
 

@@ -1,0 +1,152 @@
+"""The verdict's sums and rules, for cases that are hard to bring about on a small machine."""
+
+import dataclasses
+
+import pytest
+
+from tidemill.protocol.messages import Source, WorkerInfo
+from tidemill.scheduler.core.durations import Kind
+from tidemill.scheduler.core.entities import Options, Task
+from tidemill.scheduler.core.state import Rules, SchedulerState
+from tidemill.scheduler.core.trace import Trace
+from tidemill.scheduler.port import Ceiling, JobWaits
+from tidemill.scheduler.verdict.advice import Evidence, advise
+from tidemill.scheduler.verdict.critical_path import CriticalPath, Link, Path
+from tidemill.scheduler.verdict.symptoms import Symptoms
+from tidemill.scheduler.verdict.time_spent import Parts, TimeSpent, Totals
+
+
+def parts(**seconds):
+    return Parts(**{**dict.fromkeys(Parts._fields, 0.0), **seconds})
+
+
+def causes(symptoms=None, **changes):
+    symptoms = symptoms or Symptoms(SchedulerState(Rules()), 8)
+    plain = Evidence(
+        parts(running=100), Path([], 0), symptoms, JobWaits(), {}, [], [], 50, 1, 400, 0, 0, 0, ""
+    )
+    return [each.cause for each in advise(dataclasses.replace(plain, **changes))]
+
+
+def busy_cluster(cpu, threads, cores, is_local=True):
+    """Two workers whose threads are all busy, and more tasks in the queue."""
+    state = SchedulerState(Rules())
+    state.add_node(Source("tcp://h:1", "h", ""), persistent=is_local)
+    for name in range(2):
+        offer = {"cores": threads, "memory": 1e9}
+        info = WorkerInfo(f"tcp://h:1/{name}", "tcp://h:1", name, threads, 0, offer, {}, name, {})
+        worker = state.add_worker(info)
+        worker.cpu, worker.busy_slots = cpu, threads
+    calls = [(f"f-{n}", b"", ()) for n in range(100)]
+    state.submit(state.graph.custodian, state.define_function(b"", True), "f", Options(), calls)
+    state.settle()
+    return Symptoms(state, cores)
+
+
+def test_time_is_shared_between_threads_at_hand_and_those_that_tasks_wait_for():
+    spent = TimeSpent()
+    spent.advance(Totals(5, 0), missing=8)  # No tasks yet.
+    spent.advance(Totals(65, 60), missing=4)  # A minute without any worker.
+    spent.advance(Totals(165, 160, 400, 200, 100, 20, 40), missing=0)  # Half of them have come.
+    found = spent.parts(JobWaits(2, queued=90, starting=10))
+    assert found == pytest.approx((99, 11 + 5, 12.5, 25, 2.5, 5)) and sum(found) == 160
+
+
+def test_the_critical_path_is_the_longest_by_time_and_grows_with_the_trace():
+    trace, tasks = Trace(), {}
+    path = CriticalPath(trace)
+
+    def finish(key, seconds, *inputs):
+        tasks[key] = Task(
+            key, Kind(key[0], None), None, b"", tuple(map(tasks.get, inputs)), Options()
+        )
+        trace.add(tasks[key], seconds)
+
+    assert path.find() == ([], 0)
+    for step in (("a1", 1), ("a2", 1, "a1"), ("a3", 1, "a2"), ("b", 5)):
+        finish(*step)
+    assert path.find() == ([("b", "b", 5)], 5)
+    finish("c", 2, "a3", "b")
+    assert path.find().by_kind() == [("b", 1, 5), ("c", 1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "cores", "is_local", "expected"),
+    [
+        (1, 2, True, []),
+        (1, 16, True, ["maximum"]),
+        (0, 2, True, ["maximum"]),
+        (1, 2, False, ["maximum"]),
+    ],
+)
+def test_a_higher_maximum_is_no_advice_on_a_machine_that_is_full(cpu, cores, is_local, expected):
+    symptoms = busy_cluster(cpu, 1, cores, is_local)
+    symptoms.observe(100, Ceiling("", 2, 50))
+    assert causes(symptoms) == expected
+
+
+@pytest.mark.parametrize(
+    ("cpu", "cores", "expected"),
+    [(1, 8, ["interpreter lock"]), (1, 2, []), (4, 8, []), (0.1, 8, [])],
+)
+def test_the_interpreter_lock_is_blamed_only_for_one_busy_core_among_free_ones(
+    cpu, cores, expected
+):
+    symptoms = busy_cluster(cpu, 4, cores)
+    symptoms.observe(100, None)
+    assert causes(symptoms) == expected
+
+
+def test_workers_that_are_paused_for_memory():
+    symptoms = Symptoms(SchedulerState(Rules()), 8)
+    symptoms.paused, symptoms.peak_memory, symptoms.memory_limit = 50, 9e8, 1e9
+    assert causes(symptoms) == ["short of memory"]
+
+
+@pytest.mark.parametrize(
+    ("slow", "usual", "peers", "alone", "expected"),
+    [
+        ([90], 1, 100, 80, ["stragglers"]),
+        ([90, 85, 80], 1, 100, 80, ["stragglers"]),
+        ([90], 1, 3, 80, []),  # Too few to say what is usual.
+        ([90], 30, 100, 80, []),  # Within an ordinary spread.
+        ([90], 1, 100, 0, []),  # Other work went on beside it.
+    ],
+)
+def test_stragglers(slow, usual, peers, alone, expected):
+    kind, symptoms = Kind("f", None), Symptoms(SchedulerState(Rules()), 8)
+    for seconds in [usual] * peers + slow:
+        kind.observe(seconds)
+    symptoms.alone.add("f", alone)
+    symptoms.most_threads = 8
+    slowest = [Link(n, "f", seconds) for n, seconds in enumerate([*slow, usual, usual])]
+    assert causes(symptoms, kinds={"f": kind}, slowest=slowest) == expected
+
+
+def test_one_long_step_is_advice_only_among_other_tasks():
+    kind, symptoms = Kind("merge", None), Symptoms(SchedulerState(Rules()), 8)
+    kind.observe(80)
+    symptoms.alone.add("merge", 80)
+    run = {"slowest": [Link("merge-1", "merge", 80)], "kinds": {"merge": kind}}
+    assert causes(symptoms, **run) == ["lone task"]
+    assert causes(symptoms, **run, finished=1) == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, []),
+        ({"parts": parts(queue=60, start_up=40, running=10, idle=1)}, ["queue", "start-up"]),
+        ({"parts": parts(queue=20, running=80)}, []),
+        ({"parts": parts(start_up=2, running=0.1)}, []),
+        ({"parts": parts(start_up=9, running=1), "waits": JobWaits(1, 1, 8, 8)}, ["queue"]),
+        ({"parts": parts(loading=40, storing=40, running=20)}, ["moving data"]),
+        (
+            {"parts": parts(running=1, idle=20), "finished": 10**6, "task_seconds": 2},
+            ["tiny tasks"],
+        ),
+        ({"parts": parts(running=10, idle=90)}, []),
+    ],
+)
+def test_rules_that_go_by_where_the_time_went(changes, expected):
+    assert causes(**changes) == expected
