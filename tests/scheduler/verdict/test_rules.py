@@ -6,7 +6,7 @@ import pytest
 
 from tidemill.protocol.messages import Source, WorkerInfo
 from tidemill.scheduler.core.durations import Kind
-from tidemill.scheduler.core.entities import Options, Task
+from tidemill.scheduler.core.entities import Options
 from tidemill.scheduler.core.state import Rules, SchedulerState
 from tidemill.scheduler.core.trace import Trace
 from tidemill.scheduler.port import Ceiling, JobWaits
@@ -53,14 +53,10 @@ def test_time_is_shared_between_threads_at_hand_and_those_that_tasks_wait_for():
 
 
 def test_the_critical_path_is_the_longest_by_time_and_grows_with_the_trace():
-    trace, tasks = Trace(), {}
-    path = CriticalPath(trace)
+    path = CriticalPath(trace := Trace())
 
     def finish(key, seconds, *inputs):
-        tasks[key] = Task(
-            key, Kind(key[0], None), None, b"", tuple(map(tasks.get, inputs)), Options()
-        )
-        trace.add(tasks[key], seconds)
+        trace.add([key, key[0], seconds, 0], {key: inputs}, (), speed=1)
 
     assert path.find() == ([], 0)
     for step in (("a1", 1), ("a2", 1, "a1"), ("a3", 1, "a2"), ("b", 5)):

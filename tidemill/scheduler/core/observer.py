@@ -12,6 +12,7 @@ ERROR: Final = "error"
 LOST: Final = "lost"
 STOPPED: Final = "stopped"
 
+RUN_FIELDS: Final = 4  # See ``RunObserver.worked``.
 _LONGEST_CAUSE = 300
 
 

@@ -40,7 +40,6 @@ from tidemill.scheduler.core.replicas import Replicas
 from tidemill.scheduler.core.residents import Residents
 from tidemill.scheduler.core.trace import Trace
 
-_SUCCESSES = (STORED, PASSED, HELD, ACTOR)
 _STAYS = (
     "Tasks can use it on the worker that made it, but it cannot go to you, to another worker or "
     "to a task's own process."
@@ -86,6 +85,7 @@ class Runs:
         last, raised, busy = None, 0, 0.0
         speed, trace, kinds = slot.worker.speed, self.trace, self.observer.kinds_of_runs
         ended: list[Any] = []
+        inputs: dict[Key, tuple[Key, ...]] = {}
         if self.attempts.witness is not None:
             records = self.attempts.unwrap(slot, records)
         for run, seconds, outcome in records:
@@ -100,11 +100,11 @@ class Runs:
                 ended += (task.key, task.kind.name, seconds, UNWANTED) if seconds else ()
                 self._discard(slot.worker, outcome)
                 continue
+            if task.dependencies and trace.room:
+                inputs[task.key] = tuple([each.key for each in task.dependencies])
             if isinstance(outcome, bytes):
                 self.finished += 1
                 ended += (task.key, task.kind.name, seconds, len(outcome))
-                if trace.room:
-                    trace.add(task, seconds * speed)
                 task.kind.observe(seconds * speed)
                 if task.options.lineage.packages is not None:
                     self._record(task, outcome)
@@ -112,8 +112,6 @@ class Runs:
                 continue
             if seconds or outcome[0] != MISSING:  # Else it never began.
                 ended += (task.key, task.kind.name, seconds, result_of(outcome))
-            if trace.room and outcome[0] in _SUCCESSES:
-                trace.add(task, seconds * speed)
             if outcome[0] == STORED:
                 self.finished += 1
                 blob = self.keep(task, outcome, slot.worker.node)
@@ -141,6 +139,8 @@ class Runs:
                 self._input_missing(task, *outcome[1:])
         self._placement.refresh(slot)
         if last is not None:
+            if trace.room:
+                trace.add(ended, inputs, last.options.constraint.needs, speed)
             self.observer.worked(slot, last, ended, raised, busy, costs)
 
     def stalled(self, slot: Slot, epoch: int, run: int, started: float | None) -> None:

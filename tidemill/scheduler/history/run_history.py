@@ -17,7 +17,15 @@ from tidemill.protocol.messages import Failure, Origin
 from tidemill.protocol.stacks import Sample
 from tidemill.scheduler.core import interruptions
 from tidemill.scheduler.core.entities import ACTIVE, Slot, Task, WorkerState
-from tidemill.scheduler.core.observer import ERROR, LOST, STOPPED, Mishap, RunObserver, headline
+from tidemill.scheduler.core.observer import (
+    ERROR,
+    LOST,
+    RUN_FIELDS,
+    STOPPED,
+    Mishap,
+    RunObserver,
+    headline,
+)
 from tidemill.scheduler.core.stages import Stage
 from tidemill.scheduler.core.state import Membership
 from tidemill.scheduler.driver.driver import SchedulerDriver, WorkerObserver, event_of
@@ -118,8 +126,10 @@ class RunHistory(RunObserver, WorkerObserver):
         if raised:
             self._note_retries(ended, cores_of(needs))
         if not worker.disconnected or slot in self.stream.lanes:
-            who, count = (worker.name, slot.index), len(ended) // 4
-            self.stream.add(slot, who, ended[-3], ended[-4], now, seconds, count, raised)
+            who, count = (worker.name, slot.index), len(ended) // RUN_FIELDS
+            self.stream.add(
+                slot, who, last.kind.name, ended[-RUN_FIELDS], now, seconds, count, raised
+            )
 
     def retried(self, task: Task, failure: Failure) -> None:
         self.errors.add_retried(task, failure, self.now)
@@ -157,7 +167,7 @@ class RunHistory(RunObserver, WorkerObserver):
 
     def _note_retries(self, ended: list[Any], cores: float) -> None:
         tasks = self.driver.state.graph.tasks
-        for key, seconds, result in zip(ended[::4], ended[2::4], ended[3::4], strict=True):
+        for key, _, seconds, result in zip(*[iter(ended)] * RUN_FIELDS, strict=True):
             has_raised = type(result) is Mishap and result.status == ERROR
             if has_raised and key in tasks and tasks[key].state in ACTIVE:
                 self._judge.retried += seconds * cores

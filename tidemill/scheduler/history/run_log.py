@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from tidemill.model.keys import Key
 from tidemill.scheduler.core.entities import Slot
-from tidemill.scheduler.core.observer import OK, Mishap
+from tidemill.scheduler.core.observer import OK, RUN_FIELDS, Mishap
 
 MOST_RUNS = 100_000
 _RUNS_IN_A_PAGE = 5000
-_MOST_SLOW = 50
-_FIELDS, _BATCH_FIELDS = 4, 7
+_MOST_SLOW, _TINY_SECONDS = 50, 0.001
+_BATCH_FIELDS = 7
 
 
 class Run(NamedTuple):
@@ -44,19 +44,20 @@ class _Page:
         for at in reversed(range(0, len(self.batches), _BATCH_FIELDS)):
             yield from self.batch(at)
 
-    def batch(self, at: int) -> Iterator[Run]:
+    def batch(self, at: int, longer_than: float = -1.0) -> Iterator[Run]:
         """Only its end is known, so its runs are laid end to end before that, the last first."""
         begin, name, address, thread, time, loading, storing = self.batches[at : at + _BATCH_FIELDS]
         is_last = at + _BATCH_FIELDS == len(self.batches)
         end = len(self.runs) if is_last else self.batches[at + _BATCH_FIELDS]
-        loading, storing = (each * _FIELDS / (end - begin) for each in (loading, storing))
-        for place in reversed(range(begin, end, _FIELDS)):
-            key, kind, seconds, result = self.runs[place : place + _FIELDS]
-            time -= storing + seconds
-            ending = (*result, 0) if type(result) is Mishap else (OK, "", result)
-            number = self.first + place // _FIELDS
-            yield Run(number, key, kind, name, address, thread, time, seconds, loading, *ending)
-            time -= loading
+        loading, storing = (each * RUN_FIELDS / (end - begin) for each in (loading, storing))
+        time += loading
+        for place in reversed(range(begin, end, RUN_FIELDS)):
+            time -= loading + storing + (seconds := self.runs[place + 2])
+            if seconds > longer_than:
+                key, kind, _, result = self.runs[place : place + RUN_FIELDS]
+                ending = (*result, 0) if type(result) is Mishap else (OK, "", result)
+                number = self.first + place // RUN_FIELDS
+                yield Run(number, key, kind, name, address, thread, time, seconds, loading, *ending)
 
 
 class RunLog:
@@ -67,22 +68,21 @@ class RunLog:
 
     @property
     def count(self) -> int:
-        return self._pages[-1].first + len(self._pages[-1].runs) // _FIELDS
+        return self._pages[-1].first + len(self._pages[-1].runs) // RUN_FIELDS
 
     def add(
         self, slot: Slot, ended: list[Any], now: float, loading: float = 0.0, storing: float = 0.0
     ) -> None:
         """``ended`` is as ``RunObserver.worked`` has it, and not empty."""
         page, worker = self._pages[-1], slot.worker
-        if len(page.runs) >= _RUNS_IN_A_PAGE * _FIELDS:
+        if len(page.runs) >= _RUNS_IN_A_PAGE * RUN_FIELDS:
             self._pages.append(page := _Page(self.count))
         place = (len(page.runs), worker.name, worker.address, slot.index)
         page.batches += (*place, now, loading, storing)
         page.runs += ended
-        if max(ended[2::_FIELDS]) > self._slow_from:
-            for run in page.batch(len(page.batches) - _BATCH_FIELDS):
-                if run.seconds > self._slow_from:
-                    self._note_slow(run)
+        if max(ended[2::RUN_FIELDS]) > self._slow_from:
+            for run in page.batch(len(page.batches) - _BATCH_FIELDS, self._slow_from):
+                self._note_slow(run)
 
     def newest_first(self) -> Iterator[Run]:
         return itertools.chain.from_iterable(page.newest_first() for page in reversed(self._pages))
@@ -91,8 +91,8 @@ class RunLog:
         """Newest first. Only the batches that have one are laid out."""
         for page in reversed(self._pages):
             begins = page.batches[::_BATCH_FIELDS]
-            found = [place for place, key in enumerate(page.runs[::_FIELDS]) if is_sought(key)]
-            for batch in sorted({bisect.bisect(begins, _FIELDS * e) - 1 for e in found})[::-1]:
+            found = [place for place, key in enumerate(page.runs[::RUN_FIELDS]) if is_sought(key)]
+            for batch in sorted({bisect.bisect(begins, RUN_FIELDS * e) - 1 for e in found})[::-1]:
                 yield from (run for run in page.batch(batch * _BATCH_FIELDS) if is_sought(run.key))
 
     def slowest(self) -> list[Run]:
@@ -101,4 +101,5 @@ class RunLog:
     def _note_slow(self, run: Run) -> None:
         heapq.heappush(self._slowest, (run.seconds, run.number, run))
         if len(self._slowest) > _MOST_SLOW:
-            self._slow_from = heapq.heappop(self._slowest)[0]
+            # Among very many tiny runs, one in each batch would be a little slower than those.
+            self._slow_from = max(_TINY_SECONDS, heapq.heappop(self._slowest)[0])
