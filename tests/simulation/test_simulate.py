@@ -5,6 +5,9 @@ import pytest
 
 from tests.support import ROOT, cli_runner
 from tidemill.cli import main
+from tidemill.simulation.batch_system import Partition
+from tidemill.simulation.rehearsal import lower_bounds, rehearse, scaled
+from tidemill.simulation.rules import Default
 from tidemill.workflows.traces import read_trace
 from tidemill.workflows.wfformat import WorkflowError
 
@@ -164,3 +167,12 @@ def test_bad_options_give_one_line(log, options, message):
     result = simulate(log, *options)
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
     assert message in result.stderr
+
+
+@needs_data
+def test_a_full_pool_still_starts_the_critical_path_first():
+    """As a live cluster does, which takes 11 s. Run depth first, the stages take 13.4 s."""
+    partition = Partition(1, 16, launch=0.05, is_local=True)
+    workflow = read_trace(next((DATA / "workflows").glob("1000genome*")))
+    workflow = scaled(workflow, 10 / lower_bounds(workflow, partition)[0])
+    assert rehearse(workflow, partition, Default()).makespan < 11.5

@@ -18,7 +18,7 @@ from tidemill.scheduler import port
 from tidemill.scheduler.core.expiry import expire_nodes
 from tidemill.simulation.batch_system import BatchSystem, Partition
 from tidemill.simulation.cluster import SimulatedCluster, simulated_shape
-from tidemill.simulation.rules import Fixed, Rule
+from tidemill.simulation.rules import Default, Fixed, Rule
 
 _TRAITS = Traits("The simulation", has_arrays=True, has_dependencies=True)
 _LIMITS = dataclasses.replace(UNLIMITED, poll_interval=10)
@@ -169,7 +169,8 @@ class Site:
         seconds = 0.0 if planner.budget else _DOZE * (now - self._stirred_at)
         advice = self.scalers[MAIN].advice if len(self.scalers) == 1 else None
         is_blind = advice and all(work.is_guess for work in advice.works if work.running)
-        if not is_blind and any(stage.children for stage in planner.stages.active):
+        may_grow = not is_blind and not self._is_full()
+        if may_grow and any(stage.children for stage in planner.stages.active):
             cost = min(pool.arrivals.cost(now) for pool in planner.pools.values())
             seconds = min(seconds, max(_DOZE_PER_COST * cost, _DOZE_IN_GRAPH * seconds))
         reserved = (each.reservation for each in self.scalers.values())
@@ -183,8 +184,15 @@ class Site:
         table, plan = self.provisioner.table, self.provisioner.plan
         if not len(self.jobs.alive) == len(table.jobs) == len(plan.seats):
             return False
-        is_full = pool.planned == pool.live == pool.ceiling and not state.roster.idle_slots
+        # Even in a full pool, the default policy's steps choose which stage goes first.
+        is_ordering = type(self.rule) is Default and len(state.stages.open) > 1
+        is_full = self._is_full() and not is_ordering
         return is_full or (isinstance(self.rule, Fixed) and pool.planned > 0)
+
+    def _is_full(self) -> bool:
+        pool, roster = self.planner.main, self.cluster.state.roster
+        is_at_maximum = len(self.scalers) == 1 and pool.planned == pool.live == pool.ceiling
+        return is_at_maximum and not roster.idle_slots
 
 
 def _describe(spec: Spec) -> JobShape:
