@@ -253,4 +253,4 @@ def test_a_later_client_recreates_a_failure_with_its_own_modules(camp, tmp_path)
     """
     done = run_python(write_script(tmp_path, recreating))
     assert (done.stdout, done.stderr) == ("mended for 0\n", "")
-    assert "\nPath:      the critical path has 1 task" in camp.run("status")
+    assert "\nPath:      the critical path is " in camp.run("status")

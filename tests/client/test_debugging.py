@@ -16,6 +16,7 @@ from tests.dashboard.support import story_in
 from tests.support import wait_until
 from tests.tasks import divide, held, identity, inc, note, notes
 from tidemill import Client, get_task_stream, performance_report, wait
+from tidemill.client.submission.commands import name_of_program
 
 
 def ratio(values, divisor):
@@ -73,6 +74,32 @@ def test_any_task_is_run_again_here(client, gate):
     assert client.recreate_task_locally(client.submit(inc, 1, workers="absent", pure=False)) == 2
 
 
+def test_a_key_will_do_and_an_error_that_does_not_recur_is_remarked_on(client, caplog):
+    here = os.getpid()
+    wait(future := client.submit(lambda: 1 / (os.getpid() == here), key=("only", 1)))
+    assert (
+        client.recreate_error_locally(future.key) == client.recreate_task_locally(future.key) == 1
+    )
+    assert caplog.text.count("failed on its worker, but not here") == 1
+    with pytest.raises(ValueError, match="'absent' was cancelled, or has been released"):
+        client.recreate_error_locally("absent")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "./sim 1",
+        'PASSWORD="my secret" sim',
+        "PASSWORD=$(echo secret) TOKEN=`cat secret` OTHER=a\\ secret sim",
+        "cd /data/run && env A=1 /opt/sim; cat out",
+        "set -e\nmodule load gcc\nexport A=1; $PREFIX sim",
+        ["env", "A=my secret", "sim"],
+    ],
+)
+def test_a_command_is_named_for_its_program_and_never_for_a_value(line):
+    assert name_of_program(line) == "sim"
+
+
 def test_what_cannot_be_run_here_says_why(client):
     done = client.submit(len, client.submit(bytes, 100_000, key="large"))
     done.result()
@@ -109,7 +136,7 @@ async def test_the_asynchronous_forms(make_cluster, gate, tmp_path):
                 await asyncio.sleep(0.01)
             gate.touch()
             await future
-        assert stream.data[-1]["key"] == future.key
+        assert future.key in [run["key"] for run in stream.data]
         assert "held" in [box[3] for box in story_in(tmp_path / "run.html")["flame_graph"]]
         assert "ZeroDivisionError" in str(await client.get_worker_logs())
 

@@ -56,7 +56,7 @@ def test_one_slow_task_of_200_is_named_and_the_time_left_is_honest(page, gate, t
     show(page, "tasks")
     expect(look_up(page, quick[3].key[:20])).to_contain_text("finished")
     look_up(page, "no such key")
-    expect(page.locator("#found")).to_contain_text("No key holds")
+    expect(page.locator("#found")).to_contain_text("No task's key contains")
     show(page, "verdict")
     expect(page.locator("#advice")).to_contain_text("A straggler held up the run")
     expect(page.locator("#critical-path")).to_contain_text(

@@ -272,7 +272,9 @@ def _describe_unmet(found: Diagnosis) -> str:
         return f"There would be more, because {_why_more(found)}."
     if load.waiting:
         return f"The {counted(load.waiting, 'waiting task')}{_work_in(load)} could use more."
-    return "Tasks that still wait for their inputs could use more."
+    if found.need is Need.COMING_TASKS:
+        return "Tasks that still wait for their inputs could use more."
+    return "The work so far could have used more."
 
 
 def _describe_remedy(found: Diagnosis) -> list[str]:

@@ -51,6 +51,9 @@ class ClusterProvider:
     def ceiling(self) -> Ceiling | None:
         return self._provisioner.reports.ceiling()
 
+    def is_elastic(self) -> bool:
+        return any(each.settings.maximum > 1 for each in self._provisioner.pools.scalers)
+
     def job_waits(self) -> JobWaits:
         return self._provisioner.reports.job_waits(time.monotonic())
 

@@ -326,6 +326,9 @@ class Provider(Protocol):
 
     def ceiling(self) -> Ceiling | None: ...
 
+    def is_elastic(self) -> bool:
+        """Whether it would have several workers if there were work for them."""
+
     def job_waits(self) -> JobWaits: ...
 
     def summary(self) -> dict[str, Any]:

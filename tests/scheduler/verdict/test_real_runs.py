@@ -78,6 +78,38 @@ def test_a_straggler_is_named_while_it_runs_and_in_the_status(gate):
     assert [each["cause"] for each in data["verdict"]["advice"]] == ["stragglers"]
 
 
+@pytest.mark.parametrize("ending", ["raises", "is cancelled", "is left"])
+def test_a_straggler_that_gives_no_result_is_still_named_in_the_report(ending, gate, tmp_path):
+    def step(number):
+        if number == 7:
+            held(gate)
+            raise TimeoutError
+
+    with start(n_workers=1, threads_per_worker=4) as client:
+        futures = client.map(step, range(40))
+        wait_until(lambda: verdict_of(client.cluster)["advice"], pause=0.2)
+        seconds = verdict_of(client.cluster)["seconds"]
+        if ending != "is left":
+            gate.touch() if ending == "raises" else futures[7].cancel()
+            wait_until(lambda: len(client.get_task_stream()) == 40)
+    verdict = story_of(client.cluster, tmp_path)["verdict"]
+    assert [each["cause"] for each in verdict["advice"]] == ["stragglers"]
+    assert verdict["critical_path"]["longest"]["key"] == futures[7].key
+    assert verdict["time"]["running"] > 0.2 * seconds
+
+
+def test_long_tasks_that_keep_every_thread_busy_are_no_stragglers():
+    with start() as client:
+        client.gather(client.map(nap, [3, 3, *[0.01] * 40], pure=False))
+        assert verdict_of(client.cluster)["advice"] == []
+
+
+def test_tasks_that_wait_for_a_resource():
+    with start(n_workers=1, threads_per_worker=4, resources={"licence": 1}) as client:
+        naps(client, 0.2, 16, resources={"licence": 1})
+        assert only_advice(client.cluster)[0] == "scarce resource"
+
+
 def test_an_input_that_is_loaded_again_and_again():
     with start() as client:
         [table] = client.scatter({"table": SlowToLoad()}).values()

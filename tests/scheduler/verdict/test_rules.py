@@ -10,8 +10,8 @@ from tidemill.scheduler.core.entities import Options
 from tidemill.scheduler.core.state import Rules, SchedulerState
 from tidemill.scheduler.core.trace import Trace
 from tidemill.scheduler.port import Ceiling, JobWaits
-from tidemill.scheduler.verdict.advice import Evidence, advise
-from tidemill.scheduler.verdict.critical_path import CriticalPath, Link, Path
+from tidemill.scheduler.verdict.advice import Evidence, SlowRun, advise
+from tidemill.scheduler.verdict.critical_path import CriticalPath, Path
 from tidemill.scheduler.verdict.symptoms import Symptoms
 from tidemill.scheduler.verdict.time_spent import Parts, TimeSpent, Totals
 
@@ -23,7 +23,20 @@ def parts(**seconds):
 def causes(symptoms=None, **changes):
     symptoms = symptoms or Symptoms(SchedulerState(Rules()), 8)
     plain = Evidence(
-        parts(running=100), Path([], 0), symptoms, JobWaits(), {}, [], [], 50, 1, 400, 0, 0, 0, ""
+        parts=parts(running=100),
+        path=Path([], 0),
+        symptoms=symptoms,
+        waits=JobWaits(),
+        kinds={},
+        slowest=[],
+        finished=50,
+        rounds=1,
+        is_elastic=False,
+        task_seconds=400,
+        wasted_seconds=0,
+        wasted_runs=0,
+        import_seconds=0,
+        reloading="",
     )
     return [each.cause for each in advise(dataclasses.replace(plain, **changes))]
 
@@ -100,30 +113,31 @@ def test_workers_that_are_paused_for_memory():
 
 
 @pytest.mark.parametrize(
-    ("slow", "usual", "peers", "alone", "expected"),
+    ("slow", "usual", "peers", "tail", "expected"),
     [
         ([90], 1, 100, 80, ["stragglers"]),
         ([90, 85, 80], 1, 100, 80, ["stragglers"]),
+        ([90] * 4, 1, 10, 80, []),  # Too many to be exceptions.
         ([90], 1, 3, 80, []),  # Too few to say what is usual.
         ([90], 30, 100, 80, []),  # Within an ordinary spread.
-        ([90], 1, 100, 0, []),  # Other work went on beside it.
+        ([90], 1, 100, 0, []),  # No thread was idle meanwhile.
     ],
 )
-def test_stragglers(slow, usual, peers, alone, expected):
+def test_stragglers(slow, usual, peers, tail, expected):
     kind, symptoms = Kind("f", None), Symptoms(SchedulerState(Rules()), 8)
     for seconds in [usual] * peers + slow:
         kind.observe(seconds)
-    symptoms.alone.add("f", alone)
+    symptoms.tail.add("f", tail)
     symptoms.most_threads = 8
-    slowest = [Link(n, "f", seconds) for n, seconds in enumerate([*slow, usual, usual])]
+    slowest = [SlowRun(n, "f", seconds, "OK") for n, seconds in enumerate([*slow, usual, usual])]
     assert causes(symptoms, kinds={"f": kind}, slowest=slowest) == expected
 
 
 def test_one_long_step_is_advice_only_among_other_tasks():
     kind, symptoms = Kind("merge", None), Symptoms(SchedulerState(Rules()), 8)
     kind.observe(80)
-    symptoms.alone.add("merge", 80)
-    run = {"slowest": [Link("merge-1", "merge", 80)], "kinds": {"merge": kind}}
+    symptoms.tail.add("merge", 80)
+    run = {"slowest": [SlowRun("merge-1", "merge", 80, "OK")], "kinds": {"merge": kind}}
     assert causes(symptoms, **run) == ["lone task"]
     assert causes(symptoms, **run, finished=1) == []
 
@@ -142,6 +156,10 @@ def test_one_long_step_is_advice_only_among_other_tasks():
             ["tiny tasks"],
         ),
         ({"parts": parts(running=10, idle=90)}, []),
+        ({"parts": parts(running=30, idle=70), "rounds": 12}, ["small rounds"]),
+        ({"rounds": 12}, []),
+        ({"rounds": 50}, []),  # It has only ever one thread.
+        ({"rounds": 50, "is_elastic": True}, ["one at a time"]),
     ],
 )
 def test_rules_that_go_by_where_the_time_went(changes, expected):

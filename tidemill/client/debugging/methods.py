@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from tidemill.client.base import ClientBase
 from tidemill.client.debugging import records, recreating
@@ -14,6 +14,7 @@ from tidemill.client.debugging.figure import Figure
 from tidemill.client.future import Future
 from tidemill.client.futures.nesting import futures_in
 from tidemill.client.hints import Workers
+from tidemill.client.interface import ClientInterface
 from tidemill.client.session.states import IS_ERROR
 from tidemill.client.session.waiting import Waiter
 from tidemill.client.submission.options import worker_names
@@ -31,6 +32,11 @@ from tidemill.protocol.connections.debugging import (
 
 logger = logging.getLogger("tidemill.client")
 
+_NO_ERROR_HERE = (
+    "The task failed on its worker, but not here. Look for what differs: its files, its memory, "
+    "its environment, or the versions of its packages."
+)
+
 
 class DebuggingMethods(ClientBase):
     def recreate_error_locally(self, future: Any) -> Any:
@@ -42,13 +48,14 @@ class DebuggingMethods(ClientBase):
         Parameters
         ----------
         future
-            A future, a persisted dask collection, or any collection of those. If it failed because
-            an input did, the task that failed first is run. This waits until one has failed.
+            A future, a task's key, a persisted dask collection, or a list of futures and such
+            collections. If it failed because an input did, the task that failed first is run. This
+            waits until one has failed.
 
         Returns
         -------
         object
-            What the task returned, if it does not fail here.
+            What the task returned, with a warning in the log, if it does not fail here.
 
         Raises
         ------
@@ -62,7 +69,7 @@ class DebuggingMethods(ClientBase):
         Traceback (most recent call last):
         ZeroDivisionError: ...
         """
-        futures, waiter = futures_in(future), self._waiter(None)
+        futures, waiter = self._futures_named(future), self._waiter(None)
 
         async def rebuild() -> recreating.Call:
             for stop_on_error in (True, False):  # One that was cancelled ends the first wait too.
@@ -70,11 +77,13 @@ class DebuggingMethods(ClientBase):
                 for each in futures:
                     if each._state.status is IS_ERROR:
                         return await recreating.rebuild(self, each, waiter, of_cause=True)
+            if len(futures) == 1 and futures[0].cancelled():
+                raise ValueError(f"Task {futures[0].key!r} was cancelled, or has been released.")
             raise ValueError("No errored futures passed. Use recreate_task_locally for any task.")
 
-        return _call(waiter, rebuild())
+        return _call(waiter, rebuild(), _NO_ERROR_HERE)
 
-    def recreate_task_locally(self, future: Future[Any, Any]) -> Any:
+    def recreate_task_locally(self, future: Any) -> Any:
         """Run a task in your own process, with its inputs from the cluster, and return its result.
 
         Use it to step through the task with ``pdb``, or to profile it. It waits for the task's
@@ -83,7 +92,7 @@ class DebuggingMethods(ClientBase):
         Parameters
         ----------
         future
-            The task's future.
+            The task's future, or its key.
 
         Raises
         ------
@@ -97,10 +106,10 @@ class DebuggingMethods(ClientBase):
         >>> client.recreate_task_locally(future)
         1024
         """
-        if not isinstance(future, Future):
-            raise TypeError(f"recreate_task_locally takes one future, not {future!r}.")
+        if len(futures := self._futures_named(future)) != 1:
+            raise TypeError(f"recreate_task_locally takes one future or key, not {future!r}.")
         waiter = self._waiter(None)
-        return _call(waiter, recreating.rebuild(self, future, waiter, of_cause=False))
+        return _call(waiter, recreating.rebuild(self, futures[0], waiter, of_cause=False))
 
     def call_stack(self, futures: Any = None, keys: Iterable[Any] | None = None) -> Any:
         """Say where running tasks are in their code, even if they are stuck in compiled code.
@@ -286,6 +295,12 @@ class DebuggingMethods(ClientBase):
         answer = self._ask(ReadWorkerLogs(worker_names(workers), most))
         return self._reply(answer, None, lambda logs: {k: tuple(v) for k, v in logs.items()})
 
+    def _futures_named(self, given: Any) -> list[Future]:
+        if (futures := futures_in(given)) or not isinstance(given, str | tuple):
+            return futures
+        self._require_open()
+        return [Future(given, cast(ClientInterface, self))]
+
     def _task_stream(
         self,
         question: ReadRuns,
@@ -307,13 +322,18 @@ class DebuggingMethods(ClientBase):
         return waiter.run(collect())
 
 
-def _call(waiter: Waiter, rebuilding: Any) -> Any:
+def _call(waiter: Waiter, rebuilding: Any, if_it_returns: str = "") -> Any:
     """In the blocking form it is outside any coroutine, which would change a ``StopIteration``."""
 
-    async def in_turn() -> Any:
-        return await recreating.call_and_await(await rebuilding)
+    def returned(value: Any) -> Any:
+        if if_it_returns:
+            logger.warning("%s", if_it_returns)
+        return value
 
-    return recreating.call_now(waiter.run(rebuilding)) if waiter.blocking else in_turn()
+    async def in_turn() -> Any:
+        return returned(await recreating.call_and_await(await rebuilding))
+
+    return returned(recreating.call_now(waiter.run(rebuilding))) if waiter.blocking else in_turn()
 
 
 def _moment(given: float | str | None) -> float | None:

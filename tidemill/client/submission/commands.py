@@ -16,7 +16,9 @@ from tidemill.model.files import File, check_name, is_url, location_of
 from tidemill.model.keys import Key
 
 _LONGEST_NOTICE = 10**8
-_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
+_WORD = re.compile(r"""&&|[;\n]|(?:'[^']*'|"[^"]*"|`[^`]*`|\$\([^)]*\)|\\.|[^\s;&])+""")
+_SEPARATORS, _PREFIXES = ("&&", ";", "\n"), ("env", "exec", "time")
+_SET_UPS = (".", "cd", "export", "module", "set", "source", "ulimit", "umask", "unset")
 _LATER = (Future, File, Output)  # What becomes text only on the worker.
 
 
@@ -155,13 +157,19 @@ def name_of_program(line: str | Sequence[Any]) -> str:
 
 
 def _program_in(line: str | Sequence[Any]) -> str:
-    words: Iterable[Any] = line
-    if isinstance(line, str):  # A quoted value is one word, and no part of it is a name.
-        words = (found[0] for found in _WORD.finditer(line))
-    plain = (
-        word for word in words if isinstance(word, str) and word[:1] != "$" and "=" not in word
+    """No part of a variable's value is taken for it, since that may be a secret."""
+    words: Iterable[Any] = (
+        (found[0] for found in _WORD.finditer(line)) if isinstance(line, str) else line
     )
-    return next(plain, "")
+    is_setting_up = False
+    for word in words:
+        if not isinstance(word, str) or word[:1] == "$" or "=" in word or word in _PREFIXES:
+            continue
+        if word in _SEPARATORS:
+            is_setting_up = False
+        elif not (is_setting_up := is_setting_up or word in _SET_UPS):
+            return word
+    return ""
 
 
 def _plain(word: Any) -> str:

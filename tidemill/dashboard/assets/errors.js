@@ -1,6 +1,6 @@
 // The page of errors.
 
-const LONGEST_HEADLINE = 300;
+const LONGEST_HEADLINE = 400;
 
 function errorGroup(story, group) {
   const { id, message, count, retried, kind, dependents, first, last, place, traceback, tasks } = group;

@@ -149,6 +149,7 @@ class Connection {
   }
 }
 
+document.body.classList.toggle("figure-only", Boolean(everything?.first_page));
 const connection = everything ? null : new Connection();
 if (everything) showConnection(`Report of ${date(everything.started + everything.now.time)}`, "");
 

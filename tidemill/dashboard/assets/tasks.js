@@ -31,7 +31,7 @@ function drawFound(story) {
   const limit = own && !story.has_all_runs ? " Only the latest 20,000 runs are kept here." : "";
   fill(byId("found"), text && [
     !rows && more("The scheduler has not answered."),
-    rows?.length === 0 && more(`No key holds “${text}”. A task that was cancelled before it began leaves no record.${limit}`),
+    rows?.length === 0 && more(`No task's key contains “${text}”. A task that was cancelled before it began leaves no record.${limit}`),
     rows?.length > 0 && taskTable(story, rows.slice(0, MOST_FOUND), true),
     rows?.length >= MOST_FOUND && more(`Only ${MOST_FOUND} are shown. Type more of the key.`),
     rows?.length > 0 && !own && more(`As at ${stopwatch(answer.time)}. Press Enter to look again.`),

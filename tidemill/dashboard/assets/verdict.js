@@ -24,7 +24,8 @@ function drawVerdict({ verdict }) {
     ["Time", ([field]) => duration(time[field]), ".number"],
     ["Share", ([field]) => percent(time[field] / seconds), ".number"],
   ];
-  fill(byId("advice"), verdict.advice.length ? adviceList(verdict) : empty("Nothing stands out."));
+  const idleness = seconds > 1 && time.idle > 0.4 * seconds ? ` Threads were idle for ${percent(time.idle / seconds)} of the time.` : "";
+  fill(byId("advice"), verdict.advice.length ? adviceList(verdict) : empty(`There is no clear cause to name.${idleness}`));
   fill(byId("time-spent"), !seconds ? empty("No task has been submitted yet.") : [
     make("p", `There were tasks for ${duration(seconds)}.`, pauses >= 1 && ` In between, there were none for ${duration(pauses)}.`),
     bar(...TIME_PARTS.map(([field, , colour]) => [time[field] / seconds, palette[colour]])),
@@ -35,7 +36,7 @@ function drawVerdict({ verdict }) {
     ["Tasks", (kind) => whole(kind.tasks), ".number"],
     ["Time", (kind) => duration(kind.seconds), ".number"],
   ];
-  fill(byId("critical-path"), !path ? empty("No task has finished yet.") : [
+  fill(byId("critical-path"), !path ? empty("No task has run yet.") : [
     make("p", `However many workers it had, the run would take at least ${duration(path.seconds)}. `,
       path.tasks > 1 ? `That is a chain of ${whole(path.tasks)} tasks, the longest being ` : "That is its longest task, ",
       make("span.key", path.longest.key), path.tasks > 1 && ` (${duration(path.longest.seconds)})`, "."),

@@ -5,17 +5,16 @@ import time
 from typing import Any
 
 from tidemill.runtime.machine import core_count
-from tidemill.scheduler.core.observer import OK
 from tidemill.scheduler.driver.driver import SchedulerDriver
 from tidemill.scheduler.history.run_log import RunLog
 from tidemill.scheduler.port import JobWaits
-from tidemill.scheduler.verdict.advice import Evidence
+from tidemill.scheduler.verdict.advice import RUNNING, Evidence, SlowRun
 from tidemill.scheduler.verdict.critical_path import CriticalPath, Link, Path
 from tidemill.scheduler.verdict.symptoms import Symptoms
 from tidemill.scheduler.verdict.time_spent import TimeSpent, Totals
 from tidemill.scheduler.verdict.verdict import verdict_on
 
-_MOST_LONG_RUNS = 50
+_MOST_SLOW = 50
 
 
 class Judge:
@@ -55,25 +54,27 @@ class Judge:
         """As of the last observation."""
         state, provider, now = self._state, self._driver.provider, time.monotonic()
         waits, totals = provider.job_waits() if provider else JobWaits(), self._time.totals
-        slowest = [Link(r.key, r.kind, r.seconds) for r in self._log.slowest() if r.status == OK]
         running = (
-            Link(task.key, task.kind.name, now - started)
+            SlowRun(task.key, task.kind.name, now - started, RUNNING)
             for worker in state.roster.workers.values()
             for _, run, task, started in worker.begun_runs()
-            if started is not None and task.run == run and run not in worker.seceded
+            if started is not None and run not in worker.seceded
         )
+        ended = (SlowRun(r.key, r.kind, r.seconds, r.status) for r in self._log.slowest())
+        slowest = heapq.nlargest(_MOST_SLOW, (*running, *ended), lambda run: run.seconds)
         trace = state.runs.trace
-        alone = Path(slowest[:1], sum(link.seconds for link in slowest[:1]))
+        paths = [Path([Link(*run[:3])], run.seconds) for run in slowest[:1]] or [Path([], 0.0)]
+        paths += [self._path.find()] if trace.has_inputs else []
         evidence = Evidence(
             parts=self._time.parts(waits),
-            path=self._path.find() if trace.has_inputs else alone,
+            path=max(paths, key=lambda path: path.seconds),
             symptoms=self._symptoms,
             waits=waits,
             kinds={kind.name: kind for kind in state.durations.kinds},
             slowest=slowest,
-            longest=heapq.nlargest(_MOST_LONG_RUNS, running, lambda link: link.seconds),
             finished=state.runs.finished,
             rounds=state.stages.rounds,
+            is_elastic=provider is not None and provider.is_elastic(),
             task_seconds=totals.running,
             wasted_seconds=self.lost + self.retried,
             wasted_runs=self.wasted_runs,

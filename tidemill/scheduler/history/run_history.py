@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tidemill.model.resources import cores_of
@@ -26,7 +26,6 @@ from tidemill.scheduler.core.observer import (
     RunObserver,
     headline,
 )
-from tidemill.scheduler.core.stages import Stage
 from tidemill.scheduler.core.state import Membership
 from tidemill.scheduler.driver.driver import SchedulerDriver, WorkerObserver, event_of
 from tidemill.scheduler.history.errors import Errors
@@ -83,9 +82,11 @@ class RunHistory(RunObserver, WorkerObserver):
         standing = provider.standing() if provider else Standing(running, running, 0.0)
         held = max(standing.core_seconds, self._hold(now))
         used = self._used + sum(
-            cores_of(stage.needs) * (clock * len(stage.started) - sum(stage.started.values()))
-            for stage in self._running_stages()
-            if stage.started
+            cores_of(task.options.constraint.needs) * (clock - started)
+            for worker in state.roster.workers.values()
+            if len(worker.idle) < worker.nthreads or worker.seceded
+            for _, _, task, started in worker.begun_runs()
+            if started is not None
         )
         return Point(
             time=round(now, 3),
@@ -177,14 +178,6 @@ class RunHistory(RunObserver, WorkerObserver):
         point = self.point()
         self._judge.observe(self.now, self._held, point.used, point.requested)
         return point
-
-    def _running_stages(self) -> Iterable[Stage]:
-        """These and perhaps others, found by whichever way is shorter."""
-        stages, roster = self.driver.state.stages, self.driver.state.roster
-        if len(stages.active) <= roster.threads:
-            return stages.active
-        busy = (worker for worker in roster.workers.values() if worker.live_runs)
-        return {task.stage: None for worker in busy for task in worker.runs().values()}
 
     async def _sample(self) -> None:
         self.timeline.add(self._observe())

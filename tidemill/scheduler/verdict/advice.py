@@ -6,19 +6,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tidemill.config.units import format_duration, format_size
+from tidemill.model.keys import Key
 from tidemill.model.wording import counted
 from tidemill.scheduler.core.durations import Kind
+from tidemill.scheduler.core.observer import OK
 from tidemill.scheduler.port import JobWaits
-from tidemill.scheduler.verdict.critical_path import Link, Path
+from tidemill.scheduler.verdict.critical_path import Path
 from tidemill.scheduler.verdict.symptoms import Symptoms
 from tidemill.scheduler.verdict.time_spent import Parts
 
+RUNNING = "running"
 _MOST_PIECES = 2
 _LEAST_SHARE, _LEAST_SECONDS = 0.25, 1.5
 _USUAL_START_SECONDS = 3.0  # A short run is mostly start-up, and nobody minds.
 _LEAST_PEERS, _STRAGGLING = 5, 5.0
 _UNUSED_MEMORY = 3.0
-_LEAST_ROUNDS = 10
+_LEAST_ROUNDS, _LEAST_LINKS = 6, 3
 _TINY_SECONDS, _MANY_TASKS = 0.001, 10_000
 _LONGEST_KEY = 80
 
@@ -29,6 +32,17 @@ class Advice(NamedTuple):
     text: str
 
 
+class SlowRun(NamedTuple):
+    key: Key
+    kind: str
+    seconds: float
+    status: str  # As in the task stream, or ``RUNNING``.
+
+    def __str__(self) -> str:
+        verb = {OK: "took", RUNNING: "has run for"}.get(self.status, "gave no result after")
+        return f"{_quoted(self.key)} {verb} {_time(self.seconds)}"
+
+
 @dataclass(frozen=True)
 class Evidence:
     parts: Parts
@@ -36,10 +50,10 @@ class Evidence:
     symptoms: Symptoms
     waits: JobWaits
     kinds: Mapping[str, Kind]
-    slowest: Sequence[Link]  # Of the runs that have finished.
-    longest: Sequence[Link]  # Of those that have not.
+    slowest: Sequence[SlowRun]  # The slowest first.
     finished: int
     rounds: int  # How often work came when there was none.
+    is_elastic: bool
     task_seconds: float  # Of all runs together.
     wasted_seconds: float  # Of those that were lost, or that failed and were tried again.
     wasted_runs: int
@@ -58,55 +72,47 @@ def advise(evidence: Evidence) -> list[Advice]:
 
 
 def _stragglers(evidence: Evidence) -> Iterator[Advice]:
-    runs = sorted([*evidence.slowest, *evidence.longest], key=lambda run: -run.seconds)
-    for name in {run.kind for run in runs} & evidence.kinds.keys():
-        slow, usual, peers = _outliers(evidence, evidence.kinds[name], runs)
-        if not slow:
+    for name in {run.kind for run in evidence.slowest} & evidence.kinds.keys():
+        slow, usual, peers = _outliers(evidence.kinds[name], evidence.slowest)
+        if peers < max(_LEAST_PEERS, 4 * len(slow)):
             continue
-        # While nothing else could run, one held up the whole run. Else each held up a thread.
-        excess, threads = sum(run.seconds - usual for run in slow), evidence.symptoms.most_threads
-        alone = min(evidence.symptoms.alone.get(name, 0.0), slow[0].seconds - usual)
-        has_ended = slow[0] in evidence.slowest
         others = f" {counted(len(slow) - 1, 'other task')} straggled too." * (len(slow) > 1)
+        began_late = slow[0].seconds < 0.8 * evidence.seconds
         yield Advice(
             "stragglers",
-            alone + (excess - alone) / max(1, threads) * (threads == 1 or len(slow) >= threads),
-            f"A straggler held up the run: {_quoted(slow[0].key)} "
-            f"{'took' if has_ended else 'has run for'} {_time(slow[0].seconds)}, while {peers:,} "
-            f"other tasks of {name} took {_time(usual)} each.{others} Look at what is special "
-            "about its input. Split it, or give it a higher priority so that it starts first.",
+            min(evidence.symptoms.tail.get(name, 0.0), slow[0].seconds - usual),
+            f"A straggler held up the run: {slow[0]}, while {peers:,} other tasks of {name} took "
+            f"{_time(usual)} each.{others} Look at what is special about its input, and split it"
+            f"{', or give it a higher priority so that it starts first' * began_late}.",
         )
 
 
-def _outliers(
-    evidence: Evidence, kind: Kind, runs: Sequence[Link]
-) -> tuple[list[Link], float, int]:
+def _outliers(kind: Kind, runs: Sequence[SlowRun]) -> tuple[list[SlowRun], float, int]:
     """The most runs that are all far slower than the rest, and the mean and number of the rest."""
     own = [run for run in runs if run.kind == kind.name]
-    found, peers, seconds = (list[Link](), 0.0, 0), kind.finished, kind.seconds
+    found, peers, seconds = (list[SlowRun](), 0.0, 0), kind.finished, kind.seconds
     for count, run in enumerate(own, 1):
-        if run in evidence.slowest:
+        if run.status == OK:
             peers, seconds = peers - 1, max(0.0, seconds - run.seconds)
-        if peers < max(_LEAST_PEERS, 4 * count):
+        if peers <= 0 or run.seconds < own[0].seconds / _STRAGGLING:
             break
-        is_notable = run.seconds > own[0].seconds / (2 * _STRAGGLING)
-        if run.seconds > _STRAGGLING * seconds / peers and is_notable:
+        if run.seconds > _STRAGGLING * seconds / peers:
             found = (own[:count], seconds / peers, peers)
     return found
 
 
 def _lone_task(evidence: Evidence) -> Iterator[Advice]:
     """One that has no others of its kind to be compared with."""
-    for run in (*evidence.slowest[:1], *evidence.longest[:1]):
-        kind, has_ended = evidence.kinds.get(run.kind), run in evidence.slowest
-        if kind and kind.finished + kind.unfinished == 1 and evidence.finished > _LEAST_PEERS:
+    for run in evidence.slowest[:1]:
+        kind = evidence.kinds.get(run.kind)
+        is_alone = kind and kind.finished + kind.failed + kind.cancelled + kind.unfinished == 1
+        if is_alone and evidence.finished > _LEAST_PEERS and run.seconds > evidence.seconds / 2:
             yield Advice(
                 "lone task",
-                min(run.seconds, evidence.symptoms.alone.get(run.kind, 0.0)) / 2,
-                f"One task held up the run, as a straggler or a serial step: {_quoted(run.key)} "
-                f"{'took' if has_ended else 'has run for'} {_time(run.seconds)} of the run's "
-                f"{_time(evidence.seconds)}, mostly alone. More workers would not help. Split it "
-                "into several tasks, or make it faster.",
+                min(run.seconds, evidence.symptoms.tail.get(run.kind, 0.0)),
+                f"One task held up the run, as a straggler or a serial step: {run} of the run's "
+                f"{_time(evidence.seconds)}. More workers would not help. Split it into several "
+                "tasks, or make it faster.",
             )
 
 
@@ -116,7 +122,7 @@ def _chain(evidence: Evidence) -> Iterator[Advice]:
     if any(link.seconds > path.seconds / 2 for link in path.links):
         return
     is_narrow = evidence.task_seconds < 1.5 * path.seconds or parts.idle > 0.4 * at_work
-    if len(path.links) >= _LEAST_PEERS and path.seconds > 0.7 * at_work and is_narrow:
+    if len(path.links) >= _LEAST_LINKS and path.seconds > 0.7 * at_work and is_narrow:
         kind_name = max(path.by_kind(), key=lambda each: each[2])[0]
         yield Advice(
             "critical path",
@@ -128,14 +134,27 @@ def _chain(evidence: Evidence) -> Iterator[Advice]:
         )
 
 
-def _one_at_a_time(evidence: Evidence) -> Iterator[Advice]:
-    if _LEAST_ROUNDS <= evidence.finished < 1.2 * evidence.rounds:
+def _too_few_at_a_time(evidence: Evidence) -> Iterator[Advice]:
+    rounds, idle = evidence.rounds, evidence.parts.idle
+    is_singly = evidence.finished < 1.2 * rounds
+    if rounds < _LEAST_ROUNDS or evidence.finished < rounds / 2:
+        return
+    if is_singly and (evidence.is_elastic or evidence.symptoms.most_threads > 1):
         yield Advice(
             "one at a time",
-            (evidence.parts.running + evidence.parts.idle) / 2,
-            f"The {evidence.finished:,} tasks ran one at a time, because your program waited for "
-            "each before it submitted the next. If they are independent, submit them all, as "
-            "client.map does, and then gather the results.",
+            max(idle, (evidence.parts.running + idle) / 2),
+            f"The {evidence.finished:,} tasks ran one at a time, because your program submitted "
+            "each only when the one before had ended. If they are independent, submit them all, "
+            "as client.map does, and then gather the results.",
+        )
+    elif idle > evidence.seconds / 2 and evidence.task_seconds > _TINY_SECONDS * evidence.finished:
+        yield Advice(
+            "small rounds",
+            idle,
+            f"Threads were idle for {_time(idle)} of the run's {_time(evidence.seconds)}, because "
+            f"the work came in {rounds:,} rounds of about "
+            f"{counted(round(evidence.finished / rounds), 'task')}, each after the last had ended. "
+            "Submit more at once, or pass futures to the next tasks in place of waiting.",
         )
 
 
@@ -170,13 +189,13 @@ def _unused_memory(evidence: Evidence) -> Iterator[Advice]:
     subject, seconds = evidence.symptoms.memory_asked.largest()
     if subject and 0 < _UNUSED_MEMORY * subject[0].peak_memory <= subject[1]:
         kind, asked = subject
-        enough = math.ceil(1.5 * kind.peak_memory / 10**8) * 100
+        enough = math.ceil(1.5 * kind.peak_memory / (100 * 2**20)) * 100
         yield Advice(
             "unused memory",
             seconds,
             f"Tasks of {kind.name} ask for {format_size(asked)} of memory, but none was seen to "
             f"use more than {format_size(kind.peak_memory)}. They waited for memory while threads "
-            f"were idle. Ask for less, such as resources={{'memory': '{enough} MB'}}.",
+            f"were idle. Ask for less, such as resources={{'memory': '{enough} MiB'}}.",
         )
 
 
@@ -201,6 +220,17 @@ def _named_workers(evidence: Evidence) -> Iterator[Advice]:
             f"Tasks that may only run on {' or '.join(map(_quoted, names[:3]))} waited while other "
             f"workers were idle, which cost about {_time(seconds)}. Leave out workers=, or pass "
             "allow_other_workers=True.",
+        )
+
+
+def _scarce_resource(evidence: Evidence) -> Iterator[Advice]:
+    names, seconds = evidence.symptoms.scarce.largest()
+    if names:
+        yield Advice(
+            "scarce resource",
+            seconds,
+            f"Tasks waited for the resource {' and '.join(map(_quoted, names))} while threads were "
+            f"idle, which cost about {_time(seconds)}. If you can, give the workers more of it.",
         )
 
 
@@ -264,7 +294,7 @@ def _repeated_work(evidence: Evidence) -> Iterator[Advice]:
         yield Advice(
             "repeated work",
             share * evidence.parts.running,
-            f"Work was done twice: {share:.0%} of the time in tasks went to "
+            f"Work was repeated: {share:.0%} of the time in tasks went to "
             f"{counted(evidence.wasted_runs, 'run')} that failed and were retried, or were lost "
             "with a worker. The dashboard's Errors page has the causes.",
         )
@@ -283,12 +313,13 @@ _RULES: tuple[Callable[[Evidence], Iterator[Advice]], ...] = (
     _stragglers,
     _lone_task,
     _chain,
-    _one_at_a_time,
+    _too_few_at_a_time,
     _tiny_tasks,
     _loading,
     _unused_memory,
     _short_of_memory,
     _named_workers,
+    _scarce_resource,
     _interpreter_lock,
     _maximum,
     _waiting_for_workers,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from tidemill.model.resources import MARKS, POOL, cores_of
+from tidemill.model.resources import MARKS, NOT_USED_UP, PER_RANK, POOL, cores_of
 from tidemill.scheduler.core.durations import Kind
 from tidemill.scheduler.core.entities import Task, WorkerState
 from tidemill.scheduler.core.state import SchedulerState
@@ -35,9 +35,10 @@ class Symptoms:
         """``cores`` are those of the scheduler's machine, which a local cluster's workers share."""
         self._state = state
         self._cores = cores
-        self.alone = Tally()  # By kind: only it was running, and nothing else could.
+        self.tail = Tally()  # By kind: it ran on, while there was nothing for other threads to do.
         self.memory_asked = Tally()  # By kind and amount: threads were idle for lack of that.
         self.named_workers = Tally()  # By their names: others were idle.
+        self.scarce = Tally()  # By the name of a resource of the user's own.
         self.paused = 0.0
         self.interpreter_lock = Tally()  # By the threads that shared one.
         self.at_ceiling = self.ceiling_cost = 0.0
@@ -56,9 +57,10 @@ class Symptoms:
         room = self._room_on_machine(workers)
         self._observe_lock(seconds, workers, room)
         if not state.placement.queued:
-            kinds = {stage.kind for stage in itertools.islice(state.stages.active, _MOST_SEEN)}
-            if len(kinds) == 1:
-                self.alone.add(kinds.pop().name, seconds)
+            stages = list(itertools.islice(state.stages.active, _MOST_SEEN))
+            busy = sum(stage.runnable * cores_of(stage.needs) for stage in stages)
+            for kind in {stage.kind for stage in stages}:
+                self.tail.add(kind.name, seconds * max(0.0, 1 - busy / self.most_threads))
         elif not self._observe_idle_threads(seconds, workers, room) and ceiling is not None:
             gain = min(ceiling.wanted / ceiling.maximum, room)
             self.at_ceiling += seconds
@@ -101,6 +103,8 @@ class Symptoms:
             self.named_workers.add(task.options.constraint.workers, cost)
         elif wait is Wait.RESOURCES_IN_USE and (asked := _asks_only_for_memory(task)):
             self.memory_asked.add(asked, cost)
+        elif wait is Wait.RESOURCES_IN_USE and (names := _own_resources(task)):
+            self.scarce.add(names, cost)
         else:
             return False
         return True
@@ -112,6 +116,11 @@ def _asks_only_for_memory(task: Task) -> tuple[Kind, float] | None:
     if "memory" not in needs or any(name != "cores" or needs[name] > 1 for name in others):
         return None
     return task.kind, needs["memory"]
+
+
+def _own_resources(task: Task) -> tuple[str, ...]:
+    names = (name for name, _ in task.options.constraint.needs if not name.startswith(POOL))
+    return tuple(name for name in names if name not in (*PER_RANK, *NOT_USED_UP))
 
 
 def _saving(seconds: float, gain: float) -> float:

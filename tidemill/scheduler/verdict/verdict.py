@@ -5,7 +5,6 @@ from typing import Any
 
 from tidemill.config.units import format_duration
 from tidemill.model.keys import shown
-from tidemill.model.wording import counted
 from tidemill.scheduler.verdict.advice import Evidence, advise
 
 _MOST_KINDS = 8
@@ -51,11 +50,12 @@ def describe(verdict: Mapping[str, Any] | None, indent: int) -> list[str]:
         return []
     shares = [(each / seconds, _WORDS[name]) for name, each in verdict["time"].items()]
     parts = ", ".join(f"{share:.0%} {words}" for share, words in shares if share >= 0.005)
+    if verdict["without_tasks"] >= 1:
+        parts += f"; and {format_duration(verdict['without_tasks'])} in between with none"
     lines = [("Time:", f"{format_duration(seconds)} with tasks: {parts}")]
     if path := verdict["critical_path"]:
-        longest = path["longest"]
-        text = f"{counted(path['tasks'], 'task')} in {format_duration(path['seconds'])}"
-        text += f", the longest being {longest['key']} ({format_duration(longest['seconds'])})"
-        lines.append(("Path:", f"the critical path has {text}"))
+        which = f"{path['tasks']:,} tasks, of which the longest is " * (path["tasks"] > 1)
+        text = f"{format_duration(path['seconds'])}: {which}{path['longest']['key']}"
+        lines.append(("Path:", f"the critical path is {text}"))
     lines += [("Advice:", each["text"]) for each in verdict["advice"]]
     return [f"{label:{indent}}{text}" for label, text in lines]
