@@ -75,6 +75,7 @@ def test_any_task_is_run_again_here(client, gate):
 
 
 def test_a_key_will_do_and_an_error_that_does_not_recur_is_remarked_on(client, caplog):
+    caplog.set_level("WARNING", "tidemill")
     here = os.getpid()
     wait(future := client.submit(lambda: 1 / (os.getpid() == here), key=("only", 1)))
     assert (
