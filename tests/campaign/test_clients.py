@@ -252,5 +252,5 @@ def test_a_later_client_recreates_a_failure_with_its_own_modules(camp, tmp_path)
         print(client.recreate_error_locally(client.find(key="broken")))
     """
     done = run_python(write_script(tmp_path, recreating))
-    assert (done.stdout, done.stderr) == ("mended for 0\n", "")
+    assert done.stdout == "mended for 0\n" and "on its worker, but not here" in done.stderr
     assert "\nPath:      the critical path is " in camp.run("status")

@@ -122,6 +122,9 @@ def test_the_calls_of_finished_tasks_are_kept_within_a_limit(client):
     assert client.recreate_task_locally(futures[-1]) == 30_000
     with pytest.raises(ValueError, match="finished long ago"):
         client.recreate_task_locally(futures[0])
+    client.cancel(futures)
+    client.submit(len, os.urandom(30_000)).result()
+    assert len(client.cluster.scheduler._state.graph.recipes._latest) == 1
 
 
 async def test_the_asynchronous_forms(make_cluster, gate, tmp_path):

@@ -36,10 +36,15 @@ class Recipes:
         inputs, nbytes = _inputs_of(task), len(task.payload) + len(task.function.pickled)
         for each in inputs:
             nbytes += len(each) if type(each) is bytes else _BYTES_OF_AN_INPUT
-        self._latest.append((task, task.function, task.payload, inputs, task.parts, nbytes))
+        latest = self._latest
+        latest.append((task, task.function, task.payload, inputs, task.parts, nbytes))
         self._nbytes += nbytes
-        while self._nbytes > _MOST_BYTES or len(self._latest) > _MOST_CALLS:
-            self._nbytes -= self._latest.popleft()[-1]
+        while latest and (
+            self._nbytes > _MOST_BYTES
+            or len(latest) > _MOST_CALLS
+            or self._tasks.get((oldest := latest[0][0]).key) is not oldest
+        ):
+            self._nbytes -= latest.popleft()[-1]
 
     def of(self, key: Key, *, of_cause: bool, on_disk: Callable[[Key], Recipe | None]) -> Recipe:
         """With ``of_cause``, for the task that failed first among this one's ancestors."""
