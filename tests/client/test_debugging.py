@@ -16,6 +16,7 @@ from tests.dashboard.support import story_in
 from tests.support import wait_until
 from tests.tasks import divide, held, identity, inc, note, notes
 from tidemill import Client, get_task_stream, performance_report, wait
+from tidemill.client.debugging import recreating
 from tidemill.client.submission.commands import name_of_program
 
 
@@ -114,6 +115,18 @@ def test_what_cannot_be_run_here_says_why(client):
             client.recreate_task_locally(future)
     with pytest.raises(ValueError, match="No errored futures"):
         client.recreate_error_locally(done)
+
+
+def test_a_task_that_finishes_while_its_inputs_are_being_asked_for(client, gate, monkeypatch):
+    future = client.submit(inc, client.submit(held, gate, 1))
+
+    def only_once_it_has_finished(*args):
+        gate.touch()
+        wait(future)
+        return tidemill.Future(*args)
+
+    monkeypatch.setattr(recreating, "Future", only_once_it_has_finished)
+    assert client.recreate_task_locally(future) == 2
 
 
 def test_the_calls_of_finished_tasks_are_kept_within_a_limit(client):

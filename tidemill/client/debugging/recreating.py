@@ -12,6 +12,7 @@ from tidemill.client.future import Future, load_for, value_of
 from tidemill.client.interface import ClientInterface
 from tidemill.client.session import bulk
 from tidemill.client.session.waiting import Waiter
+from tidemill.model.errors import FutureCancelledError
 from tidemill.protocol import pickling
 from tidemill.protocol.connections.debugging import ReadRecipe, Recipe
 from tidemill.protocol.messages import STORED
@@ -24,9 +25,20 @@ Call = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
 
 async def rebuild(client: ClientBase, future: Future, waiter: Waiter, *, of_cause: bool) -> Call:
     """The task's function and arguments. Large inputs that were released are computed again."""
-    answer = client._ask(ReadRecipe(future.key, of_cause))
-    _, function, payload, inputs, parts = Recipe(*await waiter.answer(answer, "the scheduler"))
-    owner: ClientInterface = future.client
+    earlier = None
+    while True:
+        answer = client._ask(ReadRecipe(future.key, of_cause))
+        recipe = Recipe(*await waiter.answer(answer, "the scheduler"))
+        try:
+            return await _load(recipe, future.client, waiter)
+        except FutureCancelledError:  # It may have finished meanwhile, and let go of its inputs.
+            if recipe == earlier:
+                raise
+            earlier = recipe
+
+
+async def _load(recipe: Recipe, owner: ClientInterface, waiter: Waiter) -> Call:
+    _, function, payload, inputs, parts = recipe
     reads = [(None,) if read is None else read for read in parts or [None] * len(inputs)]
     futures = {
         index: Future(given[0], owner)
