@@ -47,6 +47,10 @@ def test_workers_hash_alike_however_they_were_started(pytestconfig, caplog, caps
                 client.cluster.add_pool("odd", minimum=1, env={"PYTHONHASHSEED": 5})
                 client.wait_for_workers(4, PATIENCE)
                 assert "different hash seeds (5 and" in caplog.text + capsys.readouterr().err
+                client.cluster.add_pool("odder", minimum=1, env={"PYTHONHASHSEED": 6})
+                client.wait_for_workers(5, PATIENCE)
+                assert "6 and" not in (said := caplog.text + capsys.readouterr().err)
+                assert "and 6)" not in said
             finally:
                 node.terminate()
 

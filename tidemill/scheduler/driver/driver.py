@@ -101,7 +101,8 @@ class SchedulerDriver:
         self.calls: dict[WorkerState, dict[int, asyncio.Future[Outcome | None]]] = {}
         self.disconnect_reasons: dict[Node, str] = {}  # Why we are hanging up on a node.
         self.told: set[str] = set()
-        self.hash_seed = ""  # Of the worker that joined last.
+        self.hash_seed = ""  # Of the first worker to join since there were none.
+        self.hash_seeds_differ = False
         self.reloading = ""  # The warning that a value is loaded again and again, once given.
         self.observer = WorkerObserver()
         self.on_failed_copy: Callable[[str, Exception], None] = lambda *_: None  # To its own store.

@@ -270,14 +270,16 @@ class NodeSession:
 
     def _compare_hash_seed(self, seed: str) -> None:
         driver = self._driver
-        if driver.state.roster.workers and seed != driver.hash_seed:
+        if not driver.state.roster.workers:
+            driver.hash_seed, driver.hash_seeds_differ = seed, False
+        elif seed != driver.hash_seed and not driver.hash_seeds_differ:
+            driver.hash_seeds_differ = True
             seeds = " and ".join(sorted([seed, driver.hash_seed]))
             driver.notify_once(
                 f"Workers have different hash seeds ({seeds}), so a group-by or a shuffle may "
                 "split its groups. Set PYTHONHASHSEED to one number for them all, and for this "
                 "program if some are its threads."
             )
-        driver.hash_seed = seed
 
     def _handle_exit(self, worker: WorkerState) -> None:
         """Act on the supervisor's report of a death, if there is one."""
