@@ -129,6 +129,18 @@ async def test_stopping_is_logged_once(cluster, caplog, running):
     assert adaptive.state == "stopped"
 
 
+async def test_a_size_that_the_controller_will_undo_gets_a_warning(make_cluster, caplog):
+    cluster = await make_cluster()
+    adaptive = cluster.adapt(minimum=1)
+    await until(lambda: cluster.scheduler.workers)
+    assert "still adapts" not in caplog.text
+    cluster.scale(0)
+    assert caplog.text.count("still adapts") == 1
+    adaptive.stop()
+    cluster.scale(0)
+    assert caplog.text.count("still adapts") == 1
+
+
 async def test_an_unreferenced_controller_stops_without_the_garbage_collector(make_cluster):
     cluster = await make_cluster()
     gc.disable()

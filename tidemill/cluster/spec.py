@@ -233,6 +233,12 @@ class SpecCluster(Cluster):
             for unit, amount in amounts.items()
             if amount is not None
         )
+        is_adapting = self._adaptive is not None and self._adaptive.state != "stopped"
+        if is_adapting and not self._provisioning.controller_reason:
+            logger.warning(
+                "The cluster still adapts, so the size that scale() sets will not last. Give "
+                "adapt() new limits, or first call stop() on the controller that it returned."
+            )
         reason = self._reason("scale() was called.")
         return self._request(Scale(math.ceil(round(workers, 9)), reason))
 
