@@ -1,7 +1,9 @@
 """What the scheduler tells of its runs to whoever keeps their history. No I/O."""
 
+from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
+from tidemill.model.keys import Key
 from tidemill.protocol.connections.slot import Costs
 from tidemill.protocol.messages import FAILED, MISSING, PASSED, RESCHEDULED, STORED, Failure
 from tidemill.scheduler.core.entities import Slot, Task
@@ -35,6 +37,11 @@ def result_of(outcome: tuple[Any, ...]) -> int | Mishap:
         return _PUT_BACK
     nbytes: int = outcome[2] if outcome[0] == STORED else outcome[1] if outcome[0] == PASSED else 0
     return nbytes
+
+
+def runs_in(ended: list[Any]) -> Iterator[tuple[Key, str, float, int | Mishap]]:
+    """A flat batch, as ``RunObserver.worked`` has it, run by run."""
+    return zip(*[iter(ended)] * RUN_FIELDS, strict=True)
 
 
 def headline(failure: Failure) -> str:

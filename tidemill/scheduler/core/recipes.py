@@ -52,6 +52,7 @@ class Recipes:
             raise Refused(ValueError, f"There is no task {key!r}: it was cancelled or released.")
         while of_cause and (cause := failed_input(task)):
             task = cause
+        # The trail may end before the first failure, whose call only the journal can then have.
         origin = task.value.origin if of_cause and isinstance(task.value, Failure) else None
         key = task.key if origin is None else origin
         call = self._call_of(task) if key == task.key else None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tidemill.model.keys import Key
 from tidemill.model.resources import Needs
-from tidemill.scheduler.core.observer import RUN_FIELDS, Mishap
+from tidemill.scheduler.core.observer import RUN_FIELDS, Mishap, runs_in
 
 MOST_TASKS = 100_000
 _INPUTS_FOR_A_TASK = 10  # This many take as much room as one more task.
@@ -34,7 +34,7 @@ class Trace:
     ) -> None:
         """A batch, as ``RunObserver.worked`` has it, with the inputs of the tasks that have any."""
         if speed != 1 or Mishap in map(type, ended[3::RUN_FIELDS]):
-            runs = zip(*[iter(ended)] * RUN_FIELDS, strict=True)
+            runs = runs_in(ended)
             kept = ((key, kind, s * speed, end) for key, kind, s, end in runs if type(end) is int)
             ended = list(itertools.chain.from_iterable(kept))
         keys = ended[: self.room * RUN_FIELDS : RUN_FIELDS]

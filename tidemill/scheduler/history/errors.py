@@ -1,7 +1,6 @@
 """Failed runs, grouped by the user's line and the message. No I/O and no clock."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -112,8 +111,9 @@ class Errors:
     def _make_room(self, signature: _Signature) -> None:
         for length, most in _MOST_ALIKE.items():
             prefix = signature[:length]
-            if Counter(each[:length] for each in self.groups)[prefix] > most:
-                first, *rest = (each for each in self.groups if each[:length] == prefix)
+            alike = [each for each in self.groups if each[:length] == prefix]
+            if len(alike) > most:
+                first, *rest = alike
                 for each in rest:
                     self.groups[first].absorb(self.groups.pop(each))
                 self.groups = {prefix if k == first else k: v for k, v in self.groups.items()}

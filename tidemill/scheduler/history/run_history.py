@@ -25,6 +25,7 @@ from tidemill.scheduler.core.observer import (
     Mishap,
     RunObserver,
     headline,
+    runs_in,
 )
 from tidemill.scheduler.core.state import Membership
 from tidemill.scheduler.driver.driver import SchedulerDriver, WorkerObserver, event_of
@@ -168,7 +169,7 @@ class RunHistory(RunObserver, WorkerObserver):
 
     def _note_retries(self, ended: list[Any], cores: float) -> None:
         tasks = self.driver.state.graph.tasks
-        for key, _, seconds, result in zip(*[iter(ended)] * RUN_FIELDS, strict=True):
+        for key, _, seconds, result in runs_in(ended):
             has_raised = type(result) is Mishap and result.status == ERROR
             if has_raised and key in tasks and tasks[key].state in ACTIVE:
                 self._judge.retried += seconds * cores
