@@ -126,6 +126,37 @@ def test_memory_that_is_asked_for_and_not_used():
     assert cause == "unused memory" and "nap ask for 1.5 GiB" in text
 
 
+def test_a_worker_that_is_paused_while_one_task_holds_its_memory(gate):
+    def hoard():
+        block = b"x" * 400_000_000
+        held(gate)
+        return len(block)
+
+    with start(n_workers=1, threads_per_worker=4, memory_limit="500 MB") as client:
+        hoarder = client.submit(hoard)
+        [worker] = client.cluster.scheduler._driver.state.roster.workers.values()
+        wait_until(lambda: worker.is_paused)
+        others = client.map(nap, [0.01] * 20, pure=False)
+        wait_until(lambda: verdict_of(client.cluster)["advice"], pause=0.2)
+        assert only_advice(client.cluster)[0] == "short of memory"
+        gate.touch()
+        wait([hoarder, *others])
+
+
+def test_threads_that_take_turns_are_told_from_those_that_wait():
+    def spin():
+        while True:
+            pass
+
+    with start(n_workers=1, threads_per_worker=4) as client:
+        [worker] = client.cluster.scheduler._driver.state.roster.workers.values()
+        futures = [*client.map(time.sleep, [60] * 2, pure=False), client.submit(spin, pure=False)]
+        wait_until(lambda: worker.busy_slots == 3 and worker.cpu > 0.1 and not worker.contending)
+        futures.append(client.submit(spin, pure=False))
+        wait_until(lambda: worker.contending == 2)
+        client.cancel(futures)
+
+
 def test_a_maximum_that_was_the_limit():
     with start(n_workers=0) as client:
         client.cluster.adapt(maximum=2)

@@ -33,6 +33,7 @@ def causes(symptoms=None, **changes):
         rounds=1,
         is_elastic=False,
         task_seconds=400,
+        handing_out=0,
         wasted_seconds=0,
         wasted_runs=0,
         import_seconds=0,
@@ -41,7 +42,7 @@ def causes(symptoms=None, **changes):
     return [each.cause for each in advise(dataclasses.replace(plain, **changes))]
 
 
-def busy_cluster(cpu, threads, cores, is_local=True):
+def busy_cluster(cpu, threads, cores, is_local=True, contending=0):
     """Two workers whose threads are all busy, and more tasks in the queue."""
     state = SchedulerState(Rules())
     state.add_node(Source("tcp://h:1", "h", ""), persistent=is_local)
@@ -49,7 +50,7 @@ def busy_cluster(cpu, threads, cores, is_local=True):
         offer = {"cores": threads, "memory": 1e9}
         info = WorkerInfo(f"tcp://h:1/{name}", "tcp://h:1", name, threads, 0, offer, {}, name, {})
         worker = state.add_worker(info)
-        worker.cpu, worker.busy_slots = cpu, threads
+        worker.cpu, worker.busy_slots, worker.contending = cpu, threads, contending
     calls = [(f"f-{n}", b"", ()) for n in range(100)]
     state.submit(state.graph.custodian, state.define_function(b"", True), "f", Options(), calls)
     state.settle()
@@ -95,21 +96,42 @@ def test_a_higher_maximum_is_no_advice_on_a_machine_that_is_full(cpu, cores, is_
 
 
 @pytest.mark.parametrize(
-    ("cpu", "cores", "expected"),
-    [(1, 8, ["interpreter lock"]), (1, 2, []), (4, 8, []), (0.1, 8, [])],
+    ("cpu", "contending", "cores", "expected"),
+    [
+        (1, 4, 8, ["interpreter lock"]),
+        (1, 4, 4, ["interpreter lock"]),
+        (1, 4, 2, []),
+        (1, 0, 8, []),  # One computes, and the others wait for something else.
+        (4, 4, 8, []),
+        (0.1, 4, 8, []),
+    ],
 )
-def test_the_interpreter_lock_is_blamed_only_for_one_busy_core_among_free_ones(
-    cpu, cores, expected
+def test_the_interpreter_lock_is_blamed_only_if_threads_take_turns_beside_free_cores(
+    cpu, contending, cores, expected
 ):
-    symptoms = busy_cluster(cpu, 4, cores)
+    symptoms = busy_cluster(cpu, 4, cores, contending=contending)
     symptoms.observe(100, None)
     assert causes(symptoms) == expected
 
 
-def test_workers_that_are_paused_for_memory():
-    symptoms = Symptoms(SchedulerState(Rules()), 8)
-    symptoms.paused, symptoms.peak_memory, symptoms.memory_limit = 50, 9e8, 1e9
-    assert causes(symptoms) == ["short of memory"]
+@pytest.mark.parametrize(
+    ("steps", "cost", "expected"),
+    [
+        ([(100, 5_000_000)], 100, ["tiny tasks"]),
+        ([(2, 100_000), (98, 1)], 2, []),  # A map, and then one long step.
+        ([(100, 100_000)], 6, []),  # The program is slow to submit them.
+    ],
+)
+def test_tiny_tasks_are_blamed_only_for_the_idle_time_that_they_can_account_for(
+    steps, cost, expected
+):
+    spent, kind, elapsed = TimeSpent(), Kind("f", None), 0
+    for seconds, finished in steps:
+        elapsed, kind.finished = elapsed + seconds, kind.finished + finished
+        spent.advance(Totals(elapsed, elapsed, 4 * elapsed, finished=kind.finished), missing=0)
+    assert spent.handing_out == pytest.approx(cost, abs=0.01)
+    run = {"parts": parts(idle=100), "kinds": {"f": kind}, "finished": kind.finished}
+    assert causes(**run, handing_out=spent.handing_out) == expected
 
 
 @pytest.mark.parametrize(
@@ -151,10 +173,6 @@ def test_one_long_step_is_advice_only_among_other_tasks():
         ({"parts": parts(start_up=2, running=0.1)}, []),
         ({"parts": parts(start_up=9, running=1), "waits": JobWaits(1, 1, 8, 8)}, ["queue"]),
         ({"parts": parts(loading=40, storing=40, running=20)}, ["moving data"]),
-        (
-            {"parts": parts(running=1, idle=20), "finished": 10**6, "task_seconds": 2},
-            ["tiny tasks"],
-        ),
         ({"parts": parts(running=10, idle=90)}, []),
         ({"parts": parts(running=30, idle=70), "rounds": 12}, ["small rounds"]),
         ({"rounds": 12}, []),

@@ -37,7 +37,7 @@ function drawVerdict({ verdict }) {
     ["Time", (kind) => duration(kind.seconds), ".number"],
   ];
   fill(byId("critical-path"), !path ? empty("No task has run yet.") : [
-    make("p", `However many workers it had, the run would take at least ${duration(path.seconds)}. `,
+    make("p", `Unless its tasks get faster, the run cannot take less than ${duration(path.seconds)}. `,
       path.tasks > 1 ? `That is a chain of ${whole(path.tasks)} tasks, the longest being ` : "That is its longest task, ",
       make("span.key", path.longest.key), path.tasks > 1 && ` (${duration(path.longest.seconds)})`, "."),
     table(steps, path.kinds),

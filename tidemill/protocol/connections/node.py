@@ -43,6 +43,7 @@ class UsageSample(NamedTuple):
     memory: int
     peak_memory: int
     busy_slots: int  # Those that were busy at this measurement and the last.
+    contending: int  # Those of them that seem to be waiting their turn for the interpreter lock.
     task_memory: int  # The most that one of its running tasks is seen to take, children and all.
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from tidemill.model.errors import AuthenticationError, ProtocolError
 
-VERSION = 11
+VERSION = 12
 
 _MAGIC = b"TIDEMILL"
 _NONCE_BYTES = _PROOF_BYTES = 32

@@ -251,6 +251,7 @@ class WorkerState:
         self.memory = self.peak_memory = 0
         self.import_seconds = 0.0  # Spent on the modules that its tasks' functions need.
         self.busy_slots = 0  # Those that were busy throughout the last measurement.
+        self.contending = 0  # Those that took turns at the interpreter lock.
 
     @property
     def may_accept(self) -> bool:

@@ -46,7 +46,7 @@ class Judge:
         if provider is None and not roster.workers:  # They are started by hand.
             missing = queued
         spent = (used + self.lost, self.loading, self.storing, self._preparing)
-        totals = Totals(elapsed, self._seconds_with_tasks(), connected, *spent)
+        totals = Totals(elapsed, self._seconds_with_tasks(), connected, *spent, state.runs.finished)
         if (seconds := self._time.advance(totals, missing)) and state.stages.unfinished:
             self._symptoms.observe(seconds, provider.ceiling() if provider else None)
 
@@ -76,6 +76,7 @@ class Judge:
             rounds=state.stages.rounds,
             is_elastic=provider is not None and provider.is_elastic(),
             task_seconds=totals.running,
+            handing_out=self._time.handing_out,
             wasted_seconds=self.lost + self.retried,
             wasted_runs=self.wasted_runs,
             import_seconds=self._longest_import,

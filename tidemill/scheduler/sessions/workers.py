@@ -322,10 +322,11 @@ class NodeSession:
 
     def _on_usage(self, samples: Sequence[UsageSample]) -> None:
         roster = self._driver.state.roster
-        for address, cpu, memory, peak, busy_slots, task_memory in samples:
+        for address, cpu, memory, peak, busy_slots, contending, task_memory in samples:
             if worker := roster.workers.get(address):
                 roster.measure(worker, cpu, memory)
                 worker.busy_slots, worker.peak_memory = busy_slots, max(worker.peak_memory, peak)
+                worker.contending = contending
                 for task in worker.tasks_at_work() if task_memory else ():
                     task.kind.peak_memory = max(task.kind.peak_memory, task_memory)
         if self.node.persistent:  # A local cluster may have been waiting for this to grow.

@@ -55,6 +55,7 @@ class Evidence:
     rounds: int  # How often work came when there was none.
     is_elastic: bool
     task_seconds: float  # Of all runs together.
+    handing_out: float  # See ``TimeSpent``.
     wasted_seconds: float  # Of those that were lost, or that failed and were tried again.
     wasted_runs: int
     import_seconds: float  # The most for one worker.
@@ -159,14 +160,15 @@ def _too_few_at_a_time(evidence: Evidence) -> Iterator[Advice]:
 
 
 def _tiny_tasks(evidence: Evidence) -> Iterator[Advice]:
-    count, parts = evidence.finished, evidence.parts
-    mean = evidence.task_seconds / max(1, count)
-    if count >= _MANY_TASKS and mean < _TINY_SECONDS and parts.idle > 2 * parts.running:
+    tiny = [k for k in evidence.kinds.values() if k.seconds < _TINY_SECONDS * k.finished]
+    count, lost = sum(kind.finished for kind in tiny), evidence.handing_out
+    if count >= max(_MANY_TASKS, evidence.finished / 2):
+        mean = sum(kind.seconds for kind in tiny) / count
         yield Advice(
             "tiny tasks",
-            parts.idle,
-            f"The tasks are too small: the {count:,} of them took {_time(mean)} each, and "
-            f"{_time(parts.idle)} of the run went to handing them out. Give each task many items.",
+            lost,
+            f"The tasks are too small: {count:,} of them took {_time(mean)} each, and about "
+            f"{_time(lost)} of the run went to handing them out. Give each task many items.",
         )
 
 
@@ -205,8 +207,8 @@ def _short_of_memory(evidence: Evidence) -> Iterator[Advice]:
         yield Advice(
             "short of memory",
             symptoms.paused,
-            f"Workers took no tasks for {_time(symptoms.paused)}, because they were short of "
-            f"memory: one used {format_size(symptoms.peak_memory)} of its "
+            f"Workers that were short of memory took no new tasks, which cost about "
+            f"{_time(symptoms.paused)}. One used {format_size(symptoms.peak_memory)} of its "
             f"{format_size(symptoms.memory_limit)}. Give them more, or make the tasks smaller.",
         )
 
@@ -240,7 +242,7 @@ def _interpreter_lock(evidence: Evidence) -> Iterator[Advice]:
         yield Advice(
             "interpreter lock",
             seconds,
-            f"A worker with {threads} busy threads used only one core, because Python's "
+            f"A worker with {threads} threads used only one core, because Python's "
             "interpreter lock (the GIL) lets one thread run at a time. Use more worker processes "
             "with one thread each.",
         )

@@ -14,6 +14,7 @@ from tidemill.scheduler.reporting.waits import Wait, wait_of
 
 _MOST_SEEN = 200
 _ONE_CORE = (0.8, 1.15)
+_FULL = 0.75  # Other programs take their share, so a machine that looks this full is full.
 _BESIDE_MEMORY = ("memory", "walltime", *MARKS)
 
 
@@ -39,8 +40,8 @@ class Symptoms:
         self.memory_asked = Tally()  # By kind and amount: threads were idle for lack of that.
         self.named_workers = Tally()  # By their names: others were idle.
         self.scarce = Tally()  # By the name of a resource of the user's own.
-        self.paused = 0.0
-        self.interpreter_lock = Tally()  # By the threads that shared one.
+        self.paused = 0.0  # Threads took no tasks, because their workers were short of memory.
+        self.interpreter_lock = Tally()  # By the threads of a worker.
         self.at_ceiling = self.ceiling_cost = 0.0
         self.ceiling: Ceiling | None = None  # With the most that was wanted.
         self.most_threads = self.peak_memory = self.memory_limit = 0
@@ -72,25 +73,26 @@ class Symptoms:
         """How many times as much the workers could compute, if that depends on one machine."""
         if self._state.roster.remote:
             return float("inf")
-        # Other programs take their share, so a machine that looks nearly full is full.
         cpu = sum({worker.pid: worker.cpu for worker in workers}.values())
-        return 0.75 * self._cores / max(cpu, 1e-3)
+        return _FULL * self._cores / max(cpu, 1e-3)
 
     def _observe_lock(self, seconds: float, workers: list[WorkerState], room: float) -> None:
-        """Python runs one thread of a process at a time, which shows as exactly one busy core."""
-        locked = [w for w in workers if w.busy_slots > 1 and _ONE_CORE[0] < w.cpu < _ONE_CORE[1]]
+        """Python runs one thread of a process at a time, so threads take turns at one core."""
+        locked = [w for w in workers if w.contending > 1 and _ONE_CORE[0] < w.cpu < _ONE_CORE[1]]
         tasks = (task for worker in locked for task in worker.tasks_at_work())
         if 2 * len(locked) > len(workers) and not any(task.options.is_program for task in tasks):
-            threads = min(worker.busy_slots for worker in locked)
-            self.interpreter_lock.add(threads, _saving(seconds, min(threads, room)))
+            gain = min(room / _FULL, *(worker.contending for worker in locked))
+            self.interpreter_lock.add(locked[0].nthreads, _saving(seconds, gain))
 
     def _observe_idle_threads(
         self, seconds: float, workers: list[WorkerState], room: float
     ) -> bool:
         """Whether something that the user can change keeps threads from the queued tasks."""
         state, roster = self._state, self._state.roster
-        if paused := sum(worker.is_paused and not worker.is_busy for worker in workers):
-            self.paused += seconds * paused / len(workers)
+        if paused := sum(not slot.runs for w in workers if w.is_paused for slot in w.slots):
+            others = sum(worker.nthreads for worker in workers) - paused
+            gain = 1 + min(paused, state.placement.queued) / max(others, 1e-3)
+            self.paused += _saving(seconds, min(gain, room))
             return True
         if not roster.idle_slots:
             return False

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from tidemill.scheduler.port import JobWaits
 
+_MOST_SECONDS_TO_HAND_OUT_A_TASK = 60e-6
+
 
 class Totals(NamedTuple):
-    """Seconds since the scheduler started. All but the first two are summed over threads."""
+    """Since the scheduler started. All seconds but the first two are summed over threads."""
 
     elapsed: float = 0.0
     with_tasks: float = 0.0
@@ -19,6 +21,7 @@ class Totals(NamedTuple):
     loading: float = 0.0
     storing: float = 0.0
     preparing: float = 0.0  # Imports and plugins.
+    finished: float = 0.0  # Tasks.
 
 
 class Parts(NamedTuple):
@@ -33,6 +36,7 @@ class Parts(NamedTuple):
 class TimeSpent:
     def __init__(self) -> None:
         self.totals = Totals()
+        self.handing_out = 0.0  # The idle seconds that the number of tasks can account for.
         self._missing = 0.0
         self._awaiting = self._running = self._loading = self._storing = self._preparing = 0.0
 
@@ -50,6 +54,9 @@ class TimeSpent:
             self._loading += step.loading / threads
             self._storing += step.storing / threads
             self._preparing += step.preparing / threads
+            busy = step.running + step.loading + step.storing + step.preparing
+            idle = max(0.0, step.with_tasks * present - busy) / threads
+            self.handing_out += min(idle, step.finished * _MOST_SECONDS_TO_HAND_OUT_A_TASK)
         return step.with_tasks
 
     def parts(self, waits: JobWaits) -> Parts:

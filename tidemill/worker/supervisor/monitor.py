@@ -1,12 +1,13 @@
 """What a supervisor does by the clock: it watches its workers' slots, and reports their usage."""
 
 import asyncio
+import itertools
 from collections.abc import Callable, Collection
 
 from tidemill.protocol.connections.node import Usage, UsageSample
 from tidemill.protocol.wire.channel import Channel
-from tidemill.worker.shared.cells import CHILD, PEAK
-from tidemill.worker.supervisor.usage import UsageMeter
+from tidemill.worker.shared.cells import CHILD, PEAK, THREAD
+from tidemill.worker.supervisor.usage import ContentionMeter, UsageMeter
 from tidemill.worker.supervisor.worker_handle import WorkerHandle
 
 _LOOK_SECONDS = 0.02
@@ -26,6 +27,7 @@ class Monitor:
         self._silent = 0.0  # Seconds since the last report.
         self._reported_peak = 0
         self._meters: dict[int, UsageMeter] = {}
+        self._contention = ContentionMeter()
 
     def is_awake(self) -> bool:
         return self._awake.is_set()
@@ -69,6 +71,8 @@ class Monitor:
             for pid, is_a_process in pids.items()
             if pid
         }
+        threads = {worker: _rival_threads(worker) for worker in self._workers}
+        contending = self._contention.read(itertools.chain.from_iterable(threads.values()))
         samples: list[UsageSample] = []
         for worker in self._workers:
             before, worker.was_busy = worker.was_busy, sum(each.busy for each in worker.watches)
@@ -76,9 +80,17 @@ class Monitor:
                 busy = min(before, worker.was_busy)
                 cpu, resident = reading
                 memory = max(resident, worker.memory) + worker.stored
-                facts = (cpu, memory, max(memory, worker.peak_memory), busy, _task_memory(worker))
+                peak, rivals = max(memory, worker.peak_memory), len(threads[worker] & contending)
+                facts = (cpu, memory, peak, busy, rivals, _task_memory(worker))
                 samples.append(UsageSample(worker.info.address, *facts))
         return samples
+
+
+def _rival_threads(worker: WorkerHandle) -> set[tuple[int, int]]:
+    """Those that run tasks in the worker's own process, if there are several."""
+    cells = (watch.cell.words for watch in worker.watches if watch.busy)
+    threads = {(worker.launched.pid or 0, words[THREAD]) for words in cells if not words[CHILD]}
+    return threads if len(threads) > 1 else set()
 
 
 def _task_memory(worker: WorkerHandle) -> int:

@@ -4,8 +4,11 @@ import contextlib
 import mmap
 import re
 import time
+from collections.abc import Iterable
 
 from tidemill.worker.shared.killing import HAS_PROC, children_of
+
+_CONTENDING_WAKES_A_SECOND = 80
 
 
 class UsageMeter:
@@ -35,6 +38,30 @@ class UsageMeter:
         now, (then, earlier) = time.monotonic(), self._last
         self._last = (now, seconds)
         return max(0.0, seconds - earlier) / max(now - then, 1e-3), memory
+
+
+class ContentionMeter:
+    """A thread that waits for the interpreter lock wakes every 5 ms to ask for it.
+
+    That tells it from one that waits for anything else, or computes without the lock.
+    """
+
+    def __init__(self) -> None:
+        self._time = 0.0
+        self._wakes: dict[tuple[int, int], int] = {}
+
+    def read(self, threads: Iterable[tuple[int, int]]) -> set[tuple[int, int]]:
+        """Those of these threads, each with its process first, that contended since the last."""
+        then, before = self._time, self._wakes
+        self._time, self._wakes = time.monotonic(), {each: _wakes(*each) for each in threads}
+        least = _CONTENDING_WAKES_A_SECOND * (self._time - then)
+        return {each for each, n in self._wakes.items() if n - before.get(each, n) > least}
+
+
+def _wakes(pid: int, thread: int) -> int:
+    status = _read(f"/proc/{pid}/task/{thread}/status")
+    found = re.search(rb"\nvoluntary_ctxt_switches:\s*(\d+)", status)
+    return int(found[1]) if found else 0
 
 
 def own_memory(pid: int, *, exact: bool) -> int:
