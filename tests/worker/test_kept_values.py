@@ -180,7 +180,8 @@ def query(connection, text, *_):
 def test_readers_of_an_unpicklable_result_run_where_it_is(client):
     connection = client.submit(connect, pure=False)
     table = client.submit(query, connection, "create table t as select 7")
-    readers = [client.submit(query, connection, "select * from t", table, n) for n in range(20)]
+    # Threads that ran the same text at once would share sqlite3's cached statement.
+    readers = [client.submit(query, connection, f"select * from t--{n}", table) for n in range(20)]
     _, home = table.result()
     assert client.who_has([connection])[connection.key] == [home]
     assert client.gather(readers) == [([(7,)], home)] * 20
